@@ -1,0 +1,6 @@
+"""Exact, fast binary classification in JAX."""
+
+from jaxclf import datasets, decisions, metrics, scorers
+from jaxclf._core import ConvergenceWarning, Fit
+
+__all__ = ["ConvergenceWarning", "Fit", "datasets", "decisions", "metrics", "scorers"]

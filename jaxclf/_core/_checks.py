@@ -1,0 +1,99 @@
+"""The one input check. Bad shapes raise; bad values raise, or give NaN when they are traced."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core._arrays import Array, ArrayLike, as_array, is_traced, namespace
+
+MAX_ROWS = 2**31 - 2
+
+_LABELS = (
+    "Labels must be bool, {0, 1} or {-1, +1}. Name the positive class, as in `y == 2`, "
+    "and check that labels are the second argument."
+)
+_NAMED_LABELS = 'Name the positive class, as in `y == "ill"`, and pass that as the second argument.'
+
+
+def require(ok: ArrayLike, message: str | Callable[[], str]) -> Any:
+    """Raise unless `ok` holds everywhere. A traced `ok` cannot raise, and is returned instead."""
+    if is_traced(ok):
+        return ok
+    if not np.all(ok):
+        raise ValueError(message() if callable(message) else message)
+    return True
+
+
+def require_rows(name: str, values: Array, ok: Array, where: Array | None, advice: str) -> Any:
+    """`require` for the rows that `where` keeps, naming the first one at fault."""
+    ok = ok if where is None else ok | ~where
+
+    def message() -> str:
+        index = np.unravel_index(np.argmin(ok), ok.shape)
+        return f"`{name}` holds {values[index]} in row {index[-1]}. {advice}"
+
+    return require(ok.all(axis=-1), message)
+
+
+def check_option(
+    name: str, value: ArrayLike, accepts: Callable[[Array], Array], expected: str
+) -> tuple[Array, Any]:
+    """Read one number that may be traced. Returns it, and whether it is valid."""
+    number = as_array(name, value, advice=f"It must be {expected}.")
+    if number.ndim:
+        raise ValueError(
+            f"`{name}` must be one number, but has shape {number.shape}. "
+            "To try several values, use `jax.vmap`."
+        )
+    number = number.astype(float)
+    return number, require(accepts(number), lambda: f"`{name}` must be {expected}, not {number}.")
+
+
+def poison(result: Array, valid: Any) -> Array:
+    """Turn results into NaN where their input was not valid; `valid` covers the leading axes."""
+    if valid is True:
+        return result
+    # Multiplying reaches the gradient as well, where selecting would leave it zero.
+    factor = jnp.where(valid, 1, jnp.nan).astype(result.dtype)
+    return result * factor.reshape(factor.shape + (1,) * (result.ndim - factor.ndim))
+
+
+def read_rows(
+    labels: ArrayLike, weights: ArrayLike | None, where: ArrayLike | None
+) -> dict[str, Array]:
+    """Read the arguments that describe rows, by name."""
+    optional = {"weights": weights, "where": where}
+    given = {name: as_array(name, value) for name, value in optional.items() if value is not None}
+    return {"labels": as_array("labels", labels, advice=_NAMED_LABELS)} | given
+
+
+def check_rows(
+    labels: Array, weights: Array | None = None, where: Array | None = None
+) -> tuple[Array, Array | None, Array | None, Any]:
+    """Check arrays of one shape. Returns `(positive, weights, where, valid)`, the masks as bool."""
+    if labels.shape[-1] > MAX_ROWS:
+        raise ValueError(f"One call takes at most {MAX_ROWS:,} rows, not {labels.shape[-1]:,}.")
+    valid = True
+    if where is not None and where.dtype != bool:
+        advice = "It must be a mask that is True for the rows to keep, not a list of indices."
+        valid &= require_rows("where", where, (where == 0) | (where == 1), None, advice)
+        where = where == 1
+    if weights is not None:
+        weights = weights.astype(float)
+        advice = "Weights must be finite and not negative."
+        valid &= require_rows(
+            "weights", weights, (weights >= 0) & (weights < np.inf), where, advice
+        )
+    if labels.dtype == bool:
+        return labels, weights, where, valid
+
+    positive, zero = labels == 1, labels == 0
+    minus = namespace(labels).zeros_like(zero) if labels.dtype.kind == "u" else labels == -1
+    valid &= require_rows("labels", labels, positive | zero | minus, where, _LABELS)
+    if where is not None:
+        zero, minus = zero & where, minus & where
+    mixed = zero.any(axis=-1) & minus.any(axis=-1)
+    valid &= require(~mixed, f"`labels` holds both 0 and -1. {_LABELS}")
+    return positive, weights, where, valid

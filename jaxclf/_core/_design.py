@@ -1,0 +1,141 @@
+"""A feature matrix as the solver sees it: centred, scaled, with a last column of ones.
+
+It is never built. Each pass standardises one block of rows at a time, in cache.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxclf._core._sort import order_keys
+
+SAMPLE_ROWS = 31
+_BLOCK_CELLS = 2**17
+_SMALLEST_SCALE = 2.0**-50
+"""Keeps `l2 / scale**2` finite."""
+
+
+def dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    """A matmul that accelerators may not round to TF32."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Design:
+    x: jax.Array
+    live: jax.Array
+    """Rows that are not live read as zeros, whatever they hold."""
+    centre: jax.Array
+    spread: jax.Array
+    """Each column's greatest distance from its centre; NaN or inf if it holds one."""
+    typical: jax.Array
+    """Each column's usual distance from its centre, in scaled units."""
+    scale: jax.Array
+    ones: jax.Array
+    """The value of the last column: 0 for a model without an intercept."""
+
+    @property
+    def width(self) -> int:
+        return self.x.shape[1] + 1
+
+    def scores(self, theta: jax.Array) -> jax.Array:
+        return self.sweep(lambda block: ((), block.times(theta)))[1]
+
+    def gram(self, weights: jax.Array) -> jax.Array:
+        """`Z.T @ diag(weights) @ Z`."""
+        rows = self.dense() * jnp.sqrt(weights)[:, None]
+        return dot(rows.T, rows)
+
+    def dense(self) -> jax.Array:
+        """The whole matrix. Call it on a block or a sample."""
+        block = self._standardised()
+        return jnp.concatenate([block.columns, block.ones[:, None]], axis=1)
+
+    def rows(self, index: jax.Array) -> "Design":
+        return dataclasses.replace(self, x=self.x[index], live=self.live[index])
+
+    def sweep(
+        self,
+        visit: Callable[..., tuple[Any, Any]],
+        *vectors: jax.Array,
+        combine: Callable[..., jax.Array] = jnp.sum,
+    ) -> tuple[Any, Any]:
+        """Call `visit(block, *slices of vectors)` on blocks of rows.
+
+        It returns `(totals, row_values)`: the first are combined, and the second concatenated.
+        """
+        rows = self.x.shape[0]
+        on_cpu = jax.default_backend() == "cpu"
+        size = min(rows, max(32, _BLOCK_CELLS // self.width)) if on_cpu else rows
+
+        def visit_rows(start: Any, size: int) -> tuple[Any, Any]:
+            x, live, *slices = (
+                lax.dynamic_slice_in_dim(array, start, size, allow_negative_indices=False)
+                for array in (self.x, self.live, *vectors)
+            )
+            return visit(dataclasses.replace(self, x=x, live=live)._standardised(), *slices)
+
+        if size == rows:
+            return visit_rows(0, rows)
+        totals, values = lax.map(lambda i: visit_rows(i * size, size), jnp.arange(rows // size))
+        values = jax.tree.map(jnp.ravel, values)
+        if rest := rows % size:
+            last_totals, last_values = visit_rows(rows - rest, rest)
+            totals = jax.tree.map(lambda a, b: jnp.append(a, b[None], axis=0), totals, last_totals)
+            values = jax.tree.map(jnp.append, values, last_values)
+        return jax.tree.map(lambda parts: combine(parts, axis=0), totals), values
+
+    def _standardised(self) -> "Block":
+        columns = (self.x - self.centre[None]) * (1 / self.scale)[None]
+        return Block(jnp.where(self.live[:, None], columns, 0), jnp.where(self.live, self.ones, 0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Some standardised rows, with their last column held apart."""
+
+    columns: jax.Array
+    ones: jax.Array
+
+    def times(self, theta: jax.Array) -> jax.Array:
+        return dot(self.columns, theta[:-1]) + self.ones * theta[-1]
+
+    def transposed_times(self, values: jax.Array) -> jax.Array:
+        return jnp.append(dot(values, self.columns), dot(values, self.ones))
+
+    def squared(self) -> "Block":
+        return Block(self.columns**2, self.ones)
+
+
+def evenly_spaced(mass: jax.Array, count: int) -> jax.Array:
+    """`count` rows in proportion to their mass, spread over the file so that its order is moot."""
+    running = jnp.cumsum(mass)
+    targets = (jnp.arange(count, dtype=mass.dtype) + 0.5) * (running[-1] / count)
+    return jnp.minimum(jnp.searchsorted(running, targets), len(mass) - 1)
+
+
+def standardise(x: jax.Array, live: jax.Array, *, intercept: bool) -> Design:
+    """Centre on medians, which outliers cannot drag and which keep a rare indicator sparse."""
+    picked = evenly_spaced(live.astype(x.dtype), SAMPLE_ROWS)
+    sample = jnp.where(live[picked, None], x[picked], 0)
+    ones = jnp.ones(x.shape[1], x.dtype)
+    centre = jnp.sort(sample, axis=0)[SAMPLE_ROWS // 2] if intercept else 0 * ones
+    last = jnp.asarray(intercept, x.dtype)
+    design = Design(x=x, live=live, centre=centre, spread=ones, typical=ones, scale=ones, ones=last)
+
+    # As integers, NaN is the greatest magnitude on every backend.
+    magnitudes, _ = design.sweep(
+        lambda block: (order_keys(jnp.abs(block.columns)).max(axis=0), ()), combine=jnp.max
+    )
+    spread = magnitudes.view(x.dtype)
+    # A power of two scales without rounding.
+    scale = jnp.ldexp(ones, jnp.frexp(jnp.maximum(spread, _SMALLEST_SCALE))[1])
+    distances = jnp.abs(sample - centre[None])
+    typical = jnp.nanquantile(jnp.where(distances > 0, distances, jnp.nan), 0.5, 0, method="lower")
+    typical = jnp.where(typical > 0, typical, jnp.where(spread > 0, spread, scale)) / scale
+    return dataclasses.replace(design, spread=spread, typical=typical, scale=scale)

@@ -1,0 +1,93 @@
+"""Checked features and labels: what every fit starts from."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core._arrays import Array, ArrayLike, as_array, is_float, is_traced, namespace
+from jaxclf._core._checks import check_rows, read_rows, require
+from jaxclf._core._design import SAMPLE_ROWS
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Table:
+    x: Array
+    """`(n, d)`, as the caller holds it. `require_finite` checks its values."""
+    positive: Array
+    weights: Array
+    """`(n,)`, with 0 for masked rows."""
+    where: Array | None
+    valid: Any
+
+
+def check_table(
+    x: ArrayLike, labels: ArrayLike, weights: ArrayLike | None, where: ArrayLike | None
+) -> Table:
+    x = as_array("x", x)
+    x = x[:, None] if x.ndim == 1 else x
+    if x.ndim != 2 or not len(x):
+        raise ValueError(f"`x` must be a matrix with a row for each example, not shape {x.shape}.")
+    arrays = read_rows(labels, weights, where)
+    for name, array in arrays.items():
+        if array.shape != x.shape[:1]:
+            raise ValueError(
+                f"`{name}` must have shape {x.shape[:1]}, one entry for each row of `x`, but has "
+                f"shape {array.shape}. The order is `(x, labels)`; for several fits use `jax.vmap`."
+            )
+    positive, weights, where, valid = check_rows(**arrays)
+    weights = np.ones(len(x)) if weights is None else weights
+    if where is not None:
+        weights = namespace(weights, where).where(where, weights, 0)
+    valid &= require((weights > 0).any(), "No rows are left: all are masked or have zero weight.")
+    return Table(x=x, positive=positive, weights=weights, where=where, valid=valid)
+
+
+def require_finite(x: Array, where: Array | None = None) -> Any:
+    """Check the values of features `(..., d)`, naming the first cell at fault."""
+    ok = namespace(x).isfinite(x)
+    ok = ok if where is None else ok | ~where[..., None]
+
+    def message() -> str:
+        *row, column = np.unravel_index(np.argmin(ok), ok.shape)
+        return (
+            f"`x` holds {x[*row, column]} in row {row[-1] if row else 0}, column {column}. "
+            "Fill in missing values, or leave such rows out."
+        )
+
+    return require(ok.all(), message)
+
+
+def to_device(table: Table, *, shift: bool) -> tuple[jax.Array, np.ndarray]:
+    """`(x - origin, origin)`, the first in JAX as floats of 32 bits or more.
+
+    With `shift`, host columns move near 0 before they lose bits, so that timestamps keep theirs.
+    """
+    x = table.x
+    dtype = jnp.result_type(float)
+    if is_float(x) and x.dtype.itemsize <= 4:
+        dtype = np.dtype(np.float32)
+    origin = np.zeros(x.shape[1])
+    if isinstance(x, jax.Array):
+        return x.astype(dtype), origin
+    if x.dtype == dtype and x.flags.c_contiguous and x.ctypes.data % 64 == 0:
+        return jax.device_put(x), origin
+    # XLA takes aligned memory as it is, and NumPy fills it three times as fast as XLA would.
+    buffer = np.empty(x.size * dtype.itemsize + 64, np.uint8)
+    aligned = buffer[-buffer.ctypes.data % 64 :][: x.size * dtype.itemsize]
+    aligned = aligned.view(dtype).reshape(x.shape)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if shift and not np.can_cast(x.dtype, dtype):
+            origin = _median_of_sample(table)
+            np.subtract(x, origin, out=aligned, casting="unsafe")
+        else:
+            aligned[...] = x
+    return jax.device_put(aligned), origin
+
+
+def _median_of_sample(table: Table) -> np.ndarray:
+    rows = np.arange(len(table.x)) if is_traced(table.weights) else np.flatnonzero(table.weights)
+    sample = table.x[rows[np.linspace(0, len(rows) - 1, SAMPLE_ROWS).astype(int)]].astype(float)
+    return np.ma.median(np.ma.masked_invalid(sample), axis=0).filled(0)

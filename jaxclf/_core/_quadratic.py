@@ -1,0 +1,166 @@
+"""One Newton step: minimise a quadratic model of the loss, plus the exact penalty.
+
+Conjugate gradients multiply by the rows themselves, so the step is as accurate as the data allow.
+A Hessian from a sample of rows only speeds them up, and wide problems do without it.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxclf._core._design import Block, Design, dot
+from jaxclf._core._sort import order_keys, sort_by_key
+
+_FORCING = 1e-2
+"""Far from the optimum, the squared residual need only fall by this factor."""
+_MAX_PRODUCTS = 250
+_MAX_FACES = 30
+_FEWEST_ENTRANTS = 16
+
+
+class Move(NamedTuple):
+    """A change of the parameters, with what it does to the scores and to the model's gradient."""
+
+    theta: jax.Array
+    scores: jax.Array
+    gradient: jax.Array
+
+    def plus(self, size: jax.Array | float, other: "Move") -> "Move":
+        return jax.tree.map(lambda a, b: a + size * b, self, other)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Quadratic:
+    """The smooth part of the objective, to second order. Its Hessian is `Z.T h Z + diag(l2)`."""
+
+    design: Design
+    value: jax.Array
+    gradient: jax.Array
+    curvature: jax.Array
+    l2: jax.Array
+    diagonal: jax.Array
+    sketch: jax.Array | None
+    """An estimate of the Hessian."""
+    negligible: jax.Array
+    """A step that moves no score by more than this may be the last, and is solved in full."""
+
+    def move(self, theta: jax.Array) -> Move:
+        def visit(block: Block, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:
+            scores = block.times(theta)
+            return block.transposed_times(curvature * scores), scores
+
+        gradient, scores = self.design.sweep(visit, self.curvature)
+        return Move(theta, scores, gradient + self.l2 * theta)
+
+    def no_move(self) -> Move:
+        return jax.tree.map(jnp.zeros_like, Move(self.gradient, self.curvature, self.gradient))
+
+    def is_negligible(self, move: Move) -> jax.Array:
+        return jnp.all(jnp.abs(move.scores) <= self.negligible)
+
+
+def smooth_step(model: Quadratic, gradient: jax.Array, free: jax.Array) -> tuple[Move, jax.Array]:
+    """Solve `H step = -gradient` for the free parameters. Also says if only rounding is left."""
+    free &= model.diagonal > 0
+    unit = jnp.where(free, lax.rsqrt(model.diagonal), 0)
+    eps = jnp.finfo(unit.dtype).eps
+    root = None if model.sketch is None else _inverse_root(model.sketch, unit, free)
+
+    def precondition(residual: jax.Array) -> tuple[jax.Array, jax.Array]:
+        whitened = unit * residual if root is None else dot(root, unit * residual)
+        return unit * (whitened if root is None else dot(whitened, root)), jnp.sum(whitened**2)
+
+    # Chasing the gradient's rounding errors would send the step far along collinear columns.
+    amplification = free.sum(dtype=unit.dtype) if root is None else jnp.sum(root**2)
+    noise = eps**2 * model.value * amplification
+    direction, first_size = precondition(-gradient)
+
+    def unfinished(state: tuple) -> jax.Array:
+        step, _, size, count = state
+        wanted = (size > _FORCING * first_size) | model.is_negligible(step)
+        return (count == 0) | (wanted & (size > noise) & (count < _MAX_PRODUCTS))
+
+    def iterate(state: tuple) -> tuple:
+        step, direction, size, count = state
+        move = model.move(direction)
+        bend = jnp.sum(model.curvature * move.scores**2) + jnp.sum(model.l2 * direction * direction)
+        length = jnp.where(bend > 0, size / bend, 0)
+        step = step.plus(jnp.minimum(length, jnp.where(size > noise, 1 / eps, 1)), move)
+        steepest, new_size = precondition(-gradient - step.gradient)
+        return step, steepest + new_size / size * direction, new_size, count + 1
+
+    start = (model.no_move(), direction, first_size, 0)
+    step, _, size, _ = lax.while_loop(unfinished, iterate, start)
+    return step, size <= noise
+
+
+def _inverse_root(hessian: jax.Array, unit: jax.Array, free: jax.Array) -> jax.Array:
+    """The inverse Cholesky factor of the free part, scaled to a unit diagonal and damped."""
+    scaled = hessian * unit[:, None] * unit[None]
+    # A column that the sample missed gets its share of the true diagonal.
+    padding = jnp.maximum(0.5 - jnp.diagonal(scaled), 0) + 64 * jnp.finfo(unit.dtype).eps
+    identity = jnp.diag(free.astype(unit.dtype))
+    root = solve_triangular(jnp.linalg.cholesky(scaled + jnp.diag(padding)), identity, lower=True)
+    return jnp.where(jnp.isfinite(root).all(), root, identity)
+
+
+def sparse_step(model: Quadratic, theta: jax.Array, l1: jax.Array) -> tuple[Move, jax.Array]:
+    """`smooth_step` under an L1 penalty, by active sets: a parameter that reaches 0 stays there."""
+
+    def excess(gradient: jax.Array) -> jax.Array:
+        """What freeing each parameter from 0 would gain, on its own."""
+        pull = jnp.maximum(jnp.abs(gradient) - l1, 0)
+        return jnp.where(model.diagonal > 0, pull**2 / model.diagonal, 0)
+
+    # At most doubling the support keeps each system small and regular, however wide the data.
+    held = (theta == 0) & (l1 > 0)
+    gain = jnp.where(held, excess(model.gradient), 0)
+    entrants = jnp.clip(jnp.sum(~held), _FEWEST_ENTRANTS, len(theta))
+    cutoff = sort_by_key(order_keys(gain))[0][-entrants]
+    free = ~held | ((gain > 0) & (order_keys(gain) >= cutoff))
+    sign = jnp.where(l1 > 0, jnp.sign(jnp.where(held, -model.gradient, theta)), 0)
+
+    def solve_face(state: tuple) -> tuple:
+        total, free, _, _, count = state
+        gradient = model.gradient + total.gradient + l1 * sign
+        step, solved = smooth_step(model, gradient, free)
+        step, stopped = _stop_at_zero(model, gradient, step, theta + total.theta, sign)
+        total = total.plus(1, step)
+        total = total._replace(theta=jnp.where(stopped, -theta, total.theta))
+        return total, free & ~stopped, solved, stopped.any(), count + 1
+
+    start = (model.no_move(), free, False, True, 0)
+    total, free, solved, changed, _ = lax.while_loop(
+        lambda state: state[3] & (state[4] < _MAX_FACES), solve_face, start
+    )
+    missed = jnp.where(free, 0, excess(model.gradient + total.gradient))
+    tolerance = 1e3 * jnp.finfo(theta.dtype).eps ** 2 * model.value
+    return total, solved & ~changed & jnp.all(missed <= tolerance)
+
+
+def _stop_at_zero(
+    model: Quadratic, gradient: jax.Array, step: Move, theta: jax.Array, sign: jax.Array
+) -> tuple[Move, jax.Array]:
+    """Shorten or bend `step` so that no parameter changes sign. Also says which ones stop at 0."""
+    reach = jnp.where(sign * step.theta < 0, jnp.maximum(-theta / step.theta, 0), jnp.inf)
+    first = jnp.minimum(reach.min(), 1)
+    straight = model.no_move().plus(first, step)
+
+    def change(move: Move) -> jax.Array:
+        return jnp.sum(move.theta * (gradient + move.gradient / 2))
+
+    def bend(state: tuple) -> tuple:
+        length = state[0] / 4
+        return length, model.move(jnp.where(reach <= length, -theta, length * step.theta))
+
+    def worse(state: tuple) -> jax.Array:
+        return (state[0] / 4 > jnp.maximum(first, 1e-2)) & ~(change(state[1]) < change(straight))
+
+    length, bent = lax.while_loop(worse, bend, (jnp.full_like(first, 4), straight))
+    better = (length <= 1) & (change(bent) < change(straight))
+    move = jax.tree.map(lambda a, b: jnp.where(better, a, b), bent, straight)
+    return move, reach <= jnp.where(better, length, first)

@@ -1,0 +1,34 @@
+"""What fitting returns."""
+
+import dataclasses
+from typing import Generic, TypeVar
+
+import jax
+
+from jaxclf._core._arrays import Array
+
+Model = TypeVar("Model")
+
+
+class ConvergenceWarning(UserWarning):
+    """An untraced fit did not reach its optimum. The message says why."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Fit(Generic[Model]):
+    """A fitted model, and how the fit went.
+
+    Attributes:
+        model: the callable pytree.
+        converged: whether `model` is the optimum. Check it under `jit`, where nothing can warn.
+        steps: the number of solver steps taken.
+        objective: the summed loss plus the penalty, at `model`.
+        standard_errors: if they were asked for, a pytree like `model` that holds them.
+    """
+
+    model: Model
+    converged: Array
+    steps: Array
+    objective: Array
+    standard_errors: Model | None = None

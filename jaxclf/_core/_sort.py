@@ -1,0 +1,72 @@
+"""The one sort. Scores become integers, because both XLA and NumPy sort those fastest."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core._arrays import Array, as_float, is_float, namespace, narrow_upwards
+from jaxclf._core._host_sort import sort_on_host, take_on_host
+
+
+def order_keys(scores: Array) -> Array:
+    """Signed integers of the same width and order. -0.0 ties with 0.0; subnormals do not."""
+    signed = np.iinfo(np.dtype(f"i{scores.dtype.itemsize}"))
+    if isinstance(scores, jax.Array):
+        scores = lax.stop_gradient(scores)
+    bits = scores.view(signed.dtype)
+    if not is_float(scores):
+        return bits ^ signed.min if scores.dtype.kind == "u" else bits
+    sign = bits >> (signed.bits - 1)
+    return ((bits & signed.max) ^ sign) - sign
+
+
+def exceeds(scores: Array, threshold: Array) -> Array:
+    """`scores > threshold` in the order of `order_keys`, whatever the two dtypes."""
+    xp = namespace(scores, threshold)
+    if xp is jnp and isinstance(scores, np.ndarray):
+        scores = narrow_upwards(scores)
+    if not is_float(scores):
+        return _integers_exceed(scores, threshold)
+    if xp is np:
+        return scores > threshold
+    threshold = as_float(threshold)
+    if isinstance(threshold, np.ndarray):
+        threshold = -narrow_upwards(-threshold)
+    return order_keys(jnp.asarray(scores, float)) > order_keys(threshold)
+
+
+def _integers_exceed(scores: Array, threshold: Array) -> Array:
+    if threshold.dtype == scores.dtype:
+        return scores > threshold
+    xp, limits = namespace(threshold), np.iinfo(scores.dtype)
+    below, above = as_float(threshold) < float(limits.min), as_float(threshold) >= float(limits.max)
+    whole = xp.floor(xp.where(below | above, 0, threshold)).astype(scores.dtype)
+    return below | (~above & (scores > whole))
+
+
+def take(values: Array, index: Array) -> Array:
+    """Gather along the last axis, with indices known to be in range."""
+    if isinstance(values, np.ndarray) and isinstance(index, np.ndarray):
+        return take_on_host(values, index)
+    return jnp.take_along_axis(values, index, axis=-1, mode="promise_in_bounds")
+
+
+def sort_by_key(keys: Array, tags: Array | None = None) -> tuple[Array, Array]:
+    """Sort the last axis by `keys`, carrying `tags`: small counts, by default the row numbers.
+
+    Returns both, sorted. Nothing is promised about the order within a tie.
+    """
+    if isinstance(keys, np.ndarray) and not isinstance(tags, jax.Array):
+        return sort_on_host(keys, tags)
+    if tags is None:
+        tags = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
+    # Without the barrier the compiler sorts closed-over scores itself, very slowly.
+    keys, tags = lax.optimization_barrier((keys, tags.astype(jnp.int32)))
+    if keys.dtype.itemsize == 8:
+        keys, tags = lax.sort((keys, tags), num_keys=1, is_stable=False)
+        return keys, tags
+    # One packed operand takes XLA's fast path, where two operands call a comparator.
+    with jax.enable_x64(True):
+        packed = lax.sort(keys.astype(jnp.int64) << 32 | tags.astype(jnp.int64), is_stable=False)
+        return (packed >> 32).astype(jnp.int32), packed.astype(jnp.int32)

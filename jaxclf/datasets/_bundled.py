@@ -1,0 +1,40 @@
+"""Loaders for the tables that ship in this folder."""
+
+from importlib import resources
+
+import numpy as np
+
+
+def digits() -> tuple[np.ndarray, np.ndarray]:
+    """Handwritten digits (Alpaydin and Kaynak 1998, UCI; CC BY 4.0), in scikit-learn's order.
+
+    Returns:
+        `x`, float32 `(1797, 64)`: 8 x 8 pixels from 0 to 16; and `digit`, int32 `(1797,)`.
+
+    >>> from jaxclf.datasets import digits
+    >>> x, digit = digits()
+    >>> print(x.shape, digit[:3])
+    (1797, 64) [0 1 2]
+    """
+    return _read("digits.csv.gz")
+
+
+def caravan() -> tuple[np.ndarray, np.ndarray]:
+    """Who bought caravan insurance (van der Putten and van Someren, CoIL 2000; CC BY 4.0).
+
+    Returns:
+        `x`, float32 `(5822, 85)`, unscaled and in the ISLP package's order; and `label`, int32
+        `(5822,)`, which is 1 for a buyer.
+
+    >>> from jaxclf.datasets import caravan
+    >>> x, label = caravan()
+    >>> print(x.shape, label.sum())
+    (5822, 85) 348
+    """
+    return _read("caravan.csv.gz")
+
+
+def _read(name: str) -> tuple[np.ndarray, np.ndarray]:
+    with resources.as_file(resources.files("jaxclf.datasets") / name) as path:
+        table = np.loadtxt(path, np.int32, delimiter=",", encoding="ascii")
+    return table[:, :-1].astype(np.float32), table[:, -1].copy()

@@ -1,0 +1,100 @@
+"""Turning scores into decisions."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    as_float,
+    exceeds,
+    is_float,
+    is_traced,
+    namespace,
+    narrow_upwards,
+    order_keys,
+    take,
+)
+from jaxclf.metrics import Confusion, confusion_curve
+
+__all__ = ["best_threshold"]
+
+
+def best_threshold(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    cost: Callable[[Confusion], ArrayLike],
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The threshold `t` at which calling `scores > t` positive has the least cost.
+
+    Every distinct decision is tried. Of equally good ones, that with the fewest positives wins,
+    and `t` lies midway between the two scores that it parts. To call nothing positive it is the
+    highest score, and to call everything positive, -inf.
+
+    Args:
+        scores, labels, weights, where: as for `metrics.roc_auc`.
+        cost: elementwise arithmetic on a `Confusion` of float counts, called once for all
+            thresholds. Negate what you want to maximise. A cost of +inf or NaN rules a threshold
+            out, which is how to state a constraint.
+
+    Returns:
+        Shape `(...)`; NaN if every threshold is ruled out.
+
+    The best recall at a precision of 0.9 or more:
+
+    >>> import jax.numpy as jnp
+    >>> from jaxclf.decisions import best_threshold
+    >>> cost = lambda c: jnp.where(c.ppv >= 0.9, -c.tpr, jnp.inf)
+    >>> print(best_threshold([1.0, 2.0, 3.0, 4.0, 5.0], [0, 1, 0, 1, 1], cost=cost))
+    3.5
+    """
+    if not callable(cost):
+        raise ValueError(f"`cost` must be a function such as `lambda c: c.error`, not {cost!r}.")
+    curve = confusion_curve(scores, labels, weights=weights, where=where)
+    thresholds = curve.thresholds
+    with np.errstate(invalid="ignore", divide="ignore"):
+        costs = as_float(cost(jax.tree.map(as_float, curve.confusion)))
+    if costs.shape != thresholds.shape:
+        raise ValueError(
+            f"`cost` must give one value for each threshold, shape {thresholds.shape}, but gave "
+            f"{costs.shape}. Write it elementwise, with `jnp.where` and `jnp.maximum`."
+        )
+    if isinstance(thresholds, np.ndarray) and not is_traced(costs):
+        return _cheapest(thresholds, np.asarray(costs))
+    if isinstance(thresholds, np.ndarray):
+        thresholds = narrow_upwards(thresholds)
+    return _cheapest_on_device(thresholds, costs, curve.confusion.tp >= 0)
+
+
+@jax.jit
+def _cheapest_on_device(thresholds: Array, costs: Array, valid: Array) -> Array:
+    if not is_float(thresholds):
+        # The result must be able to hold NaN. Rounding up keeps each threshold's decisions.
+        nearest = as_float(thresholds)
+        thresholds = jnp.where(
+            exceeds(thresholds, nearest), jnp.nextafter(nearest, np.inf), nearest
+        )
+    return _cheapest(thresholds, jnp.where(valid, costs, np.nan))
+
+
+def _cheapest(thresholds: Array, costs: Array) -> Array:
+    xp = namespace(thresholds)
+    previous = xp.concatenate([thresholds[..., :1], thresholds[..., :-1]], axis=-1)
+    # A repeated threshold decides as its first point does, whatever counts stand beside it.
+    repeated = order_keys(thresholds) == order_keys(previous)
+    repeated &= xp.broadcast_to(xp.arange(costs.shape[-1]) > 0, costs.shape)
+    costs = xp.where(repeated | xp.isnan(costs), np.inf, costs)
+    best = xp.argmin(costs, axis=-1, keepdims=True)
+    low, high, cost = (take(values, best)[..., 0] for values in (thresholds, previous, costs))
+    if not is_float(thresholds):
+        return low[()] if np.all(cost < np.inf) else np.where(cost < np.inf, low, np.nan)[()]
+    with np.errstate(invalid="ignore"):
+        middle = low / 2 + high / 2
+    between = (order_keys(low) < order_keys(middle)) & (order_keys(middle) < order_keys(high))
+    return xp.where(cost < np.inf, xp.where(between, middle, low), np.nan)[()]

@@ -1,0 +1,220 @@
+"""Counts of right and wrong decisions, and every rate that follows from them."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    Examples,
+    as_array,
+    as_float,
+    check_examples,
+    check_option,
+    exceeds,
+    is_float,
+    namespace,
+    poison,
+    ratio,
+    require,
+)
+
+_INVALID = -1
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Confusion:
+    """True and false positives and negatives. Add two with `+` to pool their batches.
+
+    Counts are integers without weights, so they stay exact past 2^24, and floats with them. Rates
+    are elementwise, and NaN where their denominator is 0. Integers have no NaN, so invalid traced
+    input gives integer counts of -1; their rates are NaN, and `+` keeps them at -1.
+
+    >>> from jaxclf.metrics import Confusion
+    >>> counts = Confusion(tp=6, fp=2, fn=4, tn=88)
+    >>> print(counts.accuracy, counts.tpr, counts.ppv, counts.profit(tp=300, fp=-700))
+    0.94 0.6 0.75 400.0
+    """
+
+    tp: Array
+    fp: Array
+    fn: Array
+    tn: Array
+
+    def __add__(self, other: "Confusion") -> "Confusion":
+        if not isinstance(other, Confusion):
+            return NotImplemented
+        return jax.tree.map(_add_counts, self, other)
+
+    def __radd__(self, other: int) -> "Confusion":
+        """Lets `sum` start from its 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    @property
+    def accuracy(self) -> Array:
+        """The share of right decisions."""
+        tp, fp, fn, tn = self._floats()
+        return _share(tp + tn, fp + fn)
+
+    @property
+    def error(self) -> Array:
+        """The share of wrong decisions."""
+        tp, fp, fn, tn = self._floats()
+        return _share(fp + fn, tp + tn)
+
+    @property
+    def tpr(self) -> Array:
+        """Recall, or sensitivity: `tp / (tp + fn)`."""
+        return _share(self.tp, self.fn)
+
+    @property
+    def tnr(self) -> Array:
+        """Specificity: `tn / (tn + fp)`."""
+        return _share(self.tn, self.fp)
+
+    @property
+    def fpr(self) -> Array:
+        """The false positive rate: `fp / (fp + tn)`."""
+        return _share(self.fp, self.tn)
+
+    @property
+    def fnr(self) -> Array:
+        """The false negative rate: `fn / (fn + tp)`."""
+        return _share(self.fn, self.tp)
+
+    @property
+    def ppv(self) -> Array:
+        """Precision: `tp / (tp + fp)`."""
+        return _share(self.tp, self.fp)
+
+    @property
+    def npv(self) -> Array:
+        """The negative predictive value: `tn / (tn + fn)`."""
+        return _share(self.tn, self.fn)
+
+    @property
+    def f1(self) -> Array:
+        """The harmonic mean of precision and recall: `2 tp / (2 tp + fp + fn)`."""
+        tp, fp, fn, _ = self._floats()
+        return _share(2 * tp, fp + fn)
+
+    @property
+    def mcc(self) -> Array:
+        """Matthews' correlation between decisions and labels."""
+        counts = self._floats()
+        tp, fp, fn, tn = (ratio(count, sum(counts)) for count in counts)
+        spread = ((tp + fp) * (fn + tn)) ** 0.5 * ((tp + fn) * (fp + tn)) ** 0.5
+        return ratio(tp * tn - fp * fn, spread)
+
+    @property
+    def balanced_error(self) -> Array:
+        """`(fnr + fpr) / 2`, which is 0.5 for every constant classifier."""
+        return self.weighted_error(0.5)
+
+    def weighted_error(self, w: ArrayLike) -> Array:
+        """The cost-weighted error `w * fnr + (1 - w) * fpr`, for `w` in [0, 1]."""
+        w, valid = check_option("w", w, lambda w: (w >= 0) & (w <= 1), "in [0, 1]")
+        return poison(w * self.fnr + (1 - w) * self.fpr, valid)
+
+    def profit(
+        self, *, tp: ArrayLike = 0, fp: ArrayLike = 0, fn: ArrayLike = 0, tn: ArrayLike = 0
+    ) -> Array:
+        """The total gain, given what one outcome of each kind earns. Costs are negative."""
+        gains = zip(self._floats(), (tp, fp, fn, tn), strict=True)
+        earned = [count * as_float(gain) for count, gain in gains]
+        return sum(earned[1:], earned[0])
+
+    def net_benefit(self, probability: ArrayLike) -> Array:
+        """`(tp - fp * p / (1 - p)) / n`, for one who would act at a risk of `p` in [0, 1)."""
+        p, valid = check_option(
+            "probability", probability, lambda p: (p >= 0) & (p < 1), "in [0, 1)"
+        )
+        return poison(ratio(self.profit(tp=1, fp=-p / (1 - p)), sum(self._floats())), valid)
+
+    def _floats(self) -> tuple[Array, ...]:
+        return tuple(_count_as_float(count) for count in (self.tp, self.fp, self.fn, self.tn))
+
+
+def _count_as_float(count: ArrayLike) -> Array:
+    """A count as a float, with NaN for the mark of invalid input."""
+    count = as_float(count)
+    return namespace(count).where(count < 0, np.nan, count)
+
+
+def _share(part: Array, rest: Array) -> Array:
+    part = _count_as_float(part)
+    return ratio(part, part + _count_as_float(rest))
+
+
+def _add_counts(a: Array, b: Array) -> Array:
+    xp = namespace(a, b)
+    a, b = xp.asarray(a), xp.asarray(b)
+    if is_float(a) or is_float(b):
+        return _count_as_float(a) + _count_as_float(b)
+    # A negative total is an overflow.
+    return xp.where((a < 0) | (b < 0) | (a + b < 0), _INVALID, a + b)[()]
+
+
+def poison_counts(counts: Confusion, valid: Any) -> Confusion:
+    def mark(count: Array) -> Array:
+        marked = poison(as_float(count), valid)
+        return marked if is_float(count) else namespace(marked).where(marked >= 0, count, _INVALID)
+
+    return counts if valid is True else jax.tree.map(mark, counts)
+
+
+def confusion(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    threshold: ArrayLike,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Confusion:
+    """Count the outcomes of calling `scores > threshold` positive.
+
+    Args:
+        scores: `(..., n)`, any real numbers.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        threshold: a number on the scale of the scores, or an array that broadcasts against their
+            leading axes. As in NumPy, a Python float is first rounded to the scores' float type.
+        weights: `(..., n)`. Weight 2 equals a repeated row.
+        where: `(..., n)`, True for the rows to keep.
+
+    Returns:
+        A `Confusion` with counts of shape `(...)`.
+
+    >>> from jaxclf.metrics import confusion
+    >>> counts = confusion([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1], threshold=0.3)
+    >>> print(counts.tp, counts.fp, counts.fn, counts.tn, counts.f1)
+    2 1 0 1 0.8
+    """
+    cut = as_array("threshold", threshold)
+    examples = check_examples(scores, labels, weights, where, batch=cut.shape)
+    is_python_number = type(threshold) is float or getattr(threshold, "weak_type", False)
+    if is_python_number and is_float(examples.scores):
+        with np.errstate(over="ignore"):
+            cut = cut.astype(namespace(cut).result_type(examples.scores.dtype))
+    cut = namespace(cut).broadcast_to(cut, examples.scores.shape[:-1])
+    message = "`threshold` is NaN. `best_threshold` gives NaN if no threshold has a finite cost."
+    examples = examples.also_valid(require(cut == cut, message))
+    return examples.evaluate(_count, exceeds(examples.scores, cut[..., None]))
+
+
+def _count(examples: Examples, called: Array) -> Confusion:
+    xp, mass, positive = namespace(examples), examples.mass(), examples.positive
+
+    def total(rows: Array) -> Array:
+        return (rows if mass is None else xp.where(rows, mass, xp.zeros_like(mass))).sum(axis=-1)
+
+    counts = Confusion(
+        tp=total(called & positive),
+        fp=total(called & ~positive),
+        fn=total(~called & positive),
+        tn=total(~called & ~positive),
+    )
+    return poison_counts(counts, examples.valid)

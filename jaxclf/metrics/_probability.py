@@ -1,0 +1,67 @@
+"""How well probabilities estimate P(y = 1)."""
+
+import numpy as np
+
+from jaxclf._core import Array, ArrayLike, Examples, check_examples, namespace, poison
+
+
+def log_loss(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The mean of `-log(p)` over positives and `-log(1 - p)` over negatives, in nats.
+
+    Nothing is clipped: a row that was given probability 0 of its own label makes the result
+    infinite. float32 probabilities reach 1 at log-odds of 17, so prefer the loss of the log-odds
+    where you have them.
+
+    Args:
+        probabilities: `(..., n)`, P(y = 1), in [0, 1].
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        weights: `(..., n)`. Weight 2 equals a repeated row.
+        where: `(..., n)`, True for the rows to keep.
+
+    >>> from jaxclf.metrics import log_loss
+    >>> print(f"{log_loss([0.5, 0.5], [0, 1]):.4f}")
+    0.6931
+    """
+    examples = check_examples(probabilities, labels, weights, where, probabilities=True)
+    # The complement is taken first, while host probabilities are still float64.
+    return examples.evaluate(_log_loss, 1 - examples.scores)
+
+
+def brier_score(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The mean of `(p - y) ** 2` for y in {0, 1}. The arguments are those of `log_loss`.
+
+    >>> from jaxclf.metrics import brier_score
+    >>> print(brier_score([0.5, 1.0], [0, 1]))
+    0.125
+    """
+    examples = check_examples(probabilities, labels, weights, where, probabilities=True)
+    return examples.evaluate(_brier_score)
+
+
+def _log_loss(examples: Examples, complement: Array) -> Array:
+    xp, p, positive = namespace(examples), examples.scores, examples.positive
+    right = examples.fill_masked(xp.where(positive, p, complement), 1)
+    wrong = examples.fill_masked(xp.where(positive, complement, p), 0)
+    if examples.weights is not None:
+        # An infinite loss with no weight must not leave NaN in the gradient.
+        right = xp.where((right == 0) & (examples.weights == 0), 1, right)
+    with np.errstate(divide="ignore"):
+        losses = xp.where(wrong < 0.5, -xp.log1p(-xp.minimum(wrong, 0.5)), -xp.log(right))
+    return poison(examples.mean(losses), examples.valid)
+
+
+def _brier_score(examples: Examples) -> Array:
+    errors = examples.scores - examples.positive.astype(examples.scores.dtype)
+    return poison(examples.mean(examples.fill_masked(errors, 0) ** 2), examples.valid)

@@ -1,0 +1,70 @@
+"""The linear scorer."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    LogOddsModel,
+    as_array,
+    is_float,
+    is_traced,
+    namespace,
+    require_finite,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Linear(LogOddsModel):
+    """The scores `x @ coef + intercept`.
+
+    `x` has shape `(..., d)`. A stack of models from `vmap`, with `coef` of shape `(k, d)`, gives
+    scores of shape `(k, ...)`. Host data is scored in float64 and then rounded, so columns far
+    from zero lose nothing. For their sake, a large fitted `intercept` is a NumPy float64.
+
+    >>> import jax.numpy as jnp
+    >>> from jaxclf.scorers import Linear
+    >>> model = Linear(coef=jnp.array([2.0, -1.0]), intercept=jnp.array(1.0))
+    >>> x = [[1, 1], [0, 1]]
+    >>> print(model(x), model.predict_proba(x).round(2), model.predict(x))
+    [2. 0.] [0.88 0.5 ] [ True False]
+    """
+
+    coef: Array
+    intercept: Array
+
+    def __call__(self, x: ArrayLike) -> jax.Array:
+        x, coef = as_array("x", x), as_array("coef", self.coef)
+        intercept = as_array("intercept", self.intercept)
+        columns = coef.shape[-1]
+        if columns == 1 and x.ndim == 1 and len(x) != 1:
+            x = x[:, None]
+        if x.shape[-1:] != (columns,):
+            raise ValueError(f"`x` must have the model's {columns} columns, not shape {x.shape}.")
+        single = all(is_float(array) and array.dtype.itemsize <= 4 for array in (x, coef))
+        dtype = jnp.float32 if single else jnp.result_type(float)
+        intercept = intercept.reshape(intercept.shape + (1,) * (x.ndim - 1))
+        if namespace(x, coef, intercept) is np:
+            with np.errstate(over="ignore", invalid="ignore"):
+                scores = (_host_product(coef, x) + intercept).astype(dtype)
+        else:
+            scores = jnp.tensordot(
+                jnp.asarray(coef, dtype), jnp.asarray(x, dtype), (-1, -1), precision="highest"
+            )
+            scores += jnp.asarray(intercept, dtype)
+        if is_traced(scores):
+            return jnp.asarray(scores + 0 * scores)  # An infinite input gives NaN too.
+        if not np.isfinite(scores).all():
+            require_finite(x)
+        return jnp.asarray(scores)
+
+
+def _host_product(coef: Array, x: Array) -> np.ndarray:
+    """`tensordot` in float64, without a float64 copy of `x`."""
+    models, rows = coef.reshape(-1, coef.shape[-1]), x.reshape(-1, x.shape[-1])
+    return np.einsum("kd,nd->kn", models, rows, dtype=float).reshape(coef.shape[:-1] + x.shape[:-1])

@@ -1,0 +1,48 @@
+"""Standard errors of a linear model, from the curvature of its objective."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxclf._core import Design, dot
+
+MAX_COLUMNS = 2000
+
+
+def standard_errors_of(
+    design: Design, curvature: jax.Array, l2: jax.Array, fitted: jax.Array, centre: jax.Array
+) -> jax.Array:
+    """Those of `theta[:-1]` and, last, of the intercept `theta[-1] - centre @ theta[:-1]`.
+
+    A QR factorisation of the rows keeps twice the digits that inverting the Hessian would.
+    Parameters that are not `fitted` get NaN, and those that the data cannot tell apart get inf.
+    """
+    eps = float(jnp.finfo(curvature.dtype).eps)
+    diagonal, _ = design.sweep(
+        lambda block, h: (block.squared().transposed_times(h), ()), curvature
+    )
+    seen = fitted & (diagonal + l2 > 0)
+    unit = jnp.where(seen, lax.rsqrt(diagonal + l2), 0)
+    rows = len(curvature)
+    size = min(rows, max(1024, 4 * design.width))
+
+    def absorb(block: jax.Array, factor: jax.Array) -> jax.Array:
+        index = block * size + jnp.arange(size, dtype=jnp.int32)
+        root = jnp.where(index < rows, jnp.sqrt(curvature[index]), 0)
+        weighted = design.rows(index).dense() * root[:, None] * unit[None]
+        return jnp.linalg.qr(jnp.concatenate([factor, weighted]), mode="r")
+
+    # This ridge is above rounding, so collinear columns leave the errors of the others alone.
+    ridge = 16 * eps
+    start = jnp.diag(jnp.where(seen, jnp.sqrt(l2 * unit * unit + ridge**2), 1))
+    factor = lax.fori_loop(jnp.int32(0), jnp.int32(-(-rows // size)), absorb, start)
+
+    identity = jnp.eye(design.width, dtype=unit.dtype)
+    contrasts = identity.at[-1, :-1].set(-centre) * unit[None]
+    lengths = jnp.abs(contrasts).max(axis=1)
+    inverse = solve_triangular(factor, identity)
+    spread = dot(contrasts / lengths[:, None], inverse)
+    errors = jnp.linalg.norm(spread, axis=1)
+    from_ridge = ridge * jnp.linalg.norm(dot(spread, inverse.T), axis=1) > errors / 4
+    return jnp.where(fitted, jnp.where(seen & ~from_ridge, errors * lengths, jnp.inf), jnp.nan)
