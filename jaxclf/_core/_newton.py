@@ -1,5 +1,6 @@
 """The Newton solver, for a convex loss of linear scores plus an elastic-net penalty."""
 
+import dataclasses
 import enum
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from jaxclf._core._quadratic import Move, Quadratic, smooth_step, sparse_step
 _MAX_SKETCH_WIDTH = 1024
 _SKETCH_ROWS_PER_COLUMN = 128
 _MAX_TRIALS = 40
+_PROBES = 3
 
 
 class Status(enum.IntEnum):
@@ -37,8 +39,8 @@ class Problem(NamedTuple):
     loss: Callable[[jax.Array], Expansion]
     l2: jax.Array
     l1: jax.Array | None
-    unbounded: Callable[[Move], jax.Array] | None
-    """Whether the objective falls for ever along a move."""
+    unbounded: Callable[[jax.Array, Move], jax.Array] | None
+    """Whether the objective falls for ever along a move from the given scores."""
 
     def penalty(self, theta: jax.Array) -> jax.Array:
         ridge = jnp.sum(self.l2 * theta * theta) / 2
@@ -74,7 +76,38 @@ def minimise(
     scores = design.scores(end.theta)
     drifted = jnp.any(jnp.abs(scores - end.scores) > 4 * _negligible(scores))
     status = jnp.where((end.status == Status.CONVERGED) & drifted, Status.STALLED, end.status)
+    if problem.unbounded is not None:
+        status = jnp.where(_hides_unbounded_move(problem, end), Status.UNBOUNDED, status)
     return end._replace(scores=scores, loss=problem.loss(scores), status=status)
+
+
+def _hides_unbounded_move(problem: Problem, at: Iterate) -> jax.Array:
+    """Look along the flattest directions, whose gradient may have sunk below rounding error.
+
+    This is inverse iteration: push on the rows that moved most, and solve for how the model yields.
+    """
+    assert problem.unbounded is not None
+    # Curvatures many orders of magnitude apart would be beyond the solver's floats.
+    tempered = at._replace(loss=problem.loss(jnp.clip(at.scores, -16, 16)))
+    model, unbounded = _quadratic(problem, tempered), problem.unbounded
+    downhill = -jnp.sign(at.loss.slope)
+
+    def probe(state: tuple) -> tuple:
+        push, _, count = state
+        gradient, _ = problem.design.sweep(
+            lambda block, push: (block.transposed_times(-push), ()), downhill * push
+        )
+        pushed = dataclasses.replace(model, value=jnp.sum(push), negligible=jnp.inf)
+        move, _ = smooth_step(pushed, gradient, jnp.ones_like(at.theta, bool))
+        gain = jnp.maximum(downhill * move.scores, 0)
+        return (gain / gain.max()) ** 2, unbounded(at.scores, move), count + 1
+
+    worth_it = (at.status != Status.INVALID) & (at.status != Status.UNBOUNDED)
+    worth_it &= problem.penalty(jnp.ones_like(at.theta)) == 0
+    start = ((downhill * at.scores > 3).astype(downhill.dtype), False, 0)
+    return lax.while_loop(lambda state: worth_it & ~state[1] & (state[2] < _PROBES), probe, start)[
+        1
+    ]
 
 
 def _negligible(scores: jax.Array) -> jax.Array:
@@ -91,7 +124,7 @@ def _step(problem: Problem, at: Iterate) -> Iterate:
     length, loss = _line_search(problem, at, move, model.value, trusted=last & solved)
     status = jnp.where(length > 0, Status.RUNNING, Status.STALLED)
     if problem.unbounded is not None:
-        status = jnp.where(problem.unbounded(move), Status.UNBOUNDED, status)
+        status = jnp.where(problem.unbounded(at.scores, move), Status.UNBOUNDED, status)
     return Iterate(
         theta=at.theta + jnp.where(length > 0, length * move.theta, 0),
         scores=at.scores + jnp.where(length > 0, length * move.scores, 0),

@@ -5,7 +5,8 @@ A Hessian from a sample of rows only speeds them up, and wide problems do withou
 """
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +16,12 @@ from jax.scipy.linalg import solve_triangular
 from jaxclf._core._design import Block, Design, dot
 from jaxclf._core._sort import order_keys, sort_by_key
 
+T = TypeVar("T")
+
 _FORCING = 1e-2
 """Far from the optimum, the squared residual need only fall by this factor."""
+_COHERENT_ROWS = 2048
+"""Over about this many rows a sum's rounding errors may add up; over more they average out."""
 _MAX_PRODUCTS = 250
 _MAX_FACES = 30
 _FEWEST_ENTRANTS = 16
@@ -56,6 +61,10 @@ class Quadratic:
         gradient, scores = self.design.sweep(visit, self.curvature)
         return Move(theta, scores, gradient + self.l2 * theta)
 
+    def bend(self, move: Move) -> jax.Array:
+        """The second derivative along a move, as a sum in which nothing cancels."""
+        return jnp.sum(self.curvature * move.scores**2) + jnp.sum(self.l2 * move.theta * move.theta)
+
     def no_move(self) -> Move:
         return jax.tree.map(jnp.zeros_like, Move(self.gradient, self.curvature, self.gradient))
 
@@ -63,8 +72,28 @@ class Quadratic:
         return jnp.all(jnp.abs(move.scores) <= self.negligible)
 
 
-def smooth_step(model: Quadratic, gradient: jax.Array, free: jax.Array) -> tuple[Move, jax.Array]:
-    """Solve `H step = -gradient` for the free parameters. Also says if only rounding is left."""
+class _Search(NamedTuple):
+    """The state of conjugate gradients. Sizes are squared, preconditioned residuals."""
+
+    gradient: jax.Array
+    step: Move
+    direction: jax.Array
+    size: jax.Array
+    first_size: jax.Array
+    fresh: jax.Array | bool
+    products: jax.Array | int
+
+
+def smooth_step(
+    model: Quadratic,
+    gradient: jax.Array,
+    free: jax.Array,
+    allowed: Callable[[Move], jax.Array | bool] = lambda step: True,
+) -> tuple[Move, jax.Array]:
+    """Solve `H step = -gradient` for the free parameters, stopping early if it is not `allowed`.
+
+    Also says whether nothing but rounding error is left.
+    """
     free &= model.diagonal > 0
     unit = jnp.where(free, lax.rsqrt(model.diagonal), 0)
     eps = jnp.finfo(unit.dtype).eps
@@ -76,26 +105,42 @@ def smooth_step(model: Quadratic, gradient: jax.Array, free: jax.Array) -> tuple
 
     # Chasing the gradient's rounding errors would send the step far along collinear columns.
     amplification = free.sum(dtype=unit.dtype) if root is None else jnp.sum(root**2)
-    noise = eps**2 * model.value * amplification
-    direction, first_size = precondition(-gradient)
+    noise = eps**2 * model.value * amplification * min(1, _COHERENT_ROWS / len(model.curvature))
 
-    def unfinished(state: tuple) -> jax.Array:
-        step, _, size, count = state
-        wanted = (size > _FORCING * first_size) | model.is_negligible(step)
-        return (count == 0) | (wanted & (size > noise) & (count < _MAX_PRODUCTS))
+    def start(gradient: jax.Array, products: jax.Array | int) -> _Search:
+        direction, size = precondition(-gradient)
+        return _Search(gradient, model.no_move(), direction, size, size, True, products)
 
-    def iterate(state: tuple) -> tuple:
-        step, direction, size, count = state
-        move = model.move(direction)
-        bend = jnp.sum(model.curvature * move.scores**2) + jnp.sum(model.l2 * direction * direction)
-        length = jnp.where(bend > 0, size / bend, 0)
-        step = step.plus(jnp.minimum(length, jnp.where(size > noise, 1 / eps, 1)), move)
-        steepest, new_size = precondition(-gradient - step.gradient)
-        return step, steepest + new_size / size * direction, new_size, count + 1
+    def unfinished(at: _Search) -> jax.Array:
+        wanted = (at.size > _FORCING * at.first_size) | model.is_negligible(at.step)
+        wanted &= allowed(at.step) & (at.size > noise)
+        return (wanted | at.fresh) & (at.products < _MAX_PRODUCTS)
 
-    start = (model.no_move(), direction, first_size, 0)
-    step, _, size, _ = lax.while_loop(unfinished, iterate, start)
-    return step, size <= noise
+    def iterate(at: _Search) -> _Search:
+        move = model.move(at.direction)
+        bend = model.bend(move)
+        length = jnp.where(bend > 0, at.size / bend, 0)
+        step = at.step.plus(jnp.minimum(length, jnp.where(at.size > noise, 1 / eps, 1)), move)
+        steepest, size = precondition(-at.gradient - step.gradient)
+        direction = steepest + size / at.size * at.direction
+        onward = _Search(at.gradient, step, direction, size, at.first_size, False, at.products + 1)
+
+        # Sums over sorted or repeated rows round worse than `noise` allows for. If that has led
+        # along a direction which no row can see, take it out of the gradient and start again.
+        pull = model.diagonal * at.direction
+        norm, slope = jnp.sum(pull * at.direction), jnp.sum(at.gradient * at.direction)
+        unseen = (bend < (16 * eps) ** 2 * norm) & (
+            slope**2 < (1e3 * eps) ** 2 * model.value * norm
+        )
+        again = start(at.gradient - slope / norm * pull, at.products + 1)
+        return _select(unseen & (at.size > noise), again, onward)
+
+    end = lax.while_loop(unfinished, iterate, start(gradient, 0))
+    return end.step, end.size <= noise
+
+
+def _select(condition: jax.Array, a: T, b: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), a, b)
 
 
 def _inverse_root(hessian: jax.Array, unit: jax.Array, free: jax.Array) -> jax.Array:
@@ -127,8 +172,11 @@ def sparse_step(model: Quadratic, theta: jax.Array, l1: jax.Array) -> tuple[Move
     def solve_face(state: tuple) -> tuple:
         total, free, _, _, count = state
         gradient = model.gradient + total.gradient + l1 * sign
-        step, solved = smooth_step(model, gradient, free)
-        step, stopped = _stop_at_zero(model, gradient, step, theta + total.theta, sign)
+        at = theta + total.theta
+        step, solved = smooth_step(
+            model, gradient, free, lambda s: jnp.all(sign * (at + s.theta) >= 0)
+        )
+        step, stopped = _stop_at_zero(model, gradient, step, at, sign)
         total = total.plus(1, step)
         total = total._replace(theta=jnp.where(stopped, -theta, total.theta))
         return total, free & ~stopped, solved, stopped.any(), count + 1
@@ -153,14 +201,14 @@ def _stop_at_zero(
     def change(move: Move) -> jax.Array:
         return jnp.sum(move.theta * (gradient + move.gradient / 2))
 
-    def bend(state: tuple) -> tuple:
+    def project(state: tuple) -> tuple:
         length = state[0] / 4
         return length, model.move(jnp.where(reach <= length, -theta, length * step.theta))
 
     def worse(state: tuple) -> jax.Array:
         return (state[0] / 4 > jnp.maximum(first, 1e-2)) & ~(change(state[1]) < change(straight))
 
-    length, bent = lax.while_loop(worse, bend, (jnp.full_like(first, 4), straight))
+    length, bent = lax.while_loop(worse, project, (jnp.full_like(first, 4), straight))
     better = (length <= 1) & (change(bent) < change(straight))
-    move = jax.tree.map(lambda a, b: jnp.where(better, a, b), bent, straight)
+    move = _select(better, bent, straight)
     return move, reach <= jnp.where(better, length, first)

@@ -36,7 +36,7 @@ from jaxclf.scorers._standard_errors import MAX_COLUMNS, standard_errors_of
 
 _SPREAD_LIMIT = 1e30
 _FAILURES = {
-    Status.RUNNING: "it ran out of steps. Raise `max_steps`, or `l2`.",
+    Status.RUNNING: "it ran out of steps. Raise `max_steps`; if that fails too, raise `l2`.",
     Status.UNBOUNDED: (
         "the data show separation. Some direction parts rows of one class from all of the other, "
         "or there is only one class, so no finite optimum exists. With both classes, set `l2` > 0."
@@ -219,7 +219,7 @@ def _expand_loss(sign: jax.Array, weights: jax.Array, scores: jax.Array) -> Expa
 
 def _separation_test(
     design: Design, sign: jax.Array, unpenalised: jax.Array
-) -> Callable[[Move], jax.Array]:
+) -> Callable[[jax.Array, Move], jax.Array]:
     """Whether a move helps some rows and, but for rounding, harms none.
 
     Rows count by direction alone, or one far outlier would make all the others look unmoved.
@@ -229,9 +229,11 @@ def _separation_test(
     direction = jnp.where(squared_lengths > 0, sign * lax.rsqrt(squared_lengths), 0)
     tolerance = float(jnp.finfo(sign.dtype).eps) ** 0.6
 
-    def separates(move: Move) -> jax.Array:
+    def separates(scores: jax.Array, move: Move) -> jax.Array:
         gain = direction * move.scores
-        return unpenalised & (gain.min() > -tolerance * gain.max()) & (gain.max() > 0)
+        # Rows already this far on their own side have no say in the move.
+        harm = jnp.where(sign * scores > 30, 0, -gain).max()
+        return unpenalised & (harm < tolerance * gain.max()) & (gain.max() > 0)
 
     return separates
 
