@@ -1,0 +1,1 @@
+"""Studies and benchmarks. They use only the public API."""

@@ -1,0 +1,1 @@
+"""Timings beside peers. Run `python -m experiments.benchmarks`."""

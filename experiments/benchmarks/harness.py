@@ -1,0 +1,89 @@
+"""Time one job beside its peers, and check that they all did the same work."""
+
+import dataclasses
+import importlib.util
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+_SECONDS = 6
+_ROUNDS = range(3, 41)
+
+
+@dataclasses.dataclass(frozen=True)
+class Peer:
+    name: str
+    module: str
+    """What must be installed. `run` imports it."""
+    run: Callable[[], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    run: Callable[[], Any]
+    peers: tuple[Peer, ...] = ()
+    quality: Callable[[Any], Any] = np.asarray
+    """Turns an answer into the numbers on which all must agree. It is not timed."""
+    tolerance: float = 1e-6
+    """Relative to the largest of those numbers."""
+
+
+def measure(job: Job) -> dict[str, Any]:
+    """Median times over interleaved rounds. Call it in a fresh process, for the sake of memory."""
+    first, answer = _timed(job.run)
+    memory = _peak_bytes()
+    ours = np.asarray(job.quality(answer), float)
+    present = [peer for peer in job.peers if importlib.util.find_spec(peer.module)]
+    gaps = {peer.name: _gap(job.quality(_timed(peer.run)[1]), ours) for peer in present}
+
+    runs = {"jaxclf": job.run} | {peer.name: peer.run for peer in present}
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    deadline = time.perf_counter() + _SECONDS
+    for done in range(1, _ROUNDS.stop):
+        for name, run in runs.items():
+            times[name].append(_timed(run)[0])
+        if done in _ROUNDS and time.perf_counter() > deadline:
+            break
+    seconds = {name: statistics.median(values) for name, values in times.items()}
+
+    def compare(name: str) -> dict[str, Any] | str:
+        if name not in seconds:
+            return "missing"
+        return {
+            "seconds": seconds[name],
+            "ratio": seconds[name] / seconds["jaxclf"],
+            "gap": gaps[name],
+            "agrees": gaps[name] <= job.tolerance,
+        }
+
+    return {
+        "seconds": seconds["jaxclf"],
+        "compile_seconds": max(first - seconds["jaxclf"], 0),
+        "peak_bytes": memory,
+        "peers": {peer.name: compare(peer.name) for peer in job.peers},
+    }
+
+
+def _gap(theirs: Any, ours: np.ndarray) -> float:
+    return float(np.abs(np.asarray(theirs, float) - ours).max() / np.abs(ours).max())
+
+
+def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
+    time.sleep(0.15)  # BLAS threads spin for a while after a peer returns, and would slow the next.
+    start = time.perf_counter()
+    answer = jax.block_until_ready(run())
+    return time.perf_counter() - start, answer
+
+
+def _peak_bytes() -> int:
+    """The accelerator's peak, or on a CPU the whole process's, with its data and JAX itself."""
+    if stats := jax.devices()[0].memory_stats():
+        return stats["peak_bytes_in_use"]
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

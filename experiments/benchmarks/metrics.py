@@ -1,0 +1,50 @@
+"""Ranking metrics beside scors and scikit-learn."""
+
+import importlib
+from functools import partial
+
+import jax
+import numpy as np
+
+from experiments.benchmarks.harness import Job, Peer
+from jaxclf import metrics
+
+
+def scored_rows(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Normal float32 scores, one deviation higher for the 30% of positives, and weights."""
+    rng = np.random.default_rng(0)
+    labels = rng.random(rows, np.float32) < 0.3
+    return rng.standard_normal(rows, np.float32) + labels, labels, rng.random(rows, np.float32)
+
+
+def ranking(name: str, rows: int, *, jit: bool = False, weighted: bool = False) -> Job:
+    scores, labels, weights = scored_rows(rows)
+    weights = weights if weighted else None
+
+    def scors() -> float:
+        return getattr(importlib.import_module("scors"), name)(labels, scores, weights=weights)
+
+    def sklearn() -> float:
+        metric = getattr(importlib.import_module("sklearn.metrics"), f"{name}_score")
+        return metric(labels, scores, sample_weight=weights)
+
+    ours, arrays = getattr(metrics, name), (scores, labels, weights)
+    if jit:
+        ours, arrays = jax.jit(ours), jax.device_put(arrays)
+    peers = (Peer("scors", "scors", scors), Peer("scikit-learn", "sklearn", sklearn))
+    return Job(partial(ours, *arrays[:2], weights=arrays[2]), peers if rows <= 10**6 else ())
+
+
+JOBS = {
+    "ROC AUC, 1e6, NumPy": partial(ranking, "roc_auc", 10**6),
+    "ROC AUC, 1e7, NumPy": partial(ranking, "roc_auc", 10**7),
+    "ROC AUC, 1e6, jit": partial(ranking, "roc_auc", 10**6, jit=True),
+    "ROC AUC, 1e7, jit": partial(ranking, "roc_auc", 10**7, jit=True),
+    "weighted AUC, 1e6, NumPy": partial(ranking, "roc_auc", 10**6, weighted=True),
+    "weighted AUC, 1e6, jit": partial(ranking, "roc_auc", 10**6, weighted=True, jit=True),
+    "average precision, 1e6, NumPy": partial(ranking, "average_precision", 10**6),
+    "average precision, 1e6, jit": partial(ranking, "average_precision", 10**6, jit=True),
+    "weighted average precision, 1e6, NumPy": partial(
+        ranking, "average_precision", 10**6, weighted=True
+    ),
+}
