@@ -28,7 +28,9 @@ def table_row(name: str, result: dict[str, Any]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="run only the rows whose names contain one of these")
+    parser.add_argument(
+        "only", nargs="*", help="run only the rows whose names contain one of these"
+    )
     parser.add_argument("--json", type=Path, default=Path("results/benchmarks.json"))
     options = parser.parse_args()
     names = [name for name in JOBS if any(part in name for part in options.only or [""])]

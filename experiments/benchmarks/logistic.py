@@ -10,7 +10,7 @@ from jaxclf.scorers import fit_logistic
 
 
 def correlated_rows(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
-    """Normal float32 columns, each correlated 0.9 with the last, and labels from a logistic model."""
+    """Normal float32 columns, each correlated 0.9 with the one before, and logistic labels."""
     rng = np.random.default_rng(0)
     coef = 0.2 * rng.standard_normal(columns, np.float32)
     x = rng.standard_normal((rows, columns), np.float32)

@@ -51,6 +51,8 @@ def narrow_upwards(scores: Array) -> Array:
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """Divide as floats. 0/0 is the NaN of an undefined result, and no cause for a warning."""
     with np.errstate(invalid="ignore", divide="ignore"):
+        if namespace(numerator, denominator) is np:
+            return np.divide(numerator, denominator, dtype=float)  # Makes no float64 copies.
         return as_float(numerator) / as_float(denominator)
 
 
@@ -71,9 +73,7 @@ def as_array(name: str, value: ArrayLike, *, advice: str = _NOT_NUMBERS) -> Arra
 
 
 def _is_on_host(array: jax.Array) -> bool:
-    if is_traced(array):
-        return False
-    return [device.platform for device in array.sharding.device_set] == ["cpu"]
+    return not is_traced(array) and [device.platform for device in array.devices()] == ["cpu"]
 
 
 def _to_numpy(value: ArrayLike) -> np.ndarray:
@@ -81,7 +81,7 @@ def _to_numpy(value: ArrayLike) -> np.ndarray:
         # NumPy would box every cell of a pandas frame that mixes dtypes.
         return np.array([_column_to_numpy(*column) for column in value.items()]).T
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(float).filled(np.nan)
+        return np.ma.filled(value.astype(float), np.nan)
     array = np.asarray(value)
     if array.dtype.kind in "OSUT":
         cells = np.array([_cell_to_float(cell) for cell in array.ravel().tolist()])

@@ -1,12 +1,14 @@
 """The one input check. Bad shapes raise; bad values raise, or give NaN when they are traced."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core._arrays import Array, ArrayLike, as_array, is_traced, namespace
+
+Result = TypeVar("Result", bound=Array)
 
 MAX_ROWS = 2**31 - 2
 
@@ -51,7 +53,7 @@ def check_option(
     return number, require(accepts(number), lambda: f"`{name}` must be {expected}, not {number}.")
 
 
-def poison(result: Array, valid: Any) -> Array:
+def poison(result: Result, valid: Any) -> Result:
     """Turn results into NaN where their input was not valid; `valid` covers the leading axes."""
     if valid is True:
         return result

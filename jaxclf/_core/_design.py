@@ -4,6 +4,7 @@ It is never built. Each pass standardises one block of rows at a time, in cache.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +21,9 @@ _SMALLEST_SCALE = 2.0**-50
 
 
 def dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    """A matmul that accelerators may not round to TF32."""
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    """A matmul that accelerators may not round to TF32. On a CPU, asking for that only slows it."""
+    highest = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+    return lax.platform_dependent(a, b, cpu=jnp.matmul, default=highest)
 
 
 @jax.tree_util.register_dataclass

@@ -18,15 +18,16 @@ def sort_on_host(keys: np.ndarray, tags: np.ndarray | None) -> tuple[np.ndarray,
         order = take_on_host(order, np.argsort(take_on_host(keys, order), kind="stable"))
         return take_on_host(keys, order), order if tags is None else take_on_host(tags, order)
 
-    words = np.empty((*keys.shape, 2), np.int32)
-    words[..., _HIGH] = keys
-    words[..., _LOW] = np.arange(keys.shape[-1], dtype=np.int32) if tags is None else tags
-    packed = words.view(np.int64)[..., 0]
-    if keys.shape[-1] > 64 * _NETWORK and _partitioning_stalls():
+    packed = np.left_shift(keys, 32, dtype=np.int64)
+    packed |= np.arange(keys.shape[-1], dtype=np.int32) if tags is None else tags
+    if keys.shape[-1] <= 64 * _NETWORK or not _partitioning_stalls():
+        packed.sort()
+    elif keys.ndim == 1:
+        packed = _bucket_sort(packed, keys)
+    else:
         for row in np.ndindex(keys.shape[:-1]):
             packed[row] = _bucket_sort(packed[row], keys[row])
-    else:
-        packed.sort()
+    words = packed[..., None].view(np.int32)
     return words[..., _HIGH], words[..., _LOW]
 
 
@@ -52,8 +53,9 @@ def _bucket_sort(packed: np.ndarray, keys: np.ndarray) -> np.ndarray:
     from scipy.sparse import csr_array  # Slow to import, and most processors never get here.
 
     rows, low, high = len(keys), int(keys.min()), int(keys.max())
-    shift = max(1, (high - low).bit_length() - rows.bit_length() + 3)
-    buckets = (keys >> shift) - (low >> shift)
+    shift = max(1, (high - low).bit_length() - rows.bit_length() + 2)
+    buckets = keys >> shift
+    buckets -= low >> shift
     shape = (1, (high >> shift) - (low >> shift) + 1)
     # Turning a sparse row into columns is a counting sort, which NumPy lacks.
     dealt = csr_array((packed, buckets, np.array([0, rows], np.int32)), shape=shape).tocsc().data

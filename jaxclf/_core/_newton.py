@@ -104,10 +104,9 @@ def _hides_unbounded_move(problem: Problem, at: Iterate) -> jax.Array:
 
     worth_it = (at.status != Status.INVALID) & (at.status != Status.UNBOUNDED)
     worth_it &= problem.penalty(jnp.ones_like(at.theta)) == 0
-    start = ((downhill * at.scores > 3).astype(downhill.dtype), False, 0)
-    return lax.while_loop(lambda state: worth_it & ~state[1] & (state[2] < _PROBES), probe, start)[
-        1
-    ]
+    start = ((downhill * at.scores > 3).astype(downhill.dtype), jnp.array(False), 0)
+    end = lax.while_loop(lambda state: worth_it & ~state[1] & (state[2] < _PROBES), probe, start)
+    return end[1]
 
 
 def _negligible(scores: jax.Array) -> jax.Array:

@@ -50,7 +50,7 @@ class Quadratic:
     diagonal: jax.Array
     sketch: jax.Array | None
     """An estimate of the Hessian."""
-    negligible: jax.Array
+    negligible: jax.Array | float
     """A step that moves no score by more than this may be the last, and is solved in full."""
 
     def move(self, theta: jax.Array) -> Move:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core._arrays import Array, namespace
+from jaxclf._core._arrays import Array, is_float, namespace
 from jaxclf._core._examples import Examples
 from jaxclf._core._sort import sort_by_key, take
 
@@ -16,8 +16,10 @@ def running_total(values: Array) -> Array:
         totals = np.zeros(shape, float if values.dtype.kind == "f" else np.int32)
         totals[..., 1:] = values
         return np.cumsum(totals, axis=-1, out=totals)
-    values = values.astype(jnp.int32) if values.dtype == bool else values
-    return jnp.cumsum(_pad(values, 0, 1, 0), axis=-1, dtype=values.dtype)
+    values = _pad(values.astype(jnp.int32) if values.dtype == bool else values, 0, 1, 0)
+    totals = jnp.cumsum(values, axis=-1, dtype=values.dtype)
+    # XLA sums in a tree, whose rounding could make a total fall, or rise where nothing was added.
+    return _running_max(jnp.where(values == 0, 0, totals)) if is_float(values) else totals
 
 
 def cuts(sorted_keys: Array, *, fixed_length: bool = True) -> Array:
@@ -31,8 +33,7 @@ def cuts(sorted_keys: Array, *, fixed_length: bool = True) -> Array:
     if xp is np and real.ndim == 1 and not fixed_length:
         return np.flatnonzero(real)
     places = xp.broadcast_to(xp.arange(rows + 1, dtype=np.int32), real.shape)
-    places = xp.where(real, places, 0)
-    return np.maximum.accumulate(places, axis=-1) if xp is np else lax.cummax(places, real.ndim - 1)
+    return _running_max(xp.where(real, places, 0))
 
 
 def class_mass(examples: Examples, order: Array) -> tuple[Array, Array]:
@@ -52,9 +53,15 @@ def counts_above(examples: Examples) -> tuple[Array, Array]:
     at = cuts(keys, fixed_length=False)
     if plain:
         tp = take(running_total(tags), at)
-        return tp, at - tp
+        return tp, at.astype(tp.dtype) - tp
     positives, negatives = class_mass(examples, tags)
     return take(running_total(positives), at), take(running_total(negatives), at)
+
+
+def _running_max(values: Array) -> Array:
+    if isinstance(values, np.ndarray):
+        return np.maximum.accumulate(values, axis=-1)
+    return lax.cummax(values, values.ndim - 1)
 
 
 def _pad(values: Array, fill: int, before: int, after: int) -> Array:

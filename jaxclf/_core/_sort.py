@@ -18,7 +18,10 @@ def order_keys(scores: Array) -> Array:
     if not is_float(scores):
         return bits ^ signed.min if scores.dtype.kind == "u" else bits
     sign = bits >> (signed.bits - 1)
-    return ((bits & signed.max) ^ sign) - sign
+    keys = bits & signed.max
+    keys ^= sign  # In place for NumPy, where fresh memory costs more than the arithmetic.
+    keys -= sign
+    return keys
 
 
 def exceeds(scores: Array, threshold: Array) -> Array:
@@ -64,8 +67,7 @@ def sort_by_key(keys: Array, tags: Array | None = None) -> tuple[Array, Array]:
     # Without the barrier the compiler sorts closed-over scores itself, very slowly.
     keys, tags = lax.optimization_barrier((keys, tags.astype(jnp.int32)))
     if keys.dtype.itemsize == 8:
-        keys, tags = lax.sort((keys, tags), num_keys=1, is_stable=False)
-        return keys, tags
+        return lax.sort_key_val(jnp.asarray(keys), tags, is_stable=False)
     # One packed operand takes XLA's fast path, where two operands call a comparator.
     with jax.enable_x64(True):
         packed = lax.sort(keys.astype(jnp.int64) << 32 | tags.astype(jnp.int64), is_stable=False)

@@ -1,5 +1,7 @@
 """How well scores rank positives above negatives, over all thresholds."""
 
+import numpy as np
+
 from jaxclf._core import (
     Array,
     ArrayLike,
@@ -104,16 +106,17 @@ def _steps(counts: Array) -> Array:
     return counts[..., 1:] - counts[..., :-1]
 
 
-def _step_mean(counts: Array, values: Array) -> Array:
-    """The mean of `values`, each weighted by its step in `counts`."""
-    steps = as_float(_steps(counts))
-    return ratio((steps * values).sum(axis=-1), steps.sum(axis=-1))
+def _mean_by_step(values: Array, counts: Array) -> Array:
+    """The mean of `values`, weighted by how far `counts` rise at each. Overwrites host `values`."""
+    steps = _steps(counts)
+    values *= steps if isinstance(steps, np.ndarray) else as_float(steps)
+    return ratio(values.sum(axis=-1), steps.sum(axis=-1))
 
 
 def _area(x: Array, y: Array) -> Array:
     """The trapezoid area under running counts, with each axis scaled to end at 1."""
-    height = ratio(y, y[..., -1:])
-    return _step_mean(x, height[..., 1:] + height[..., :-1]) / 2
+    y = ratio(y, y[..., -1:])
+    return _mean_by_step(y[..., 1:] + y[..., :-1], x) / 2
 
 
 def _roc_auc(examples: Examples) -> Array:
@@ -144,4 +147,4 @@ def _average_precision(examples: Examples) -> Array:
     tp, fp = counts_above(examples)
     called = (tp + fp)[..., 1:]
     precision = ratio(tp[..., 1:], namespace(examples).where(called > 0, called, 1))
-    return poison(_step_mean(tp, precision), examples.valid)
+    return poison(_mean_by_step(precision, tp), examples.valid)

@@ -1,0 +1,31 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxclf._core import _host_sort, order_keys, sort_by_key
+
+DISTRIBUTIONS = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "constant": lambda rng, shape: np.ones(shape),
+    "clustered": lambda rng, shape: (
+        1 + rng.random(shape) * 1e-5 + (rng.random(shape) < 0.01) * 1e30
+    ),
+    "extreme": lambda rng, shape: rng.choice([-np.inf, -0.0, 0.0, np.inf], shape),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(20_011,), (2, 20_011)])
+@pytest.mark.parametrize("route", ["quicksort", "buckets", "traced"])
+def test_every_route_sorts(monkeypatch, route, shape, dtype):
+    monkeypatch.setattr(_host_sort, "_partitioning_stalls", lambda: route == "buckets")
+
+    def order_of(scores):
+        return sort_by_key(order_keys(scores))[1]
+
+    for draw in DISTRIBUTIONS.values():
+        scores = draw(np.random.default_rng(0), shape).astype(dtype)
+        with jax.enable_x64(dtype is np.float64):
+            order = np.asarray((jax.jit(order_of) if route == "traced" else order_of)(scores))
+        assert (np.sort(order) == np.arange(shape[-1])).all()
+        np.testing.assert_array_equal(np.take_along_axis(scores, order, -1), np.sort(scores))

@@ -1,0 +1,32 @@
+"""Seeded data and comparisons that many tests share."""
+
+import jax
+import numpy as np
+
+
+def scored(seed=0, rows=60, *, ties=True):
+    """float32 scores in (0, 1), 0/1 labels, whole weights with zeros among them, and a mask."""
+    rng = np.random.default_rng(seed)
+    labels = (rng.random(rows) < 0.4).astype(np.int32)
+    scores = 1 / (1 + np.exp(-rng.normal(labels - 0.5)))
+    if ties:
+        scores = scores.round(1).clip(0.1, 0.9)
+    weights = rng.integers(0, 4, rows).astype(np.float32)
+    return scores.astype(np.float32), labels, weights, rng.random(rows) < 0.7
+
+
+def assert_close(actual, expected, tolerance=1e-6):
+    """Compare pytrees leaf by leaf. NaN equals nothing here."""
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        a, b = np.asarray(a, float), np.asarray(b, float)
+        assert a.shape == b.shape
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=False)
+
+
+def call(function, *arguments, traced, **options):
+    """Call on the host, or under `jit` with every array traced."""
+    if not traced:
+        return function(*arguments, **options)
+    arrays = {name: value for name, value in options.items() if isinstance(value, np.ndarray)}
+    compiled = jax.jit(lambda arguments, arrays: function(*arguments, **(options | arrays)))
+    return compiled([np.asarray(argument) for argument in arguments], arrays)

@@ -1,0 +1,163 @@
+"""The properties that every function of scores and labels must have."""
+
+import functools
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxclf import decisions, metrics
+from tests.support import assert_close, scored
+
+RATES = ["accuracy", "error", "tpr", "tnr", "fpr", "fnr", "ppv", "npv", "f1", "mcc"]
+
+
+def confusion(*arguments, **options):
+    counts = metrics.confusion(*arguments, threshold=0.45, **options)
+    sums = counts.profit(tp=3, fp=-1, fn=-2, tn=0.5), counts.weighted_error(0.3)
+    return [getattr(counts, rate) for rate in RATES], sums, counts.net_benefit(0.2)
+
+
+def confusion_curve(*arguments, **options):
+    """Summaries that repeated points do not change."""
+    curve = metrics.confusion_curve(*arguments, **options)
+    return curve.confusion.balanced_error.min(axis=-1), curve.thresholds[..., 0]
+
+
+METRICS = {
+    "roc_auc": metrics.roc_auc,
+    "pairwise_disagreement": metrics.pairwise_disagreement,
+    "partial_auc": partial(metrics.partial_auc, max_fpr=0.3),
+    "mcclish": partial(metrics.partial_auc, max_fpr=0.3, mcclish=True),
+    "average_precision": metrics.average_precision,
+    "log_loss": metrics.log_loss,
+    "brier_score": metrics.brier_score,
+    "confusion": confusion,
+    "confusion_curve": confusion_curve,
+    "best_threshold": partial(decisions.best_threshold, cost=lambda c: c.fp + 1.37 * c.fn),
+}
+FUNCTIONS = METRICS
+compiled = functools.cache(jax.jit)
+TOLERANCE = 3e-6
+
+
+@pytest.fixture(params=FUNCTIONS)
+def eager(request):
+    return FUNCTIONS[request.param]
+
+
+@pytest.fixture
+def function(eager, traced):
+    return compiled(eager) if traced else eager
+
+
+def test_the_battery_covers_every_metric():
+    assert {name for name in metrics.__all__ if name.islower()} <= set(FUNCTIONS)
+
+
+@pytest.mark.parametrize("given", ["", "weights", "where", "weights where"])
+def test_eager_equals_jit(eager, given):
+    for seed in range(4):
+        scores, labels, weights, where = scored(seed, ties=seed % 2)
+        options = {name: {"weights": weights, "where": where}[name] for name in given.split()}
+        expected = eager(scores, labels, **options)
+        assert_close(compiled(eager)(scores, labels, **options), expected, TOLERANCE)
+
+
+def test_vmap_and_leading_axes_equal_a_loop(eager):
+    rows = [scored(seed) for seed in range(3)]
+    _, labels, weights, _ = rows[0]
+
+    def one(scores, where):
+        return eager(scores, labels, weights=weights, where=where)
+
+    expected = jax.tree.map(lambda *parts: np.stack(parts), *(one(r[0], r[3]) for r in rows))
+    scores, where = (np.stack([row[i] for row in rows]) for i in (0, 3))
+    for batched in one, jax.jit(one), jax.jit(jax.vmap(one)):
+        assert_close(batched(scores, where), expected, TOLERANCE)
+
+
+def test_masking_equals_deleting_whatever_the_rows_hold(eager, function):
+    for seed in range(4):
+        scores, labels, weights, where = scored(seed)
+        expected = eager(scores[where], labels[where], weights=weights[where])
+        scores[~where], labels[~where], weights[~where] = np.nan, 7, np.nan
+        assert_close(function(scores, labels, weights=weights, where=where), expected, TOLERANCE)
+        where = where & (scored(seed)[2] > 0)
+        assert_close(
+            function(scores, labels, where=where), eager(scores[where], labels[where]), TOLERANCE
+        )
+
+
+def test_weighting_equals_repeating(eager, function):
+    for seed in range(4):
+        scores, labels, weights, _ = scored(seed, ties=seed % 2)
+        expected = eager(*(np.repeat(column, weights.astype(int)) for column in (scores, labels)))
+        assert_close(function(scores, labels, weights=weights), expected, TOLERANCE)
+
+
+def test_row_order_is_irrelevant(function):
+    scores, labels, weights, _ = scored()
+    expected = function(scores, labels, weights=weights)
+    for order in np.argsort(labels), np.argsort(-labels), np.argsort(scores):
+        actual = function(scores[order], labels[order], weights=weights[order])
+        assert_close(actual, expected, TOLERANCE)
+
+
+def test_label_conventions_agree(eager, function):
+    scores, labels, _, _ = scored()
+    assert_close(function(scores, 2 * labels - 1), function(scores, labels))
+    for other in labels == 1, labels.astype(np.uint8), 2.0 * labels - 1, labels.tolist():
+        assert_close(eager(scores, other), eager(scores, labels))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_x64_changes_nothing_but_precision(eager, function, dtype):
+    scores, labels, weights, where = scored()
+    expected = eager(scores, labels, weights=weights, where=where)
+    with jax.enable_x64(True):
+        actual = function(scores.astype(dtype), labels, weights=weights, where=where)
+        assert_close(actual, expected, TOLERANCE)
+        if dtype is np.float64:
+            assert {leaf.dtype for leaf in jax.tree.leaves(actual)} == {np.dtype(dtype)}
+
+
+def test_jax_arrays_and_closed_over_data_work(eager):
+    scores, labels, weights, _ = scored()
+    expected = eager(scores, labels, weights=weights)
+    actual = eager(jnp.asarray(scores), jnp.asarray(labels), weights=jnp.asarray(weights))
+    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(actual))
+    assert_close(actual, expected, TOLERANCE)
+    assert_close(jax.jit(lambda w: eager(scores, labels, weights=w))(weights), expected, TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        (0, np.nan, "`(scores|probabilities)` holds nan in row 5"),
+        (1, 2, "`labels` holds 2 in row 5"),
+        (1, -1, "both 0 and -1"),
+        (2, -1, "`weights` holds -1.0 in row 5"),
+        (2, np.inf, "`weights` holds inf in row 5"),
+    ],
+)
+def test_invalid_values_raise_or_give_nan_when_traced(eager, column, value, message):
+    scores, labels, weights, _ = columns = scored()
+    columns[column][5] = value
+    with pytest.raises(ValueError, match=message):
+        eager(scores, labels, weights=weights)
+    assert np.isnan(jax.tree.leaves(compiled(eager)(scores, labels, weights=weights))).all()
+    if column < 2:
+        assert np.isnan(jax.tree.leaves(compiled(eager)(scores, labels))).all()
+
+
+def test_bad_shapes_always_raise(function):
+    scores, labels, _, _ = scored()
+    with pytest.raises(ValueError, match="last axis"):
+        function(scores[:, None], labels)
+    with pytest.raises(ValueError, match="must match"):
+        function(scores[1:], labels)
+    with pytest.raises(ValueError, match=r"\[:, 1\]"):
+        function(np.stack([1 - scores, scores], axis=1), labels)

@@ -1,0 +1,34 @@
+import importlib.metadata
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_digits
+
+from jaxclf import datasets
+
+
+def test_importing_changes_no_setting_and_starts_no_backend():
+    # JAX refuses to change the number of devices once a backend has started.
+    program = """
+import jax
+before = dict(jax.config.values)
+import jaxclf
+assert all(jax.config.values[name] == value for name, value in before.items())
+jax.config.update("jax_num_cpu_devices", 3)
+assert len(jax.devices("cpu")) == 3
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_digits_are_scikit_learns():
+    np.testing.assert_equal(datasets.digits(), load_digits(return_X_y=True))
+
+
+def test_caravan_is_islps():
+    frame = pd.read_csv(
+        importlib.metadata.distribution("ISLP").locate_file("ISLP/data/Caravan.csv")
+    )
+    expected = frame.drop(columns="Purchase").to_numpy(), (frame["Purchase"] == "Yes").to_numpy()
+    np.testing.assert_equal(datasets.caravan(), expected)
