@@ -1,14 +1,12 @@
 """The one input check. Bad shapes raise; bad values raise, or give NaN when they are traced."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core._arrays import Array, ArrayLike, as_array, is_traced, namespace
-
-Result = TypeVar("Result", bound=Array)
 
 MAX_ROWS = 2**31 - 2
 
@@ -53,7 +51,7 @@ def check_option(
     return number, require(accepts(number), lambda: f"`{name}` must be {expected}, not {number}.")
 
 
-def poison(result: Result, valid: Any) -> Result:
+def poison(result: Any, valid: Any) -> Any:
     """Turn results into NaN where their input was not valid; `valid` covers the leading axes."""
     if valid is True:
         return result

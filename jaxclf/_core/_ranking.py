@@ -17,9 +17,9 @@ def running_total(values: Array) -> Array:
         totals[..., 1:] = values
         return np.cumsum(totals, axis=-1, out=totals)
     values = _pad(values.astype(jnp.int32) if values.dtype == bool else values, 0, 1, 0)
-    totals = jnp.cumsum(values, axis=-1, dtype=values.dtype)
+    sums = jnp.cumsum(values, axis=-1, dtype=values.dtype)
     # XLA sums in a tree, whose rounding could make a total fall, or rise where nothing was added.
-    return _running_max(jnp.where(values == 0, 0, totals)) if is_float(values) else totals
+    return _running_max(jnp.where(values == 0, 0, sums)) if is_float(values) else sums
 
 
 def cuts(sorted_keys: Array, *, fixed_length: bool = True) -> Array:
