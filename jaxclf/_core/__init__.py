@@ -17,6 +17,7 @@ from jaxclf._core._examples import Examples, check_examples
 from jaxclf._core._features import Table, check_table, require_finite, to_device
 from jaxclf._core._model import LogOddsModel
 from jaxclf._core._newton import Expansion, Problem, Status, minimise
+from jaxclf._core._progress import run_in_stages
 from jaxclf._core._quadratic import Move
 from jaxclf._core._ranking import class_mass, counts_above, cuts, running_total
 from jaxclf._core._results import ConvergenceWarning, Fit
@@ -55,6 +56,7 @@ __all__ = [
     "ratio",
     "require",
     "require_finite",
+    "run_in_stages",
     "running_total",
     "sort_by_key",
     "standardise",
