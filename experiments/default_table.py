@@ -2,6 +2,7 @@
 
 from importlib import metadata
 
+import jax
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -26,7 +27,10 @@ def load() -> pd.DataFrame:
 
 def run(customers: pd.DataFrame) -> Fit[Linear]:
     x = customers[COLUMNS].astype(float)
-    return fit_logistic(x, customers["default"], l2=0, standard_errors=True)
+    # Income's coefficient, 3.03345e-6, is so near 3.0335e-6 that float32 may round it either way.
+    with jax.enable_x64(True):
+        fit = fit_logistic(x, customers["default"], l2=0, standard_errors=True)
+    return jax.device_get(fit)
 
 
 def terms(model: Linear) -> np.ndarray:

@@ -19,7 +19,7 @@ from jaxclf._core._model import LogOddsModel
 from jaxclf._core._newton import Expansion, Problem, Status, minimise
 from jaxclf._core._progress import run_in_stages
 from jaxclf._core._quadratic import Move
-from jaxclf._core._ranking import class_mass, counts_above, cuts, running_total
+from jaxclf._core._ranking import Stretch, class_mass, cuts, running_total, stretches
 from jaxclf._core._results import ConvergenceWarning, Fit
 from jaxclf._core._sort import exceeds, order_keys, sort_by_key, take
 
@@ -35,6 +35,7 @@ __all__ = [
     "Move",
     "Problem",
     "Status",
+    "Stretch",
     "Table",
     "as_array",
     "as_float",
@@ -42,7 +43,6 @@ __all__ = [
     "check_option",
     "check_table",
     "class_mass",
-    "counts_above",
     "cuts",
     "dot",
     "exceeds",
@@ -60,6 +60,7 @@ __all__ = [
     "running_total",
     "sort_by_key",
     "standardise",
+    "stretches",
     "take",
     "to_device",
 ]

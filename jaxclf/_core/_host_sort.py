@@ -6,6 +6,8 @@ import timeit
 
 import numpy as np
 
+CACHED_ROWS = 2**15
+"""NumPy makes an array for each operation. Long ones cost more to allocate than to fill."""
 _HIGH, _LOW = (1, 0) if sys.byteorder == "little" else (0, 1)
 _NETWORK = 256
 """NumPy sorts this many int64 in vector registers, without partitioning them."""
@@ -18,9 +20,12 @@ def sort_on_host(keys: np.ndarray, tags: np.ndarray | None) -> tuple[np.ndarray,
         order = take_on_host(order, np.argsort(take_on_host(keys, order), kind="stable"))
         return take_on_host(keys, order), order if tags is None else take_on_host(tags, order)
 
+    stalls = keys.shape[-1] > 64 * _NETWORK and _partitioning_stalls()
+    if keys.ndim == 1 and tags is not None and tags.dtype == bool and not stalls:
+        return _sort_with_flags(keys, tags)
     packed = np.left_shift(keys, 32, dtype=np.int64)
     packed |= np.arange(keys.shape[-1], dtype=np.int32) if tags is None else tags
-    if keys.shape[-1] <= 64 * _NETWORK or not _partitioning_stalls():
+    if not stalls:
         packed.sort()
     elif keys.ndim == 1:
         packed = _bucket_sort(packed, keys)
@@ -33,6 +38,23 @@ def sort_on_host(keys: np.ndarray, tags: np.ndarray | None) -> tuple[np.ndarray,
 
 def take_on_host(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     return values.take(index) if values.ndim == 1 else np.take_along_axis(values, index, axis=-1)
+
+
+def _sort_with_flags(keys: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keys of one sign have a bit to spare for a flag, and 32 bits sort twice as fast as 64."""
+    words, low, high = np.empty(len(keys), np.uint32), 0, len(keys)
+    for start in range(0, len(keys), CACHED_ROWS):
+        part = slice(start, start + CACHED_ROWS)
+        packed, negative = keys[part].view(np.uint32) << 1 | flags[part], keys[part] < 0
+        below, above = packed.compress(negative), packed.compress(~negative)
+        words[low : low + len(below)], words[high - len(above) : high] = below, above
+        low, high = low + len(below), high - len(above)
+    words[:low].sort()
+    words[low:].sort()
+    flags = np.bitwise_and(words, 1, dtype=np.uint8, casting="unsafe")
+    words >>= 1
+    words[:low] |= 2**31
+    return words.view(np.int32), flags
 
 
 @functools.cache

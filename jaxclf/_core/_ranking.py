@@ -1,11 +1,17 @@
 """Running counts of each class down a ranking, cut only between distinct scores."""
 
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxclf._core._arrays import Array, is_float, namespace
+from jaxclf._core._cpu_loops import accumulate, loop_on_cpu
 from jaxclf._core._examples import Examples
+from jaxclf._core._host_sort import CACHED_ROWS
 from jaxclf._core._sort import sort_by_key, take
 
 
@@ -17,22 +23,20 @@ def running_total(values: Array) -> Array:
         totals[..., 1:] = values
         return np.cumsum(totals, axis=-1, out=totals)
     values = _pad(values.astype(jnp.int32) if values.dtype == bool else values, 0, 1, 0)
-    sums = jnp.cumsum(values, axis=-1, dtype=values.dtype)
+    parallel = partial(jnp.cumsum, axis=-1, dtype=values.dtype)
+    if not is_float(values):
+        return loop_on_cpu(partial(accumulate, jnp.add), parallel, values)
     # XLA sums in a tree, whose rounding could make a total fall, or rise where nothing was added.
-    return _running_max(jnp.where(values == 0, 0, sums)) if is_float(values) else sums
+    return _running_max(jnp.where(values == 0, 0, parallel(values)))
 
 
-def cuts(sorted_keys: Array, *, fixed_length: bool = True) -> Array:
-    """How many rows precede each place where a threshold can fall.
+def cuts(sorted_keys: Array) -> Array:
+    """How many rows precede each of the n + 1 places where a threshold can fall.
 
-    There are n + 1 places, and one inside a tie repeats the last real one. NumPy has no need of
-    static shapes, so it drops the repeats where it can, if `fixed_length` allows.
+    A place inside a tie repeats the last real one.
     """
-    xp, rows = namespace(sorted_keys), sorted_keys.shape[-1]
-    real = _pad(sorted_keys[..., 1:] != sorted_keys[..., :-1], True, 1, min(rows, 1))
-    if xp is np and real.ndim == 1 and not fixed_length:
-        return np.flatnonzero(real)
-    places = xp.broadcast_to(xp.arange(rows + 1, dtype=np.int32), real.shape)
+    xp, real = namespace(sorted_keys), _parts_scores(sorted_keys)
+    places = xp.broadcast_to(xp.arange(real.shape[-1], dtype=np.int32), real.shape)
     return _running_max(xp.where(real, places, 0))
 
 
@@ -45,23 +49,54 @@ def class_mass(examples: Examples, order: Array) -> tuple[Array, Array]:
     return mass * positive.astype(mass.dtype), mass * (~positive).astype(mass.dtype)
 
 
-def counts_above(examples: Examples) -> tuple[Array, Array]:
-    """True and false positives at each threshold, from the highest down."""
+class Stretch(NamedTuple):
+    """True and false positives at consecutive thresholds, and the totals of the two classes."""
+
+    tp: Array
+    fp: Array
+    positives: Array
+    negatives: Array
+
+
+def stretches(examples: Examples) -> Iterator[Stretch]:
+    """The curve from the highest threshold down. Each stretch starts where the last one ended."""
     # Without weights the label is all that a row must carry, which saves a gather.
     plain = examples.mass() is None
-    keys, tags = sort_by_key(~examples.keys(), examples.positive if plain else None)
-    at = cuts(keys, fixed_length=False)
-    if plain:
-        tp = take(running_total(tags), at)
-        return tp, at.astype(tp.dtype) - tp
-    positives, negatives = class_mass(examples, tags)
-    return take(running_total(positives), at), take(running_total(negatives), at)
+    keys, tags = sort_by_key(examples.keys(), examples.positive if plain else None)
+    hits, misses = (tags, None) if plain else class_mass(examples, tags)
+    tp = running_total(hits[..., ::-1])
+    fp = None if misses is None else running_total(misses[..., ::-1])
+    negatives = keys.shape[-1] - tp[..., -1:] if fp is None else fp[..., -1:]
+    for at in _corners(keys, hits):
+        found = take(tp, at)
+        false = at.astype(tp.dtype) - found if fp is None else take(fp, at)
+        yield Stretch(found, false, tp[..., -1:], negatives)
+
+
+def _corners(rising_keys: Array, hits: Array) -> Iterator[Array]:
+    """`cuts` from the top. NumPy gets them in pieces, less those that change no curve."""
+    if not isinstance(rising_keys, np.ndarray) or rising_keys.ndim > 1:
+        yield cuts(rising_keys[..., ::-1])
+        return
+    real, at = _parts_scores(rising_keys), np.zeros(1, int)
+    lone_miss = real[:-1] & real[1:] & (hits == 0)
+    real[1:-1] &= ~(lone_miss[:-1] & lone_miss[1:])
+    for start in range(1, len(real) + 1, CACHED_ROWS):
+        piece = real[::-1][start : start + CACHED_ROWS].copy()
+        at = np.append(at[-1], np.flatnonzero(piece) + start)
+        yield at
+
+
+def _parts_scores(sorted_keys: Array) -> Array:
+    differs = sorted_keys[..., 1:] != sorted_keys[..., :-1]
+    return _pad(differs, True, 1, min(sorted_keys.shape[-1], 1))
 
 
 def _running_max(values: Array) -> Array:
     if isinstance(values, np.ndarray):
         return np.maximum.accumulate(values, axis=-1)
-    return lax.cummax(values, values.ndim - 1)
+    parallel = partial(lax.cummax, axis=values.ndim - 1)
+    return loop_on_cpu(partial(accumulate, jnp.maximum), parallel, values)
 
 
 def _pad(values: Array, fill: int, before: int, after: int) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 from jax import lax
 
 from jaxclf._core._arrays import Array, as_float, is_float, namespace, narrow_upwards
+from jaxclf._core._cpu_loops import FEWEST_RADIX_ROWS, loop_on_cpu, radix_sort
 from jaxclf._core._host_sort import sort_on_host, take_on_host
 
 
@@ -17,10 +18,10 @@ def order_keys(scores: Array) -> Array:
     bits = scores.view(signed.dtype)
     if not is_float(scores):
         return bits ^ signed.min if scores.dtype.kind == "u" else bits
-    sign = bits >> (signed.bits - 1)
-    keys = bits & signed.max
-    keys ^= sign  # In place for NumPy, where fresh memory costs more than the arithmetic.
-    keys -= sign
+    keys = bits >> (signed.bits - 1)
+    keys &= signed.max  # In place for NumPy, where fresh memory costs more than the arithmetic.
+    keys ^= bits
+    keys += bits < 0 if isinstance(bits, np.ndarray) else (bits < 0).astype(bits.dtype)
     return keys
 
 
@@ -68,7 +69,14 @@ def sort_by_key(keys: Array, tags: Array | None = None) -> tuple[Array, Array]:
     keys, tags = lax.optimization_barrier((keys, tags.astype(jnp.int32)))
     if keys.dtype.itemsize == 8:
         return lax.sort_key_val(jnp.asarray(keys), tags, is_stable=False)
-    # One packed operand takes XLA's fast path, where two operands call a comparator.
+    if keys.shape[-1] < FEWEST_RADIX_ROWS:
+        return _packed_sort(keys, tags)
+    return loop_on_cpu(radix_sort, _packed_sort, keys, tags)
+
+
+def _packed_sort(keys: Array, tags: Array) -> tuple[jax.Array, jax.Array]:
+    """One operand takes XLA's fast path, where two call a comparator."""
     with jax.enable_x64(True):
-        packed = lax.sort(keys.astype(jnp.int64) << 32 | tags.astype(jnp.int64), is_stable=False)
+        wide_keys, wide_tags = jnp.asarray(keys, jnp.int64), jnp.asarray(tags, jnp.int64)
+        packed = lax.sort(wide_keys << 32 | wide_tags, is_stable=False)
         return (packed >> 32).astype(jnp.int32), packed.astype(jnp.int32)

@@ -1,18 +1,19 @@
 """How well scores rank positives above negatives, over all thresholds."""
 
-import numpy as np
+from collections.abc import Callable
 
 from jaxclf._core import (
     Array,
     ArrayLike,
     Examples,
+    Stretch,
     as_float,
     check_examples,
     check_option,
-    counts_above,
     namespace,
     poison,
     ratio,
+    stretches,
 )
 
 
@@ -106,36 +107,40 @@ def _steps(counts: Array) -> Array:
     return counts[..., 1:] - counts[..., :-1]
 
 
-def _mean_by_step(values: Array, counts: Array) -> Array:
-    """The mean of `values`, weighted by how far `counts` rise at each. Overwrites host `values`."""
-    steps = _steps(counts)
-    values *= steps if isinstance(steps, np.ndarray) else as_float(steps)
-    return ratio(values.sum(axis=-1), steps.sum(axis=-1))
+def _mean_along_curve(
+    examples: Examples, measure: Callable[[Stretch], tuple[Array, Array]]
+) -> Array:
+    """The weighted mean over the curve's steps, where `measure` gives their values and weights."""
+    total: ArrayLike = 0
+    weight: ArrayLike = 0
+    for stretch in stretches(examples):
+        values, weights = map(as_float, measure(stretch))
+        total, weight = total + (values * weights).sum(axis=-1), weight + weights.sum(axis=-1)
+    return poison(ratio(total, weight), examples.valid)
 
 
-def _area(x: Array, y: Array) -> Array:
-    """The trapezoid area under running counts, with each axis scaled to end at 1."""
-    y = ratio(y, y[..., -1:])
-    return _mean_by_step(y[..., 1:] + y[..., :-1], x) / 2
+def _midpoints(counts: Array, total: Array) -> Array:
+    counts = as_float(counts)
+    return ratio(counts[..., 1:] + counts[..., :-1], 2 * as_float(total))
 
 
 def _roc_auc(examples: Examples) -> Array:
-    tp, fp = counts_above(examples)
-    return poison(_area(fp, tp), examples.valid)
+    return _mean_along_curve(examples, lambda s: (_midpoints(s.tp, s.positives), _steps(s.fp)))
 
 
 def _disagreement(examples: Examples) -> Array:
-    tp, fp = counts_above(examples)
-    return poison(_area(tp, fp), examples.valid)
+    return _mean_along_curve(examples, lambda s: (_midpoints(s.fp, s.negatives), _steps(s.tp)))
 
 
 def _partial_auc(examples: Examples, max_fpr: Array) -> Array:
     xp = namespace(examples)
-    tpr, fpr = (ratio(count, count[..., -1:]) for count in counts_above(examples))
-    width, kept = _steps(fpr), _steps(xp.minimum(fpr, max_fpr))
-    height = tpr[..., :-1] + _steps(tpr) * kept / xp.where(width > 0, width, 1) / 2
-    undefined = 0 * tpr[..., -1]
-    return poison((kept * height).sum(axis=-1) + undefined, examples.valid)
+
+    def heights(stretch: Stretch) -> tuple[Array, Array]:
+        tpr, fpr = ratio(stretch.tp, stretch.positives), ratio(stretch.fp, stretch.negatives)
+        width, kept = _steps(fpr), _steps(xp.minimum(fpr, max_fpr))
+        return tpr[..., :-1] + _steps(tpr) * kept / xp.where(width > 0, width, 1) / 2, kept
+
+    return max_fpr * _mean_along_curve(examples, heights)
 
 
 def _mcclish_auc(examples: Examples, max_fpr: Array) -> Array:
@@ -144,7 +149,9 @@ def _mcclish_auc(examples: Examples, max_fpr: Array) -> Array:
 
 
 def _average_precision(examples: Examples) -> Array:
-    tp, fp = counts_above(examples)
-    called = (tp + fp)[..., 1:]
-    precision = ratio(tp[..., 1:], namespace(examples).where(called > 0, called, 1))
-    return poison(_mean_by_step(precision, tp), examples.valid)
+    def precisions(stretch: Stretch) -> tuple[Array, Array]:
+        called = (stretch.tp + stretch.fp)[..., 1:]
+        called = namespace(called).where(called > 0, called, 1)
+        return ratio(stretch.tp[..., 1:], called), _steps(stretch.tp)
+
+    return _mean_along_curve(examples, precisions)
