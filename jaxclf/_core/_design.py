@@ -15,7 +15,7 @@ from jax import lax
 from jaxclf._core._sort import order_keys
 
 SAMPLE_ROWS = 31
-_BLOCK_CELLS = 2**17
+_BLOCK_CELLS = 2**19
 _SMALLEST_SCALE = 2.0**-50
 """Keeps `l2 / scale**2` finite."""
 

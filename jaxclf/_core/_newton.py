@@ -13,7 +13,7 @@ from jaxclf._core._design import Block, Design, evenly_spaced
 from jaxclf._core._quadratic import Move, Quadratic, smooth_step, sparse_step
 
 _MAX_SKETCH_WIDTH = 1024
-_SKETCH_ROWS_PER_COLUMN = 128
+_SKETCH_ROWS_PER_COLUMN = 192
 _MAX_TRIALS = 40
 _PROBES = 3
 

@@ -77,6 +77,11 @@ def test_real_data_matches_scikit_learn():
     assert_close(model.predict_proba(x), peer.predict_proba(x)[:, 1], 1e-5)
 
 
+def test_rows_that_fill_several_blocks_and_a_part():
+    x, labels = problem(rows=130_001)
+    assert_optimal(fit_logistic(x, labels), x, labels)
+
+
 def test_without_an_intercept():
     x, labels = problem()
     peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-12)
