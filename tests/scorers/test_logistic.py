@@ -68,6 +68,7 @@ def test_raw_data_reaches_the_float64_optimum(harden, l2):
     assert_optimal(fit_logistic(x, labels, l2=l2), x, labels, l2=l2)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_real_data_matches_scikit_learn():
     x, labels = datasets.caravan()
     peer = LogisticRegression(C=0.1, solver="newton-cholesky", tol=1e-12)
