@@ -1,6 +1,6 @@
 """Exact, fast binary classification in JAX."""
 
-from jaxclf import datasets, decisions, metrics, scorers
+from jaxclf import datasets, decisions, losses, metrics, scorers
 from jaxclf._core import ConvergenceWarning, Fit
 
-__all__ = ["ConvergenceWarning", "Fit", "datasets", "decisions", "metrics", "scorers"]
+__all__ = ["ConvergenceWarning", "Fit", "datasets", "decisions", "losses", "metrics", "scorers"]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxclf import decisions, metrics
+from jaxclf import decisions, losses, metrics
 from tests.support import assert_close, scored
 
 RATES = ["accuracy", "error", "tpr", "tnr", "fpr", "fnr", "ppv", "npv", "f1", "mcc"]
@@ -38,7 +38,17 @@ METRICS = {
     "confusion_curve": confusion_curve,
     "best_threshold": partial(decisions.best_threshold, cost=lambda c: c.fp + 1.37 * c.fn),
 }
-FUNCTIONS = METRICS
+SURROGATES = ["hinge", "squared_hinge", "square", "exponential", "logistic", "sigmoid"]
+LOSSES = {
+    "logistic_loss": losses.logistic_loss,
+    "hinge_loss": losses.hinge_loss,
+    "focal_loss": losses.focal_loss,
+    **{f"auc_loss {name}": partial(losses.auc_loss, surrogate=name) for name in SURROGATES},
+    "partial_auc_loss": partial(losses.partial_auc_loss, max_fpr=0.3),
+    "average_precision_loss": losses.average_precision_loss,
+    "auc_margin_loss": losses.auc_margin_loss,
+}
+FUNCTIONS = METRICS | LOSSES
 compiled = functools.cache(jax.jit)
 TOLERANCE = 3e-6
 
@@ -53,8 +63,9 @@ def function(eager, traced):
     return compiled(eager) if traced else eager
 
 
-def test_the_battery_covers_every_metric():
-    assert {name for name in metrics.__all__ if name.islower()} <= set(FUNCTIONS)
+def test_the_battery_covers_every_metric_and_loss():
+    public = {name for name in metrics.__all__ + losses.__all__ if name.islower()}
+    assert public <= {name.split()[0] for name in FUNCTIONS}
 
 
 @pytest.mark.parametrize("given", ["", "weights", "where", "weights where"])
@@ -161,3 +172,15 @@ def test_bad_shapes_always_raise(function):
         function(scores[1:], labels)
     with pytest.raises(ValueError, match=r"\[:, 1\]"):
         function(np.stack([1 - scores, scores], axis=1), labels)
+
+
+@pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
+def test_gradients_skip_masked_rows_and_show_invalid_input(loss):
+    scores, labels, weights, where = scored()
+    gradient = jax.jit(jax.grad(loss))
+    expected = gradient(scores, labels, weights=np.where(where, weights, 0), where=where | True)
+    scores[~where] = np.nan
+    assert_close(gradient(scores, labels, weights=weights, where=where), expected, TOLERANCE)
+    assert not expected[~where].any()
+    labels[where.argmax()] = 2
+    assert np.isnan(gradient(scores, labels, weights=weights, where=where)[where]).all()

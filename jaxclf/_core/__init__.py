@@ -12,6 +12,7 @@ from jaxclf._core._arrays import (
     ratio,
 )
 from jaxclf._core._checks import check_option, poison, require
+from jaxclf._core._cpu_loops import loop_on_cpu
 from jaxclf._core._design import Design, dot, standardise
 from jaxclf._core._examples import Examples, check_examples
 from jaxclf._core._features import Table, check_table, require_finite, to_device
@@ -21,7 +22,7 @@ from jaxclf._core._progress import run_in_stages
 from jaxclf._core._quadratic import Move
 from jaxclf._core._ranking import Stretch, class_mass, cuts, running_total, stretches
 from jaxclf._core._results import ConvergenceWarning, Fit
-from jaxclf._core._sort import exceeds, order_keys, sort_by_key, take
+from jaxclf._core._sort import exceeds, order_keys, order_with_flags, sort_by_key, take
 
 __all__ = [
     "Array",
@@ -48,10 +49,12 @@ __all__ = [
     "exceeds",
     "is_float",
     "is_traced",
+    "loop_on_cpu",
     "minimise",
     "namespace",
     "narrow_upwards",
     "order_keys",
+    "order_with_flags",
     "poison",
     "ratio",
     "require",

@@ -1,6 +1,7 @@
 """Plain loops over rows, for a CPU. XLA turns a loop with a tiny body into one tight kernel."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -29,19 +30,22 @@ def accumulate(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Arra
     return jnp.moveaxis(lax.scan(step, rows[:0].sum(axis=0, dtype=rows.dtype), rows)[1], 0, -1)
 
 
-def radix_sort(keys: jax.Array, tags: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """`sort_by_key` for int32."""
-    return jnp.vectorize(_radix_sort, signature="(n),(n)->(n),(n)")(keys, tags)
+def radix_sort(keys: jax.Array, tags: jax.Array, *, flagged: bool) -> tuple[jax.Array, jax.Array]:
+    """`sort_by_key` for int32. If `flagged`, negative tags lead their ties."""
+    # Batched, the loop would no longer be tiny, so a batch is sorted one row after another.
+    one_by_one = jax.custom_batching.sequential_vmap(partial(_radix_sort, flagged=flagged))
+    return jnp.vectorize(one_by_one, signature="(n),(n)->(n),(n)")(keys, tags)
 
 
-# Batched, the loop would no longer be tiny, so a batch is sorted one row after another.
-@jax.custom_batching.sequential_vmap
-def _radix_sort(keys: jax.Array, tags: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _radix_sort(keys: jax.Array, tags: jax.Array, *, flagged: bool) -> tuple[jax.Array, jax.Array]:
     bits, sign = 16 if len(keys) >= 2**16 else 11, jnp.int32(-(2**31))
     rows = jnp.stack([keys, tags], axis=1)
     for shift in range(0, 32, bits):
-        digits = lax.shift_right_logical(rows[:, 0] ^ sign, jnp.int32(shift)) & (2**bits - 1)
-        slots = jnp.zeros_like(rows).at[_places(digits, 2**bits)]
+        base = 2**bits
+        digits = lax.shift_right_logical(rows[:, 0] ^ sign, jnp.int32(shift)) & (base - 1)
+        if flagged and shift == 0:
+            digits, base = 2 * digits + (tags >= 0).astype(jnp.int32), 2 * base
+        slots = jnp.zeros_like(rows).at[_places(digits, base)]
         rows = slots.set(rows, mode="promise_in_bounds", wrap_negative_indices=False)
     return rows[:, 0], rows[:, 1]
 

@@ -1,5 +1,7 @@
 """The one sort. Scores become integers, because both XLA and NumPy sort those fastest."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -63,20 +65,38 @@ def sort_by_key(keys: Array, tags: Array | None = None) -> tuple[Array, Array]:
     """
     if isinstance(keys, np.ndarray) and not isinstance(tags, jax.Array):
         return sort_on_host(keys, tags)
-    if tags is None:
-        tags = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
+    return _sort_in_jax(keys, _row_numbers(keys) if tags is None else tags, flagged=False)
+
+
+def order_with_flags(keys: jax.Array, first: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The rows in the order of `keys`, and their flags. In a tie, flagged rows come first."""
+    rows = _row_numbers(keys)
+    _, tags = _sort_in_jax(keys, jnp.where(first, ~rows, rows), flagged=True)
+    return jnp.where(tags < 0, ~tags, tags), tags < 0
+
+
+def _row_numbers(keys: Array) -> jax.Array:
+    return lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
+
+
+def _sort_in_jax(keys: Array, tags: Array, *, flagged: bool) -> tuple[jax.Array, jax.Array]:
+    """If `flagged`, negative tags lead their ties."""
     # Without the barrier the compiler sorts closed-over scores itself, very slowly.
     keys, tags = lax.optimization_barrier((keys, tags.astype(jnp.int32)))
     if keys.dtype.itemsize == 8:
-        return lax.sort_key_val(jnp.asarray(keys), tags, is_stable=False)
+        both = lax.sort(
+            (jnp.asarray(keys), jnp.asarray(tags)), is_stable=False, num_keys=1 + flagged
+        )
+        return both[0], both[1]
     if keys.shape[-1] < FEWEST_RADIX_ROWS:
         return _packed_sort(keys, tags)
-    return loop_on_cpu(radix_sort, _packed_sort, keys, tags)
+    return loop_on_cpu(partial(radix_sort, flagged=flagged), _packed_sort, keys, tags)
 
 
 def _packed_sort(keys: Array, tags: Array) -> tuple[jax.Array, jax.Array]:
     """One operand takes XLA's fast path, where two call a comparator."""
+    sign = jnp.int32(-(2**31))
     with jax.enable_x64(True):
-        wide_keys, wide_tags = jnp.asarray(keys, jnp.int64), jnp.asarray(tags, jnp.int64)
-        packed = lax.sort(wide_keys << 32 | wide_tags, is_stable=False)
-        return (packed >> 32).astype(jnp.int32), packed.astype(jnp.int32)
+        low = jnp.asarray(tags ^ sign).view(jnp.uint32).astype(jnp.int64)
+        packed = lax.sort(jnp.asarray(keys, jnp.int64) << 32 | low, is_stable=False)
+        return (packed >> 32).astype(jnp.int32), packed.astype(jnp.int32) ^ sign

@@ -1,0 +1,19 @@
+"""Differentiable means of scores and labels, over rows or over all pairs of them."""
+
+from jaxclf.losses._pointwise import focal_loss, hinge_loss, logistic_loss
+from jaxclf.losses._ranking import (
+    auc_loss,
+    auc_margin_loss,
+    average_precision_loss,
+    partial_auc_loss,
+)
+
+__all__ = [
+    "auc_loss",
+    "auc_margin_loss",
+    "average_precision_loss",
+    "focal_loss",
+    "hinge_loss",
+    "logistic_loss",
+    "partial_auc_loss",
+]

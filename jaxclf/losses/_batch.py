@@ -1,0 +1,105 @@
+"""From a user's arguments to a loss's arithmetic, which sees one clean vector of each."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core import Array, ArrayLike, Examples, check_option, is_float, is_traced, poison
+
+_FAR = 1e18
+"""Its square is finite, so a weight of 0 can still cancel it."""
+
+
+class Batch(NamedTuple):
+    """Vectors of one length. A masked row has no mass, and a score of 0."""
+
+    scores: jax.Array
+    positive: jax.Array
+    mass: jax.Array
+
+    def class_shares(self) -> jax.Array:
+        """Each row's share of its class's mass."""
+        positives, negatives = (self.total(self.mass, side) for side in (True, False))
+        total = jnp.where(self.positive, positives, negatives)
+        return self.mass / jnp.where(total > 0, total, 1)
+
+    def total(self, values: jax.Array, positive: bool) -> jax.Array:
+        """The sum over one class."""
+        return jnp.where(self.positive == positive, values, 0).sum()
+
+    def has_pairs(self) -> jax.Array:
+        return (self.total(self.mass, True) > 0) & (self.total(self.mass, False) > 0)
+
+
+def evaluate(
+    arithmetic: Callable[..., jax.Array],
+    examples: Examples,
+    *options: tuple[Array | None, Any],
+    **static: Any,
+) -> jax.Array:
+    """Compile `arithmetic(batch, *options, **static)` over leading axes. Options come checked."""
+    for _, valid in options:
+        examples = examples.also_valid(valid)
+    scores = examples.scores
+    if isinstance(scores, np.ndarray) or not is_float(scores):
+        with np.errstate(over="ignore"):
+            scores = scores.astype(jnp.result_type(float) if scores.itemsize > 4 else np.float32)
+    examples = dataclasses.replace(examples, scores=scores)
+    return _evaluate(arithmetic, tuple(static.items()), examples, [value for value, _ in options])
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _evaluate(
+    arithmetic: Callable[..., jax.Array], static: tuple, examples: Examples, options: list
+) -> jax.Array:
+    scores, mass = jnp.asarray(examples.scores), examples.mass()
+    if mass is None:
+        mass = jnp.ones_like(scores)
+    else:
+        mass = mass.astype(scores.dtype)
+        scores = jnp.where((mass > 0) | (jnp.abs(scores) < _FAR), scores, 0)
+    options = jax.tree.map(lambda option: option.astype(scores.dtype), options)
+
+    def one(*vectors: jax.Array) -> jax.Array:
+        # A row without mass lets an empty batch be one like any other.
+        vectors = vectors if len(vectors[0]) else tuple(jnp.pad(v, (0, 1)) for v in vectors)
+        return arithmetic(Batch(*vectors), *options, **dict(static))
+
+    vectors = examples.fill_masked(scores, 0), examples.positive, mass
+    value = jnp.vectorize(one, signature="(n),(n),(n)->()")(*vectors)
+    # Flat parts of a loss select their gradient away, so the sum carries the NaN to every row.
+    nothing = poison(jnp.zeros_like(value), examples.valid)
+    return value + nothing * _with_unit_gradient(scores).sum(axis=-1)
+
+
+@jax.custom_jvp
+def _with_unit_gradient(scores: jax.Array) -> jax.Array:
+    return jnp.zeros_like(scores)
+
+
+_with_unit_gradient.defjvps(lambda tangent, _, scores: tangent)
+
+
+def centred(examples: Examples) -> Examples:
+    """For a loss of differences: move 64-bit host scores near 0 before they lose bits."""
+    scores = examples.scores
+    if not isinstance(scores, np.ndarray) or scores.itemsize < 8 or not scores.size:
+        return examples
+    kept = np.isfinite(scores)
+    if (mass := examples.mass()) is not None and not is_traced(mass):
+        kept &= np.asarray(mass) > 0
+    middle = np.ma.median(np.ma.masked_array(scores, ~kept), axis=-1, keepdims=True)
+    return dataclasses.replace(examples, scores=scores - np.ma.filled(middle, 0))
+
+
+def check_smoothing(smoothing: ArrayLike | None) -> tuple[Array | None, Any]:
+    return (None, True) if smoothing is None else check_positive("smoothing", smoothing)
+
+
+def check_positive(name: str, value: ArrayLike) -> tuple[Array, Any]:
+    return check_option(name, value, lambda v: (v > 0) & (v < np.inf), "finite and above 0")

@@ -1,0 +1,154 @@
+"""Losses of the whole ranking. None enumerates pairs, and none keeps state."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core import Array, ArrayLike, check_examples, check_option, take
+from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
+from jaxclf.losses._hardest import keep_hardest
+from jaxclf.losses._pair_sums import line_up, pair_sums
+from jaxclf.losses._surrogates import DEFAULT_MARGINS, SIGMOID, margin_objective, pair_mean
+
+
+def auc_loss(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    surrogate: str = "squared_hinge",
+    margin: ArrayLike | None = None,
+    smoothing: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> jax.Array:
+    """The weighted mean of a surrogate of `z = margin - d` over all (positive, negative) pairs.
+
+    Here d is the positive's score less the negative's. It takes O(n log n) time and O(n) memory.
+
+    | `surrogate` | Formula | Default `margin` |
+    |---|---|---|
+    | `"hinge"` | `max(0, z)` | 1 |
+    | `"squared_hinge"` | `max(0, z) ** 2` | 1 |
+    | `"square"` | `z ** 2` | 1 |
+    | `"exponential"` | `exp(z)` | 0 |
+    | `"logistic"` | `log(1 + exp(z))` | 0 |
+    | `"sigmoid"` | `1 / (1 + exp(-z))` | 0 |
+
+    Args:
+        scores: `(..., n)`.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        smoothing: rounds the kink of `"hinge"` off, by a softplus of this width. `fit_linear`
+            sets it.
+        weights: `(..., n)`. A pair weighs the product of its rows' weights.
+        where: `(..., n)`, True for the rows to keep.
+
+    Returns:
+        Shape `(...)`; 0, with zero gradient, without both classes.
+
+    >>> from jaxclf.losses import auc_loss
+    >>> print(auc_loss([0.0, 100.0], [1, 0], surrogate="logistic"))
+    100.0
+    """
+    options = _check_margin(margin, surrogate), check_smoothing(smoothing)
+    examples = centred(check_examples(scores, labels, weights, where))
+    return evaluate(pair_mean, examples, *options, surrogate=surrogate)
+
+
+def partial_auc_loss(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    max_fpr: ArrayLike,
+    surrogate: str = "squared_hinge",
+    margin: ArrayLike | None = None,
+    smoothing: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> jax.Array:
+    """`auc_loss` against the `max_fpr` share of the negatives' weight that scores highest.
+
+    Args:
+        scores, labels, surrogate, margin, weights, where: as for `auc_loss`.
+        max_fpr: a number in (0, 1]. The negatives at the cut-off count in part.
+        smoothing: as for `auc_loss`; negatives also fade out over this width at the cut-off.
+
+    >>> from jaxclf.losses import partial_auc_loss
+    >>> print(partial_auc_loss([1.0, 3.0, -5.0], [1, 0, 0], max_fpr=0.5, surrogate="hinge"))
+    3.0
+    """
+    share = check_option("max_fpr", max_fpr, lambda f: (f > 0) & (f <= 1), "in (0, 1]")
+    options = share, _check_margin(margin, surrogate), check_smoothing(smoothing)
+    examples = centred(check_examples(scores, labels, weights, where))
+    return evaluate(_partial_pair_mean, examples, *options, surrogate=surrogate)
+
+
+def average_precision_loss(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    temperature: ArrayLike = 1.0,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> jax.Array:
+    """1 less the average precision, with soft ranks: Smooth-AP (Brown et al. 2020).
+
+    A positive i counts itself once, and each other row j as ranked above it to the degree
+    `sigmoid((score[j] - score[i]) / temperature)`.
+
+    Args:
+        scores, labels, weights, where: as for `auc_loss`.
+        temperature: as it falls, the loss of distinct scores tends to `1 - average_precision`.
+
+    >>> from jaxclf.losses import average_precision_loss
+    >>> print(average_precision_loss([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 1], temperature=1e-3))
+    0.25
+    """
+    examples = centred(check_examples(scores, labels, weights, where))
+    return evaluate(_soft_imprecision, examples, check_positive("temperature", temperature))
+
+
+def auc_margin_loss(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    margin: ArrayLike = 1.0,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> jax.Array:
+    """The AUC-M objective (Yuan et al. 2021), with its inner variables at their optimum.
+
+    That is `var(positives) + var(negatives) + max(0, margin - gap) ** 2`, where the gap is the
+    positives' mean score less the negatives'. The arguments are those of `auc_loss`.
+
+    >>> from jaxclf.losses import auc_margin_loss
+    >>> print(auc_margin_loss([0.5, 0.5, -1.0, 1.0], [1, 1, 0, 0]))
+    1.25
+    """
+    examples = centred(check_examples(scores, labels, weights, where))
+    return evaluate(margin_objective, examples, _check_margin(margin, "square"))
+
+
+def _check_margin(margin: ArrayLike | None, surrogate: str) -> tuple[Array, Any]:
+    if surrogate not in list(DEFAULT_MARGINS):
+        raise ValueError(f"`surrogate` must be one of {list(DEFAULT_MARGINS)}, not {surrogate!r}.")
+    margin = DEFAULT_MARGINS[surrogate] if margin is None else margin
+    return check_option("margin", margin, lambda m: abs(m) < np.inf, "finite")
+
+
+def _partial_pair_mean(
+    batch: Batch, share: jax.Array, margin: jax.Array, smoothing: jax.Array | None, surrogate: str
+) -> jax.Array:
+    return pair_mean(keep_hardest(batch, share, smoothing), margin, smoothing, surrogate=surrogate)
+
+
+def _soft_imprecision(batch: Batch, temperature: jax.Array) -> jax.Array:
+    line = line_up(batch.scores, batch.positive, unit=temperature)
+    mass = take(batch.mass, line.order)
+    (hits,) = pair_sums((SIGMOID,), line, jnp.where(line.positive, mass, 0))
+    (misses,) = pair_sums((SIGMOID,), line, jnp.where(line.positive, 0, mass))
+    # A row of weight 3 is itself and two tied copies, which count one half each.
+    called = hits + misses + (mass + jnp.minimum(mass, 1)) / 2
+    shares = batch._replace(positive=line.positive, mass=mass).class_shares()
+    return jnp.sum(jnp.where(line.positive, shares, 0) * (misses / jnp.where(mass > 0, called, 1)))

@@ -1,0 +1,81 @@
+"""The mean of each AUC surrogate over all (positive, negative) pairs."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxclf._core import take
+from jaxclf.losses._batch import Batch
+from jaxclf.losses._pair_sums import Kernel, line_up, pair_total
+
+SOFTPLUS, SIGMOID = Kernel(1, smooth=True), Kernel(0, smooth=True)
+DEFAULT_MARGINS = {
+    "hinge": 1.0,
+    "squared_hinge": 1.0,
+    "square": 1.0,
+    "exponential": 0.0,
+    "logistic": 0.0,
+    "sigmoid": 0.0,
+}
+_MULTIPLES_OF_KERNELS = {
+    "hinge": (1, Kernel(1, smooth=False)),
+    "squared_hinge": (2, Kernel(2, smooth=False)),
+    "logistic": (1, SOFTPLUS),
+    "sigmoid": (1, SIGMOID),
+}
+
+
+def pair_mean(
+    batch: Batch, margin: jax.Array, smoothing: jax.Array | None, *, surrogate: str
+) -> jax.Array:
+    if surrogate == "square":
+        return _square(batch, margin)
+    if surrogate == "exponential":
+        return _exponential(batch, margin)
+    smoothed = surrogate == "hinge" and smoothing is not None
+    multiple, kernel = (smoothing, SOFTPLUS) if smoothed else _MULTIPLES_OF_KERNELS[surrogate]
+    line = line_up(batch.scores, batch.positive, margin, smoothing if smoothed else 1)
+    in_order = batch._replace(positive=line.positive, mass=take(batch.mass, line.order))
+    return multiple * pair_total(kernel, line, in_order.class_shares())
+
+
+def margin_objective(batch: Batch, margin: jax.Array) -> jax.Array:
+    shortfall, variances = _moments(batch, margin)
+    return jnp.where(batch.has_pairs(), variances + jax.nn.relu(shortfall) ** 2, 0)
+
+
+def _square(batch: Batch, margin: jax.Array) -> jax.Array:
+    shortfall, variances = _moments(batch, margin)
+    return jnp.where(batch.has_pairs(), variances + shortfall**2, 0)
+
+
+def _moments(batch: Batch, margin: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The margin less the gap between the class means, and the sum of the class variances."""
+    shares = batch.class_shares()
+
+    def means(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The gap between the class means, and each row's distance from its own."""
+        high, low = (batch.total(shares * values, side) for side in (True, False))
+        return high - low, values - jnp.where(batch.positive, high, low)
+
+    # The first means are only places to measure from. Later ones find what they rounded away.
+    rough_gap, rest = means(batch.scores)
+    correction, deviations = means(rest)
+    return margin - rough_gap - correction, jnp.sum(shares * deviations * deviations)
+
+
+def _exponential(batch: Batch, margin: jax.Array) -> jax.Array:
+    """The mean factorises. Each class is measured from its worst row, so that no term overflows."""
+    badness = jnp.nan_to_num(jnp.where(batch.positive, -batch.scores, batch.scores))
+    worst = [
+        lax.stop_gradient(badness).max(
+            where=(batch.positive == side) & (batch.mass > 0), initial=jnp.finfo(badness.dtype).min
+        )
+        for side in (True, False)
+    ]
+    terms = batch.class_shares() * jnp.exp(
+        jnp.minimum(badness - jnp.where(batch.positive, *worst), 80)
+    )
+    product = batch.total(terms, True) * batch.total(terms, False)
+    exponent = worst[0] + worst[1] + margin + jnp.log(jnp.where(product > 0, product, 1))
+    return jnp.exp(jnp.where(batch.has_pairs(), exponent, -jnp.inf))
