@@ -1,6 +1,16 @@
 """Exact, fast binary classification in JAX."""
 
-from jaxclf import datasets, decisions, losses, metrics, scorers
-from jaxclf._core import ConvergenceWarning, Fit
+from jaxclf import datasets, decisions, losses, metrics, scorers, training
+from jaxclf._core import ConvergenceWarning, Fit, Run
 
-__all__ = ["ConvergenceWarning", "Fit", "datasets", "decisions", "losses", "metrics", "scorers"]
+__all__ = [
+    "ConvergenceWarning",
+    "Fit",
+    "Run",
+    "datasets",
+    "decisions",
+    "losses",
+    "metrics",
+    "scorers",
+    "training",
+]

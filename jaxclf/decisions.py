@@ -9,6 +9,7 @@ import numpy as np
 from jaxclf._core import (
     Array,
     ArrayLike,
+    as_array,
     as_float,
     exceeds,
     is_float,
@@ -44,7 +45,8 @@ def best_threshold(
             out, which is how to state a constraint.
 
     Returns:
-        Shape `(...)`; NaN if every threshold is ruled out.
+        Shape `(...)`; NaN if every threshold is ruled out. When traced without x64 it is the best
+        float32, which may not be able to part float64 scores.
 
     The best recall at a precision of 0.9 or more:
 
@@ -56,6 +58,8 @@ def best_threshold(
     """
     if not callable(cost):
         raise ValueError(f"`cost` must be a function such as `lambda c: c.error`, not {cost!r}.")
+    if isinstance(scores, jax.Array) and not is_float(scores):
+        scores = as_array("scores", scores)  # On the host a float64 can part any two of them.
     curve = confusion_curve(scores, labels, weights=weights, where=where)
     thresholds = curve.thresholds
     with np.errstate(invalid="ignore", divide="ignore"):

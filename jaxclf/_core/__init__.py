@@ -10,43 +10,68 @@ from jaxclf._core._arrays import (
     namespace,
     narrow_upwards,
     ratio,
+    select,
 )
-from jaxclf._core._checks import check_option, poison, require
+from jaxclf._core._audit import audit, separation_test
+from jaxclf._core._checks import check_count, check_option, poison, require
 from jaxclf._core._cpu_loops import loop_on_cpu
 from jaxclf._core._design import Design, dot, standardise
 from jaxclf._core._examples import Examples, check_examples
-from jaxclf._core._features import Table, check_table, require_finite, to_device
+from jaxclf._core._features import (
+    Table,
+    check_table,
+    read_features,
+    require_both_classes,
+    require_finite,
+    to_device,
+)
+from jaxclf._core._learner import Learner, check_network, check_optimizer
+from jaxclf._core._loop import Outcome, all_finite, finish_run, repeat
+from jaxclf._core._loss import Loss
 from jaxclf._core._model import LogOddsModel
-from jaxclf._core._newton import Expansion, Problem, Status, minimise
+from jaxclf._core._newton import Expansion, Iterate, Problem, Status, minimise
 from jaxclf._core._progress import run_in_stages
-from jaxclf._core._quadratic import Move
+from jaxclf._core._quadratic import Curvature
 from jaxclf._core._ranking import Stretch, class_mass, cuts, running_total, stretches
-from jaxclf._core._results import ConvergenceWarning, Fit
+from jaxclf._core._results import ConvergenceWarning, Fit, Run
+from jaxclf._core._shuffle import Cursor
 from jaxclf._core._sort import exceeds, order_keys, order_with_flags, sort_by_key, take
 
 __all__ = [
     "Array",
     "ArrayLike",
     "ConvergenceWarning",
+    "Cursor",
+    "Curvature",
     "Design",
     "Examples",
     "Expansion",
     "Fit",
+    "Iterate",
+    "Learner",
     "LogOddsModel",
-    "Move",
+    "Loss",
+    "Outcome",
     "Problem",
+    "Run",
     "Status",
     "Stretch",
     "Table",
+    "all_finite",
     "as_array",
     "as_float",
+    "audit",
+    "check_count",
     "check_examples",
+    "check_network",
+    "check_optimizer",
     "check_option",
     "check_table",
     "class_mass",
     "cuts",
     "dot",
     "exceeds",
+    "finish_run",
     "is_float",
     "is_traced",
     "loop_on_cpu",
@@ -57,10 +82,15 @@ __all__ = [
     "order_with_flags",
     "poison",
     "ratio",
+    "read_features",
+    "repeat",
     "require",
+    "require_both_classes",
     "require_finite",
     "run_in_stages",
     "running_total",
+    "select",
+    "separation_test",
     "sort_by_key",
     "standardise",
     "stretches",

@@ -34,6 +34,11 @@ def as_float(array: ArrayLike) -> Array:
     return namespace(array).asarray(array, dtype=float)
 
 
+def select(condition: jax.Array, a: Any, b: Any) -> Any:
+    """One of two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), a, b)
+
+
 def is_too_wide(array: Array) -> bool:
     """Whether JAX would drop bits of this host array, because x64 is off."""
     return jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype
@@ -58,6 +63,8 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
 
 def as_array(name: str, value: ArrayLike, *, advice: str = _NOT_NUMBERS) -> Array:
     """Read an array, list, column or frame as real numbers, with NaN for its missing cells."""
+    if hasattr(value, "toarray"):
+        raise ValueError(f"`{name}` is a sparse matrix. Make it dense with `.toarray()`.")
     if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
     if isinstance(value, jax.Array) and not _is_on_host(value):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -32,9 +33,14 @@ def require_rows(name: str, values: Array, ok: Array, where: Array | None, advic
 
     def message() -> str:
         index = np.unravel_index(np.argmin(ok), ok.shape)
-        return f"`{name}` holds {values[index]} in row {index[-1]}. {advice}"
+        return f"`{name}` holds {shown(values[index])} in row {index[-1]}. {advice}"
 
     return require(ok.all(axis=-1), message)
+
+
+def shown(value: Array) -> Array:
+    """A value for a message, without the tangent that `grad` hangs on it."""
+    return jax.lax.stop_gradient(value) if is_traced(value) else value
 
 
 def check_option(
@@ -48,7 +54,9 @@ def check_option(
             "To try several values, use `jax.vmap`."
         )
     number = number.astype(float)
-    return number, require(accepts(number), lambda: f"`{name}` must be {expected}, not {number}.")
+    return number, require(
+        accepts(number), lambda: f"`{name}` must be {expected}, not {shown(number)}."
+    )
 
 
 def poison(result: Any, valid: Any) -> Any:
@@ -97,3 +105,15 @@ def check_rows(
     mixed = zero.any(axis=-1) & minus.any(axis=-1)
     valid &= require(~mixed, f"`labels` holds both 0 and -1. {_LABELS}")
     return positive, weights, where, valid
+
+
+def check_count(name: str, value: Any, *, least: int = 1) -> int:
+    """Read a whole number that sets a shape, and so cannot be traced."""
+    if is_traced(value):
+        raise ValueError(f"`{name}` sets a shape, so it cannot be traced. Make it static.")
+    number = as_array(name, value, advice="It must be a whole number.")
+    if number.ndim or number.dtype == bool or not least <= number <= MAX_ROWS or number % 1:
+        raise ValueError(
+            f"`{name}` must be a whole number from {least} to {MAX_ROWS:,}, not {value!r}."
+        )
+    return int(number)

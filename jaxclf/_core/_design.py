@@ -48,6 +48,9 @@ class Design:
     def scores(self, theta: jax.Array) -> jax.Array:
         return self.sweep(lambda block: ((), block.times(theta)))[1]
 
+    def transposed_times(self, values: jax.Array) -> jax.Array:
+        return self.sweep(lambda block, values: (block.transposed_times(values), ()), values)[0]
+
     def gram(self, weights: jax.Array) -> jax.Array:
         """`Z.T @ diag(weights) @ Z`."""
         rows = self.dense() * jnp.sqrt(weights)[:, None]

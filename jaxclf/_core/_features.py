@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core._arrays import Array, ArrayLike, as_array, is_float, is_traced, namespace
-from jaxclf._core._checks import check_rows, read_rows, require
+from jaxclf._core._checks import check_rows, read_rows, require, shown
 from jaxclf._core._design import SAMPLE_ROWS
 
 
@@ -21,14 +21,22 @@ class Table:
     """`(n,)`, with 0 for masked rows."""
     where: Array | None
     valid: Any
+    weighted: bool
+    """Whether the caller gave weights or a mask."""
 
 
 def check_table(
-    x: ArrayLike, labels: ArrayLike, weights: ArrayLike | None, where: ArrayLike | None
+    x: ArrayLike,
+    labels: ArrayLike,
+    weights: ArrayLike | None,
+    where: ArrayLike | None,
+    *,
+    matrix: bool = True,
 ) -> Table:
+    """Unless `x` must be a `matrix`, its rows may have any shape."""
     x = as_array("x", x)
-    x = x[:, None] if x.ndim == 1 else x
-    if x.ndim != 2 or not len(x):
+    x = x[:, None] if matrix and x.ndim == 1 else x
+    if not x.ndim or not len(x) or (matrix and x.ndim != 2):
         raise ValueError(f"`x` must be a matrix with a row for each example, not shape {x.shape}.")
     arrays = read_rows(labels, weights, where)
     for name, array in arrays.items():
@@ -38,11 +46,30 @@ def check_table(
                 f"shape {array.shape}. The order is `(x, labels)`; for several fits use `jax.vmap`."
             )
     positive, weights, where, valid = check_rows(**arrays)
+    weighted = len(arrays) > 1
     weights = np.ones(len(x)) if weights is None else weights
     if where is not None:
         weights = namespace(weights, where).where(where, weights, 0)
     valid &= require((weights > 0).any(), "No rows are left: all are masked or have zero weight.")
-    return Table(x=x, positive=positive, weights=weights, where=where, valid=valid)
+    return Table(
+        x=x, positive=positive, weights=weights, where=where, valid=valid, weighted=weighted
+    )
+
+
+def require_both_classes(table: Table) -> Any:
+    live = table.weights > 0
+    both = (live & table.positive).any() & (live & ~table.positive).any()
+    return require(both, "`labels` holds one class only among the rows kept; both are needed.")
+
+
+def read_features(x: ArrayLike, columns: int) -> Array:
+    """A model's input, as `(..., columns)`."""
+    x = as_array("x", x)
+    if columns == 1 and x.ndim == 1 and len(x) != 1:
+        x = x[:, None]
+    if x.shape[-1:] != (columns,):
+        raise ValueError(f"`x` must have the model's {columns} columns, not shape {x.shape}.")
+    return x
 
 
 def require_finite(x: Array, where: Array | None = None) -> Any:
@@ -53,7 +80,7 @@ def require_finite(x: Array, where: Array | None = None) -> Any:
     def message() -> str:
         *row, column = np.unravel_index(np.argmin(ok), ok.shape)
         return (
-            f"`x` holds {x[*row, column]} in row {row[-1] if row else 0}, column {column}. "
+            f"`x` holds {shown(x[*row, column])} in row {row[-1] if row else 0}, column {column}. "
             "Fill in missing values, or leave such rows out."
         )
 

@@ -1,21 +1,19 @@
-"""The Newton solver, for a convex loss of linear scores plus an elastic-net penalty."""
+"""The Newton solver, for a smooth loss of linear scores plus an elastic-net penalty."""
 
-import dataclasses
 import enum
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxclf._core._design import Block, Design, evenly_spaced
-from jaxclf._core._quadratic import Move, Quadratic, smooth_step, sparse_step
+from jaxclf._core._quadratic import Curvature, Move, Quadratic, smooth_step, sparse_step
 
-_MAX_SKETCH_WIDTH = 1024
+MAX_SKETCH_WIDTH = 1024
 _SKETCH_ROWS_PER_COLUMN = 192
 _MAX_TRIALS = 40
-_PROBES = 3
 
 
 class Status(enum.IntEnum):
@@ -27,24 +25,32 @@ class Status(enum.IntEnum):
 
 
 class Expansion(NamedTuple):
-    """A loss at some scores, with its first and second derivative in each of them."""
+    """A loss at some scores, with its derivative in each of them."""
 
     value: jax.Array
     slope: jax.Array
-    curvature: jax.Array
 
 
 class Problem(NamedTuple):
     design: Design
     loss: Callable[[jax.Array], Expansion]
+    curvature: Callable[[jax.Array], Curvature]
     l2: jax.Array
     l1: jax.Array | None
     unbounded: Callable[[jax.Array, Move], jax.Array] | None
     """Whether the objective falls for ever along a move from the given scores."""
+    smoothing: jax.Array | None = None
+    """The width of the loss's rounded kinks, if it has any."""
 
     def penalty(self, theta: jax.Array) -> jax.Array:
         ridge = jnp.sum(self.l2 * theta * theta) / 2
         return ridge if self.l1 is None else ridge + jnp.sum(self.l1 * jnp.abs(theta))
+
+    def negligible(self, scores: jax.Array) -> jax.Array:
+        """A last step this small leaves about its square as the error: 6e-5 in float32."""
+        eps = float(jnp.finfo(scores.dtype).eps)
+        width = 1 if self.smoothing is None else jnp.maximum(self.smoothing, 64 * eps**0.7)
+        return eps**0.3 * width * (1 + jnp.abs(scores) / 10)
 
 
 class Iterate(NamedTuple):
@@ -57,15 +63,13 @@ class Iterate(NamedTuple):
 
 
 def minimise(
-    problem: Problem, theta: jax.Array, status: jax.Array, max_steps: jax.Array
+    problem: Problem, theta: jax.Array, scores: jax.Array, status: jax.Array, max_steps: jax.Array
 ) -> Iterate:
-    """Take Newton steps from `theta`, which may hold only an intercept, while `status` is RUNNING.
+    """Take Newton steps from `theta` and its `scores`, while `status` is RUNNING.
 
     It has converged once a fully solved step hardly moves any score. The quadratic model is then
     exact, which a small gradient or a small gain would not show where the loss is flat.
     """
-    design = problem.design
-    scores = jnp.where(design.live, design.ones * theta[-1], 0)
     start = Iterate(theta, scores, problem.loss(scores), 0 * theta, jnp.int32(0), status)
     end = lax.while_loop(
         lambda at: (at.status == Status.RUNNING) & (at.steps < max_steps),
@@ -73,48 +77,15 @@ def minimise(
         start,
     )
     # The scores were updated step by step, so check them against the parameters.
-    scores = design.scores(end.theta)
-    drifted = jnp.any(jnp.abs(scores - end.scores) > 4 * _negligible(scores))
-    status = jnp.where((end.status == Status.CONVERGED) & drifted, Status.STALLED, end.status)
-    if problem.unbounded is not None:
-        status = jnp.where(_hides_unbounded_move(problem, end), Status.UNBOUNDED, status)
+    scores = problem.design.scores(end.theta)
+    allowed = 4 * problem._replace(smoothing=None).negligible(scores)
+    drifted = (end.status == Status.CONVERGED) & jnp.any(jnp.abs(scores - end.scores) > allowed)
+    status = jnp.where(drifted, Status.STALLED, end.status)
     return end._replace(scores=scores, loss=problem.loss(scores), status=status)
 
 
-def _hides_unbounded_move(problem: Problem, at: Iterate) -> jax.Array:
-    """Look along the flattest directions, whose gradient may have sunk below rounding error.
-
-    This is inverse iteration: push on the rows that moved most, and solve for how the model yields.
-    """
-    assert problem.unbounded is not None
-    # Curvatures many orders of magnitude apart would be beyond the solver's floats.
-    tempered = at._replace(loss=problem.loss(jnp.clip(at.scores, -16, 16)))
-    model, unbounded = _quadratic(problem, tempered), problem.unbounded
-    downhill = -jnp.sign(at.loss.slope)
-
-    def probe(state: tuple) -> tuple:
-        push, _, count = state
-        gradient, _ = problem.design.sweep(
-            lambda block, push: (block.transposed_times(-push), ()), downhill * push
-        )
-        pushed = dataclasses.replace(model, value=jnp.sum(push), negligible=jnp.inf)
-        move, _ = smooth_step(pushed, gradient, jnp.ones_like(at.theta, bool))
-        gain = jnp.maximum(downhill * move.scores, 0)
-        return (gain / gain.max()) ** 2, unbounded(at.scores, move), count + 1
-
-    worth_it = (at.status != Status.INVALID) & (at.status != Status.UNBOUNDED)
-    worth_it &= problem.penalty(jnp.ones_like(at.theta)) == 0
-    start = ((downhill * at.scores > 3).astype(downhill.dtype), jnp.array(False), 0)
-    end = lax.while_loop(lambda state: worth_it & ~state[1] & (state[2] < _PROBES), probe, start)
-    return end[1]
-
-
-def _negligible(scores: jax.Array) -> jax.Array:
-    return float(jnp.finfo(scores.dtype).eps) ** 0.3 * (1 + jnp.abs(scores) / 10)
-
-
 def _step(problem: Problem, at: Iterate) -> Iterate:
-    model = _quadratic(problem, at)
+    model = quadratic_model(problem, at)
     if problem.l1 is None:
         move, solved = smooth_step(model, model.gradient, jnp.ones_like(at.theta, bool))
     else:
@@ -134,8 +105,8 @@ def _step(problem: Problem, at: Iterate) -> Iterate:
     )
 
 
-def _quadratic(problem: Problem, at: Iterate) -> Quadratic:
-    design, curvature = problem.design, at.loss.curvature
+def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
+    design, curvature = problem.design, problem.curvature(at.scores)
     precision = jnp.where(at.diagonal > 0, 1 / at.diagonal, 0)
 
     def visit(block: Block, slope: jax.Array, curvature: jax.Array) -> tuple:
@@ -143,8 +114,9 @@ def _quadratic(problem: Problem, at: Iterate) -> Quadratic:
         totals = block.transposed_times(slope), squares.transposed_times(curvature)
         return totals, curvature * squares.times(precision)
 
-    (gradient, diagonal), leverage = design.sweep(visit, at.loss.slope, curvature)
-    sketch = _sketch(design, curvature, leverage) if design.width <= _MAX_SKETCH_WIDTH else None
+    (gradient, diagonal), leverage = design.sweep(visit, at.loss.slope, curvature.diagonal)
+    narrow = design.width <= MAX_SKETCH_WIDTH
+    sketch = _sketch(design, curvature.diagonal, leverage) if narrow else None
     return Quadratic(
         design=design,
         value=at.loss.value + problem.penalty(at.theta),
@@ -153,7 +125,9 @@ def _quadratic(problem: Problem, at: Iterate) -> Quadratic:
         l2=problem.l2,
         diagonal=diagonal + problem.l2,
         sketch=None if sketch is None else sketch + jnp.diag(problem.l2),
-        negligible=_negligible(at.scores),
+        negligible=problem.negligible(at.scores),
+        # Rounding keeps moving the rows far from a sharp kink, to no effect.
+        least_gain=None if problem.smoothing is None else 1e-3 * problem.smoothing,
     )
 
 
@@ -166,6 +140,19 @@ def _sketch(design: Design, curvature: jax.Array, leverage: jax.Array) -> jax.Ar
     picked = evenly_spaced(mass, count)
     weights = jnp.where(mass[picked] > 0, curvature[picked] / mass[picked], 0)
     return design.rows(picked).gram(weights * (mass.sum() / count))
+
+
+class _Bracket(NamedTuple):
+    """The length to try, between one known to be too short and one too long."""
+
+    length: jax.Array
+    low: jax.Array
+    low_slope: jax.Array
+    high: jax.Array
+    high_slope: jax.Array
+    loss: Expansion
+    done: Any
+    trials: Any
 
 
 def _line_search(
@@ -187,23 +174,27 @@ def _line_search(
     zero = jnp.zeros_like(value)
     first_slope = slope_at(zero, at.loss)
 
-    def trial(state: tuple) -> tuple:
-        length, low, high, *_, count = state
+    def trial(was: _Bracket) -> _Bracket:
+        length = was.length
         loss = problem.loss(at.scores + length * move.scores)
         slope = slope_at(length, loss)
         fell = loss.value + problem.penalty(at.theta + length * move.theta) <= ceiling
         short = fell & (slope < 0)
         flat = jnp.abs(slope) <= -0.1 * first_slope
         done = trusted | (fell & flat) | (short & (length >= longest))
-        low, high = jnp.where(short, length, low), jnp.where(short, high, length)
-        bend = jnp.sum(loss.curvature * move.scores**2) + jnp.sum(problem.l2 * move.theta**2)
-        guess = jnp.where(fell, jnp.nan_to_num(length - slope / bend), low)
-        margin = jnp.where(high < jnp.inf, (high - low) / 10, 0)
-        guess = jnp.clip(guess, low + margin, jnp.minimum(high - margin, 4 * length))
-        return jnp.where(done, length, guess), low, high, loss, done, count + 1
+        low, low_slope = jnp.where(short, length, was.low), jnp.where(short, slope, was.low_slope)
+        high, high_slope = (
+            jnp.where(short, was.high, length),
+            jnp.where(short, was.high_slope, slope),
+        )
 
-    start = (zero + 1, zero, zero + jnp.inf, at.loss, False, 0)
-    length, _, _, loss, done, _ = lax.while_loop(
-        lambda state: ~state[4] & (state[5] < _MAX_TRIALS), trial, start
-    )
-    return jnp.where(done, length, 0), loss
+        share = jnp.nan_to_num(low_slope / (low_slope - high_slope))
+        between = low + (high - low) * jnp.where(high_slope > 0, jnp.clip(share, 0.1, 0.9), 0.25)
+        beyond = length * jnp.where(slope > first_slope, first_slope / (first_slope - slope), 4)
+        guess = jnp.where(high < jnp.inf, between, jnp.clip(beyond, 1.25 * length, 4 * length))
+        length = jnp.where(done, length, guess)
+        return _Bracket(length, low, low_slope, high, high_slope, loss, done, was.trials + 1)
+
+    start = _Bracket(zero + 1, zero, first_slope, zero + jnp.inf, zero, at.loss, False, 0)
+    end = lax.while_loop(lambda now: ~now.done & (now.trials < _MAX_TRIALS), trial, start)
+    return jnp.where(end.done, end.length, 0), end.loss

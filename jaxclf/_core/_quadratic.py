@@ -6,17 +6,16 @@ A Hessian from a sample of rows only speeds them up, and wide problems do withou
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxclf._core._arrays import select
 from jaxclf._core._design import Block, Design, dot
 from jaxclf._core._sort import order_keys, sort_by_key
-
-T = TypeVar("T")
 
 _FORCING = 1e-2
 """Far from the optimum, the squared residual need only fall by this factor."""
@@ -38,6 +37,14 @@ class Move(NamedTuple):
         return jax.tree.map(lambda a, b: a + size * b, self, other)
 
 
+class Curvature(NamedTuple):
+    """A loss's Hessian in the scores."""
+
+    diagonal: jax.Array
+    times: Callable[[jax.Array], jax.Array] | None = None
+    """Its product with a vector, if it may be more than `diagonal`, which is then an estimate."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Quadratic:
     """The smooth part of the objective, to second order. Its Hessian is `Z.T h Z + diag(l2)`."""
@@ -45,31 +52,43 @@ class Quadratic:
     design: Design
     value: jax.Array
     gradient: jax.Array
-    curvature: jax.Array
+    curvature: Curvature
     l2: jax.Array
     diagonal: jax.Array
     sketch: jax.Array | None
     """An estimate of the Hessian."""
     negligible: jax.Array | float
     """A step that moves no score by more than this may be the last, and is solved in full."""
+    least_gain: jax.Array | None
+    """So may a step that gains less than this."""
 
     def move(self, theta: jax.Array) -> Move:
         def visit(block: Block, curvature: jax.Array) -> tuple[jax.Array, jax.Array]:
             scores = block.times(theta)
             return block.transposed_times(curvature * scores), scores
 
-        gradient, scores = self.design.sweep(visit, self.curvature)
+        if self.curvature.times is None:
+            gradient, scores = self.design.sweep(visit, self.curvature.diagonal)
+        else:
+            scores = self.design.scores(theta)
+            gradient = self.design.transposed_times(self.curvature.times(scores))
         return Move(theta, scores, gradient + self.l2 * theta)
 
     def bend(self, move: Move) -> jax.Array:
-        """The second derivative along a move, as a sum in which nothing cancels."""
-        return jnp.sum(self.curvature * move.scores**2) + jnp.sum(self.l2 * move.theta * move.theta)
+        """The second derivative along a move; if possible, as a sum in which nothing cancels."""
+        if self.curvature.times is not None:
+            return jnp.sum(move.theta * move.gradient)
+        ridge = jnp.sum(self.l2 * move.theta * move.theta)
+        return jnp.sum(self.curvature.diagonal * move.scores**2) + ridge
 
     def no_move(self) -> Move:
-        return jax.tree.map(jnp.zeros_like, Move(self.gradient, self.curvature, self.gradient))
+        return jax.tree.map(
+            jnp.zeros_like, Move(self.gradient, self.curvature.diagonal, self.gradient)
+        )
 
     def is_negligible(self, move: Move) -> jax.Array:
-        return jnp.all(jnp.abs(move.scores) <= self.negligible)
+        small = jnp.all(jnp.abs(move.scores) <= self.negligible)
+        return small if self.least_gain is None else small | (self.bend(move) < self.least_gain)
 
 
 class _Search(NamedTuple):
@@ -105,7 +124,7 @@ def smooth_step(
 
     # Chasing the gradient's rounding errors would send the step far along collinear columns.
     amplification = free.sum(dtype=unit.dtype) if root is None else jnp.sum(root**2)
-    noise = eps**2 * model.value * amplification * min(1, _COHERENT_ROWS / len(model.curvature))
+    noise = eps**2 * model.value * amplification * min(1, _COHERENT_ROWS / len(model.design.live))
 
     def start(gradient: jax.Array, products: jax.Array | int) -> _Search:
         direction, size = precondition(-gradient)
@@ -129,18 +148,22 @@ def smooth_step(
         # along a direction which no row can see, take it out of the gradient and start again.
         pull = model.diagonal * at.direction
         norm, slope = jnp.sum(pull * at.direction), jnp.sum(at.gradient * at.direction)
-        unseen = (bend < (16 * eps) ** 2 * norm) & (
+        unseen = (jnp.abs(bend) < (16 * eps) ** 2 * norm) & (
             slope**2 < (1e3 * eps) ** 2 * model.value * norm
         )
         again = start(at.gradient - slope / norm * pull, at.products + 1)
-        return _select(unseen & (at.size > noise), again, onward)
+        onward = select(unseen & (at.size > noise), again, onward)
+        if model.curvature.times is None:
+            return onward
+
+        # Where the loss is flat or concave the model has no minimum, and the line search decides.
+        downhill = at.step.plus(jnp.where(at.fresh, 1, 0).astype(bend.dtype), move)
+        return select(
+            (bend > 0) | unseen, onward, at._replace(step=downhill, products=_MAX_PRODUCTS)
+        )
 
     end = lax.while_loop(unfinished, iterate, start(gradient, 0))
     return end.step, end.size <= noise
-
-
-def _select(condition: jax.Array, a: T, b: T) -> T:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), a, b)
 
 
 def _inverse_root(hessian: jax.Array, unit: jax.Array, free: jax.Array) -> jax.Array:
@@ -151,6 +174,16 @@ def _inverse_root(hessian: jax.Array, unit: jax.Array, free: jax.Array) -> jax.A
     identity = jnp.diag(free.astype(unit.dtype))
     root = solve_triangular(jnp.linalg.cholesky(scaled + jnp.diag(padding)), identity, lower=True)
     return jnp.where(jnp.isfinite(root).all(), root, identity)
+
+
+class _Face(NamedTuple):
+    """The step so far, and the parameters that it has left free to move."""
+
+    total: Move
+    free: jax.Array
+    solved: Any
+    changed: Any
+    number: Any
 
 
 def sparse_step(model: Quadratic, theta: jax.Array, l1: jax.Array) -> tuple[Move, jax.Array]:
@@ -169,8 +202,8 @@ def sparse_step(model: Quadratic, theta: jax.Array, l1: jax.Array) -> tuple[Move
     free = ~held | ((gain > 0) & (order_keys(gain) >= cutoff))
     sign = jnp.where(l1 > 0, jnp.sign(jnp.where(held, -model.gradient, theta)), 0)
 
-    def solve_face(state: tuple) -> tuple:
-        total, free, _, _, count = state
+    def solve_face(face: _Face) -> _Face:
+        total, free = face.total, face.free
         gradient = model.gradient + total.gradient + l1 * sign
         at = theta + total.theta
         step, solved = smooth_step(
@@ -179,11 +212,11 @@ def sparse_step(model: Quadratic, theta: jax.Array, l1: jax.Array) -> tuple[Move
         step, stopped = _stop_at_zero(model, gradient, step, at, sign)
         total = total.plus(1, step)
         total = total._replace(theta=jnp.where(stopped, -theta, total.theta))
-        return total, free & ~stopped, solved, stopped.any(), count + 1
+        return _Face(total, free & ~stopped, solved, stopped.any(), face.number + 1)
 
-    start = (model.no_move(), free, False, True, 0)
+    start = _Face(model.no_move(), free, False, True, 0)
     total, free, solved, changed, _ = lax.while_loop(
-        lambda state: state[3] & (state[4] < _MAX_FACES), solve_face, start
+        lambda face: face.changed & (face.number < _MAX_FACES), solve_face, start
     )
     missed = jnp.where(free, 0, excess(model.gradient + total.gradient))
     tolerance = 1e3 * jnp.finfo(theta.dtype).eps ** 2 * model.value
@@ -210,5 +243,5 @@ def _stop_at_zero(
 
     length, bent = lax.while_loop(worse, project, (jnp.full_like(first, 4), straight))
     better = (length <= 1) & (change(bent) < change(straight))
-    move = _select(better, bent, straight)
+    move = select(better, bent, straight)
     return move, reach <= jnp.where(better, length, first)

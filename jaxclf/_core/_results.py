@@ -1,7 +1,7 @@
-"""What fitting returns."""
+"""What fitting and training return."""
 
 import dataclasses
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 
@@ -11,7 +11,7 @@ Model = TypeVar("Model")
 
 
 class ConvergenceWarning(UserWarning):
-    """An untraced fit did not reach its optimum. The message says why."""
+    """An untraced fit did not reach its optimum, or a run diverged. The message says why."""
 
 
 @jax.tree_util.register_dataclass
@@ -32,3 +32,26 @@ class Fit(Generic[Model]):
     steps: Array
     objective: Array
     standard_errors: Model | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Run(Generic[Model]):
+    """A trained model, and how the training went.
+
+    Attributes:
+        model: the callable pytree.
+        losses: the loss before each step of this call; NaN once the run had stopped.
+        history: the same for all that was recorded, by name.
+        steps: how many steps lie behind `state`, earlier calls included.
+        diverged: whether a loss or a parameter turned non-finite. `model` and `state` are then the
+            last good ones. Check it under `jit`, where nothing can warn.
+        state: a pytree to go on from. Its contents are private.
+    """
+
+    model: Model
+    losses: jax.Array
+    history: dict[str, jax.Array]
+    steps: jax.Array
+    diverged: jax.Array
+    state: Any

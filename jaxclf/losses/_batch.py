@@ -28,6 +28,10 @@ class Batch(NamedTuple):
         total = jnp.where(self.positive, positives, negatives)
         return self.mass / jnp.where(total > 0, total, 1)
 
+    def by_class(self, values: jax.Array) -> list[jax.Array]:
+        """The positives' values with 0 elsewhere, and then the negatives'."""
+        return [jnp.where(self.positive, values, 0), jnp.where(self.positive, 0, values)]
+
     def total(self, values: jax.Array, positive: bool) -> jax.Array:
         """The sum over one class."""
         return jnp.where(self.positive == positive, values, 0).sum()

@@ -7,7 +7,6 @@ from jax import lax
 from jaxclf._core import order_keys, running_total, sort_by_key, take
 from jaxclf.losses._batch import Batch
 
-_BISECTIONS = 24
 _WIDEST_SHIFT = 32.0
 
 
@@ -40,7 +39,8 @@ def _fade_out(heights: jax.Array, mass: jax.Array, share: jax.Array) -> jax.Arra
             mass.dtype
         )
 
-    shift = lax.stop_gradient(lax.fori_loop(0, _BISECTIONS, halve, jnp.zeros_like(share)))
+    halvings = jnp.finfo(mass.dtype).nmant + 5
+    shift = lax.stop_gradient(lax.fori_loop(0, halvings, halve, jnp.zeros_like(share)))
     # Two Newton steps that go nowhere give the shift its first and second derivatives.
     for _ in range(2):
         value, slope = jax.value_and_grad(excess)(shift)

@@ -5,6 +5,7 @@ Derivatives are given by rule, as sums of the same kind: autodiff would go wrong
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -60,8 +61,10 @@ def line_up(scores: jax.Array, positive: jax.Array, margin: Any = 0, unit: Any =
     scores = take(scores, order)
     rounded, remainder = shifted(scores, positive)
     gaps = (jnp.diff(rounded) + jnp.diff(remainder)) / lax.stop_gradient(unit)
-    positions = (_finite(scores) - jnp.where(positive, margin, 0).astype(scores.dtype)) / unit
-    return Line(order, positive, jnp.pad(jnp.minimum(gaps, largest), 1), positions)
+    positions = _finite(
+        (_finite(scores) - jnp.where(positive, margin, 0).astype(scores.dtype)) / unit
+    )
+    return Line(order, positive, jnp.pad(jnp.minimum(gaps, largest / 4), 1), positions)
 
 
 @jax.custom_jvp
@@ -111,7 +114,9 @@ def _pair_sums_jvp(kernels: tuple[Kernel, ...], primals: tuple, tangents: tuple)
     derivatives = tuple(kernel.derivative() for kernel in kernels)
     wanted = tuple(dict.fromkeys(kernels + derivatives))
     sums = dict(zip(wanted, pair_sums(wanted, line, mass), strict=True))
-    linear = functools.partial(_sums, gaps=lax.stop_gradient(line.gaps), transposable=True)
+    # Derivatives beyond the second come from autodiff, through the gaps.
+    gaps = line.gaps + jnp.pad(jnp.diff(line.positions - lax.stop_gradient(line.positions)), 1)
+    linear = functools.partial(_sums, gaps=gaps, transposable=True)
     changes = [jnp.zeros_like(mass) for _ in kernels]
     if not isinstance(moves, SymbolicZero):
         others = linear(derivatives, mass=mass * moves)
@@ -121,32 +126,36 @@ def _pair_sums_jvp(kernels: tuple[Kernel, ...], primals: tuple, tangents: tuple)
     return [sums[kernel] for kernel in kernels], changes
 
 
-def _against_other_class(kernels: tuple[Kernel, ...], line: Line, mass: jax.Array) -> list:
-    """Each row's sums of `kernel(negative - positive)` over the other class."""
-    positives = pair_sums(kernels, line, jnp.where(line.positive, 0, mass))
-    negatives = pair_sums(kernels, line.mirrored(), jnp.where(line.positive, mass, 0)[::-1])
-    return [jnp.where(line.positive, p, n[::-1]) for p, n in zip(positives, negatives, strict=True)]
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def summarise(
+    summary: Callable[..., jax.Array], kernel: Kernel, line: Line, masses: list, rows: Any
+) -> jax.Array:
+    """The number `summary(sums, rows)`, of the `pair_sums` of each of `masses`.
+
+    Its gradient is made of more such sums, and so is as exact, and can be differentiated again.
+    """
+    return summary([pair_sums((kernel,), line, mass)[0] for mass in masses], rows)
 
 
-def _over_positives(line: Line, mass: jax.Array, sums: jax.Array) -> jax.Array:
-    return jnp.sum(jnp.where(line.positive, sums, 0) * mass)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def pair_total(kernel: Kernel, line: Line, mass: jax.Array) -> jax.Array:
-    """The sum over all (positive, negative) pairs of both masses times the kernel."""
-    return _over_positives(
-        line, mass, *pair_sums((kernel,), line, jnp.where(line.positive, 0, mass))
+@functools.partial(summarise.defjvp, symbolic_zeros=True)
+def _summarise_jvp(
+    summary: Callable[..., jax.Array], kernel: Kernel, primals: tuple, tangents: tuple
+) -> tuple:
+    (line, masses, rows), both = primals, (kernel, kernel.derivative())
+    sums, slopes = zip(*(pair_sums(both, line, mass) for mass in masses), strict=True)
+    value, (pulls, by_rows) = jax.value_and_grad(summary, (0, 1))(list(sums), rows)
+    by_position, by_mass = jnp.zeros_like(line.positions), []
+    for mass, slope, pull in zip(masses, slopes, pulls, strict=True):
+        felt, felt_slope = (sums[::-1] for sums in pair_sums(both, line.mirrored(), pull[::-1]))
+        by_position += mass * felt_slope - pull * slope
+        by_mass.append(felt)
+    gradients = jax.tree.leaves((by_position, by_mass, by_rows))
+    changes = jax.tree.leaves((tangents[0].positions, *tangents[1:]))
+    return value, sum(
+        (
+            jnp.sum(g * c)
+            for g, c in zip(gradients, changes, strict=True)
+            if not isinstance(c, SymbolicZero)
+        ),
+        jnp.zeros_like(value),
     )
-
-
-@functools.partial(pair_total.defjvp, symbolic_zeros=True)
-def _pair_total_jvp(kernel: Kernel, primals: tuple, tangents: tuple) -> tuple:
-    (line, mass), moves, extra_mass = primals, tangents[0].positions, tangents[1]
-    values, slopes = _against_other_class((kernel, kernel.derivative()), line, mass)
-    change = jnp.zeros((), mass.dtype)
-    if not isinstance(moves, SymbolicZero):
-        change += jnp.sum(jnp.where(line.positive, -mass, mass) * slopes * moves)
-    if not isinstance(extra_mass, SymbolicZero):
-        change += jnp.sum(values * extra_mass)
-    return _over_positives(line, mass, values), change

@@ -9,7 +9,7 @@ import numpy as np
 from jaxclf._core import Array, ArrayLike, check_examples, check_option, take
 from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
 from jaxclf.losses._hardest import keep_hardest
-from jaxclf.losses._pair_sums import line_up, pair_sums
+from jaxclf.losses._pair_sums import line_up, summarise
 from jaxclf.losses._surrogates import DEFAULT_MARGINS, SIGMOID, margin_objective, pair_mean
 
 
@@ -145,10 +145,13 @@ def _partial_pair_mean(
 
 def _soft_imprecision(batch: Batch, temperature: jax.Array) -> jax.Array:
     line = line_up(batch.scores, batch.positive, unit=temperature)
-    mass = take(batch.mass, line.order)
-    (hits,) = pair_sums((SIGMOID,), line, jnp.where(line.positive, mass, 0))
-    (misses,) = pair_sums((SIGMOID,), line, jnp.where(line.positive, 0, mass))
+    rows = batch._replace(positive=line.positive, mass=take(batch.mass, line.order))
+    shares, _ = rows.by_class(rows.class_shares())
+    return summarise(_imprecision, SIGMOID, line, rows.by_class(rows.mass), (shares, rows.mass))
+
+
+def _imprecision(above: list[jax.Array], rows: tuple[jax.Array, jax.Array]) -> jax.Array:
+    (hits, misses), (shares, mass) = above, rows
     # A row of weight 3 is itself and two tied copies, which count one half each.
     called = hits + misses + (mass + jnp.minimum(mass, 1)) / 2
-    shares = batch._replace(positive=line.positive, mass=mass).class_shares()
-    return jnp.sum(jnp.where(line.positive, shares, 0) * (misses / jnp.where(mass > 0, called, 1)))
+    return jnp.sum(shares * misses / jnp.where(mass > 0, called, 1))

@@ -6,7 +6,7 @@ from jax import lax
 
 from jaxclf._core import take
 from jaxclf.losses._batch import Batch
-from jaxclf.losses._pair_sums import Kernel, line_up, pair_total
+from jaxclf.losses._pair_sums import Kernel, line_up, summarise
 
 SOFTPLUS, SIGMOID = Kernel(1, smooth=True), Kernel(0, smooth=True)
 DEFAULT_MARGINS = {
@@ -36,7 +36,13 @@ def pair_mean(
     multiple, kernel = (smoothing, SOFTPLUS) if smoothed else _MULTIPLES_OF_KERNELS[surrogate]
     line = line_up(batch.scores, batch.positive, margin, smoothing if smoothed else 1)
     in_order = batch._replace(positive=line.positive, mass=take(batch.mass, line.order))
-    return multiple * pair_total(kernel, line, in_order.class_shares())
+    positives, negatives = in_order.by_class(in_order.class_shares())
+    return multiple * summarise(_weighted_sum, kernel, line, [negatives], positives)
+
+
+def _weighted_sum(sums: list[jax.Array], weights: jax.Array) -> jax.Array:
+    # A row without weight may have an infinite sum.
+    return jnp.sum(weights * jnp.where((weights > 0) | (sums[0] < jnp.inf), sums[0], 0))
 
 
 def margin_objective(batch: Batch, margin: jax.Array) -> jax.Array:

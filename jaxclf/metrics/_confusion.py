@@ -181,7 +181,8 @@ def confusion(
         scores: `(..., n)`, any real numbers.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         threshold: a number on the scale of the scores, or an array that broadcasts against their
-            leading axes. As in NumPy, a Python float is first rounded to the scores' float type.
+            leading axes. As in NumPy, a Python float is first rounded to the scores' float type,
+            if that is float32 or wider.
         weights: `(..., n)`. Weight 2 equals a repeated row.
         where: `(..., n)`, True for the rows to keep.
 

@@ -14,6 +14,7 @@ from jaxclf._core import (
     is_float,
     is_traced,
     namespace,
+    read_features,
     require_finite,
 )
 
@@ -39,13 +40,8 @@ class Linear(LogOddsModel):
     intercept: Array
 
     def __call__(self, x: ArrayLike) -> jax.Array:
-        x, coef = as_array("x", x), as_array("coef", self.coef)
-        intercept = as_array("intercept", self.intercept)
-        columns = coef.shape[-1]
-        if columns == 1 and x.ndim == 1 and len(x) != 1:
-            x = x[:, None]
-        if x.shape[-1:] != (columns,):
-            raise ValueError(f"`x` must have the model's {columns} columns, not shape {x.shape}.")
+        coef, intercept = as_array("coef", self.coef), as_array("intercept", self.intercept)
+        x = read_features(x, coef.shape[-1])
         single = all(is_float(array) and array.dtype.itemsize <= 4 for array in (x, coef))
         dtype = jnp.float32 if single else jnp.result_type(float)
         intercept = intercept.reshape(intercept.shape + (1,) * (x.ndim - 1))

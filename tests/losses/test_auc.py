@@ -241,3 +241,26 @@ def test_bad_options_raise_or_give_nan(loss, option):
 def test_an_unknown_surrogate_lists_the_known_ones():
     with pytest.raises(ValueError, match="squared_hinge"):
         auc_loss([0, 1], [0, 1], surrogate="huber")
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        losses.average_precision_loss,
+        partial(losses.partial_auc_loss, max_fpr=0.3, surrogate="logistic", smoothing=0.3),
+    ],
+)
+def test_composite_losses_have_second_derivatives(loss):
+    scores, labels, weights, _ = scored(rows=12)
+    scores, direction = 5.0 * scores.astype(float), np.random.default_rng(0).normal(size=12)
+
+    @jax.jit
+    def along(step):
+        def value(t):
+            return loss(scores + t * direction, labels, weights=weights)
+
+        return jax.jvp(jax.value_and_grad(value), (step,), (1.0,))
+
+    with jax.enable_x64(True):
+        change = (np.array(along(1e-4)[0]) - np.array(along(-1e-4)[0])) / 2e-4
+        assert_close(np.array(along(0.0)[1]), change, 1e-7)

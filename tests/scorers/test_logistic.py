@@ -216,3 +216,13 @@ def test_bad_cells_are_named(value, message):
 def test_bad_arguments_are_explained(change, message):
     with pytest.raises(ValueError, match=message):
         fit_logistic(**{"x": [-1, 1], "labels": [0, 1]} | change)
+
+
+def test_columns_too_alike_for_float32_never_pass_as_converged():
+    rng = np.random.default_rng(1)
+    age, labels = rng.uniform(20, 80, 500), rng.random(500) < 0.5
+    start = rng.normal(1.7e9, 1e7, (500, 1))
+    times = start + np.pad(rng.exponential(60, (500, 1)), ((0, 0), (1, 0)))
+    for x in age[:, None] ** np.arange(1, 9), times:
+        with pytest.warns(ConvergenceWarning, match="collinear"):
+            assert not fit_logistic(x, labels).converged

@@ -1,0 +1,100 @@
+"""Looking for what the Newton solver cannot see: directions whose gradient is below rounding."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxclf._core._design import Design, dot, evenly_spaced
+from jaxclf._core._newton import MAX_SKETCH_WIDTH, Iterate, Problem, Status, quadratic_model
+from jaxclf._core._quadratic import smooth_step
+
+_PROBES = 3
+_FLATTEST_SCORE = 16
+"""Curvatures further apart than this allows would be beyond the solver's floats."""
+_FAINT = 6, 200
+"""Singular values, in units of eps, that are too large for rounding and too small to solve for."""
+
+
+def separation_test(
+    design: Design, sign: jax.Array, possible: jax.Array, *, by_ranking: Any = False
+) -> Callable[..., jax.Array]:
+    """Whether a move helps some rows and, but for rounding, harms none.
+
+    Rows count by direction alone, or one far outlier would make all the others look unmoved.
+    """
+    per_typical = jnp.append(jnp.minimum(design.typical**-2, 1e30), 1)
+    _, squared_lengths = design.sweep(lambda block: ((), block.squared().times(per_typical)))
+    direction = jnp.where(squared_lengths > 0, sign * lax.rsqrt(squared_lengths), 0)
+    tolerance = float(jnp.finfo(sign.dtype).eps) ** 0.6  # Well above a sum's rounding errors.
+
+    def separates(scores: jax.Array, move: Any) -> jax.Array:
+        lowest_positive = move.scores.min(where=direction > 0, initial=jnp.inf)
+        gain = direction * (move.scores - jnp.where(by_ranking, lowest_positive, 0))
+        # Rows already this far on their own side have no say in the move.
+        harm = jnp.where(sign * scores > 30, 0, -gain).max()
+        return possible & (harm < tolerance * gain.max()) & (gain.max() > 0)
+
+    return separates
+
+
+def audit(problem: Problem, end: Iterate) -> jax.Array:
+    """The status of a finished solve, once it has been checked."""
+    status = end.status
+    if problem.design.width <= MAX_SKETCH_WIDTH:
+        status = jnp.where(_hides_faint_direction(problem, end), Status.STALLED, status)
+    if problem.unbounded is not None:
+        status = jnp.where(_hides_unbounded_move(problem, end), Status.UNBOUNDED, status)
+    return status
+
+
+def _hides_faint_direction(problem: Problem, at: Iterate) -> jax.Array:
+    """Whether columns are all but collinear, and the penalty too weak to settle it."""
+    design, eps = problem.design, float(jnp.finfo(at.theta.dtype).eps)
+    count = max(1024, 4 * design.width)
+    rows = design.rows(evenly_spaced(design.live.astype(at.theta.dtype), count)).dense()
+    lengths = jnp.linalg.norm(rows, axis=0)
+    rows /= jnp.where(lengths > 0, lengths, 1)[None]
+    firmness = jnp.where(at.diagonal > 0, problem.l2 / at.diagonal, 0)
+
+    def look(_: tuple) -> tuple:
+        _, sizes, directions = jnp.linalg.svd(jnp.linalg.qr(rows, mode="r"))
+        faint = (sizes > _FAINT[0] * eps) & (sizes < _FAINT[1] * eps)
+        return False, jnp.any(faint & (dot(directions**2, firmness) < 10 * sizes**2))
+
+    # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.
+    held = jnp.diag(firmness + (lengths == 0).astype(rows.dtype))
+    pivots = jnp.diagonal(jnp.linalg.cholesky(dot(rows.T, rows) + held))
+    suspect = (at.status == Status.CONVERGED) & ~jnp.all(pivots**2 > 1e4 * eps)
+    return lax.while_loop(lambda state: state[0], look, (suspect, False))[1]
+
+
+def _hides_unbounded_move(problem: Problem, at: Iterate) -> jax.Array:
+    """Look along the flattest directions for separation.
+
+    This is inverse iteration: push on the rows that moved most, and solve for how the model yields.
+    """
+    assert problem.unbounded is not None
+    tempered = at._replace(scores=jnp.clip(at.scores, -_FLATTEST_SCORE, _FLATTEST_SCORE))
+    model, unbounded = quadratic_model(problem, tempered), problem.unbounded
+    downhill = -jnp.sign(at.loss.slope)
+
+    def probe(state: tuple) -> tuple:
+        push, _, count = state
+        gradient = problem.design.transposed_times(-downhill * push)
+        pushed = dataclasses.replace(model, value=jnp.sum(push), negligible=jnp.inf)
+        move, _ = smooth_step(pushed, gradient, jnp.ones_like(at.theta, bool))
+        gain = jnp.maximum(downhill * move.scores, 0)
+        return (gain / gain.max()) ** 2, unbounded(at.scores, move), count + 1
+
+    def unfinished(state: tuple) -> jax.Array:
+        _, found, count = state
+        return worth_it & ~found & (count < _PROBES)
+
+    worth_it = (at.status != Status.INVALID) & (at.status != Status.UNBOUNDED)
+    worth_it &= problem.penalty(jnp.ones_like(at.theta)) == 0
+    start = ((downhill * at.scores > 3).astype(downhill.dtype), jnp.array(False), 0)
+    return lax.while_loop(unfinished, probe, start)[1]

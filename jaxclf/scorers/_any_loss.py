@@ -1,0 +1,215 @@
+"""A linear scorer fitted under any loss."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxclf._core import (
+    ArrayLike,
+    Curvature,
+    Expansion,
+    Fit,
+    Iterate,
+    Loss,
+    Problem,
+    Status,
+    audit,
+    check_table,
+    is_traced,
+    minimise,
+    require_both_classes,
+    select,
+    separation_test,
+    to_device,
+)
+from jaxclf.scorers._linear import Linear
+from jaxclf.scorers._scaled import Scaled, Solution, as_fit, check_max_steps, check_penalty, scale
+
+_NARROWING = 4
+"""Each stage divides the smoothing by this."""
+_GAPS = {4: (5e-6, 2e-4), 8: (1e-9, 1e-6)}
+"""By the float's bytes: the share of the objective that smoothing should, and may, account for."""
+
+
+def fit_linear(
+    x: ArrayLike,
+    labels: ArrayLike,
+    *,
+    loss: Callable[..., jax.Array],
+    l2: ArrayLike = 1.0,
+    fit_intercept: bool = True,
+    max_steps: ArrayLike = 500,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Fit[Linear]:
+    """Minimise `sum(weights) * loss(scores, labels) + l2/2 |coef|^2`, by Newton's method.
+
+    A loss is a mean, so this is the summed loss, and `l2` is scikit-learn's `1 / C` as it is in
+    `fit_logistic`. A loss that is not convex gets a local minimum. A ranking loss cannot choose an
+    intercept, so that is set to give the training rows a mean score of 0.
+
+    Args:
+        x, labels, l2, fit_intercept, max_steps, weights, where: as for `fit_logistic`.
+        loss: any of `jaxclf.losses`, with its options bound by `functools.partial`, or your own
+            `loss(scores, labels)`. If there are weights or a mask it is also given `weights=`. A
+            loss with kinks must take `smoothing=`, which is narrowed until it no longer matters.
+
+    A linear support vector machine:
+
+    >>> from jaxclf.losses import hinge_loss
+    >>> from jaxclf.scorers import fit_linear
+    >>> fit = fit_linear([[-2.0], [-1.0], [3.0]], [0, 0, 1], loss=hinge_loss)
+    >>> print(fit.converged, f"{fit.model.coef[0]:.3f} {fit.model.intercept:.3f}")
+    True 0.500 -0.500
+    """
+    table = check_table(x, labels, weights, where)
+    l2, valid_l2 = check_penalty("l2", l2)
+    max_steps, valid_steps = check_max_steps(max_steps)
+    valid = table.valid & require_both_classes(table)
+    penalised = bool(not is_traced(l2) and l2 > 0)
+    on_device, origin = to_device(table, shift=fit_intercept)
+    solution = _solve(
+        on_device,
+        table.positive,
+        table.weights,
+        l2,
+        max_steps,
+        valid & valid_l2 & valid_steps,
+        loss=Loss("loss", loss),
+        weighted=table.weighted,
+        fit_intercept=bool(fit_intercept),
+        penalised=penalised,
+    )
+    return as_fit("fit_linear", solution, table, origin, penalised=penalised)
+
+
+@functools.partial(jax.jit, static_argnames=["loss", "weighted", "fit_intercept", "penalised"])
+def _solve(
+    x: jax.Array,
+    positive: jax.Array,
+    weights: jax.Array,
+    l2: jax.Array,
+    max_steps: jax.Array,
+    valid: jax.Array,
+    *,
+    loss: Loss,
+    weighted: bool,
+    fit_intercept: bool,
+    penalised: bool,
+) -> Solution:
+    data = scale(x, positive, weights, valid, fit_intercept=fit_intercept)
+    given = weights.astype(x.dtype) if weighted else None
+
+    def summed(scores: jax.Array, **options: jax.Array) -> jax.Array:
+        mean = loss(scores, positive.astype(scores.dtype), given, **options)
+        return data.weights.sum() * mean.astype(scores.dtype)
+
+    ranks_only, never_zero = _character(summed, data.sign)
+    design = data.design
+    design = dataclasses.replace(design, ones=jnp.where(ranks_only, 0, design.ones))
+    unbounded = None
+    if not penalised:
+        unbounded = separation_test(
+            design, data.sign, never_zero & (l2 == 0), by_ranking=ranks_only
+        )
+
+    def problem(**options: jax.Array) -> Problem:
+        total = functools.partial(summed, **options)
+        return Problem(
+            design=design,
+            loss=lambda scores: Expansion(*jax.value_and_grad(total)(scores)),
+            curvature=functools.partial(_curvature, total, data),
+            l2=data.per_parameter(l2, 2),
+            l1=None,
+            unbounded=unbounded,
+            smoothing=options.get("smoothing"),
+        )
+
+    zeros = jnp.zeros(design.width, x.dtype), jnp.zeros_like(data.sign)
+    status, max_steps = data.first_status(jnp.array(False)), max_steps.astype(jnp.int32)
+    if _takes_smoothing(summed, data.sign):
+        end, objective = _follow_smoothing(problem, summed, zeros, status, max_steps)
+        end = end._replace(status=audit(problem()._replace(unbounded=None), end))
+    else:
+        end = minimise(problem(), *zeros, status, max_steps)
+        end = end._replace(status=audit(problem(), end))
+        objective = end.loss.value + problem().penalty(end.theta)
+    if fit_intercept:
+        mean_score = jnp.sum(data.weights * end.scores) / data.weights.sum()
+        end = end._replace(theta=end.theta.at[-1].add(jnp.where(ranks_only, -mean_score, 0)))
+    return data.solution(end, objective)
+
+
+def _character(loss: Callable[..., jax.Array], sign: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Whether a loss ignores a shift of all scores, and whether it falls for ever."""
+    trials = jnp.array([[0, 0], [3, 0], [-3, 0], [0, 10], [0, 12]], sign.dtype)
+    level, up, down, apart, further = lax.map(lambda t: loss(t[0] + t[1] * sign), trials)
+    return jnp.abs(up - level) + jnp.abs(down - level) <= 1e-5 * jnp.abs(level), further < apart
+
+
+def _curvature(loss: Callable[..., jax.Array], data: Scaled, scores: jax.Array) -> Curvature:
+    slope, times = jax.linearize(jax.grad(loss), scores)
+    # Pulling the classes apart gives a pointwise loss's diagonal, and twice a pairwise loss's.
+    diagonal = jnp.abs(times(data.sign))
+    # Where all is flat, the slopes are the only scale that there is.
+    return Curvature(jnp.where(diagonal.any(), diagonal, jnp.abs(slope)), times)
+
+
+def _takes_smoothing(loss: Callable[..., jax.Array], scores: jax.Array) -> bool:
+    try:
+        jax.eval_shape(loss, scores, smoothing=scores[0])
+    except TypeError:
+        return False
+    return True
+
+
+class _Stage(NamedTuple):
+    at: Iterate
+    smoothing: jax.Array
+    best: Iterate
+    objective: jax.Array
+    """That of `best`, without smoothing."""
+    doubt: jax.Array
+    """How far smoothing moved the objective, relatively, in the last stage that converged."""
+    done: Any
+
+
+def _follow_smoothing(
+    problem: Callable[..., Problem],
+    exact: Callable[..., jax.Array],
+    start: tuple[jax.Array, jax.Array],
+    status: jax.Array,
+    max_steps: jax.Array,
+) -> tuple[Iterate, jax.Array]:
+    """Solve ever less smoothed problems, each from the last one's optimum."""
+    theta, scores = start
+    eps = float(jnp.finfo(theta.dtype).eps)
+    wanted, acceptable = _GAPS[theta.dtype.itemsize]
+
+    def solve(was: _Stage) -> _Stage:
+        smooth = problem(smoothing=was.smoothing)
+        end = minimise(smooth, was.at.theta, was.at.scores, status, max_steps - was.at.steps)
+        end = end._replace(steps=was.at.steps + end.steps)
+        value = exact(end.scores)
+        objective = value + smooth.penalty(end.theta)
+        solved = end.status == Status.CONVERGED
+        gap = jnp.abs(end.loss.value - value) / objective
+        doubt = jnp.where(objective == 0, 0, jnp.where(solved, gap, was.doubt))
+        best = select(objective < was.objective, end, was.best)
+        done = (doubt < wanted) | ~solved | (was.smoothing < 16 * eps)
+        objective = jnp.minimum(objective, was.objective)
+        return _Stage(end, was.smoothing / _NARROWING, best, objective, doubt, done)
+
+    one = jnp.ones((), theta.dtype)
+    first = Iterate(theta, scores, Expansion(one, scores), theta, jnp.int32(0), status)
+    end = lax.while_loop(
+        lambda stage: ~stage.done, solve, _Stage(first, one, first, jnp.inf * one, one, False)
+    )
+    failure = jnp.where(end.at.status == Status.CONVERGED, Status.STALLED, end.at.status)
+    status = jnp.where(end.doubt < acceptable, Status.CONVERGED, failure)
+    return end.best._replace(steps=end.at.steps, status=status), end.objective

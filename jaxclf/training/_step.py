@@ -1,0 +1,77 @@
+"""One step of supervised training, and the state that it carries."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+
+from jaxclf._core import Cursor, Learner, Loss, Outcome, all_finite, poison, select
+from jaxclf.training._batches import Pools, Rows
+
+
+class Best(NamedTuple):
+    """The model with the least validation loss, and how many validations have not beaten it."""
+
+    model: Any
+    loss: jax.Array
+    waited: jax.Array
+
+
+class State(NamedTuple):
+    learner: Learner
+    cursors: tuple[Cursor, ...]
+    steps: jax.Array
+    best: Best | None
+
+
+class Data(NamedTuple):
+    rows: Rows
+    pools: Pools | None
+    validation: Rows | None
+    patience: jax.Array | None
+    valid: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    loss: Loss
+    validation_loss: Loss
+    optimizer: optax.GradientTransformation
+    batch_size: int
+    validate_every: int
+
+    def __call__(self, state: State, data: Data, time: jax.Array) -> Outcome:
+        rows, cursors = data.rows, state.cursors
+        if data.pools is not None:
+            index, cursors = data.pools.draw(cursors, self.batch_size)
+            rows = rows.take(index)
+        learner, value, _ = state.learner.descend(
+            self.optimizer, lambda model: (_measure(self.loss, model, rows), None)
+        )
+        record, best, idle = {"loss": poison(value, data.valid)}, state.best, jnp.array(False)
+        if (held_out := data.validation) is not None:
+            due = (time + 1) % self.validate_every == 0
+            measured = record["validation_loss"] = lax.cond(
+                due,
+                lambda: _measure(self.validation_loss, learner.network, held_out).astype(float),
+                lambda: jnp.array(jnp.nan, float),
+            )
+            if best is not None:
+                idle = best.waited >= data.patience
+                worse = best._replace(waited=best.waited + due.astype(jnp.int32))
+                best = select(measured < best.loss, Best(learner.network, measured, 0), worse)
+        finite = all_finite(record["loss"], learner.network)
+        return Outcome(State(learner, cursors, state.steps + 1, best), record, finite, idle)
+
+
+def _measure(loss: Loss, model: Any, rows: Rows) -> jax.Array:
+    scores = model(rows.x)
+    if jnp.shape(scores) != rows.labels.shape:
+        raise ValueError(
+            f"`model` must give one score for each row, shape {rows.labels.shape}, but gave "
+            f"{jnp.shape(scores)}. Flatten a column with `[:, 0]`."
+        )
+    return loss(scores, rows.labels, rows.weights)

@@ -1,0 +1,153 @@
+"""The minibatch loop's front door."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxclf._core import (
+    ArrayLike,
+    Cursor,
+    Learner,
+    Loss,
+    Run,
+    check_count,
+    check_network,
+    check_optimizer,
+    check_option,
+    check_table,
+    finish_run,
+    repeat,
+    require_both_classes,
+    select,
+)
+from jaxclf.training._batches import pools_of, rows_of
+from jaxclf.training._step import Best, Data, State, Step
+
+Model = TypeVar("Model")
+
+
+def train(
+    key: jax.Array,
+    model: Model,
+    x: ArrayLike,
+    labels: ArrayLike,
+    *,
+    loss: Callable[..., jax.Array],
+    optimizer: optax.GradientTransformation,
+    steps: int,
+    batch_size: int | None = None,
+    positive_share: ArrayLike | None = None,
+    validation: Sequence[ArrayLike] | None = None,
+    validation_loss: Callable[..., jax.Array] | None = None,
+    validate_every: int = 50,
+    patience: ArrayLike | None = None,
+    progress: bool = True,
+    state: Any = None,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Run[Model]:
+    """Take `steps` steps of `optimizer` down `loss(model(x), labels)`.
+
+    Args:
+        key: a JAX random key, for the order of the rows.
+        model: any callable pytree of arrays that maps `(n, ...)` to `(n,)`. Its floats are trained.
+        x: `(n, ...)`, handed to the model in its own dtype.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}. The loss gets them as 0.0 and 1.0.
+        loss: any of `jaxclf.losses`, or your own `loss(scores, labels)`. If rows have weights it
+            is also given `weights=`.
+        optimizer: any optax optimiser. Pass the same object again to spare a compilation.
+        steps: how many to take in this call.
+        batch_size: rows in a step, from shuffled epochs that run into each other. None takes all.
+        positive_share: fills this share of each batch with positives, at least one of each class.
+            Nothing is reweighted, so a pointwise loss learns the log-odds of that mixture.
+        validation: `(x, labels)` or `(x, labels, weights)`, measured at each multiple of
+            `validate_every` steps by `validation_loss`, which by default is `loss`.
+        patience: stop after this many validations without a new best, and return the best model.
+        progress: show a bar if an untraced run takes more than two seconds.
+        state: an earlier `Run.state`, to go on exactly from. It overrides `key` and `model`.
+        weights: `(n,)`, what each row counts for in its batch.
+        where: `(n,)`, True for the rows to train on.
+
+    >>> import jax, optax
+    >>> from jaxclf import losses, scorers, training
+    >>> key, x, xor = jax.random.key(0), [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> model, adam = scorers.init_mlp(key, inputs=2), optax.adam(0.01)
+    >>> run = training.train(key, model, x, xor, loss=losses.logistic_loss, optimizer=adam, steps=50)
+    >>> print(run.model.predict(x), run.losses.shape)
+    [False  True  True False] (50,)
+    """
+    check_network("model", model)
+    check_optimizer("optimizer", optimizer)
+    table = check_table(x, labels, weights, where, matrix=False)
+    step = Step(
+        loss=Loss("loss", loss),
+        validation_loss=Loss(
+            "validation_loss", loss if validation_loss is None else validation_loss
+        ),
+        optimizer=optimizer,
+        batch_size=len(table.x) if batch_size is None else check_count("batch_size", batch_size),
+        validate_every=check_count("validate_every", validate_every),
+    )
+    weighted = table.weighted if batch_size is None else weights is not None
+    rows, valid = rows_of(table, weighted=weighted)
+    if positive_share is not None:
+        if batch_size is None or batch_size < 2:
+            raise ValueError("`positive_share` needs a `batch_size` of 2 or more.")
+        positive_share, valid_share = check_option(
+            "positive_share", positive_share, lambda s: (s > 0) & (s < 1), "between 0 and 1"
+        )
+        valid &= valid_share & require_both_classes(table)
+    if patience is not None:
+        if validation is None:
+            raise ValueError("`patience` needs `validation=(x, labels)`.")
+        patience, valid_patience = check_option(
+            "patience", patience, lambda p: p >= 1, "at least 1"
+        )
+        valid, patience = valid & valid_patience, jnp.int32(patience.clip(max=2**30))
+    held_out, valid_held_out = _check_validation(validation)
+    valid &= valid_held_out
+    pools = None if batch_size is None else pools_of(table, batch_size, positive_share)
+
+    state = _first_state(key, model, optimizer, state, stops_early=patience is not None)
+    state, history, diverged = repeat(
+        step,
+        state,
+        Data(rows, pools, held_out, patience, jnp.asarray(valid)),
+        start=state.steps,
+        steps=check_count("steps", steps, least=0),
+        title="train" if progress else None,
+    )
+    model = state.learner.network
+    if state.best is not None:
+        model = select(state.best.loss < jnp.inf, state.best.model, model)
+    return finish_run("train", model, history["loss"], history, state, diverged, valid)
+
+
+def _check_validation(validation: Sequence[ArrayLike] | None) -> tuple[Any, Any]:
+    if validation is None:
+        return None, True
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+        raise ValueError("`validation` must be `(x, labels)` or `(x, labels, weights)`.")
+    x, labels, weights = (*validation, None)[:3]
+    try:
+        table = check_table(x, labels, weights, None, matrix=False)
+        return rows_of(table, weighted=table.weighted)
+    except ValueError as error:
+        raise ValueError(f"In `validation`: {error}") from None
+
+
+def _first_state(
+    key: jax.Array, model: Any, optimizer: Any, state: Any, *, stops_early: bool
+) -> State:
+    if state is None:
+        cursors = tuple(Cursor.first(part) for part in jax.random.split(key))
+        state = State(Learner.start(model, optimizer), cursors, jnp.int32(0), None)
+    elif not isinstance(state, State):
+        raise ValueError(f"`state` must be the `state` of a run of `train`, not a {type(state)}.")
+    else:
+        state.learner.check_resumes("model", model, optimizer)
+    unbeaten = Best(state.learner.network, jnp.array(jnp.inf, float), jnp.int32(0))
+    return state._replace(best=(state.best or unbeaten) if stops_early else None)
