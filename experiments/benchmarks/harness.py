@@ -22,6 +22,8 @@ class Peer:
     module: str
     """What must be installed. `run` imports it."""
     run: Callable[[], Any]
+    same_work: bool = True
+    """False for a yardstick, whose answer is another one."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +42,8 @@ def measure(job: Job) -> dict[str, Any]:
     memory = _peak_bytes()
     ours = np.asarray(job.quality(answer), float)
     present = [peer for peer in job.peers if importlib.util.find_spec(peer.module)]
-    gaps = {peer.name: _gap(job.quality(_timed(peer.run)[1]), ours) for peer in present}
+    answers = {peer: _timed(peer.run)[1] for peer in present}
+    gaps = {p.name: _gap(job.quality(a), ours) if p.same_work else 0.0 for p, a in answers.items()}
 
     runs = {"jaxclf": job.run} | {peer.name: peer.run for peer in present}
     times: dict[str, list[float]] = {name: [] for name in runs}

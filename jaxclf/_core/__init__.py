@@ -13,7 +13,7 @@ from jaxclf._core._arrays import (
     select,
 )
 from jaxclf._core._audit import audit, separation_test
-from jaxclf._core._checks import check_count, check_option, poison, require
+from jaxclf._core._checks import check_count, check_option, check_penalty, poison, require
 from jaxclf._core._cpu_loops import loop_on_cpu
 from jaxclf._core._design import Design, dot, standardise
 from jaxclf._core._examples import Examples, check_examples
@@ -66,6 +66,7 @@ __all__ = [
     "check_network",
     "check_optimizer",
     "check_option",
+    "check_penalty",
     "check_table",
     "class_mass",
     "cuts",

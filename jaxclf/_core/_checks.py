@@ -59,6 +59,10 @@ def check_option(
     )
 
 
+def check_penalty(name: str, value: ArrayLike) -> tuple[Array, Any]:
+    return check_option(name, value, lambda p: (p >= 0) & (p < np.inf), "finite and not negative")
+
+
 def poison(result: Any, valid: Any) -> Any:
     """Turn results into NaN where their input was not valid; `valid` covers the leading axes."""
     if valid is True:

@@ -27,9 +27,10 @@ def check_network(name: str, network: Any) -> None:
         raise ValueError(f"`{name}` must be callable, but is a {type(network).__name__}. {_RECIPE}")
 
 
-def check_optimizer(name: str, optimizer: Any) -> None:
+def check_optimizer(name: str, optimizer: Any) -> optax.GradientTransformation:
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"`{name}` must be such as `optax.adam(1e-3)`, not {optimizer!r}.")
+    return optimizer
 
 
 class Learner(NamedTuple):

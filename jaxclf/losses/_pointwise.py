@@ -2,10 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
-from jaxclf._core import ArrayLike, check_examples, check_option
+from jaxclf._core import ArrayLike, check_examples, check_penalty
 from jaxclf.losses._batch import Batch, check_smoothing, evaluate
 
 
@@ -74,9 +73,7 @@ def focal_loss(
     >>> print(f"{focal_loss([0.0], [1]):.4f}")
     0.1733
     """
-    checked = check_option(
-        "gamma", gamma, lambda g: (g >= 0) & (g < np.inf), "finite and not negative"
-    )
+    checked = check_penalty("gamma", gamma)
     return evaluate(_focal, check_examples(scores, labels, weights, where), checked)
 
 

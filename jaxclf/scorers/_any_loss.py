@@ -19,6 +19,7 @@ from jaxclf._core import (
     Problem,
     Status,
     audit,
+    check_penalty,
     check_table,
     is_traced,
     minimise,
@@ -28,7 +29,7 @@ from jaxclf._core import (
     to_device,
 )
 from jaxclf.scorers._linear import Linear
-from jaxclf.scorers._scaled import Scaled, Solution, as_fit, check_max_steps, check_penalty, scale
+from jaxclf.scorers._scaled import Scaled, Solution, as_fit, check_max_steps, scale
 
 _NARROWING = 4
 """Each stage divides the smoothing by this."""

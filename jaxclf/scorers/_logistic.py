@@ -14,6 +14,7 @@ from jaxclf._core import (
     Problem,
     Status,
     audit,
+    check_penalty,
     check_table,
     is_traced,
     minimise,
@@ -22,7 +23,7 @@ from jaxclf._core import (
     to_device,
 )
 from jaxclf.scorers._linear import Linear
-from jaxclf.scorers._scaled import Scaled, Solution, as_fit, check_max_steps, check_penalty, scale
+from jaxclf.scorers._scaled import Scaled, Solution, as_fit, check_max_steps, scale
 from jaxclf.scorers._standard_errors import MAX_COLUMNS, standard_errors_of
 
 

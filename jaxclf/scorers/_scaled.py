@@ -42,10 +42,6 @@ _FAILURES = {
 }
 
 
-def check_penalty(name: str, value: ArrayLike) -> tuple[Array, Any]:
-    return check_option(name, value, lambda p: (p >= 0) & (p < np.inf), "finite and not negative")
-
-
 def check_max_steps(value: ArrayLike) -> tuple[Array, Any]:
     steps, valid = check_option("max_steps", value, lambda s: s >= 1, "at least 1")
     return steps.clip(max=2**30), valid

@@ -80,14 +80,13 @@ def train(
     [False  True  True False] (50,)
     """
     check_network("model", model)
-    check_optimizer("optimizer", optimizer)
     table = check_table(x, labels, weights, where, matrix=False)
     step = Step(
         loss=Loss("loss", loss),
         validation_loss=Loss(
             "validation_loss", loss if validation_loss is None else validation_loss
         ),
-        optimizer=optimizer,
+        optimizer=check_optimizer("optimizer", optimizer),
         batch_size=len(table.x) if batch_size is None else check_count("batch_size", batch_size),
         validate_every=check_count("validate_every", validate_every),
     )
