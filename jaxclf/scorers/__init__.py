@@ -1,6 +1,7 @@
 """Models that turn features into scores, and the functions that fit them."""
 
+from jaxclf.scorers._knn import KNN, Neighbours, fit_knn
 from jaxclf.scorers._linear import Linear
 from jaxclf.scorers._logistic import fit_logistic
 
-__all__ = ["Linear", "fit_logistic"]
+__all__ = ["KNN", "Linear", "Neighbours", "fit_knn", "fit_logistic"]

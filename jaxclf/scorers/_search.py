@@ -1,0 +1,258 @@
+"""Exact nearest neighbours, in bounded memory.
+
+Training rows form small groups of consecutive rows. A pass over the rows bounds each group's
+distance to a query from below, and the few groups with the least bounds are measured row by row,
+from differences in float64. The query is settled if no other group's bound reaches its k-th
+neighbour. If one does, it goes on to a slower pass with tighter bounds.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core import dot, standardise
+from jaxclf.scorers._parts import Parts
+
+METRICS = ("euclidean", "manhattan", "cosine")
+
+_BOUND_CELLS = 2**23
+_MEASURED_CELLS = 2**17
+_FEWEST_MATMUL_COLUMNS = 5
+_PARALLEL = 1e-29
+"""A cosine distance below this is the rounding of float64 unit vectors."""
+
+
+class _Pass(NamedTuple):
+    matmul: type | None
+    """The precision in which to expand the square. None takes differences, and is exact."""
+    spare_groups: int
+    queries: int
+    """How many to take at a time; likewise `rows`."""
+    rows: int
+
+
+_PASSES = (
+    _Pass(np.float32, 6, 1024, 2048),
+    _Pass(np.float64, 54, 256, 1024),
+    _Pass(None, 0, 32, 1024),
+)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def search(
+    rows: Parts, live: jax.Array, queries: Parts, k: int, metric: str
+) -> tuple[jax.Array, jax.Array]:
+    """The indices and distances `(queries, k)` of each finite query's nearest live rows.
+
+    Ties go to the earlier row. Where live rows run out, the index is -1 and the distance inf.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def run(rows: Parts, live: jax.Array, queries: Parts) -> tuple[jax.Array, jax.Array]:
+        # Without the barrier the compiler works through closed-over data itself, very slowly.
+        rows, live, queries = lax.optimization_barrier((rows, live, queries))
+        centre = standardise(rows[0], live, intercept=True).centre
+        dtype = np.promote_types(rows[0].dtype, queries[0].dtype)
+        with jax.enable_x64(True):
+            return _Search(rows, live, centre, k, metric, dtype).settle(queries)
+
+    # Batched loops would all run as long as the longest, and multiply the memory.
+    @run.def_vmap
+    def run_many(size: int, batched: list, rows: Parts, live: jax.Array, queries: Parts) -> Any:
+        if any(jax.tree.leaves(batched[:2])) or not all(batched[2]):
+            axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+            found = jax.vmap(jax.custom_batching.sequential_vmap(run), axes)(rows, live, queries)
+        else:
+            found = run(rows, live, tuple(part.reshape(-1, part.shape[-1]) for part in queries))
+        return tuple(array.reshape(size, queries[0].shape[-2], k) for array in found), (True, True)
+
+    return run(rows, live, queries)
+
+
+@search.defjvp
+def _search_jvp(k: int, metric: str, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """Small moves keep the neighbours, and change only their distances."""
+    rows, live, queries = primals
+    indices, distances = search(*lax.stop_gradient((rows, live, queries)), k, metric)
+    apart = (distances > 0) & (indices >= 0)
+
+    def measure(rows: jax.Array, queries: jax.Array) -> jax.Array:
+        near = jnp.where(apart[..., None], rows[indices], 0).astype(distances.dtype)
+        gaps = _embed(queries[:, None].astype(near.dtype), metric, 0) - _embed(near, metric, 1)
+        totals = _term(gaps, metric).sum(axis=-1)
+        return jnp.where(apart, _finish(jnp.where(totals > 0, totals, 1), metric), 0)
+
+    _, change = jax.jvp(measure, (rows[0], queries[0]), (tangents[0][0], tangents[2][0]))
+    return (indices, distances), (np.zeros(indices.shape, jax.dtypes.float0), change)
+
+
+def _embed(points: jax.Array, metric: str, side: int) -> jax.Array:
+    """1 - cos is half the squared chord between unit vectors, which suffers no cancellation."""
+    if metric != "cosine":
+        return points
+    squares = jnp.sum(points**2, axis=-1, keepdims=True)
+    # A zero vector is orthogonal to everything, so each side gives it an axis of its own.
+    blank = [((squares == 0) & (side == axis)).astype(points.dtype) for axis in range(2)]
+    return jnp.concatenate(
+        [points * (1 / jnp.sqrt(jnp.where(squares > 0, squares, 1))), *blank], -1
+    )
+
+
+def _term(gaps: jax.Array, metric: str) -> jax.Array:
+    return jnp.abs(gaps) if metric == "manhattan" else gaps * gaps
+
+
+def _finish(totals: jax.Array, metric: str) -> jax.Array:
+    if metric == "cosine":
+        return jnp.where(totals < _PARALLEL, 0, totals / 2)
+    return jnp.sqrt(totals) if metric == "euclidean" else totals
+
+
+@dataclasses.dataclass(frozen=True)
+class _Search:
+    """Call its methods with x64 on."""
+
+    rows: Parts
+    live: jax.Array
+    centre: jax.Array
+    k: int
+    metric: str
+    dtype: np.dtype
+    """Distances are ranked once they are rounded to this, so that ties are what they seem."""
+
+    def settle(self, queries: Parts) -> tuple[jax.Array, jax.Array]:
+        count, columns = queries[0].shape
+        found = jnp.zeros((count, self.k), jnp.int32), jnp.zeros((count, self.k), self.dtype)
+        state = (*found, jnp.zeros(count, bool))
+        expands = self.metric != "manhattan" and columns >= _FEWEST_MATMUL_COLUMNS
+        for step in _PASSES if count else ():
+            # A matmul is no use where it could rule out few of the rows.
+            if step.matmul is None or (
+                expands and len(self.live) > 16 * (self.k + step.spare_groups)
+            ):
+                state = self._run_pass(step, queries, state)
+        return state[:2]
+
+    def _run_pass(self, step: _Pass, queries: Parts, state: tuple) -> tuple:
+        (rows, columns), count = self.rows[0].shape, len(queries[0])
+        kept = self.k + step.spare_groups
+        # This size balances ranking all the groups against measuring those that are kept.
+        group = 2 ** max(0, round(math.log2(8 * rows / (kept * max(columns, 32))) / 2))
+        batches = -(-count // max(1, min(step.queries, _BOUND_CELLS * group // rows)))
+        size = -(-count // batches)
+        pending = jnp.nonzero(~state[2], size=batches * size, fill_value=count)[0]
+
+        def visit(batch: jax.Array, state: tuple) -> tuple:
+            index = lax.dynamic_slice_in_dim(pending, batch * size, size)
+            points = self._points(queries, index, side=0)
+            bounds = self._bounds(step, points, group)
+            least, groups = lax.top_k(
+                -bounds, min(kept + (step.matmul is not None), bounds.shape[1])
+            )
+            indices, distances = self._nearest_in(jnp.sort(groups[:, :kept]), group, points)
+            beyond = -least[:, -1].astype(self.dtype)
+            settled = (distances[:, -1] < beyond * (1 - 2**-21)) | (beyond == np.inf)
+            updates = zip(state, (indices, distances, settled), strict=True)
+            return tuple(old.at[index].set(new, mode="drop") for old, new in updates)
+
+        return lax.fori_loop(0, -(-jnp.sum(~state[2]) // size), visit, state)
+
+    def _points(self, parts: Parts, index: jax.Array, side: int) -> Parts:
+        """Rows in float64. A second part keeps the last bits of an int64."""
+        lead, *rest = (part.at[index].get(mode="clip").astype(np.float64) for part in parts)
+        if self.metric == "cosine":
+            return (_embed(sum(rest, lead), self.metric, side),)
+        return (lead, sum(rest[1:], rest[0])) if rest else (lead,)
+
+    def _is_live(self, index: jax.Array) -> jax.Array:
+        return self.live.at[index].get(mode="fill", fill_value=False)
+
+    def _bounds(self, step: _Pass, points: Parts, group: int) -> jax.Array:
+        """`(queries, groups)`: no live row of a group is nearer than this."""
+        groups = -(-len(self.live) // group)
+        tiles = -(-groups // max(1, step.rows // group))
+        offsets = jnp.arange(-(-groups // tiles) * group, dtype=jnp.int32)
+
+        def least(of_tile: Callable[[Parts, jax.Array], jax.Array]) -> jax.Array:
+            def visit(start: jax.Array) -> jax.Array:
+                index = start + offsets
+                return of_tile(self._points(self.rows, index, side=1), self._is_live(index))
+
+            starts = jnp.arange(tiles, dtype=jnp.int32) * len(offsets)
+            return lax.map(visit, starts).reshape(-1, len(points[0])).T
+
+        if step.matmul is None:
+
+            def exact(tile: Parts, live: jax.Array) -> jax.Array:
+                totals = self._totals(points, tuple(part[None] for part in tile), live[None])
+                return self._distances(totals.reshape(len(totals), -1, group).min(axis=2)).T
+
+            return least(exact)
+
+        centred, squares = self._centred(points, step.matmul)
+        doubled = -2 * centred.T
+
+        def expanded(tile: Parts, live: jax.Array) -> jax.Array:
+            centred, squares = self._centred(tile, step.matmul)
+            totals = dot(jnp.where(live[:, None], centred, 0), doubled)
+            totals += jnp.where(live, squares, np.inf)[:, None]
+            return totals.reshape(-1, group, totals.shape[1]).min(axis=1)
+
+        totals = least(expanded) + squares[:, None]
+        return _finish(jnp.where(totals > 0, totals, 0), self.metric).astype(np.float32)
+
+    def _centred(self, points: Parts, dtype: Any) -> tuple[jax.Array, jax.Array]:
+        """Points for the matmul, and their squared lengths less all that rounding could add."""
+        centre = _embed(self.centre[None].astype(np.float64), self.metric, 1)
+        centred = sum(points[1:], points[0] - centre).astype(dtype)
+        limits, terms = np.finfo(dtype), centred.shape[1] + 8
+        squares = jnp.sum(centred**2, axis=1)
+        fits = squares < float(limits.max) / 16
+        squares = squares * (1 - terms * float(limits.eps)) - 4 * terms * float(limits.tiny)
+        return jnp.where(fits[:, None], centred, 0), jnp.where(fits, squares, -np.inf)
+
+    def _totals(self, points: Parts, rows: Parts, live: jax.Array) -> jax.Array:
+        """Summed terms between points `(q, d)` and rows `(q or 1, r, d)`; inf where not live."""
+
+        def add_column(totals: jax.Array, column: tuple[Parts, Parts]) -> tuple[jax.Array, None]:
+            ours, theirs = (part[:, None] for part in column[0]), column[1]
+            gaps = [a - b for a, b in itertools.zip_longest(ours, theirs, fillvalue=0.0)]
+            return totals + _term(sum(gaps[1:], gaps[0]), self.metric), None
+
+        by_column = jax.tree.map(lambda part: jnp.moveaxis(part, -1, 0), (points, rows))
+        start = jnp.zeros((len(points[0]), live.shape[1]), np.float64)
+        return jnp.where(live, lax.scan(add_column, start, by_column, unroll=8)[0], np.inf)
+
+    def _distances(self, totals: jax.Array) -> jax.Array:
+        return _finish(totals, self.metric).astype(self.dtype)
+
+    def _nearest_in(
+        self, groups: jax.Array, group: int, points: Parts
+    ) -> tuple[jax.Array, jax.Array]:
+        """The k nearest among each point's own groups, which are in ascending order."""
+        offsets = jnp.arange(group, dtype=jnp.int32)
+
+        def nearest(query: tuple[jax.Array, Parts]) -> tuple[jax.Array, jax.Array]:
+            index = (query[0][:, None] * group + offsets[None]).ravel()
+            index = jnp.pad(index, (0, max(0, self.k - len(index))), constant_values=len(self.live))
+            rows = self._points(self.rows, index, side=1)
+            gaps = [
+                a - b
+                for a, b in itertools.zip_longest((p[None] for p in query[1]), rows, fillvalue=0.0)
+            ]
+            totals = _term(sum(gaps[1:], gaps[0]), self.metric).sum(axis=1)
+            closeness, places = lax.top_k(
+                -self._distances(jnp.where(self._is_live(index), totals, np.inf)), self.k
+            )
+            return jnp.where(closeness > -np.inf, index[places], -1), -closeness
+
+        cells = groups.shape[1] * group * points[0].shape[1]
+        return lax.map(nearest, (groups, points), batch_size=max(1, _MEASURED_CELLS // cells))
