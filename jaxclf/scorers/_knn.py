@@ -51,7 +51,7 @@ class Neighbours:
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class KNN(ShareModel):
     """The training rows that `fit_knn` kept, and how they vote.
 

@@ -8,7 +8,6 @@ neighbour. If one does, it goes on to a slower pass with tighter bounds.
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,8 +23,7 @@ from jaxclf.scorers._parts import Parts
 METRICS = ("euclidean", "manhattan", "cosine")
 
 _BOUND_CELLS = 2**23
-_MEASURED_CELLS = 2**17
-_FEWEST_MATMUL_COLUMNS = 5
+_TILE_CELLS = 2**18
 _PARALLEL = 1e-29
 """A cosine distance below this is the rounding of float64 unit vectors."""
 
@@ -40,8 +38,8 @@ class _Pass(NamedTuple):
 
 
 _PASSES = (
-    _Pass(np.float32, 6, 1024, 2048),
-    _Pass(np.float64, 54, 256, 1024),
+    _Pass(np.float32, 6, 512, 4096),
+    _Pass(np.float64, 30, 256, 2048),
     _Pass(None, 0, 32, 1024),
 )
 
@@ -60,9 +58,10 @@ def search(
         # Without the barrier the compiler works through closed-over data itself, very slowly.
         rows, live, queries = lax.optimization_barrier((rows, live, queries))
         centre = standardise(rows[0], live, intercept=True).centre
+        origin = _origin(rows[0], live) if len(rows) > 1 else jnp.zeros_like(centre)
         dtype = np.promote_types(rows[0].dtype, queries[0].dtype)
         with jax.enable_x64(True):
-            return _Search(rows, live, centre, k, metric, dtype).settle(queries)
+            return _Search(rows, live, centre, origin, k, metric, dtype).settle(queries)
 
     # Batched loops would all run as long as the longest, and multiply the memory.
     @run.def_vmap
@@ -94,6 +93,12 @@ def _search_jvp(k: int, metric: str, primals: tuple, tangents: tuple) -> tuple[t
     return (indices, distances), (np.zeros(indices.shape, jax.dtypes.float0), change)
 
 
+def _origin(rows: jax.Array, live: jax.Array) -> jax.Array:
+    """What to subtract from columns of int64, such as nanoseconds, so that they fit a float64."""
+    low = rows.min(axis=0, where=live[:, None], initial=np.inf)
+    return jnp.where((low >= 2.0**53) & (low < 2.0**64), low, 0)
+
+
 def _embed(points: jax.Array, metric: str, side: int) -> jax.Array:
     """1 - cos is half the squared chord between unit vectors, which suffers no cancellation."""
     if metric != "cosine":
@@ -116,6 +121,13 @@ def _finish(totals: jax.Array, metric: str) -> jax.Array:
     return jnp.sqrt(totals) if metric == "euclidean" else totals
 
 
+def _smallest(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+    """The least values and their places, the earlier first in a tie."""
+    # XLA on a CPU sorts everything instead if it can merge a later slice into `top_k`.
+    negated, places = lax.optimization_barrier(lax.top_k(-values, count))
+    return -negated, places
+
+
 @dataclasses.dataclass(frozen=True)
 class _Search:
     """Call its methods with x64 on."""
@@ -123,25 +135,24 @@ class _Search:
     rows: Parts
     live: jax.Array
     centre: jax.Array
+    origin: jax.Array
     k: int
     metric: str
     dtype: np.dtype
     """Distances are ranked once they are rounded to this, so that ties are what they seem."""
 
     def settle(self, queries: Parts) -> tuple[jax.Array, jax.Array]:
-        count, columns = queries[0].shape
+        count = len(queries[0])
         found = jnp.zeros((count, self.k), jnp.int32), jnp.zeros((count, self.k), self.dtype)
         state = (*found, jnp.zeros(count, bool))
-        expands = self.metric != "manhattan" and columns >= _FEWEST_MATMUL_COLUMNS
         for step in _PASSES if count else ():
-            # A matmul is no use where it could rule out few of the rows.
-            if step.matmul is None or (
-                expands and len(self.live) > 16 * (self.k + step.spare_groups)
-            ):
+            rules_out_many = len(self.live) > 32 * (self.k + step.spare_groups)
+            if step.matmul is None or (rules_out_many and self.metric != "manhattan"):
                 state = self._run_pass(step, queries, state)
         return state[:2]
 
     def _run_pass(self, step: _Pass, queries: Parts, state: tuple) -> tuple:
+        """Update `(indices, distances, settled)` for the queries not yet settled."""
         (rows, columns), count = self.rows[0].shape, len(queries[0])
         kept = self.k + step.spare_groups
         # This size balances ranking all the groups against measuring those that are kept.
@@ -154,105 +165,92 @@ class _Search:
             index = lax.dynamic_slice_in_dim(pending, batch * size, size)
             points = self._points(queries, index, side=0)
             bounds = self._bounds(step, points, group)
-            least, groups = lax.top_k(
-                -bounds, min(kept + (step.matmul is not None), bounds.shape[1])
-            )
+            least, groups = _smallest(bounds, min(kept + 1, bounds.shape[1]))
             indices, distances = self._nearest_in(jnp.sort(groups[:, :kept]), group, points)
-            beyond = -least[:, -1].astype(self.dtype)
+            beyond = least[:, -1].astype(self.dtype)
             settled = (distances[:, -1] < beyond * (1 - 2**-21)) | (beyond == np.inf)
             updates = zip(state, (indices, distances, settled), strict=True)
             return tuple(old.at[index].set(new, mode="drop") for old, new in updates)
 
         return lax.fori_loop(0, -(-jnp.sum(~state[2]) // size), visit, state)
 
-    def _points(self, parts: Parts, index: jax.Array, side: int) -> Parts:
-        """Rows in float64. A second part keeps the last bits of an int64."""
+    def _points(self, parts: Parts, index: jax.Array, side: int) -> jax.Array:
         lead, *rest = (part.at[index].get(mode="clip").astype(np.float64) for part in parts)
-        if self.metric == "cosine":
-            return (_embed(sum(rest, lead), self.metric, side),)
-        return (lead, sum(rest[1:], rest[0])) if rest else (lead,)
+        if self.metric != "cosine" and len(self.rows) > 1:
+            lead -= self.origin[None].astype(np.float64)
+        return _embed(sum(rest, lead), self.metric, side)
 
-    def _is_live(self, index: jax.Array) -> jax.Array:
-        return self.live.at[index].get(mode="fill", fill_value=False)
+    def _rows(self, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Training rows in float64, and whether each is live. None past the end is."""
+        live = self.live.at[index].get(mode="fill", fill_value=False)
+        return self._points(self.rows, index, side=1), live
 
-    def _bounds(self, step: _Pass, points: Parts, group: int) -> jax.Array:
+    def _bounds(self, step: _Pass, points: jax.Array, group: int) -> jax.Array:
         """`(queries, groups)`: no live row of a group is nearer than this."""
         groups = -(-len(self.live) // group)
-        tiles = -(-groups // max(1, step.rows // group))
-        offsets = jnp.arange(-(-groups // tiles) * group, dtype=jnp.int32)
+        tiles = -(-groups // max(1, min(step.rows, _TILE_CELLS // points.shape[1]) // group))
+        width = -(-groups // tiles)
+        of_tile: Callable[[jax.Array, jax.Array], jax.Array] = (
+            functools.partial(self._least_distances, points, group)
+            if step.matmul is None
+            else functools.partial(
+                self._least_expansions, self._centred(points, step.matmul), group
+            )
+        )
 
-        def least(of_tile: Callable[[Parts, jax.Array], jax.Array]) -> jax.Array:
-            def visit(start: jax.Array) -> jax.Array:
-                index = start + offsets
-                return of_tile(self._points(self.rows, index, side=1), self._is_live(index))
+        def visit(tile: jax.Array, bounds: jax.Array) -> jax.Array:
+            index = tile * width * group + jnp.arange(width * group)
+            return lax.dynamic_update_slice_in_dim(
+                bounds, of_tile(*self._rows(index)), tile * width, 1
+            )
 
-            starts = jnp.arange(tiles, dtype=jnp.int32) * len(offsets)
-            return lax.map(visit, starts).reshape(-1, len(points[0])).T
+        dtype = self.dtype if step.matmul is None else np.float32
+        return lax.fori_loop(0, tiles, visit, jnp.zeros((len(points), tiles * width), dtype))
 
-        if step.matmul is None:
+    def _least_distances(
+        self, points: jax.Array, group: int, rows: jax.Array, live: jax.Array
+    ) -> jax.Array:
+        def add_column(totals: jax.Array, column: tuple) -> tuple[jax.Array, None]:
+            return totals + _term(column[0][:, None] - column[1][None], self.metric), None
 
-            def exact(tile: Parts, live: jax.Array) -> jax.Array:
-                totals = self._totals(points, tuple(part[None] for part in tile), live[None])
-                return self._distances(totals.reshape(len(totals), -1, group).min(axis=2)).T
+        start = jnp.zeros((len(points), len(rows)), np.float64)
+        totals = lax.scan(add_column, start, (points.T, rows.T), unroll=8)[0]
+        totals = jnp.where(live[None], totals, np.inf).reshape(len(points), -1, group)
+        return _finish(totals.min(axis=2), self.metric).astype(self.dtype)
 
-            return least(exact)
-
-        centred, squares = self._centred(points, step.matmul)
-        doubled = -2 * centred.T
-
-        def expanded(tile: Parts, live: jax.Array) -> jax.Array:
-            centred, squares = self._centred(tile, step.matmul)
-            totals = dot(jnp.where(live[:, None], centred, 0), doubled)
-            totals += jnp.where(live, squares, np.inf)[:, None]
-            return totals.reshape(-1, group, totals.shape[1]).min(axis=1)
-
-        totals = least(expanded) + squares[:, None]
+    def _least_expansions(
+        self, queries: tuple[jax.Array, jax.Array], group: int, rows: jax.Array, live: jax.Array
+    ) -> jax.Array:
+        points, their_squares = queries
+        rows, squares = self._centred(rows, points.dtype)
+        totals = dot(jnp.where(live[:, None], -2 * rows, 0), points.T)
+        totals += jnp.where(live, squares, np.inf)[:, None]
+        totals = totals.reshape(-1, group, len(points)).min(axis=1).T + their_squares[:, None]
         return _finish(jnp.where(totals > 0, totals, 0), self.metric).astype(np.float32)
 
-    def _centred(self, points: Parts, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    def _centred(self, points: jax.Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
         """Points for the matmul, and their squared lengths less all that rounding could add."""
-        centre = _embed(self.centre[None].astype(np.float64), self.metric, 1)
-        centred = sum(points[1:], points[0] - centre).astype(dtype)
+        centre = self._points((self.centre[None],), jnp.arange(1), side=1)
+        centred = (points - centre).astype(dtype)
         limits, terms = np.finfo(dtype), centred.shape[1] + 8
         squares = jnp.sum(centred**2, axis=1)
         fits = squares < float(limits.max) / 16
         squares = squares * (1 - terms * float(limits.eps)) - 4 * terms * float(limits.tiny)
         return jnp.where(fits[:, None], centred, 0), jnp.where(fits, squares, -np.inf)
 
-    def _totals(self, points: Parts, rows: Parts, live: jax.Array) -> jax.Array:
-        """Summed terms between points `(q, d)` and rows `(q or 1, r, d)`; inf where not live."""
-
-        def add_column(totals: jax.Array, column: tuple[Parts, Parts]) -> tuple[jax.Array, None]:
-            ours, theirs = (part[:, None] for part in column[0]), column[1]
-            gaps = [a - b for a, b in itertools.zip_longest(ours, theirs, fillvalue=0.0)]
-            return totals + _term(sum(gaps[1:], gaps[0]), self.metric), None
-
-        by_column = jax.tree.map(lambda part: jnp.moveaxis(part, -1, 0), (points, rows))
-        start = jnp.zeros((len(points[0]), live.shape[1]), np.float64)
-        return jnp.where(live, lax.scan(add_column, start, by_column, unroll=8)[0], np.inf)
-
-    def _distances(self, totals: jax.Array) -> jax.Array:
-        return _finish(totals, self.metric).astype(self.dtype)
-
     def _nearest_in(
-        self, groups: jax.Array, group: int, points: Parts
+        self, groups: jax.Array, group: int, points: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """The k nearest among each point's own groups, which are in ascending order."""
-        offsets = jnp.arange(group, dtype=jnp.int32)
+        """The k nearest rows among each point's own groups, which are in ascending order."""
 
-        def nearest(query: tuple[jax.Array, Parts]) -> tuple[jax.Array, jax.Array]:
-            index = (query[0][:, None] * group + offsets[None]).ravel()
+        def nearest(query: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            groups, point = query
+            index = (groups[:, None] * group + jnp.arange(group, dtype=jnp.int32)[None]).ravel()
             index = jnp.pad(index, (0, max(0, self.k - len(index))), constant_values=len(self.live))
-            rows = self._points(self.rows, index, side=1)
-            gaps = [
-                a - b
-                for a, b in itertools.zip_longest((p[None] for p in query[1]), rows, fillvalue=0.0)
-            ]
-            totals = _term(sum(gaps[1:], gaps[0]), self.metric).sum(axis=1)
-            closeness, places = lax.top_k(
-                -self._distances(jnp.where(self._is_live(index), totals, np.inf)), self.k
-            )
-            return jnp.where(closeness > -np.inf, index[places], -1), -closeness
+            rows, live = self._rows(index)
+            totals = jnp.where(live, _term(point[None] - rows, self.metric).sum(axis=1), np.inf)
+            distances, places = _smallest(_finish(totals, self.metric).astype(self.dtype), self.k)
+            return jnp.where(distances < np.inf, index[places], -1), distances
 
-        cells = groups.shape[1] * group * points[0].shape[1]
-        return lax.map(nearest, (groups, points), batch_size=max(1, _MEASURED_CELLS // cells))
+        cells = groups.shape[1] * group * points.shape[1]
+        return lax.map(nearest, (groups, points), batch_size=max(1, _TILE_CELLS // cells))

@@ -21,7 +21,7 @@ class ShareModel(LogOddsModel):
     def predict_proba(self, x: ArrayLike) -> jax.Array: ...
 
     def __call__(self, x: ArrayLike) -> jax.Array:
-        """The log-odds of `predict_proba(x)`, kept finite: shares of 0 and 1 give -16.6 and 16.6."""
+        """The log-odds of `predict_proba(x)`, kept finite: shares of 0 and 1 give ±16.6."""
         share = self.predict_proba(x).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
         return jnp.log(share / (1 - share))
 

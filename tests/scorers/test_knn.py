@@ -1,0 +1,237 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.neighbors import KNeighborsClassifier
+
+from jaxclf import datasets, metrics
+from jaxclf.scorers import fit_knn
+from tests.support import assert_close, call
+
+RNG = np.random.default_rng(0)
+X, QUERIES = RNG.standard_normal((2, 40, 3), np.float32)
+LABELS = RNG.random(40) < 0.5
+WEIGHTS = RNG.integers(0, 4, 40).astype(np.float32)
+KEPT = RNG.random(40) < 0.7
+
+
+def model_of(x=X, labels=LABELS, **options):
+    return fit_knn(x, labels, **{"k": 5} | options).model
+
+
+def brute_force(x, queries, k, metric="euclidean"):
+    x, queries = np.asarray(x, float), np.asarray(queries, float)
+    if metric == "cosine":  # 1 - cos would cancel, even in float64.
+        x, queries = (a / np.linalg.norm(a, axis=1, keepdims=True) for a in (x, queries))
+        distances = cdist(queries, x, "sqeuclidean") / 2
+    else:
+        distances = cdist(queries, x, {"manhattan": "cityblock"}.get(metric, metric))
+    indices = np.argsort(distances.astype(np.float32), kind="stable")[:, :k]
+    return indices, np.take_along_axis(distances, indices, axis=1)
+
+
+def assert_exact(found, expected):
+    np.testing.assert_array_equal(found.indices, expected[0])
+    np.testing.assert_allclose(found.distances, expected[1], rtol=2e-7)
+
+
+@pytest.mark.parametrize(
+    ("metric", "vote"),
+    [("euclidean", "uniform"), ("manhattan", "distance"), ("cosine", "distance")],
+)
+def test_matches_scikit_learn(metric, vote):
+    queries = np.concatenate([QUERIES[3:], X[:3]])
+    reference = KNeighborsClassifier(5, metric=metric, weights=vote).fit(X.astype(float), LABELS)
+    expected = reference.predict_proba(queries.astype(float))[:, 1]
+    model = model_of(metric=metric, vote=vote)
+    assert_close(model.predict_proba(queries), expected)
+    assert_close(jax.nn.sigmoid(model(queries)), expected)
+    assert np.isfinite(model(queries)).all()
+    np.testing.assert_array_equal(model.predict(queries), expected > 0.5)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_float32_is_exact_on_hard_data(metric):
+    rng = np.random.default_rng(1)
+    noise = rng.standard_normal((5603, 6))
+    cluster = rng.standard_normal((3, 6))[rng.integers(3, size=len(noise))]
+    cases = [
+        noise,
+        noise + 1e6,
+        noise + 1e5 * cluster,
+        noise * [1e5, 1, 1, 1, 1, 1e-5],
+        noise * 1e25,
+        noise * 1e-25,
+        np.where(np.arange(len(noise))[:, None] % 500 == 7, 1e25, 1) * noise,
+    ]
+    if metric != "cosine":
+        cases += [noise.round(), (noise > 2) * 1.0, 0 * noise]
+    for case in cases:
+        queries, x = np.split(case.astype(np.float32), [601 if metric == "euclidean" else 41])
+        found = model_of(x, x[:, 0] > 0, metric=metric).neighbours(queries)
+        assert_exact(found, brute_force(x, queries, 5, metric))
+
+
+def test_far_points_keep_their_distance(traced):
+    x = np.array([[512695], [512804]], np.float32)
+    found = call(lambda x: model_of(x, [0, 1], k=2).neighbours(x), x, traced=traced)
+    assert found.distances.tolist() == [[0, 109], [0, 109]]
+    assert found.indices.tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("origin", "unit"),
+    [(1.7e9, 2.0**-20), (1_700_000_000_000_000_000, 1), (np.int32(2**31 - 999), 1)],
+)
+def test_wide_columns_keep_their_digits(origin, unit):
+    ticks = np.random.default_rng(2).integers(
+        999, size=(80, 2), dtype=np.asarray(origin).dtype.name.replace("float", "int")
+    )
+    x, queries = np.split(origin + unit * ticks, 2)
+    expected = brute_force(*np.split(unit * ticks, 2), 5)
+    assert_exact(model_of(x).neighbours(queries), expected)
+    if x.dtype == np.int32:
+        assert_exact(jax.jit(lambda x, q: model_of(x).neighbours(q))(x, queries), expected)
+
+
+def test_cosine_of_zero_and_parallel_vectors():
+    x = [[0, 0], [3, 9], [1, 3], [-1, -3], [3, -1]]
+    found = model_of(x, [0] * 5, metric="cosine").neighbours([[7, 21], [0, 0]])
+    assert found.indices.tolist() == [[1, 2, 0, 4, 3], [0, 1, 2, 3, 4]]
+    assert found.distances.tolist() == [[0, 0, 1, 1, 2], [1] * 5]
+
+
+def test_caravan_gives_the_published_counts():
+    x, bought = datasets.caravan()
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+    probabilities = model_of(x[1000:], bought[1000:], k=1).predict_proba(x[:1000])
+    counts = metrics.confusion(probabilities, bought[:1000], threshold=0.5)
+    np.testing.assert_allclose(
+        [counts.tn, counts.fp, counts.fn, counts.tp], [873, 68, 50, 9], atol=2
+    )
+
+
+def test_leave_one_out_equals_refitting_for_every_k():
+    x = (X / 2).round()  # So many repeats that a row may not be among its own nearest.
+    found = model_of(x, weights=WEIGHTS).leave_one_out()
+    for row in range(len(x)):
+        others = np.repeat(
+            np.arange(len(x)), np.where(np.arange(len(x)) == row, 0, WEIGHTS).astype(int)
+        )
+        nearest = others[brute_force(x[others], x[[row]], 5)[0][0]]
+        assert_close(found.probabilities[:, row], LABELS[nearest].cumsum() / np.arange(1, 6))
+        assert found.indices[row, 0] == nearest[0]
+
+
+@pytest.mark.parametrize("vote", ["uniform", "distance"])
+def test_weights_repeat_rows_and_masks_delete_them(vote):
+    x = np.where(KEPT[:, None], X, np.nan)
+    rows = np.repeat(np.arange(40), (WEIGHTS * KEPT).astype(int))
+    found = model_of(x, vote=vote, weights=WEIGHTS, where=KEPT).neighbours(QUERIES)
+    for k in range(1, 6):
+        reference = KNeighborsClassifier(k, weights=vote).fit(X[rows], LABELS[rows])
+        assert_close(found.probabilities[k - 1], reference.predict_proba(QUERIES)[:, 1])
+
+
+def test_small_weights_scale_the_votes_of_k_rows():
+    weights, nearest = (WEIGHTS + 1).astype(float) * 1e-60, brute_force(X, QUERIES, 5)[0]
+    expected = np.average(LABELS[nearest], axis=1, weights=weights[nearest])
+    assert_close(model_of(weights=weights).predict_proba(QUERIES), expected)
+
+
+def test_heavy_rows_can_cast_all_the_votes():
+    found = model_of(weights=np.r_[2, 3, np.zeros(38)], labels=np.arange(40) == 0).neighbours(
+        QUERIES
+    )
+    assert_close(found.probabilities[-1], np.full(40, 0.4))
+    assert (found.indices[:, 2:] == -1).all()
+    assert np.isinf(found.distances[:, 2:]).all()
+
+
+def test_eager_jit_and_vmap_agree():
+    masks = np.stack([KEPT, ~KEPT])
+    expected = np.stack([model_of(where=mask).predict_proba(QUERIES) for mask in masks])
+    fit = jax.vmap(lambda mask: model_of(where=mask))
+    assert_close(fit(masks).predict_proba(QUERIES), expected)
+    assert_close(jax.jit(lambda masks: fit(masks).predict_proba(QUERIES))(masks), expected)
+    model = model_of(where=KEPT)
+    assert_close(jax.vmap(model.predict_proba)(QUERIES), expected[0])
+    assert_close(model.predict_proba(QUERIES.reshape(4, 10, 3)), expected[0].reshape(4, 10))
+    assert model(np.zeros((0, 3), np.float32)).shape == (0,)
+
+
+def test_x64_is_honoured():
+    x, queries = np.random.default_rng(3).standard_normal((2, 1500, 3))
+    with jax.enable_x64(True):
+        found = model_of(x, x[:, 0] > 0).neighbours(queries[:9])
+        assert_close(found.distances, brute_force(x, queries[:9], 5)[1], 1e-14)
+
+
+def test_distance_votes_have_gradients_that_masked_rows_do_not_spoil():
+    x = np.where(KEPT[:, None], X, np.nan)
+    queries = np.concatenate([QUERIES[:3], X[KEPT][:1]])
+
+    def total(x, queries):
+        return model_of(x, vote="distance", where=KEPT).predict_proba(queries).sum()
+
+    def plain(x, queries):
+        nearest = np.flatnonzero(KEPT)[brute_force(X[KEPT], QUERIES[:3], 5)[0]]
+        votes = 1 / jnp.linalg.norm(x[nearest] - queries[:3, None], axis=-1)
+        return jnp.sum(jnp.where(LABELS[nearest], votes, 0).sum(axis=1) / votes.sum(axis=1))
+
+    gradients = [jax.jit(jax.grad(f, (0, 1))) for f in (total, plain)]
+    assert_close(gradients[0](x, queries), gradients[1](X, queries), 1e-5)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames_are_read_like_arrays(frame):
+    columns = {"a": X[:, 0], "b": (X[:, 1] * 9).astype(np.int64), "c": X[:, 2] > 0}
+    x = np.column_stack(list(columns.values())).astype(np.float32)
+    assert_close(model_of(frame(columns)).neighbours(frame(columns)), model_of(x).neighbours(x))
+
+
+def test_the_model_keeps_its_own_copy():
+    x, labels = X.copy(), LABELS.copy()
+    model = model_of(x, labels)
+    x[:], labels[:] = 0, False
+    assert_close(model(QUERIES), model_of()(QUERIES))
+
+
+HOLED = np.where(np.arange(120).reshape(40, 3) == 7, np.nan, X)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: model_of(k=41), "`k` is 41, but `x` has only 40 rows"),
+        (lambda: model_of(where=np.arange(40) < 3), "leave only 3 rows"),
+        (lambda: model_of(k=40).leave_one_out(), "with one row left out"),
+        (lambda: model_of(k=0), "at least 1"),
+        (lambda: model_of(k=2.5), "must be an integer"),
+        (lambda: jax.jit(lambda k: model_of(k=k))(3), "cannot be traced"),
+        (lambda: model_of(metric="l2"), "one of 'euclidean'"),
+        (lambda: model_of(vote="weighted"), "one of 'uniform'"),
+        (lambda: model_of(HOLED), "nan in row 2, column 1"),
+        (lambda: model_of()(HOLED), "nan in row 2, column 1"),
+        (lambda: model_of()(X[:, :2]), "the model's 3 columns"),
+        (lambda: model_of(X[:, :0]), "at least one column"),
+        (lambda: model_of(X.astype(float) * 1e200), "Rescale"),
+        (lambda: model_of(X.astype(float) * 1e-200), "Rescale"),
+    ],
+)
+def test_bad_input_is_explained(attempt, message):
+    with pytest.raises(ValueError, match=message):
+        attempt()
+
+
+def test_traced_bad_input_gives_nan():
+    fit = jax.jit(lambda x, labels, where: fit_knn(x, labels, k=5, where=where))
+    labels, every = LABELS.astype(np.int32), np.ones(40, bool)
+    for bad in (HOLED, labels, every), (X, labels + 1, every), (X, labels, np.arange(40) < 3):
+        assert not fit(*bad).converged
+        assert np.isnan(fit(*bad).model.predict_proba(QUERIES)).all()
+    scores = jax.jit(fit(X, labels, every).model)(HOLED)
+    assert np.flatnonzero(np.isnan(scores)).tolist() == [2]
