@@ -12,6 +12,7 @@ from jaxclf._core._arrays import (
     ratio,
 )
 from jaxclf._core._checks import check_option, poison, require
+from jaxclf._core._cpu_loops import accumulate, loop_on_cpu
 from jaxclf._core._design import Design, dot, standardise
 from jaxclf._core._examples import Examples, check_examples
 from jaxclf._core._features import Table, check_table, require_finite, to_device
@@ -37,6 +38,7 @@ __all__ = [
     "Status",
     "Stretch",
     "Table",
+    "accumulate",
     "as_array",
     "as_float",
     "check_examples",
@@ -48,6 +50,7 @@ __all__ = [
     "exceeds",
     "is_float",
     "is_traced",
+    "loop_on_cpu",
     "minimise",
     "namespace",
     "narrow_upwards",

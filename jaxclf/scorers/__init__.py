@@ -3,5 +3,6 @@
 from jaxclf.scorers._knn import KNN, Neighbours, fit_knn
 from jaxclf.scorers._linear import Linear
 from jaxclf.scorers._logistic import fit_logistic
+from jaxclf.scorers._tree import Tree, fit_tree
 
-__all__ = ["KNN", "Linear", "Neighbours", "fit_knn", "fit_logistic"]
+__all__ = ["KNN", "Linear", "Neighbours", "Tree", "fit_knn", "fit_logistic", "fit_tree"]

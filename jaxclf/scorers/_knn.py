@@ -12,6 +12,7 @@ from jaxclf._core import (
     Array,
     ArrayLike,
     Fit,
+    is_float,
     is_traced,
     namespace,
     poison,
@@ -106,7 +107,7 @@ class KNN(ShareModel):
 
     def _look_up(self, x: ArrayLike, *, every_k: bool) -> Neighbours:
         x, shape = read_queries(x, self.x[0].shape[-1])
-        queries = to_parts(x)
+        queries = _to_parts(x)
         _require_in_range(x, queries, None, each_row=self.metric == "cosine")
         found, stack = _answer(self, queries, every_k=every_k), self.weights.shape[:-1]
         return Neighbours(
@@ -159,7 +160,7 @@ def fit_knn(
         count >= k,
         lambda: f"`k` is {k}, but masks and weights leave only {count:g} rows. Lower `k`.",
     )
-    parts, live = to_parts(table.x), table.weights > 0
+    parts, live = _to_parts(table.x), table.weights > 0
     valid &= _require_in_range(table.x, parts, live, each_row=metric == "cosine")
 
     # Neither a weight's excess over k nor the scale of weights below 1 changes a vote.
@@ -170,6 +171,11 @@ def fit_knn(
     model = KNN(x=parts, positive=positive, weights=votes, k=k, metric=metric, vote=vote)
     objective = poison(jnp.zeros(()), valid)
     return Fit(model=model, converged=jnp.asarray(valid), steps=jnp.int32(0), objective=objective)
+
+
+def _to_parts(x: Array) -> Parts:
+    narrow = is_float(x) and x.dtype.itemsize <= 4
+    return to_parts(x, np.float32 if narrow else jnp.result_type(float))
 
 
 def _rows_counted(weights: Array) -> Array:

@@ -1,0 +1,132 @@
+"""Columns as bin numbers. Only the order of values counts, so no dtype loses any."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core import (
+    Array,
+    accumulate,
+    is_float,
+    loop_on_cpu,
+    namespace,
+    order_keys,
+    running_total,
+    sort_by_key,
+    take,
+)
+from jaxclf.scorers._parts import aligned_zeros
+
+
+class SortedColumns(NamedTuple):
+    order: Array
+    """`(d, n)`: each column's rows by ascending value, and those with NaN last."""
+    rises: Array
+    """`(d, n - 1)`: whether the next of those values is greater."""
+    present: Array
+    """`(d,)`: how many values are not NaN."""
+
+
+class Bins(NamedTuple):
+    codes: jax.Array
+    """`(d, n)`: each row's bin. NaN has the bin after the last."""
+    lowest: jax.Array
+    """`(d, bins)`: a row that holds the bin's least value; likewise `highest`."""
+    highest: jax.Array
+
+
+def sort_columns(x: Array) -> SortedColumns:
+    """The part of binning that no weight affects, so that the trees of a forest share it."""
+    if isinstance(x, jax.Array):
+        return _sort_on_device(x)
+    rows, columns = x.shape
+    result = SortedColumns(
+        aligned_zeros((columns, rows), np.int32),
+        aligned_zeros((columns, rows - 1), bool),
+        np.zeros(columns, np.int32),
+    )
+
+    def fill(column: int) -> None:
+        for array, values in zip(result, _sort_column(x[:, column].copy()), strict=True):
+            array[column] = values
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+        list(threads.map(fill, range(columns)))
+    return jax.device_put(result)
+
+
+@jax.jit
+def _sort_on_device(x: jax.Array) -> SortedColumns:
+    return lax.map(_sort_column, x.T)
+
+
+def _sort_column(values: Array) -> SortedColumns:
+    xp = namespace(values)
+    values = values.astype(np.float32) if values.dtype.itemsize < 4 else values
+    keys, present = order_keys(values), values == values
+    if is_float(values) and (xp is jnp or not present.all()):
+        keys = xp.where(present, keys, np.iinfo(keys.dtype).max)
+    keys, order = sort_by_key(keys)
+    return SortedColumns(order, keys[1:] != keys[:-1], xp.count_nonzero(present))
+
+
+def running_sum(values: jax.Array) -> jax.Array:
+    """`cumsum` over the last axis."""
+    parallel = functools.partial(jnp.cumsum, axis=-1)
+    return loop_on_cpu(functools.partial(accumulate, jnp.add), parallel, values)
+
+
+def bin_columns(columns: SortedColumns, weights: jax.Array | None, bins: int) -> Bins:
+    """A bin for each distinct value if there are enough, and else cuts at weighted quantiles.
+
+    Rows without weight do not count, and get any bin.
+    """
+    return lax.map(lambda column: _bin_column(*column, weights, bins), columns)
+
+
+def _bin_column(
+    order: jax.Array, rises: jax.Array, present: jax.Array, weights: jax.Array | None, bins: int
+) -> Bins:
+    # `value` numbers the distinct values from 0, and `start` finds the first place of each.
+    value, places = running_total(rises), jnp.arange(len(order), dtype=jnp.int32)
+    if weights is None:
+        total = present.astype(float)
+    else:
+        mass = jnp.where(places < present, take(weights, order), 0)
+        latest = loop_on_cpu(
+            functools.partial(accumulate, jnp.maximum),
+            lax.cummax,
+            jnp.where(mass > 0, value + 1, 0),
+        )
+        value = running_total(jnp.diff(latest, prepend=0) > 0)[1:] - 1
+        mass_before = running_sum(jnp.pad(mass, (1, 0)))
+        total = mass_before[-1]
+    distinct = jnp.where(present > 0, value[present - 1] + 1, 0)
+
+    def start(number: jax.Array) -> jax.Array:
+        return jnp.minimum(jnp.searchsorted(value, number), present.astype(jnp.int32))
+
+    # Each quantile falls among the rows of one value, and moves to the nearer end of those.
+    quantiles = total * jnp.arange(1, bins, dtype=total.dtype) / bins
+    if weights is None:
+        hit = value[jnp.ceil(quantiles).astype(jnp.int32) - 1]
+        ends = start(jnp.stack([hit, hit + 1])).astype(float)
+    else:
+        hit = value[jnp.searchsorted(mass_before, quantiles) - 1]
+        ends = mass_before[start(jnp.stack([hit, hit + 1]))]
+    cuts = lax.cummax(jnp.where(quantiles < ends.mean(axis=0), hit, hit + 1))
+    cuts = jnp.where(distinct <= bins, jnp.arange(1, bins, dtype=jnp.int32), cuts)
+    first = jnp.minimum(jnp.concatenate([jnp.zeros(1, jnp.int32), cuts, distinct[None]]), distinct)
+
+    starts, lasts = start(jnp.stack([first, first - 1]))
+    steps = jnp.zeros(len(order), jnp.int32).at[starts[1:]].add(1, mode="drop")
+    codes = running_sum(steps).astype(np.min_scalar_type(bins))
+    by_row = jnp.zeros_like(codes).at[order]
+    codes = by_row.set(codes, mode="promise_in_bounds", wrap_negative_indices=False)
+    return Bins(codes, order[starts[:-1]], order[lasts[1:]])
