@@ -23,6 +23,8 @@ from jaxclf._core import (
 )
 from jaxclf.scorers._parts import aligned_zeros
 
+_STRIP_ROWS, _STRIP_COLUMNS = 2048, 4
+
 
 class SortedColumns(NamedTuple):
     order: Array
@@ -52,12 +54,17 @@ def sort_columns(x: Array) -> SortedColumns:
         np.zeros(columns, np.int32),
     )
 
-    def fill(column: int) -> None:
-        for array, values in zip(result, _sort_column(x[:, column].copy()), strict=True):
-            array[column] = values
+    def fill(first: int) -> None:
+        # Reading several columns at once spares most of the passes over a row-major table.
+        strip = x[:, first : first + _STRIP_COLUMNS]
+        blocks = [strip[start : start + _STRIP_ROWS].T for start in range(0, rows, _STRIP_ROWS)]
+        strip = np.concatenate(blocks, axis=1, out=np.empty(strip.shape[::-1], x.dtype))
+        for column, values in enumerate(strip, first):
+            for array, filled in zip(result, _sort_column(values), strict=True):
+                array[column] = filled
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-        list(threads.map(fill, range(columns)))
+        list(threads.map(fill, range(0, columns, _STRIP_COLUMNS)))
     return jax.device_put(result)
 
 

@@ -43,10 +43,21 @@ class _Level(NamedTuple):
     """The slot of each of `rows`, ascending. Those in no open node have one past the last."""
 
 
+def pack_rows(codes: jax.Array) -> jax.Array:
+    """Each row's codes as 32-bit words, which XLA gathers faster than bytes."""
+    per_word = 4 // codes.dtype.itemsize
+    rows = jnp.pad(codes, [(0, -len(codes) % per_word), (0, 0)]).T
+    if per_word == 1:
+        return rows
+    return lax.bitcast_convert_type(rows.reshape(len(rows), -1, per_word), jnp.uint32)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Grower:
     codes: jax.Array
-    """`(n, d)` bin numbers, where `bins` stands for NaN."""
+    """`(d, n)` bin numbers, where `bins` stands for NaN."""
+    words: jax.Array
+    """The same, from `pack_rows`."""
     positive: jax.Array
     weights: jax.Array
     min_leaf: jax.Array
@@ -59,11 +70,11 @@ class Grower:
     @property
     def width(self) -> int:
         """The most nodes that a level can have open. Each holds a row of either class."""
-        return max(1, min(2**self.depth_limit, len(self.codes)) // 2)
+        return max(1, min(2**self.depth_limit, len(self.positive)) // 2)
 
     def grow(self) -> tuple[Nodes, jax.Array]:
         """The tree and its depth."""
-        rows = len(self.codes)
+        rows = len(self.positive)
         capacity = 2 * min(2**self.depth_limit, rows) - 1
         root = jnp.stack([self.weights.sum(where=side) for side in (~self.positive, self.positive)])
         nodes = Nodes(
@@ -132,7 +143,7 @@ class Grower:
             array.at[slot].get(**_UNCHECKED)
             for array in (splits.feature, splits.below, splits.missing_left)
         )
-        code = self.codes.at[level.rows, feature].get(**_UNCHECKED).astype(jnp.int32)
+        code = self.codes.at[feature, level.rows].get(**_UNCHECKED).astype(jnp.int32)
         left = jnp.where(code == self.bins, missing_left, code <= below)
         slot = child_slots.at[(~left).astype(jnp.int32), slot].get(**_UNCHECKED)
         weighs = self.weights.at[level.rows].get(**_UNCHECKED) > 0
@@ -148,7 +159,7 @@ class Grower:
 
     def _search(self, level: _Level) -> Splits:
         """The best split for each slot."""
-        cells = self.codes.shape[1] * (self.bins + 1)
+        cells = len(self.codes) * (self.bins + 1)
         # An odd count keeps the bins of one node from falling into the same few cache sets.
         count = min(self.width, _cached_cells() // 2 // cells | 1)
 
@@ -166,7 +177,7 @@ class Grower:
 
     def _histograms(self, level: _Level, first: jax.Array, count: int) -> jax.Array:
         """`(bins + 1, class, count, d)` weights, for the slots from `first` on."""
-        rows, columns = self.codes.shape
+        columns, rows = self.codes.shape
         size = min(rows, max(1, _cached_cells() // 2 // columns))
         limits = jnp.minimum(jnp.stack([first, first + count]), self.width)
         start, stop = jnp.searchsorted(level.slots, limits)
@@ -178,10 +189,11 @@ class Grower:
         def add_block(block: jax.Array, histograms: list[jax.Array]) -> list[jax.Array]:
             places = start + block * size + jnp.arange(size, dtype=jnp.int32)
             row, slot = (array.at[places].get(mode="clip") for array in (level.rows, level.slots))
-            codes, positive, weights = (
+            words, positive, weights = (
                 array.at[row].get(**_UNCHECKED)
-                for array in (self.codes, self.positive, self.weights)
+                for array in (self.words, self.positive, self.weights)
             )
+            codes = lax.bitcast_convert_type(words, self.codes.dtype).reshape(size, -1)
             weights = jnp.where(places < stop, weights, 0)
             lane = positive.astype(jnp.int32) * count + jnp.minimum(slot - first, count - 1)
 

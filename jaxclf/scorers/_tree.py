@@ -22,7 +22,7 @@ from jaxclf._core import (
     require,
 )
 from jaxclf.scorers._bins import SortedColumns, bin_columns, sort_columns
-from jaxclf.scorers._growth import Grower
+from jaxclf.scorers._growth import Grower, pack_rows
 from jaxclf.scorers._parts import MOST_PARTS, Parts, at_most, to_parts
 from jaxclf.scorers._shares import (
     ShareModel,
@@ -270,7 +270,8 @@ def _grow(*arguments: Any, depth_limit: int, bins: int, criterion: str) -> _Grow
         weights = None if weights is None else weights.astype(float)
         binned = bin_columns(columns, weights, bins)
         nodes, depth = Grower(
-            codes=binned.codes.T,
+            codes=binned.codes,
+            words=pack_rows(binned.codes),
             positive=positive,
             weights=jnp.ones(len(positive)) if weights is None else weights,
             # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
