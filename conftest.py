@@ -1,5 +1,7 @@
 """Every test and doctest runs with JAX at its strictest."""
 
+from collections.abc import Iterator
+
 import jax
 import pytest
 
@@ -10,3 +12,11 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 @pytest.fixture(params=[False, True], ids=["host", "traced"])
 def traced(request: pytest.FixtureRequest) -> bool:
     return request.param
+
+
+@pytest.fixture
+def quick_compile() -> Iterator[None]:
+    """For tests whose programs take far longer to optimise than to run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

@@ -94,12 +94,11 @@ def bin_columns(columns: SortedColumns, weights: jax.Array | None, bins: int) ->
 
     Rows without weight do not count, and get any bin.
     """
-    return lax.map(lambda column: _bin_column(*column, weights, bins), columns)
+    return lax.map(lambda column: _bin_column(column, weights, bins), columns)
 
 
-def _bin_column(
-    order: jax.Array, rises: jax.Array, present: jax.Array, weights: jax.Array | None, bins: int
-) -> Bins:
+def _bin_column(column: SortedColumns, weights: jax.Array | None, bins: int) -> Bins:
+    order, rises, present = map(jnp.asarray, column)
     # `value` numbers the distinct values from 0, and `start` finds the first place of each.
     value, places = running_total(rises), jnp.arange(len(order), dtype=jnp.int32)
     if weights is None:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxclf._core import (
     Array,
@@ -73,8 +74,8 @@ class KNN(ShareModel):
 
     def predict_proba(self, x: ArrayLike) -> jax.Array:
         """The share of the neighbours' votes that is positive, for each row of `x`."""
-        found = self._look_up(x, every_k=False)
-        return found.probabilities.squeeze(self.weights.ndim - 1)
+        every_k = self.neighbours(x).probabilities
+        return lax.index_in_dim(every_k, -1, self.weights.ndim - 1, keepdims=False)
 
     def neighbours(self, x: ArrayLike) -> Neighbours:
         """The k nearest training rows to each row of `x`.
@@ -84,7 +85,15 @@ class KNN(ShareModel):
         >>> print(found.indices, found.distances, found.probabilities[:, 0])
         [[0 1]] [[1. 3.]] [0.  0.5]
         """
-        return self._look_up(x, every_k=True)
+        x, shape = read_queries(x, self.x[0].shape[-1])
+        queries = _to_parts(x)
+        _require_in_range(x, queries, None, each_row=self.metric == "cosine")
+        found, stack = _answer(self, queries), self.weights.shape[:-1]
+        return Neighbours(
+            indices=found.indices.reshape(*stack, *shape, self.k),
+            distances=found.distances.reshape(*stack, *shape, self.k),
+            probabilities=found.probabilities.reshape(*stack, self.k, *shape),
+        )
 
     def leave_one_out(self) -> Neighbours:
         """Each training row's neighbours among the other rows, from one search.
@@ -98,23 +107,13 @@ class KNN(ShareModel):
         [[1.  1.  1. ]
          [1.  0.5 0.5]]
         """
+        message = (
+            f"`k` is {self.k}, but with one row left out fewer remain. Fit with a smaller `k`."
+        )
         votes = _rows_counted(self.weights)
-        require(
-            ~(votes.sum(axis=-1) - votes.max(axis=-1) < self.k) & (self.k < votes.shape[-1]),
-            f"`k` is {self.k}, but with one row left out fewer remain. Fit with a smaller `k`.",
-        )
-        return _answer(self, None, every_k=True)
-
-    def _look_up(self, x: ArrayLike, *, every_k: bool) -> Neighbours:
-        x, shape = read_queries(x, self.x[0].shape[-1])
-        queries = _to_parts(x)
-        _require_in_range(x, queries, None, each_row=self.metric == "cosine")
-        found, stack = _answer(self, queries, every_k=every_k), self.weights.shape[:-1]
-        return Neighbours(
-            indices=found.indices.reshape(*stack, *shape, self.k),
-            distances=found.distances.reshape(*stack, *shape, self.k),
-            probabilities=found.probabilities.reshape(*found.probabilities.shape[:-1], *shape),
-        )
+        require(self.k < votes.shape[-1], message)
+        require(~(votes.sum(axis=-1) - votes.max(axis=-1) < self.k), message)
+        return _answer(self, None)
 
 
 def fit_knn(
@@ -209,8 +208,8 @@ def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: b
     )
 
 
-@functools.partial(jax.jit, static_argnames="every_k")
-def _answer(model: KNN, queries: Parts | None, *, every_k: bool) -> Neighbours:
+@jax.jit
+def _answer(model: KNN, queries: Parts | None) -> Neighbours:
     """Search and vote. Without queries, each training row asks about the others."""
 
     def answer(model: KNN, queries: Parts | None) -> Neighbours:
@@ -226,9 +225,8 @@ def _answer(model: KNN, queries: Parts | None, *, every_k: bool) -> Neighbours:
                 jnp.where(passed, array[:, 1:], array[:, :-1]) for array in (indices, distances)
             )
         weights = jnp.where(indices >= 0, model.weights[indices], 0).astype(distances.dtype)
-        valid &= _rows_counted(weights).sum(axis=1) >= model.k
-        budgets = jnp.arange(1 if every_k else model.k, model.k + 1, dtype=jnp.int32)
-        vote = functools.partial(_shares, budgets, model.vote == "distance")
+        valid &= _rows_counted(weights).sum(axis=1) >= model.k * (1 - 2**-21)
+        vote = functools.partial(_shares, by_distance=model.vote == "distance")
         shares = jax.vmap(vote)(weights, model.positive[indices], distances)
         return Neighbours(
             indices=jnp.where(valid[:, None], indices, -1),
@@ -240,13 +238,9 @@ def _answer(model: KNN, queries: Parts | None, *, every_k: bool) -> Neighbours:
 
 
 def _shares(
-    budgets: jax.Array,
-    by_distance: bool,
-    weights: jax.Array,
-    positive: jax.Array,
-    distances: jax.Array,
+    weights: jax.Array, positive: jax.Array, distances: jax.Array, *, by_distance: bool
 ) -> jax.Array:
-    """One query's share of positive votes, for each number of votes in `budgets`."""
+    """One query's share of positive votes, for each budget of 1 to k votes."""
     closeness = jnp.ones_like(distances)
     if by_distance:
         farther = (distances > 0) & (weights > 0)
@@ -257,6 +251,7 @@ def _shares(
         return jnp.insert(jnp.cumsum(values, axis=-1), 0, 0, axis=-1)
 
     # Every row before `last` casts all its weight, and that one what is left of the budget.
+    budgets = jnp.arange(1, len(weights) + 1, dtype=jnp.int32)
     spent, allowed = before(weights), budgets.astype(weights.dtype)
     last = jnp.minimum(jnp.searchsorted(spent, allowed), budgets) - 1
     final = jnp.minimum(weights[last], allowed - spent[last])

@@ -17,12 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core import dot, standardise
+from jaxclf._core import dot, running_total, standardise
 from jaxclf.scorers._parts import Parts
 
 METRICS = ("euclidean", "manhattan", "cosine")
 
 _BOUND_CELLS = 2**23
+"""The most bounds held at once, which is what caps the memory."""
 _TILE_CELLS = 2**18
 _PARALLEL = 1e-29
 """A cosine distance below this is the rounding of float64 unit vectors."""
@@ -33,7 +34,7 @@ class _Pass(NamedTuple):
     """The precision in which to expand the square. None takes differences, and is exact."""
     spare_groups: int
     queries: int
-    """How many to take at a time; likewise `rows`."""
+    """The most to take at a time; likewise `rows`."""
     rows: int
 
 
@@ -121,6 +122,11 @@ def _finish(totals: jax.Array, metric: str) -> jax.Array:
     return jnp.sqrt(totals) if metric == "euclidean" else totals
 
 
+def _even_share(total: int, most: int) -> int:
+    """The size of the fewest batches of at most `most`, made even so that little is padding."""
+    return math.ceil(total / math.ceil(total / max(1, most)))
+
+
 def _smallest(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
     """The least values and their places, the earlier first in a tie."""
     # XLA on a CPU sorts everything instead if it can merge a later slice into `top_k`.
@@ -157,22 +163,30 @@ class _Search:
         kept = self.k + step.spare_groups
         # This size balances ranking all the groups against measuring those that are kept.
         group = 2 ** max(0, round(math.log2(8 * rows / (kept * max(columns, 32))) / 2))
-        batches = -(-count // max(1, min(step.queries, _BOUND_CELLS * group // rows)))
-        size = -(-count // batches)
-        pending = jnp.nonzero(~state[2], size=batches * size, fill_value=count)[0]
+        size = _even_share(count, min(step.queries, _BOUND_CELLS * group // rows))
+        at_once = _even_share(size, _TILE_CELLS // (kept * group * columns))
+        size += -size % at_once
+        earlier = running_total(~state[2])
+        pending = jnp.full(count + -count % size, count, jnp.int32)
+        places = jnp.where(state[2], len(pending), earlier[:-1])
+        pending = pending.at[places].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
 
         def visit(batch: jax.Array, state: tuple) -> tuple:
             index = lax.dynamic_slice_in_dim(pending, batch * size, size)
             points = self._points(queries, index, side=0)
             bounds = self._bounds(step, points, group)
             least, groups = _smallest(bounds, min(kept + 1, bounds.shape[1]))
-            indices, distances = self._nearest_in(jnp.sort(groups[:, :kept]), group, points)
+            indices, distances = lax.map(
+                lambda query: self._nearest(group, *query),
+                (points, jnp.sort(groups[:, :kept])),
+                batch_size=at_once,
+            )
             beyond = least[:, -1].astype(self.dtype)
             settled = (distances[:, -1] < beyond * (1 - 2**-21)) | (beyond == np.inf)
             updates = zip(state, (indices, distances, settled), strict=True)
             return tuple(old.at[index].set(new, mode="drop") for old, new in updates)
 
-        return lax.fori_loop(0, -(-jnp.sum(~state[2]) // size), visit, state)
+        return lax.fori_loop(jnp.int32(0), -(-earlier[-1] // size), visit, state)
 
     def _points(self, parts: Parts, index: jax.Array, side: int) -> jax.Array:
         lead, *rest = (part.at[index].get(mode="clip").astype(np.float64) for part in parts)
@@ -188,8 +202,8 @@ class _Search:
     def _bounds(self, step: _Pass, points: jax.Array, group: int) -> jax.Array:
         """`(queries, groups)`: no live row of a group is nearer than this."""
         groups = -(-len(self.live) // group)
-        tiles = -(-groups // max(1, min(step.rows, _TILE_CELLS // points.shape[1]) // group))
-        width = -(-groups // tiles)
+        width = _even_share(groups, min(step.rows, _TILE_CELLS // points.shape[1]) // group)
+        tiles = -(-groups // width)
         of_tile: Callable[[jax.Array, jax.Array], jax.Array] = (
             functools.partial(self._least_distances, points, group)
             if step.matmul is None
@@ -238,19 +252,13 @@ class _Search:
         squares = squares * (1 - terms * float(limits.eps)) - 4 * terms * float(limits.tiny)
         return jnp.where(fits[:, None], centred, 0), jnp.where(fits, squares, -np.inf)
 
-    def _nearest_in(
-        self, groups: jax.Array, group: int, points: jax.Array
+    def _nearest(
+        self, group: int, point: jax.Array, groups: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """The k nearest rows among each point's own groups, which are in ascending order."""
-
-        def nearest(query: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            groups, point = query
-            index = (groups[:, None] * group + jnp.arange(group, dtype=jnp.int32)[None]).ravel()
-            index = jnp.pad(index, (0, max(0, self.k - len(index))), constant_values=len(self.live))
-            rows, live = self._rows(index)
-            totals = jnp.where(live, _term(point[None] - rows, self.metric).sum(axis=1), np.inf)
-            distances, places = _smallest(_finish(totals, self.metric).astype(self.dtype), self.k)
-            return jnp.where(distances < np.inf, index[places], -1), distances
-
-        cells = groups.shape[1] * group * points.shape[1]
-        return lax.map(nearest, (groups, points), batch_size=max(1, _TILE_CELLS // cells))
+        """One point's k nearest rows among some groups, which are in ascending order."""
+        index = (groups[:, None] * group + jnp.arange(group, dtype=jnp.int32)[None]).ravel()
+        index = jnp.pad(index, (0, max(0, self.k - len(index))), constant_values=len(self.live))
+        rows, live = self._rows(index)
+        totals = jnp.where(live, _term(point[None] - rows, self.metric).sum(axis=1), np.inf)
+        distances, places = _smallest(_finish(totals, self.metric).astype(self.dtype), self.k)
+        return jnp.where(distances < np.inf, index[places], -1), distances

@@ -43,7 +43,7 @@ class Splits(NamedTuple):
     below: jax.Array
     """The last bin on the left that holds rows of the node."""
     above: jax.Array
-    """The first such bin on the right: the bin of NaN, if the split parts only that from the rest."""
+    """The first such bin on the right, which may be that of NaN."""
     missing_left: jax.Array
     children: jax.Array
     """`(nodes, side, class)` weights."""

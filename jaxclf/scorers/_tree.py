@@ -35,7 +35,7 @@ from jaxclf.scorers._shares import (
 from jaxclf.scorers._splits import IMPURITIES
 
 _MAX_ROWS = 2**30
-_MAX_HISTOGRAM_CELLS = 2**26
+_MAX_HISTOGRAM_CELLS = 2**24
 
 
 @jax.tree_util.register_dataclass
@@ -48,7 +48,7 @@ class Tree(ShareModel):
 
     Attributes:
         feature: the column that a node splits on; -1 for a leaf.
-        threshold: midway between the node's nearest values on either side.
+        threshold: midway between the nearest bins on either side that hold rows of the node.
         remainder: `(nodes, 2)` further digits of `threshold`, to be added to it; inf where the
             split is too wide to need any, and rows are then rounded to `threshold`'s dtype.
         missing_left: whether NaN goes left.

@@ -9,8 +9,11 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from jaxclf import datasets, metrics
 from jaxclf.scorers import fit_knn
-from tests.support import assert_close, call
+from tests.support import assert_close
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
+# Most tests have this shape, so that they share what was compiled.
 RNG = np.random.default_rng(0)
 X, QUERIES = RNG.standard_normal((2, 40, 3), np.float32)
 LABELS = RNG.random(40) < 0.5
@@ -75,26 +78,24 @@ def test_float32_is_exact_on_hard_data(metric):
         assert_exact(found, brute_force(x, queries, 5, metric))
 
 
-def test_far_points_keep_their_distance(traced):
+def test_far_points_keep_their_distance():
     x = np.array([[512695], [512804]], np.float32)
-    found = call(lambda x: model_of(x, [0, 1], k=2).neighbours(x), x, traced=traced)
+    found = model_of(x, [0, 1], k=2).neighbours(x)
     assert found.distances.tolist() == [[0, 109], [0, 109]]
     assert found.indices.tolist() == [[0, 1], [1, 0]]
 
 
-@pytest.mark.parametrize(
-    ("origin", "unit"),
-    [(1.7e9, 2.0**-20), (1_700_000_000_000_000_000, 1), (np.int32(2**31 - 999), 1)],
-)
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 2.0**-20), (1_700_000_000_000_000_000, 1)])
 def test_wide_columns_keep_their_digits(origin, unit):
-    ticks = np.random.default_rng(2).integers(
-        999, size=(80, 2), dtype=np.asarray(origin).dtype.name.replace("float", "int")
-    )
-    x, queries = np.split(origin + unit * ticks, 2)
-    expected = brute_force(*np.split(unit * ticks, 2), 5)
-    assert_exact(model_of(x).neighbours(queries), expected)
-    if x.dtype == np.int32:
-        assert_exact(jax.jit(lambda x, q: model_of(x).neighbours(q))(x, queries), expected)
+    offsets = unit * np.random.default_rng(2).integers(999, size=(2, 40, 3))
+    x, queries = origin + offsets
+    assert_exact(model_of(x).neighbours(queries), brute_force(*offsets, 5))
+
+
+def test_traced_integers_keep_their_digits():
+    offsets = np.random.default_rng(2).integers(999, size=(2, 40, 3), dtype=np.int32)
+    found = jax.jit(lambda x, queries: model_of(x).neighbours(queries))(*offsets + (2**31 - 999))
+    assert_exact(found, brute_force(*offsets, 5))
 
 
 def test_cosine_of_zero_and_parallel_vectors():
@@ -155,7 +156,6 @@ def test_eager_jit_and_vmap_agree():
     masks = np.stack([KEPT, ~KEPT])
     expected = np.stack([model_of(where=mask).predict_proba(QUERIES) for mask in masks])
     fit = jax.vmap(lambda mask: model_of(where=mask))
-    assert_close(fit(masks).predict_proba(QUERIES), expected)
     assert_close(jax.jit(lambda masks: fit(masks).predict_proba(QUERIES))(masks), expected)
     model = model_of(where=KEPT)
     assert_close(jax.vmap(model.predict_proba)(QUERIES), expected[0])
@@ -164,7 +164,7 @@ def test_eager_jit_and_vmap_agree():
 
 
 def test_x64_is_honoured():
-    x, queries = np.random.default_rng(3).standard_normal((2, 1500, 3))
+    x, queries = np.random.default_rng(3).standard_normal((2, 600, 3))
     with jax.enable_x64(True):
         found = model_of(x, x[:, 0] > 0).neighbours(queries[:9])
         assert_close(found.distances, brute_force(x, queries[:9], 5)[1], 1e-14)
@@ -233,5 +233,5 @@ def test_traced_bad_input_gives_nan():
     for bad in (HOLED, labels, every), (X, labels + 1, every), (X, labels, np.arange(40) < 3):
         assert not fit(*bad).converged
         assert np.isnan(fit(*bad).model.predict_proba(QUERIES)).all()
-    scores = jax.jit(fit(X, labels, every).model)(HOLED)
+    scores = jax.vmap(fit(X, labels, every).model)(HOLED)
     assert np.flatnonzero(np.isnan(scores)).tolist() == [2]

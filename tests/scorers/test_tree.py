@@ -11,6 +11,8 @@ from sklearn.tree import DecisionTreeClassifier
 from jaxclf.scorers import fit_tree
 from tests.support import assert_close
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 # Nearly every test has this shape and depth, so that they share what was compiled.
 ROWS, DEPTH = 400, 20
 RNG = np.random.default_rng(0)
@@ -137,10 +139,11 @@ def test_float64_decimals_go_where_float32_ones_do():
 
 
 def test_many_values_are_cut_at_weighted_quantiles():
-    x = np.random.default_rng(2).permutation(ROWS).astype(np.float32)
-    weights = np.where(x < 100, 3, 1)
-    tree = fit(x, x % 2, bins=4, weights=weights).model
-    assert sorted(tree.threshold[tree.feature >= 0]) == [49.5, 99.5, 249.5]
+    values = np.random.default_rng(2).permutation(ROWS)
+    weights = np.where(values < 55, 3, 1)  # They sum to 2 for each of the 255 bins.
+    tree = fit(in_first_column(values), values % 2, max_depth=None, weights=weights).model
+    used = set(np.asarray(tree.threshold)[np.asarray(tree.feature) >= 0])
+    assert set(np.arange(55) + 0.5) <= used <= {*np.arange(55) + 0.5, *np.arange(55, ROWS, 2) + 0.5}
 
 
 def test_more_bins_than_a_byte_holds():
@@ -149,12 +152,14 @@ def test_more_bins_than_a_byte_holds():
 
 
 def test_weights_repeat_rows_and_masks_delete_them():
-    # Far more values than bins, so the quantiles must agree too.
-    x = HOLED + np.random.default_rng(3).random(X.shape, np.float32)
-    counts = np.random.default_rng(4).multinomial(ROWS, KEPT / KEPT.sum())
+    # More values than bins are kept, so the quantiles must agree too.
+    x = np.where(np.isnan(HOLED[::-1]) & (ONES.cumsum() < 90)[:, None], np.nan, X)
+    x += np.random.default_rng(3).random(X.shape, np.float32)
+    counts = np.random.default_rng(4).permutation(np.repeat([0, 1, 2, 3], [90, 240, 50, 20]))
+    masked = (counts == 0) & KEPT
     rows = np.repeat(np.arange(ROWS), counts)
-    options = {"min_leaf": 3, "bins": 16}
-    weighted = fit(x, weights=np.where(KEPT, counts, np.nan), where=KEPT, **options)
+    options = {"min_leaf": 3}
+    weighted = fit(x, weights=np.where(masked, np.nan, counts), where=~masked, **options)
     assert_close(weighted, fit(x[rows], LABELS[rows], **options), 0)
 
 
@@ -166,29 +171,27 @@ def test_the_scale_of_weights_is_moot(scale):
 
 
 def test_eager_jit_and_vmap_agree_and_bad_input_gives_nan():
-    x = (HOLED * 10).astype(np.float32)
+    x, queries = (2**60 + (10 * array).astype(np.int64) for array in (X, QUERIES))
     weights = np.stack([WEIGHTS, ONES, -ONES, ONES])
     depths, leaves = np.array([3, DEPTH, 3, -1], np.int32), np.array([9, 2, 1, 1], np.float32)
 
-    def one(x, weights, depth, leaf):
+    def one(weights, depth, leaf):
         return fit(x, weights=weights, max_depth=depth, min_leaf=leaf)
 
-    fits = jax.jit(jax.vmap(one, (None, 0, 0, 0)))(x, weights, depths, leaves)
-    shares = fits.model.predict_proba(QUERIES * 10)
+    fits = jax.jit(jax.vmap(one))(weights, depths, leaves)
+    shares = fits.model.predict_proba(queries)
     assert fits.converged.tolist() == [True, True, False, False]
     assert np.isnan(shares[2:]).all()
     assert fits.steps[0] == 3
     second = jax.tree.map(lambda leaf: leaf[1], fits)
-    assert_close(second, one(x, ONES, DEPTH, 2))
-    assert_close(shares[1], jax.jit(jax.vmap(second.model.predict_proba))(QUERIES * 10))
+    assert_close(second, one(ONES, DEPTH, 2))
+    assert_close(shares[1], fit(x - 2**60, min_leaf=2).model.predict_proba(queries - 2**60))
 
 
-def test_a_forest_keeps_the_digits_of_host_columns():
-    x, labels = in_first_column(np.arange(8) + 2**60), np.arange(ROWS) % 2 == 1
-    forest = jax.vmap(lambda weights: fit(x, labels, weights=weights).model)(
-        np.stack([WEIGHTS, ONES])
-    )
-    assert (np.asarray(forest.predict(x)) == labels).all()
+def test_traced_columns_give_the_same_tree():
+    result = jax.jit(fit)(HOLED)
+    assert_close(result, fit(HOLED), 0)
+    assert_close(jax.vmap(result.model)(QUERIES), result.model(QUERIES))
 
 
 def test_x64_is_honoured():
@@ -227,7 +230,7 @@ def test_memory_follows_the_nodes_that_can_exist():
         (lambda: fit(min_leaf=np.nan), "`min_leaf` must be at least 0"),
         (lambda: fit(bins=1), "at least 2"),
         (lambda: fit(criterion="mse"), "one of 'gini'"),
-        (lambda: fit(np.broadcast_to(0, (ROWS, 2**20))), "`bins` times the columns"),
+        (lambda: fit(np.broadcast_to(0, (ROWS, 2**17))), "`bins` times the columns"),
         (lambda: fit(in_first_column(np.array([0, 1e-99])), np.arange(ROWS) % 2), "Column 0"),
         (lambda: fit().model(X[:, :2]), "the model's 3 columns"),
         (lambda: fit().model.to_text(["a"]), "must name the model's 3 columns"),
