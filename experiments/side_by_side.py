@@ -5,7 +5,7 @@ where its decisions can be drawn, and then on all 64 pixels.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ from jaxclf.scorers import fit_knn, fit_logistic, fit_tree
 
 FOLDS = 5
 GRID_SIDE = 120
-PENALTIES = np.array([1e5, 3e4, 1e4, 3e3, 1e3, 300, 100, 30, 10, 3, 1])
+PENALTIES = np.array([1e5, 3e4, 1e4, 3e3, 1e3, 300, 100, 30, 10, 3])
 NEIGHBOURS = np.array([201, 101, 51, 31, 21, 15, 9, 5, 3, 1])
 DEPTHS = np.array([1, 2, 3, 4, 5, 6, 8, 10, 14, 20])
 MIN_LEAVES = np.array([1, 10])
@@ -117,12 +117,13 @@ def load(*, flat: bool) -> tuple[Data, Data]:
     return train._replace(x=(train.x - mean) @ axes), test._replace(x=(test.x - mean) @ axes)
 
 
-def run(*, flat: bool, grid_side: int = GRID_SIDE) -> Study:
-    train, test = load(flat=flat)
+def run(
+    train: Data, test: Data, families: Sequence[Family] = FAMILIES, grid_side: int = GRID_SIDE
+) -> Study:
     rows, columns = train.x.shape
     grid = np.zeros((0, 0, columns), np.float32)
-    if flat:
-        ticks = np.linspace(train.x.min(axis=0) - 1, train.x.max(axis=0) + 1, grid_side)
+    if columns == 2:
+        ticks = np.linspace(train.x.min(axis=0) - 3, train.x.max(axis=0) + 3, grid_side)
         grid = np.stack(np.meshgrid(*ticks.T), axis=-1)
     points = np.concatenate([train.x, test.x, grid.reshape(-1, columns)])
     # No row is in the fold after the last, so that fit has all the training rows.
@@ -143,7 +144,7 @@ def run(*, flat: bool, grid_side: int = GRID_SIDE) -> Study:
             on_grid=on_grid.reshape(on_grid.shape[:2] + grid.shape[:2]),
         )
 
-    return Study(train=train, test=test, grid=grid, results=list(map(evaluate, FAMILIES)))
+    return Study(train=train, test=test, grid=grid, results=list(map(evaluate, families)))
 
 
 def report(study: Study) -> None:
@@ -166,7 +167,7 @@ def report(study: Study) -> None:
 def draw(study: Study) -> Figure:
     figure = Figure(figsize=(12.5, 9))
     figure.suptitle("Even (orange) against odd (blue) digits, on two principal components")
-    panels = figure.subplots(len(study.results), 4, width_ratios=[1, 1, 1, 1.2])
+    panels = figure.subplots(len(study.results), 4, width_ratios=[1, 1, 1, 1.2], squeeze=False)
     for (*maps, curves), result in zip(panels, study.results, strict=True):
         settings = {"Stiffest": (0, 0), "Chosen": result.chosen, "Most flexible": (0, -1)}
         for axes, (title, setting) in zip(maps, settings.items(), strict=True):
@@ -196,16 +197,17 @@ def _draw_knobs(axes: Axes, study: Study, result: Result) -> None:
     best = family.values[result.chosen[1]], result.validation_brier[result.chosen]
     axes.plot(*best, "o", color=GREY, label="chosen")
     axes.set_title("Cross-validation (solid)\nand test (dotted)")
-    axes.set(xscale="log", xlabel=family.knob, ylabel="Brier score", ylim=(0.1, 0.27))
-    axes.xaxis.set_major_formatter("{x:,g}")
+    axes.set(xscale="log", xlabel=family.knob, ylabel="Brier score", ylim=(0.09, 0.27))
+    axes.set_xticks(family.values[::3], [f"{value:,g}" for value in family.values[::3]])
+    axes.minorticks_off()
     axes.xaxis.set_inverted(family.values[0] > family.values[-1])
     axes.legend()
 
 
 def main() -> None:
-    study = run(flat=True)
+    study = run(*load(flat=True))
     report(study)
-    report(run(flat=False))
+    report(run(*load(flat=False)))
     save_figure(draw(study), RESULTS / "side_by_side.png")
 
 

@@ -72,6 +72,11 @@ class Grower:
         """The most nodes that a level can have open. Each holds a row of either class."""
         return max(1, min(2**self.depth_limit, len(self.positive)) // 2)
 
+    @property
+    def _cells_per_column(self) -> int:
+        """How much of a column to work on at a time. A CPU must keep it all in cache."""
+        return (2**17 if jax.default_backend() == "cpu" else 2**23) // max(len(self.codes), 16)
+
     def grow(self) -> tuple[Nodes, jax.Array]:
         """The tree and its depth."""
         rows = len(self.positive)
@@ -159,9 +164,8 @@ class Grower:
 
     def _search(self, level: _Level) -> Splits:
         """The best split for each slot."""
-        cells = len(self.codes) * (self.bins + 1)
         # An odd count keeps the bins of one node from falling into the same few cache sets.
-        count = min(self.width, _cached_cells() // 2 // cells | 1)
+        count = min(self.width, self._cells_per_column // (self.bins + 1) | 1)
 
         def of_batch(batch: jax.Array) -> Splits:
             histograms = self._histograms(level, (batch * count).astype(jnp.int32), count)
@@ -178,7 +182,7 @@ class Grower:
     def _histograms(self, level: _Level, first: jax.Array, count: int) -> jax.Array:
         """`(bins + 1, class, count, d)` weights, for the slots from `first` on."""
         columns, rows = self.codes.shape
-        size = min(rows, max(1, _cached_cells() // 2 // columns))
+        size = min(rows, max(32, self._cells_per_column))
         limits = jnp.minimum(jnp.stack([first, first + count]), self.width)
         start, stop = jnp.searchsorted(level.slots, limits)
         # XLA runs one scatter on one core, but two of them side by side.
@@ -207,7 +211,3 @@ class Grower:
         empty = [jnp.zeros((self.bins + 1) * 2 * count * len(half)) for half in halves]
         filled = lax.fori_loop(jnp.int32(0), -((start - stop) // size), add_block, empty)
         return jnp.concatenate([half.reshape(self.bins + 1, 2, count, -1) for half in filled], -1)
-
-
-def _cached_cells() -> int:
-    return 2**18 if jax.default_backend() == "cpu" else 2**24

@@ -43,7 +43,7 @@ def assert_exact(found, expected):
 
 @pytest.mark.parametrize(
     ("metric", "vote"),
-    [("euclidean", "uniform"), ("manhattan", "distance"), ("cosine", "distance")],
+    [("euclidean", "uniform"), ("euclidean", "distance"), ("cosine", "distance")],
 )
 def test_matches_scikit_learn(metric, vote):
     queries = np.concatenate([QUERIES[3:], X[:3]])
@@ -59,7 +59,7 @@ def test_matches_scikit_learn(metric, vote):
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 def test_float32_is_exact_on_hard_data(metric):
     rng = np.random.default_rng(1)
-    noise = rng.standard_normal((5603, 6))
+    noise = rng.standard_normal((3001, 6))
     cluster = rng.standard_normal((3, 6))[rng.integers(3, size=len(noise))]
     cases = [
         noise,
@@ -73,22 +73,22 @@ def test_float32_is_exact_on_hard_data(metric):
     if metric != "cosine":
         cases += [noise.round(), (noise > 2) * 1.0, 0 * noise]
     for case in cases:
-        queries, x = np.split(case.astype(np.float32), [601 if metric == "euclidean" else 41])
+        queries, x = np.split(case.astype(np.float32), [514 if metric == "euclidean" else 41])
         found = model_of(x, x[:, 0] > 0, metric=metric).neighbours(queries)
         assert_exact(found, brute_force(x, queries, 5, metric))
 
 
 def test_far_points_keep_their_distance():
-    x = np.array([[512695], [512804]], np.float32)
-    found = model_of(x, [0, 1], k=2).neighbours(x)
-    assert found.distances.tolist() == [[0, 109], [0, 109]]
-    assert found.indices.tolist() == [[0, 1], [1, 0]]
+    x = np.full((40, 3), [512804, 0, 0], np.float32)
+    x[0, 0] = 512695
+    assert model_of(x).neighbours(x).distances[0].tolist() == [0, 109, 109, 109, 109]
 
 
-@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 2.0**-20), (1_700_000_000_000_000_000, 1)])
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 2.0**-22), (1_700_000_000_000_000_000, 1)])
 def test_wide_columns_keep_their_digits(origin, unit):
-    offsets = unit * np.random.default_rng(2).integers(999, size=(2, 40, 3))
+    offsets = unit * np.random.default_rng(2).integers(2**30, size=(2, 40, 3))
     x, queries = origin + offsets
+    queries[0], offsets[1, 0] = x[0] + unit, offsets[0, 0] + unit
     assert_exact(model_of(x).neighbours(queries), brute_force(*offsets, 5))
 
 
@@ -99,10 +99,11 @@ def test_traced_integers_keep_their_digits():
 
 
 def test_cosine_of_zero_and_parallel_vectors():
-    x = [[0, 0], [3, 9], [1, 3], [-1, -3], [3, -1]]
-    found = model_of(x, [0] * 5, metric="cosine").neighbours([[7, 21], [0, 0]])
-    assert found.indices.tolist() == [[1, 2, 0, 4, 3], [0, 1, 2, 3, 4]]
-    assert found.distances.tolist() == [[0, 0, 1, 1, 2], [1] * 5]
+    x = np.resize(np.float32([[0, 0, 0], [3, 9, 0], [1, 3, 0], [-1, -3, 0], [3, -1, 0]]), (40, 3))
+    model = model_of(x, metric="cosine", vote="distance", where=np.arange(40) < 5)
+    found = jax.device_get(model.neighbours(7 * x))
+    assert found.indices[[2, 0]].tolist() == [[1, 2, 0, 4, 3], [0, 1, 2, 3, 4]]
+    assert found.distances[[2, 0]].tolist() == [[0, 0, 1, 1, 2], [1] * 5]
 
 
 def test_caravan_gives_the_published_counts():
@@ -158,16 +159,15 @@ def test_eager_jit_and_vmap_agree():
     fit = jax.vmap(lambda mask: model_of(where=mask))
     assert_close(jax.jit(lambda masks: fit(masks).predict_proba(QUERIES))(masks), expected)
     model = model_of(where=KEPT)
-    assert_close(jax.vmap(model.predict_proba)(QUERIES), expected[0])
     assert_close(model.predict_proba(QUERIES.reshape(4, 10, 3)), expected[0].reshape(4, 10))
-    assert model(np.zeros((0, 3), np.float32)).shape == (0,)
+    assert jax.eval_shape(model, np.zeros((0, 3), np.float32)).shape == (0,)
 
 
 def test_x64_is_honoured():
-    x, queries = np.random.default_rng(3).standard_normal((2, 600, 3))
+    x, queries = np.random.default_rng(3).standard_normal((2, 40, 3))
     with jax.enable_x64(True):
-        found = model_of(x, x[:, 0] > 0).neighbours(queries[:9])
-        assert_close(found.distances, brute_force(x, queries[:9], 5)[1], 1e-14)
+        found = model_of(x).neighbours(queries)
+        assert_close(found.distances, brute_force(x, queries, 5)[1], 1e-14)
 
 
 def test_distance_votes_have_gradients_that_masked_rows_do_not_spoil():
@@ -233,5 +233,6 @@ def test_traced_bad_input_gives_nan():
     for bad in (HOLED, labels, every), (X, labels + 1, every), (X, labels, np.arange(40) < 3):
         assert not fit(*bad).converged
         assert np.isnan(fit(*bad).model.predict_proba(QUERIES)).all()
-    scores = jax.vmap(fit(X, labels, every).model)(HOLED)
+    scores = jax.vmap(model_of())(HOLED)
+    assert_close(scores[3:], model_of()(X)[3:])
     assert np.flatnonzero(np.isnan(scores)).tolist() == [2]

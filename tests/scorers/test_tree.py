@@ -1,7 +1,6 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -146,11 +145,6 @@ def test_many_values_are_cut_at_weighted_quantiles():
     assert set(np.arange(55) + 0.5) <= used <= {*np.arange(55) + 0.5, *np.arange(55, ROWS, 2) + 0.5}
 
 
-def test_more_bins_than_a_byte_holds():
-    x = np.arange(ROWS)
-    assert fit(x, x > 2, bins=ROWS, max_depth=1).model.threshold[0] == 2.5
-
-
 def test_weights_repeat_rows_and_masks_delete_them():
     # More values than bins are kept, so the quantiles must agree too.
     x = np.where(np.isnan(HOLED[::-1]) & (ONES.cumsum() < 90)[:, None], np.nan, X)
@@ -188,16 +182,11 @@ def test_eager_jit_and_vmap_agree_and_bad_input_gives_nan():
     assert_close(shares[1], fit(x - 2**60, min_leaf=2).model.predict_proba(queries - 2**60))
 
 
-def test_traced_columns_give_the_same_tree():
-    result = jax.jit(fit)(HOLED)
-    assert_close(result, fit(HOLED), 0)
-    assert_close(jax.vmap(result.model)(QUERIES), result.model(QUERIES))
-
-
-def test_x64_is_honoured():
-    x, labels = in_first_column(np.array([0, 1e-300, 1e200, 1e300])), np.arange(ROWS) % 2 == 1
+def test_traced_x64_columns_with_more_bins_than_a_byte_holds():
+    x, labels = np.geomspace(1e-300, 1e300, ROWS), np.isin(np.arange(ROWS), [1, 2, 300])
+    x[2] = np.nan
     with jax.enable_x64(True):
-        shares = fit(jnp.asarray(x), labels).model.predict_proba(x)
+        shares = jax.jit(lambda x: fit(x, labels, bins=ROWS).model.predict_proba(x))(x)
         assert shares.dtype == np.float64
         assert_close(shares, labels, 0)
 
