@@ -1,6 +1,14 @@
 """Exact, fast binary classification in JAX."""
 
-from jaxclf import datasets, decisions, metrics, scorers
+from jaxclf import datasets, decisions, factorisation, metrics, scorers
 from jaxclf._core import ConvergenceWarning, Fit
 
-__all__ = ["ConvergenceWarning", "Fit", "datasets", "decisions", "metrics", "scorers"]
+__all__ = [
+    "ConvergenceWarning",
+    "Fit",
+    "datasets",
+    "decisions",
+    "factorisation",
+    "metrics",
+    "scorers",
+]

@@ -11,7 +11,7 @@ from jaxclf._core._arrays import (
     narrow_upwards,
     ratio,
 )
-from jaxclf._core._checks import check_option, poison, require
+from jaxclf._core._checks import check_option, check_rows, poison, read_rows, require, require_rows
 from jaxclf._core._design import Design, dot, standardise
 from jaxclf._core._examples import Examples, check_examples
 from jaxclf._core._features import Table, check_table, require_finite, to_device
@@ -41,6 +41,7 @@ __all__ = [
     "as_float",
     "check_examples",
     "check_option",
+    "check_rows",
     "check_table",
     "class_mass",
     "cuts",
@@ -54,8 +55,10 @@ __all__ = [
     "order_keys",
     "poison",
     "ratio",
+    "read_rows",
     "require",
     "require_finite",
+    "require_rows",
     "run_in_stages",
     "running_total",
     "sort_by_key",

@@ -25,6 +25,8 @@ class Fit(Generic[Model]):
         steps: the number of solver steps taken.
         objective: the summed loss plus the penalty, at `model`.
         standard_errors: if they were asked for, a pytree like `model` that holds them.
+        history: for a factorisation, the objective after each step; the last value fills it up.
+        l2: for a factorisation, the penalty that was given or chosen.
     """
 
     model: Model
@@ -32,3 +34,5 @@ class Fit(Generic[Model]):
     steps: Array
     objective: Array
     standard_errors: Model | None = None
+    history: Array | None = None
+    l2: Array | None = None

@@ -34,6 +34,21 @@ def caravan() -> tuple[np.ndarray, np.ndarray]:
     return _read("caravan.csv.gz")
 
 
+def lsat() -> np.ndarray:
+    """Five questions of the Law School Admission Test, section 6 (Bock and Lieberman 1970).
+
+    Returns:
+        int32 `(1000, 5)`: a row for each student, with 1 for a right answer, sorted by pattern.
+
+    >>> from jaxclf.datasets import lsat
+    >>> print(lsat().shape, lsat().sum(axis=0))
+    (1000, 5) [924 709 553 763 870]
+    """
+    counts = "3 6 2 11 1 1 3 4 1 8 0 16 0 3 2 15 10 29 14 81 3 28 15 80 16 56 21 173 11 61 28 298"
+    patterns = np.indices([2] * 5, np.int32).reshape(5, -1).T
+    return np.repeat(patterns, [int(count) for count in counts.split()], axis=0)
+
+
 def _read(name: str) -> tuple[np.ndarray, np.ndarray]:
     with resources.as_file(resources.files("jaxclf.datasets") / name) as path:
         table = np.loadtxt(path, np.int32, delimiter=",", encoding="ascii")

@@ -1,0 +1,192 @@
+"""Responses grouped by their row (or column), so that sums over a group are small matmuls.
+
+Each group is cut into blocks of one width, and only its last block is padded. Work is therefore
+linear in the responses, however unequal the groups.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core import dot, namespace, sort_by_key
+from jaxclf.factorisation._responses import Responses
+
+_NARROWEST, _WIDEST = 8, 64
+_CHUNK_RESPONSES = 2**16
+_CHUNK_BLOCKS = 2**12
+
+
+class Chunk(NamedTuple):
+    """Some blocks, as arrays `(blocks, width)`. Padding has weight 0."""
+
+    partners: jax.Array
+    sign: jax.Array
+    weights: jax.Array
+
+    def lookup(self, table: jax.Array) -> jax.Array:
+        """For each response, its partner's entry in `table`."""
+        return table.at[self.partners].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+class Groups(NamedTuple):
+    """Shapes depend only on the numbers of responses and groups, so all this can be traced."""
+
+    first_block: jax.Array
+    """`(groups + 1,)`."""
+    owners: jax.Array
+    """`(blocks,)`: each block's group. Spare blocks, a chunk at least, come last and have none."""
+    partners: jax.Array
+    """`(blocks, width)`: each response's index on the other side."""
+    signed: jax.Array
+    """`(blocks, width)`."""
+
+    @property
+    def count(self) -> int:
+        return len(self.first_block) - 1
+
+    def mass(self, sign: int | None = None) -> jax.Array:
+        """Each group's total weight, or that of its positives (1) or negatives (-1)."""
+        weights = jnp.abs(self.signed) if sign is None else jnp.maximum(sign * self.signed, 0)
+        return jax.ops.segment_sum(weights.sum(axis=1), self.owners, self.count)
+
+    def scaled(self, factor: Callable[[jax.Array, jax.Array], jax.Array]) -> "Groups":
+        """Multiply each response's weight by `factor(group, partner)`."""
+        return self._replace(signed=self.signed * factor(self.owners[:, None], self.partners))
+
+    def add_to(
+        self, table: jax.Array, groups: jax.Array, value: Callable[[jax.Array], jax.Array]
+    ) -> jax.Array:
+        """Add `value(signed)` to `table[i, partner]`, for each response of `groups[i]`.
+
+        The value of padding, which is 0, must be 0. A group past the last has no responses.
+        """
+        first, last = (self.first_block.at[groups + end].get(mode="clip") for end in (0, 1))
+        ends = jnp.cumsum(last - first)
+        size = _chunk_size(min(len(self.owners), 4 * len(groups) + 16), self.partners.shape[1])
+
+        def add(state: tuple) -> tuple:
+            start, table = state
+            places = start + jnp.arange(size, dtype=ends.dtype)
+            line = jnp.searchsorted(ends, places, side="right")
+            blocks = (last - ends)[line] + places
+            cells = table.at[line[:, None], self.partners[blocks]]
+            return start + size, cells.add(value(self.signed[blocks]), mode="drop")
+
+        return lax.while_loop(lambda state: state[0] < ends[-1], add, (0 * ends[0], table))[1]
+
+    def sum(
+        self,
+        visit: Callable[[Chunk, Any], Any],
+        own: Any,
+        finish: Callable[[Any, Any], Any] = lambda totals, own: totals,
+        *,
+        tile: int | None = None,
+    ) -> Any:
+        """For each group, `finish` of the sum over its blocks of `visit`.
+
+        `own` is a pytree with an entry for each group, and both functions get the entries that
+        concern them. Totals exist for only `tile` groups at a time, so they may be large.
+        """
+        size = _chunk_size(len(self.owners) // 2, self.partners.shape[1])
+
+        def visit_chunk(start: Any) -> tuple[jax.Array, Any]:
+            owners, partners, signed = _window(self[1:], start, size)
+            chunk = Chunk(partners, jnp.where(signed < 0, -1, jnp.ones_like(signed)), abs(signed))
+            return owners, visit(chunk, jax.tree.map(lambda a: a.at[owners].get(mode="clip"), own))
+
+        def sum_tile(first: Any, groups: int) -> Any:
+            def add(state: tuple) -> tuple:
+                start, totals = state
+                owners, terms = visit_chunk(start)
+                add_to = functools.partial(_add_sorted, owners - first)
+                return start + size, jax.tree.map(add_to, totals, terms)
+
+            end = self.first_block[first + groups]
+            start = self.first_block[first], _zeros(jax.eval_shape(visit_chunk, 0)[1], groups)
+            _, totals = lax.while_loop(lambda state: state[0] < end, add, start)
+            return finish(totals, _window(own, first, groups))
+
+        return in_tiles(sum_tile, self.count, tile or self.count)
+
+
+def sum_last(terms: jax.Array) -> jax.Array:
+    """Sum the last axis. On a CPU, XLA fuses a plain sum into a loop that is four times slower."""
+    return dot(terms, jnp.ones(terms.shape[-1], terms.dtype))
+
+
+def in_tiles(compute: Callable[[Any, int], Any], count: int, most: int) -> Any:
+    """Join `compute(first, size)` over tiles of one size, at most `most`, that cover `count`."""
+    tiles = -(-count // max(most, 1))
+    size = -(-count // tiles)
+    if tiles == 1:
+        return compute(jnp.int32(0), count)
+    results = lax.map(
+        lambda first: compute(first, size),
+        jnp.minimum(jnp.arange(tiles, dtype=jnp.int32) * size, count - size),
+    )
+
+    def join(parts: jax.Array) -> jax.Array:
+        whole = parts[:-1].reshape((tiles - 1) * size, *parts.shape[2:])
+        return jnp.concatenate([whole[: count - size], parts[-1]])
+
+    return jax.tree.map(join, results)
+
+
+def group(responses: Responses, count: int) -> Groups:
+    """Group by row, in NumPy if the responses are on the host. Those of weight 0 are left out."""
+    if namespace(responses) is np:
+        return jax.device_put(_group(responses, count))
+    return jax.jit(_group, static_argnums=1)(responses, count)
+
+
+def _group(responses: Responses, count: int) -> Groups:
+    xp, n = namespace(responses), len(responses.rows)
+    width = _block_width(n / count)
+    most = n // width + min(count, n)
+    blocks = most + max(_chunk_size(most, width), min(most, 2 * _CHUNK_BLOCKS))
+
+    keys, order = sort_by_key(xp.where(responses.signed != 0, responses.rows, count))
+    starts = xp.searchsorted(keys, xp.arange(count + 1, dtype=np.int32)).astype(np.int32)
+    lengths = xp.concatenate([xp.zeros(1, np.int32), -(-xp.diff(starts) // width)])
+    first_block = xp.cumsum(lengths, dtype=np.int32)
+    block = xp.arange(blocks, dtype=np.int32)
+    owners = xp.searchsorted(first_block, block, side="right").astype(np.int32) - 1
+    begin = starts[owners] + (block - first_block[owners]) * width
+    slots = begin[:, None] + xp.arange(width, dtype=np.int32)[None]
+    filled = slots < starts[xp.minimum(owners + 1, count)][:, None]
+    source = xp.take(order, slots, mode="clip")
+    return Groups(
+        first_block=first_block,
+        owners=owners,
+        partners=xp.take(responses.columns, source, mode="clip"),
+        signed=xp.where(filled, xp.take(responses.signed, source, mode="clip"), 0),
+    )
+
+
+def _block_width(mean_length: float) -> int:
+    """A group of the mean length fills two or more blocks, with little left over."""
+    blocks = max(2, math.ceil(mean_length / _WIDEST))
+    return max(_NARROWEST, 4 * math.ceil(mean_length / blocks / 4))
+
+
+def _chunk_size(blocks: int, width: int) -> int:
+    return max(1, min(blocks, _CHUNK_BLOCKS, _CHUNK_RESPONSES // width))
+
+
+def _window(tree: Any, start: Any, size: int) -> Any:
+    return jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size), tree)
+
+
+def _zeros(like: Any, count: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape[1:]), leaf.dtype), like)
+
+
+def _add_sorted(index: jax.Array, totals: jax.Array, terms: jax.Array) -> jax.Array:
+    """Blocks that lie past the tile are dropped here."""
+    return totals.at[index].add(terms, indices_are_sorted=True, mode="drop")

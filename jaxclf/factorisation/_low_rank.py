@@ -1,0 +1,258 @@
+"""The low-rank logistic model."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    ConvergenceWarning,
+    Fit,
+    check_option,
+    is_traced,
+    poison,
+)
+from jaxclf.factorisation._alternation import Descent, Problem, begin, descend
+from jaxclf.factorisation._cells import CellModel
+from jaxclf.factorisation._groups import Groups, group
+from jaxclf.factorisation._penalty import choose_penalty
+from jaxclf.factorisation._regressions import Regressions, ridge
+from jaxclf.factorisation._responses import (
+    check_responses,
+    check_shape,
+    check_size,
+    check_stopping,
+    require_some,
+)
+from jaxclf.factorisation._weak_negatives import background, row_discounts
+
+_MAX_RANK, _MAX_PARAMETERS = 256, 2**30
+_NEGATIVES, _BIAS_L2_AMONG_NEGATIVES = 24.0, 20.0
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LowRank(CellModel):
+    """The log-odds `row_factors[i] @ column_factors[j]`, plus both biases and the intercept.
+
+    A stack of k models from `vmap` gives scores with a leading axis of k.
+
+    Attributes:
+        row_factors, column_factors: `(rows, rank)` and `(columns, rank)`, strongest factor first.
+        row_biases, column_biases, intercept: `(rows,)`, `(columns,)` and `()`.
+        l2, bias_l2, negatives, biases: the settings of the fit, which `fold_in` keeps to.
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import LowRank
+    >>> factors, zeros = np.array([[1.0], [-2.0]]), np.zeros(2)
+    >>> model = LowRank(
+    ...     row_factors=factors, column_factors=factors, row_biases=zeros, column_biases=zeros
+    ... )
+    >>> print(model([0, 1], [1, 1]), model.predict([0, 1], [1, 1]))
+    [-2.  4.] [False  True]
+    """
+
+    row_factors: Array
+    column_factors: Array
+    row_biases: Array
+    column_biases: Array
+    intercept: ArrayLike = 0.0
+    l2: ArrayLike = 1.0
+    bias_l2: ArrayLike = 1.0
+    negatives: ArrayLike | None = None
+    biases: bool = dataclasses.field(default=True, metadata={"static": True})
+
+    def _row_terms(self) -> tuple[jax.Array, jax.Array]:
+        return jnp.asarray(self.row_factors, float), jnp.asarray(self.row_biases, float)
+
+    def _column_terms(self) -> tuple[jax.Array, jax.Array]:
+        offsets = (
+            jnp.asarray(self.column_biases, float) + jnp.asarray(self.intercept, float)[..., None]
+        )
+        return jnp.asarray(self.column_factors, float), offsets
+
+    def _counts_unobserved(self) -> bool:
+        return self.negatives is not None
+
+    def _regressions(self, groups: Groups) -> Regressions:
+        features, offsets = self._column_terms()
+        ones, l2, bias_l2, negatives = jax.tree.map(
+            lambda number: jnp.asarray(number, float),
+            (self.biases, self.l2, self.bias_l2, self.negatives),
+        )
+        if negatives is not None:
+            discounts = row_discounts(groups)
+            groups = groups.scaled(lambda rows, _: discounts[rows])
+        penalty = ridge(features.shape[1], l2, bias_l2)
+        weak = background(groups, len(offsets), negatives)
+        return Regressions(groups, features, offsets, ones, penalty, weak)
+
+    def _refit_rows(self, groups: Groups, valid: Any) -> "LowRank":
+        theta = poison(self._regressions(groups).minimise(), valid)
+        return dataclasses.replace(self, row_factors=theta[:, :-1], row_biases=theta[:, -1])
+
+
+def fit_low_rank(
+    key: jax.Array,
+    rows: ArrayLike,
+    columns: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    shape: tuple[int, int],
+    rank: int,
+    l2: ArrayLike | None = None,
+    biases: bool = True,
+    bias_l2: ArrayLike | None = None,
+    negatives: ArrayLike | None = None,
+    max_steps: int = 1000,
+    tol: ArrayLike = 1e-6,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Fit[LowRank]:
+    """Minimise the summed log loss plus `l2/2 |factors|^2 + bias_l2/2 |biases|^2`.
+
+    The intercept is free. `Fit.history` holds the objective after each sweep, and never rises.
+    `Fit.l2` is the penalty used. With factors there can be several local optima, and `key` picks
+    the start.
+
+    Args:
+        key: a JAX random key.
+        rows, columns: `(n,)` indices. A pair that repeats is two observations.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}; or None if all the pairs are positives.
+        shape: the numbers of rows and columns.
+        rank: the length of each factor. 0 gives the additive model.
+        l2: above 0. None chooses it on an eighth of the cells, then fits all of them.
+        biases: if False, the row biases, column biases and intercept are all 0.
+        bias_l2: above 0. By default 1, or 20 with weak negatives. At rank 0 a given `l2` is the
+            default, there being nothing else for it to penalise.
+        negatives: weak negatives for each response, spread evenly over its row's cells. By default
+            24 if `labels` is None, and otherwise none. Scores then rank, but are not calibrated.
+        max_steps: the most sweeps to take, and the length of `Fit.history`.
+        tol: stop once a sweep can gain no more than this share of the objective.
+        weights: `(n,)`. Weight 2 equals a repeated response.
+        where: `(n,)`, True for the responses to keep.
+
+    >>> import jax, numpy as np
+    >>> from jaxclf.factorisation import fit_low_rank
+    >>> rows, columns = np.nonzero(1 - np.eye(8))
+    >>> alike = rows % 2 == columns % 2
+    >>> fit = fit_low_rank(jax.random.key(0), rows, columns, alike, shape=(8, 8), rank=1, l2=0.5)
+    >>> print(fit.converged, fit.model.predict(0, np.arange(4)))
+    True [ True False  True False]
+    """
+    _check_key(key)
+    shape, rank = check_shape(shape), check_size("rank", rank, least=0, most=_MAX_RANK)
+    if sum(shape) * (rank + 1) > _MAX_PARAMETERS:
+        raise ValueError(f"`shape` and `rank` can ask for at most {_MAX_PARAMETERS:,} parameters.")
+    if not (rank or biases):
+        raise ValueError("With `rank=0` and `biases=False` there is nothing to fit.")
+    responses, valid = check_responses(rows, columns, labels, shape, weights, where)
+    max_steps, tol, valid_tol = check_stopping(max_steps, tol)
+    valid &= valid_tol & require_some(responses)
+
+    if labels is None and negatives is None:
+        negatives = _NEGATIVES
+    if bias_l2 is None:
+        usual = 1.0 if negatives is None else _BIAS_L2_AMONG_NEGATIVES
+        bias_l2 = usual if rank or l2 is None else l2
+    settings: dict[str, Any] = {
+        "l2": bias_l2 if l2 is None else l2,
+        "bias_l2": bias_l2,
+        "negatives": negatives,
+    }
+    for name in "bias_l2", "l2", "negatives":
+        if settings[name] is not None:
+            settings[name], valid_setting = _check_positive(name, settings[name])
+            valid &= valid_setting
+
+    groups = group(responses, shape[0]), group(responses.transposed(), shape[1])
+    problem, bounded = _pose(*groups, settings, bool(biases), tol, max_steps, valid)
+    start_key, split_key = jax.random.split(key)
+    start = begin(start_key, problem, rank, max_steps)
+    if l2 is None and rank:
+        problem = problem._replace(l2=choose_penalty(split_key, problem, start))
+    end = descend(problem, start, steps=max_steps, title="fit_low_rank")
+    fit = _report(problem, end, bounded, valid, bool(biases))
+    if not is_traced(fit) and not fit.converged:
+        reason = _OUT_OF_STEPS if bounded else _ONE_CLASS
+        warnings.warn(f"fit_low_rank did not converge: {reason}", ConvergenceWarning, stacklevel=2)
+    return fit
+
+
+_OUT_OF_STEPS = "it ran out of steps. Raise `max_steps`; if that fails too, raise `l2`."
+_ONE_CLASS = (
+    "there is only one class, so no finite intercept is best. To learn from positives only, pass "
+    "None as `labels`."
+)
+
+
+def _check_key(key: Any) -> None:
+    typed = hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    raw = not typed and getattr(key, "dtype", None) == jnp.uint32
+    if not (typed or raw) or key.ndim != raw:
+        raise ValueError("`key` must be one JAX random key, such as `jax.random.key(0)`.")
+
+
+def _check_positive(name: str, value: ArrayLike) -> tuple[jax.Array, Any]:
+    value, valid = check_option(
+        name, value, lambda x: (x >= 1e-12) & (x <= 1e15), "positive, from 1e-12 to 1e15"
+    )
+    return jnp.asarray(value, float), valid
+
+
+@jax.jit
+def _pose(
+    by_row: Groups,
+    by_column: Groups,
+    settings: dict[str, Any],
+    biases: jax.Array,
+    tol: jax.Array,
+    max_steps: jax.Array,
+    valid: jax.Array,
+) -> tuple[Problem, jax.Array]:
+    """Also returns whether an optimum exists. A hopeless problem gets a single sweep."""
+    both_classes = (by_row.signed > 0).any() & (by_row.signed < 0).any()
+    bounded = both_classes | ~biases | (settings["negatives"] is not None)
+    problem = Problem(
+        by_row=by_row,
+        by_column=by_column,
+        ones=biases.astype(tol.dtype),
+        tol=tol,
+        max_steps=jnp.where(valid & bounded, max_steps, 1).astype(jnp.int32),
+        **jax.tree.map(lambda setting: jnp.where(valid, setting, 1), settings),
+    )
+    if problem.negatives is not None:
+        discounts = row_discounts(by_row)
+        problem = problem.scaled(lambda rows, _: discounts[rows])
+    return problem, bounded
+
+
+@jax.jit(static_argnums=4)
+def _report(
+    problem: Problem, end: Descent, bounded: jax.Array, valid: jax.Array, biases: bool
+) -> Fit[LowRank]:
+    results = end.theta, end.objective, end.history, problem.l2
+    theta, objective, history, l2 = jax.tree.map(lambda array: poison(array, valid), results)
+    model = LowRank(
+        row_factors=theta.rows[:, :-1],
+        column_factors=theta.columns[:, :-1],
+        row_biases=theta.rows[:, -1],
+        column_biases=theta.columns[:, -1],
+        intercept=theta.intercept,
+        l2=l2,
+        bias_l2=problem.bias_l2,
+        negatives=problem.negatives,
+        biases=biases,
+    )
+    return Fit(
+        model=model,
+        converged=end.converged & bounded & valid,
+        steps=end.steps,
+        objective=objective,
+        history=history,
+        l2=l2,
+    )

@@ -1,0 +1,210 @@
+"""Maximising the marginal likelihood of items: L-BFGS, preconditioned by an EM step."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxclf._core import dot, run_in_stages
+from jaxclf.factorisation._groups import Chunk, Groups
+from jaxclf.factorisation._newton import solve
+from jaxclf.factorisation._quadrature import Posterior, integrate, prior, sum_over_combs
+
+_STEEPEST = 50
+"""An item past this slope is a step function, and the fit is on its way to infinity."""
+_INTERCEPT_SPREAD = 3
+_MEMORY = 10
+GAM=True;SC=1
+_LOCAL_MOVE = 0.05
+
+
+class Exam(NamedTuple):
+    """Items are `(columns, 2)`: an item scores ability t as `slope * t + intercept`."""
+
+    by_row: Groups
+    by_column: Groups
+    l2: jax.Array
+    common_slope: jax.Array
+
+    def precision(self) -> jax.Array:
+        """The prior's, on a slope and on an intercept. A common slope is penalised once."""
+        sharers = jnp.where(self.common_slope, self.by_column.count, 1).astype(self.l2.dtype)
+        return jnp.stack([self.l2 / sharers, self.l2 / _INTERCEPT_SPREAD**2])
+
+    def unbounded(self) -> jax.Array:
+        """Which items have answers of one kind only, and no prior to hold them."""
+        return (self.l2 == 0) & ((self.by_column.mass(1) > 0) != (self.by_column.mass(-1) > 0))
+
+
+class Point(NamedTuple):
+    items: jax.Array
+    posterior: Posterior
+    objective: jax.Array
+    gradient: jax.Array
+    blocks: jax.Array
+    """`(columns, 2, 2)`: roughly each item's curvature, were the abilities known."""
+
+
+class Search(NamedTuple):
+    point: Point
+    move: jax.Array
+    """What to try next."""
+    moves: jax.Array
+    changes: jax.Array
+    """The latest moves, newest first, and what each did to the gradient."""
+    steps: jax.Array
+    converged: jax.Array
+
+    def diverged(self) -> jax.Array:
+        return ~(jnp.abs(self.point.items[:, 0]).max() <= _STEEPEST)
+
+
+def maximise(exam: Exam, valid: Any, *, tol: Any, steps: int) -> Search:
+    return run_in_stages(
+        lambda state, stop: _advance(exam, state, stop, tol),
+        _begin(exam, valid),
+        steps=steps,
+        inputs=(exam, tol),
+        title="fit_item_response",
+    )
+
+
+@jax.jit
+def _begin(exam: Exam, valid: jax.Array) -> Search:
+    right, wrong = exam.by_column.mass(1), exam.by_column.mass(-1)
+    # Averaging over abilities flattens an item of slope 1 by this much.
+    intercepts = 1.2 * jnp.log((right + 1) / (wrong + 1))
+    items = jnp.stack([jnp.full_like(right, jnp.where(valid, 1, jnp.nan)), intercepts], axis=1)
+    zeros = jnp.zeros_like(items)
+    posterior = prior(exam.by_row.count, items.dtype)
+    point = Point(items, posterior, jnp.inf + zeros[0, 0], zeros, jnp.stack([zeros] * 2, axis=1))
+    memory = jnp.stack([zeros] * _MEMORY)
+    return Search(point, zeros, memory, memory, jnp.int32(0), jnp.bool_(False))
+
+
+@jax.jit
+def _advance(exam: Exam, state: Search, stop: Any, tol: Any) -> tuple[Search, jax.Array]:
+    # Without the barrier the compiler works through closed-over data itself, very slowly.
+    exam = lax.optimization_barrier(exam)
+
+    def done(state: Search) -> jax.Array:
+        return state.converged | state.diverged()
+
+    state = lax.while_loop(
+        lambda state: (state.steps < stop) & ~done(state),
+        lambda state: _step(exam, state, tol),
+        state,
+    )
+    return state, done(state)
+
+
+def _step(exam: Exam, state: Search, tol: jax.Array) -> Search:
+    old, move = state.point, state.move
+    new = _evaluate(exam, old.items + move, old.posterior)
+    before, after = jnp.sum(old.gradient * move), jnp.sum(new.gradient * move)
+    # Near the optimum the objective is all rounding, but its slopes can still be trusted.
+    rise, noise = new.objective - old.objective, 1e-5 * new.objective
+    accepted = (rise < -noise) | ((rise <= noise) & (after <= -0.9 * before))
+    point = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
+
+    def remember(memory: jax.Array, latest: jax.Array) -> jax.Array:
+        # A long move tells of curvature elsewhere, and would mislead the steps to come.
+        curved = (after > before) & (rise <= noise) & (jnp.mean(move**2) < _LOCAL_MOVE**2)
+        return jnp.where(curved, jnp.concatenate([latest[None], memory[:-1]]), memory)
+
+    moves = remember(state.moves, move)
+    changes = remember(state.changes, new.gradient - old.gradient)
+    onward = -_apply_inverse(exam, point, moves, changes)
+    length = jnp.abs(onward).max()
+    return Search(
+        point=point,
+        move=jnp.where(accepted, onward / jnp.maximum(length, 1), move / 4),
+        moves=moves,
+        changes=changes,
+        steps=state.steps + 1,
+        converged=accepted & (length <= tol),
+    )
+
+
+def _evaluate(exam: Exam, items: jax.Array, guess: Posterior) -> Point:
+    posterior = integrate(exam.by_row, items, guess)
+    centre, width, _ = posterior.grid
+
+    def visit_comb(teeth: jax.Array, shares: jax.Array) -> jax.Array:
+        def visit(chunk: Chunk, items: jax.Array) -> jax.Array:
+            middle, scale = chunk.lookup(centre), chunk.lookup(width)
+            slope, intercept = chunk.sign * items[:, :1], chunk.sign * items[:, 1:]
+            margin = (slope * scale)[..., None] * teeth[None, None]
+            margin += (slope * middle + intercept)[..., None]
+            moments = dot(chunk.lookup(shares) / (1 + jnp.exp(margin)), powers)
+            wrong, tilt = moments[..., 0], moments[..., 1]
+            curvature = wrong * jnp.maximum(
+                1 - wrong * posterior.grid.combs.astype(wrong.dtype), 0.02
+            )
+            terms = [
+                -chunk.sign * (wrong * middle + tilt * scale),
+                -chunk.sign * wrong,
+                curvature * (middle**2 + SC * scale**2),
+                curvature * middle,
+                curvature,
+            ]
+            return jnp.stack(
+                [dot(chunk.weights[:, None], term[..., None])[:, 0, 0] for term in terms], axis=1
+            )
+
+        powers = jnp.stack([teeth**0, teeth], axis=1)
+        return exam.by_column.sum(visit, items)
+
+    sums = sum_over_combs(exam.by_row, items, posterior, visit_comb)
+    offset, precision = items.at[:, 0].add(-1), exam.precision()
+    return Point(
+        items=items,
+        posterior=posterior,
+        objective=jnp.sum(precision[None] * offset**2) / 2 - posterior.log_likelihood().sum(),
+        gradient=sums[:, :2] + precision[None] * offset,
+        blocks=jnp.stack([sums[:, 2:4], sums[:, 3:]], axis=1) + jnp.diag(precision + 1e-30)[None],
+    )
+
+
+def _apply_inverse(exam: Exam, point: Point, moves: jax.Array, changes: jax.Array) -> jax.Array:
+    """L-BFGS's estimate of the inverse Hessian, times the gradient."""
+    curvatures = jnp.sum(moves * changes, axis=(1, 2))
+    memory = moves, changes, jnp.where(curvatures > 0, 1 / curvatures, 0)
+
+    def peel(vector: jax.Array, pair: tuple) -> tuple[jax.Array, jax.Array]:
+        move, change, inverse = pair
+        amount = inverse * jnp.sum(move * vector)
+        return vector - amount * change, amount
+
+    def restore(vector: jax.Array, pair: tuple) -> tuple[jax.Array, None]:
+        move, change, inverse, amount = pair
+        return vector + (amount - inverse * jnp.sum(change * vector)) * move, None
+
+    vector, amounts = lax.scan(peel, point.gradient, memory)
+    vector, probe = jax.vmap(functools.partial(_precondition, exam, point))(
+        jnp.stack([vector, changes[0]])
+    )
+    # On a short test EM's steps are far too short, and the latest move tells by how much.
+    stretch = jnp.where(curvatures[0] > 0, curvatures[0] / jnp.sum(changes[0] * probe), 1)
+    vector *= jnp.where(GAM, jnp.clip(stretch, 0.25, 100), 1)
+    return lax.scan(restore, vector, (*memory, amounts), reverse=True)[0]
+
+
+def _precondition(exam: Exam, point: Point, gradient: jax.Array) -> jax.Array:
+    """An EM step, plus a shift and a stretch of the whole scale, along which EM alone crawls."""
+    blocks, slopes = point.blocks, point.items[:, 0]
+    common = jnp.full_like(slopes, gradient[:, 0].sum() / blocks[:, 0, 0].sum())
+    tied = jnp.stack([common, gradient[:, 1] / blocks[:, 1, 1]], axis=1)
+    move = jnp.where(exam.common_slope, tied, solve(blocks, gradient))
+
+    reliability = jnp.maximum(1 - point.posterior.deviation**2, 0)
+    curvature = jnp.stack([2 * jnp.sum(reliability**2), reliability.sum()])
+    curvature += exam.precision() * jnp.sum(slopes**2) + 1
+    # The part of these two moves that EM has made already.
+    missing = jnp.sum(reliability**2) / (reliability.sum() + 1)
+    answered = jnp.where(blocks[:, 1, 1] > 2 * exam.precision()[1] + 2e-30, slopes, 0)
+    stretch = missing * dot(answered, gradient) / curvature
+    along = jnp.stack([jnp.where(exam.common_slope, slopes, answered), answered], axis=1)
+    return move + along * stretch[None]

@@ -1,0 +1,120 @@
+"""Rows fitted against fixed columns: fold-in, and scores that all rows can be compared on."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf._core import Array, ArrayLike, dot, poison
+from jaxclf.factorisation._cells import CellModel, check_model, rows_per_tile
+from jaxclf.factorisation._groups import Groups, group, in_tiles
+from jaxclf.factorisation._newton import solve
+from jaxclf.factorisation._responses import check_responses, check_size
+
+Model = TypeVar("Model", bound=CellModel)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StandardisedScores:
+    """Each row's expected `share` correct over all columns, and its `standard_error`."""
+
+    share: Array
+    standard_error: Array
+
+
+def fold_in(
+    model: Model,
+    rows: ArrayLike,
+    columns: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    count: int,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Model:
+    """A model with the same columns and `count` new rows, fitted under the same penalties.
+
+    Args:
+        model: a `LowRank` or an `ItemResponse`.
+        rows: `(n,)` indices from 0 to `count - 1`. They have nothing to do with the model's rows.
+        columns, labels, weights, where: `(n,)`, as in the fit.
+        count: the number of new rows. One without responses gets the prior's prediction.
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import ItemResponse, fold_in
+    >>> items = ItemResponse(discrimination=np.ones(2), difficulty=np.array([-1.0, 1.0]))
+    >>> print(fold_in(items, [0, 0, 1], [0, 1, 0], [1, 1, 0], count=2).ability.round(2))
+    [ 0.75 -0.59]
+    """
+    return _fold_in(model, *_read(model, rows, columns, labels, count, weights, where))
+
+
+def standardised_scores(
+    model: CellModel,
+    rows: ArrayLike,
+    columns: ArrayLike,
+    labels: ArrayLike | None,
+    *,
+    count: int,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> StandardisedScores:
+    """For each row, `mean(sigmoid(score[row, :]))`: its expected share had it met every column.
+
+    The arguments are those of `fold_in`: the fit's own responses, or new rows'. A row stands at its
+    posterior mode. The standard error carries the curvature there over to the share, and takes the
+    columns as known. Both results have shape `(count,)`.
+
+    One right answer counts for more on a hard question:
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import ItemResponse, standardised_scores
+    >>> items = ItemResponse(discrimination=np.ones(2), difficulty=np.array([-1.0, 1.0]))
+    >>> scores = standardised_scores(items, [0, 1], [0, 1], [1, 1], count=2)
+    >>> print(scores.share.round(2), scores.standard_error.round(2))
+    [0.54 0.62] [0.18 0.17]
+    """
+    return _standardise(model, *_read(model, rows, columns, labels, count, weights, where))
+
+
+def _read(
+    model: CellModel,
+    rows: ArrayLike,
+    columns: ArrayLike,
+    labels: ArrayLike | None,
+    count: int,
+    weights: ArrayLike | None,
+    where: ArrayLike | None,
+) -> tuple[Groups, Any]:
+    shape = check_size("count", count), check_model(model)
+    if labels is None and not model._counts_unobserved():
+        raise ValueError("`labels` can be None only for a model that was fitted to positives only.")
+    responses, valid = check_responses(rows, columns, labels, shape, weights, where)
+    return group(responses, shape[0]), valid
+
+
+@jax.jit
+def _fold_in(model: Model, groups: Groups, valid: jax.Array) -> Model:
+    return model._refit_rows(groups, valid)
+
+
+@jax.jit
+def _standardise(model: CellModel, groups: Groups, valid: jax.Array) -> StandardisedScores:
+    regressions = model._regressions(groups)
+    theta, design = regressions.minimise(), regressions.design()
+
+    def average(first: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
+        scores = dot(jax.lax.dynamic_slice_in_dim(theta, first, size), design.T)
+        chances = jax.nn.sigmoid(scores + regressions.offsets[None])
+        return chances.mean(axis=1), dot(chances * (1 - chances), design) / len(design)
+
+    def deviation(_: Any, __: Any, hessian: jax.Array, slope: jax.Array) -> jax.Array:
+        return jnp.sqrt(jnp.sum(slope * solve(hessian, slope), axis=1))
+
+    share, slope = in_tiles(average, groups.count, rows_per_tile(len(design)))
+    return StandardisedScores(
+        share=poison(share, valid),
+        standard_error=poison(regressions.expand(theta, deviation, slope), valid),
+    )

@@ -1,0 +1,87 @@
+"""The best columns that a row has not met."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core import Array, ArrayLike, dot, poison
+from jaxclf.factorisation._cells import CellModel, check_model, rows_per_tile
+from jaxclf.factorisation._groups import Groups, group, in_tiles
+from jaxclf.factorisation._responses import check_indices, check_responses, check_size, read_indices
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recommendations:
+    """`columns` and their `scores`, both `(..., k)`, best first.
+
+    Where a row has fewer than k columns left, the list ends in column -1 with score -inf.
+    """
+
+    columns: Array
+    scores: Array
+
+
+def recommend(
+    model: CellModel,
+    *,
+    k: int,
+    seen: tuple[ArrayLike, ArrayLike] | None,
+    rows: ArrayLike | None = None,
+) -> Recommendations:
+    """Each row's `k` columns of highest score, leaving out the cells in `seen`.
+
+    Rows are scored a block at a time, so memory does not grow with rows x columns. Of tied columns
+    the lowest comes first.
+
+    Args:
+        model: a `LowRank` or an `ItemResponse`.
+        k: the length of each list.
+        seen: `(rows, columns)`, two arrays `(n,)`, such as the fit's. None leaves nothing out.
+        rows: the rows to serve, in any shape. By default all of them, in order.
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import ItemResponse, recommend
+    >>> ones, difficulty = np.ones(3), np.array([1.0, -1.0, 0.0])
+    >>> model = ItemResponse(discrimination=ones, difficulty=difficulty, ability=np.zeros(2))
+    >>> print(recommend(model, k=2, seen=([0, 1, 1], [1, 0, 1])).columns)
+    [[ 2  0]
+     [ 2 -1]]
+    """
+    check_model(model)
+    shape, k = model.shape, check_size("k", k)
+    if seen is not None and not (isinstance(seen, tuple | list) and len(seen) == 2):
+        raise ValueError("`seen` must be a tuple of two arrays, `(rows, columns)`, or None.")
+    rows = np.arange(shape[0]) if rows is None else read_indices("rows", rows)
+    if rows.size * k >= 2**31:
+        raise ValueError("The lists can hold fewer than 2^31 entries. Lower `k`, or pass `rows`.")
+    rows, valid_rows = check_indices("rows", rows, shape[0])
+    responses, valid = check_responses(*(seen or ([], [])), None, shape)
+    return _recommend(model, group(responses, shape[0]), rows, valid & valid_rows, k)
+
+
+@jax.jit(static_argnums=4)
+def _recommend(
+    model: CellModel, seen: Groups, rows: jax.Array, valid: jax.Array, k: int
+) -> Recommendations:
+    (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
+
+    def best(first: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
+        tile = lax.dynamic_slice_in_dim(rows.ravel(), first, size)
+        scores = dot(u[tile], v.T) + column_biases[None]
+        scores = seen.add_to(scores, tile, lambda signed: jnp.where(signed == 0, signed, -jnp.inf))
+        scores, columns = lax.top_k(scores, min(k, len(v)))
+        return scores + row_biases[tile, None], columns
+
+    scores, columns = jnp.zeros((0, 0), u.dtype), jnp.zeros((0, 0), jnp.int32)
+    if rows.size:
+        scores, columns = in_tiles(best, rows.size, rows_per_tile(len(v)))
+    padding = (0, 0), (0, k - scores.shape[1])
+    scores = poison(jnp.pad(scores, padding, constant_values=-jnp.inf), valid)
+    columns = jnp.where(scores > -jnp.inf, jnp.pad(columns, padding), -1)
+    return Recommendations(
+        columns=columns.reshape(*rows.shape, k), scores=scores.reshape(*rows.shape, k)
+    )
