@@ -147,9 +147,11 @@ def group(responses: Responses, count: int) -> Groups:
 
 def _group(responses: Responses, count: int) -> Groups:
     xp, n = namespace(responses), len(responses.rows)
+    if xp is jnp:  # Or the compiler would work through closed-over data itself, very slowly.
+        responses = lax.optimization_barrier(responses)
     width = _block_width(n / count)
     most = n // width + min(count, n)
-    blocks = most + max(_chunk_size(most, width), min(most, 2 * _CHUNK_BLOCKS))
+    blocks = most + _chunk_size(most, width)
 
     keys, order = sort_by_key(xp.where(responses.signed != 0, responses.rows, count))
     starts = xp.searchsorted(keys, xp.arange(count + 1, dtype=np.int32)).astype(np.int32)

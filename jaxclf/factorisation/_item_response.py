@@ -102,7 +102,7 @@ def fit_item_response(
     common_slope: bool = False,
     standard_errors: bool = False,
     max_steps: int = 500,
-    tol: ArrayLike = 2e-5,
+    tol: ArrayLike = 1e-4,
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> Fit[ItemResponse]:

@@ -8,15 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxclf._core import dot, run_in_stages
-from jaxclf.factorisation._groups import Chunk, Groups
+from jaxclf.factorisation._groups import Chunk, Groups, sum_last
 from jaxclf.factorisation._newton import solve
-from jaxclf.factorisation._quadrature import Posterior, integrate, prior, sum_over_combs
+from jaxclf.factorisation._quadrature import Grid, Posterior, integrate, prior, sum_over_combs
 
 _STEEPEST = 50
 """An item past this slope is a step function, and the fit is on its way to infinity."""
 _INTERCEPT_SPREAD = 3
 _MEMORY = 10
-GAM=True;SC=1
 _LOCAL_MOVE = 0.05
 
 
@@ -44,7 +43,7 @@ class Point(NamedTuple):
     objective: jax.Array
     gradient: jax.Array
     blocks: jax.Array
-    """`(columns, 2, 2)`: roughly each item's curvature, were the abilities known."""
+    """`(columns, 2, 2)`: roughly each item's own curvature."""
 
 
 class Search(NamedTuple):
@@ -130,31 +129,9 @@ def _step(exam: Exam, state: Search, tol: jax.Array) -> Search:
 
 def _evaluate(exam: Exam, items: jax.Array, guess: Posterior) -> Point:
     posterior = integrate(exam.by_row, items, guess)
-    centre, width, _ = posterior.grid
 
     def visit_comb(teeth: jax.Array, shares: jax.Array) -> jax.Array:
-        def visit(chunk: Chunk, items: jax.Array) -> jax.Array:
-            middle, scale = chunk.lookup(centre), chunk.lookup(width)
-            slope, intercept = chunk.sign * items[:, :1], chunk.sign * items[:, 1:]
-            margin = (slope * scale)[..., None] * teeth[None, None]
-            margin += (slope * middle + intercept)[..., None]
-            moments = dot(chunk.lookup(shares) / (1 + jnp.exp(margin)), powers)
-            wrong, tilt = moments[..., 0], moments[..., 1]
-            curvature = wrong * jnp.maximum(
-                1 - wrong * posterior.grid.combs.astype(wrong.dtype), 0.02
-            )
-            terms = [
-                -chunk.sign * (wrong * middle + tilt * scale),
-                -chunk.sign * wrong,
-                curvature * (middle**2 + SC * scale**2),
-                curvature * middle,
-                curvature,
-            ]
-            return jnp.stack(
-                [dot(chunk.weights[:, None], term[..., None])[:, 0, 0] for term in terms], axis=1
-            )
-
-        powers = jnp.stack([teeth**0, teeth], axis=1)
+        visit = functools.partial(_derivatives, posterior.grid, teeth, shares)
         return exam.by_column.sum(visit, items)
 
     sums = sum_over_combs(exam.by_row, items, posterior, visit_comb)
@@ -164,8 +141,31 @@ def _evaluate(exam: Exam, items: jax.Array, guess: Posterior) -> Point:
         posterior=posterior,
         objective=jnp.sum(precision[None] * offset**2) / 2 - posterior.log_likelihood().sum(),
         gradient=sums[:, :2] + precision[None] * offset,
-        blocks=jnp.stack([sums[:, 2:4], sums[:, 3:]], axis=1) + jnp.diag(precision + 1e-30)[None],
+        blocks=jnp.stack([sums[:, 2:4], sums[:, 3:]], axis=1) + jnp.diag(precision + 1e-20)[None],
     )
+
+
+def _derivatives(
+    grid: Grid, teeth: jax.Array, shares: jax.Array, chunk: Chunk, items: jax.Array
+) -> jax.Array:
+    """One comb's part of the gradient, exactly, and of the three entries of a block, roughly."""
+    centre, width = chunk.lookup(grid.centre), chunk.lookup(grid.width)
+    slope, intercept = chunk.sign * items[:, :1], chunk.sign * items[:, 1:]
+    margin = (slope * width)[..., None] * teeth[None, None] + (slope * centre + intercept)[
+        ..., None
+    ]
+    moments = dot(chunk.lookup(shares) / (1 + jnp.exp(margin)), jnp.stack([teeth**0, teeth], 1))
+    miss, tilt = chunk.weights * moments[..., 0], chunk.weights * moments[..., 1]
+    curvature = miss * jnp.maximum(1 - moments[..., 0] * grid.combs.astype(miss.dtype), 0.02)
+    terms = [
+        -chunk.sign * (miss * centre + tilt * width),
+        -chunk.sign * miss,
+        # The part of an ability that is unknown tells little about a slope.
+        curvature * (centre**2 + width**2 / 10),
+        curvature * centre,
+        curvature,
+    ]
+    return jnp.stack([sum_last(term) for term in terms], axis=1)
 
 
 def _apply_inverse(exam: Exam, point: Point, moves: jax.Array, changes: jax.Array) -> jax.Array:
@@ -183,12 +183,7 @@ def _apply_inverse(exam: Exam, point: Point, moves: jax.Array, changes: jax.Arra
         return vector + (amount - inverse * jnp.sum(change * vector)) * move, None
 
     vector, amounts = lax.scan(peel, point.gradient, memory)
-    vector, probe = jax.vmap(functools.partial(_precondition, exam, point))(
-        jnp.stack([vector, changes[0]])
-    )
-    # On a short test EM's steps are far too short, and the latest move tells by how much.
-    stretch = jnp.where(curvatures[0] > 0, curvatures[0] / jnp.sum(changes[0] * probe), 1)
-    vector *= jnp.where(GAM, jnp.clip(stretch, 0.25, 100), 1)
+    vector = _precondition(exam, point, vector)
     return lax.scan(restore, vector, (*memory, amounts), reverse=True)[0]
 
 
@@ -204,7 +199,7 @@ def _precondition(exam: Exam, point: Point, gradient: jax.Array) -> jax.Array:
     curvature += exam.precision() * jnp.sum(slopes**2) + 1
     # The part of these two moves that EM has made already.
     missing = jnp.sum(reliability**2) / (reliability.sum() + 1)
-    answered = jnp.where(blocks[:, 1, 1] > 2 * exam.precision()[1] + 2e-30, slopes, 0)
+    answered = jnp.where(exam.by_column.mass() > 0, slopes, 0)
     stretch = missing * dot(answered, gradient) / curvature
     along = jnp.stack([jnp.where(exam.common_slope, slopes, answered), answered], axis=1)
     return move + along * stretch[None]
