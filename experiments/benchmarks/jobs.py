@@ -4,10 +4,10 @@ from typing import Any
 
 import jax
 
-from experiments.benchmarks import logistic, metrics
+from experiments.benchmarks import factorisation, logistic, metrics
 from experiments.benchmarks.harness import measure
 
-JOBS = metrics.JOBS | logistic.JOBS
+JOBS = metrics.JOBS | logistic.JOBS | factorisation.JOBS
 
 
 def measure_job(name: str) -> dict[str, Any]:

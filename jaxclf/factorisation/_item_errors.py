@@ -33,7 +33,7 @@ def item_errors(exam: Exam, point: Point, common_slope: bool) -> tuple[jax.Array
     if common_slope:
         for _ in range(2):
             information = jnp.vstack([information[:count].sum(axis=0), information[count:]]).T
-    slope = jnp.arange(count) * (not common_slope)
+    slope = jnp.arange(count) * int(not common_slope)
     intercept = jnp.arange(count) + len(information) - count
 
     unknown = jnp.diag(information) == 0

@@ -17,6 +17,8 @@ _STEEPEST = 50
 _INTERCEPT_SPREAD = 3
 _MEMORY = 10
 _LOCAL_MOVE = 0.05
+_LONGEST_MOVE = 0.9
+"""Not 1, which could land the first step on slopes of 0, a stationary point."""
 
 
 class Exam(NamedTuple):
@@ -53,6 +55,8 @@ class Search(NamedTuple):
     moves: jax.Array
     changes: jax.Array
     """The latest moves, newest first, and what each did to the gradient."""
+    mirroring: jax.Array
+    """Whether `move` negates all slopes, which the likelihood cannot tell from leaving them."""
     steps: jax.Array
     converged: jax.Array
 
@@ -80,50 +84,58 @@ def _begin(exam: Exam, valid: jax.Array) -> Search:
     posterior = prior(exam.by_row.count, items.dtype)
     point = Point(items, posterior, jnp.inf + zeros[0, 0], zeros, jnp.stack([zeros] * 2, axis=1))
     memory = jnp.stack([zeros] * _MEMORY)
-    return Search(point, zeros, memory, memory, jnp.int32(0), jnp.bool_(False))
+    return Search(point, zeros, memory, memory, jnp.bool_(False), jnp.int32(0), jnp.bool_(False))
 
 
 @jax.jit
 def _advance(exam: Exam, state: Search, stop: Any, tol: Any) -> tuple[Search, jax.Array]:
     # Without the barrier the compiler works through closed-over data itself, very slowly.
     exam = lax.optimization_barrier(exam)
+    unbounded = exam.unbounded()
 
     def done(state: Search) -> jax.Array:
         return state.converged | state.diverged()
 
     state = lax.while_loop(
         lambda state: (state.steps < stop) & ~done(state),
-        lambda state: _step(exam, state, tol),
+        lambda state: _step(exam, unbounded, state, tol),
         state,
     )
     return state, done(state)
 
 
-def _step(exam: Exam, state: Search, tol: jax.Array) -> Search:
+def _step(exam: Exam, unbounded: jax.Array, state: Search, tol: jax.Array) -> Search:
     old, move = state.point, state.move
     new = _evaluate(exam, old.items + move, old.posterior)
     before, after = jnp.sum(old.gradient * move), jnp.sum(new.gradient * move)
     # Near the optimum the objective is all rounding, but its slopes can still be trusted.
     rise, noise = new.objective - old.objective, 1e-5 * new.objective
     accepted = (rise < -noise) | ((rise <= noise) & (after <= -0.9 * before))
+    accepted |= state.mirroring
     point = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
 
     def remember(memory: jax.Array, latest: jax.Array) -> jax.Array:
         # A long move tells of curvature elsewhere, and would mislead the steps to come.
         curved = (after > before) & (rise <= noise) & (jnp.mean(move**2) < _LOCAL_MOVE**2)
-        return jnp.where(curved, jnp.concatenate([latest[None], memory[:-1]]), memory)
+        memory = jnp.where(curved, jnp.concatenate([latest[None], memory[:-1]]), memory)
+        return jnp.where(state.mirroring, 0, memory)
 
     moves = remember(state.moves, move)
     changes = remember(state.changes, new.gradient - old.gradient)
     onward = -_apply_inverse(exam, point, moves, changes)
-    length = jnp.abs(onward).max()
+    settled = accepted & jnp.all((jnp.abs(onward) <= tol) | unbounded[:, None])
+    onward /= jnp.maximum(jnp.abs(onward).max() / _LONGEST_MOVE, 1)
+    # Of the two mirror images, report the one in which ability helps.
+    mirroring = settled & (point.items[:, 0].mean() < -tol)
+    onward = jnp.where(mirroring, -2 * point.items.at[:, 1].set(0), onward)
     return Search(
         point=point,
-        move=jnp.where(accepted, onward / jnp.maximum(length, 1), move / 4),
+        move=jnp.where(accepted, onward, move / 4),
         moves=moves,
         changes=changes,
+        mirroring=mirroring,
         steps=state.steps + 1,
-        converged=accepted & (length <= tol),
+        converged=settled & ~mirroring,
     )
 
 

@@ -1,12 +1,14 @@
 """Rows fitted against fixed columns: fold-in, and scores that all rows can be compared on."""
 
 import dataclasses
+import warnings
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxclf._core import Array, ArrayLike, dot, poison
+from jaxclf._core import Array, ArrayLike, ConvergenceWarning, dot, is_traced, poison
 from jaxclf.factorisation._cells import CellModel, check_model, rows_per_tile
 from jaxclf.factorisation._groups import Groups, group, in_tiles
 from jaxclf.factorisation._newton import solve
@@ -48,7 +50,9 @@ def fold_in(
     >>> print(fold_in(items, [0, 0, 1], [0, 1, 0], [1, 1, 0], count=2).ability.round(2))
     [ 0.75 -0.59]
     """
-    return _fold_in(model, *_read(model, rows, columns, labels, count, weights, where))
+    folded = _fold_in(model, *_read(model, rows, columns, labels, count, weights, where))
+    _warn_of_nan(folded)
+    return folded
 
 
 def standardised_scores(
@@ -76,7 +80,9 @@ def standardised_scores(
     >>> print(scores.share.round(2), scores.standard_error.round(2))
     [0.54 0.62] [0.18 0.17]
     """
-    return _standardise(model, *_read(model, rows, columns, labels, count, weights, where))
+    scores = _standardise(model, *_read(model, rows, columns, labels, count, weights, where))
+    _warn_of_nan(scores)
+    return scores
 
 
 def _read(
@@ -93,6 +99,12 @@ def _read(
         raise ValueError("`labels` can be None only for a model that was fitted to positives only.")
     responses, valid = check_responses(rows, columns, labels, shape, weights, where)
     return group(responses, shape[0]), valid
+
+
+def _warn_of_nan(result: Any) -> None:
+    if not is_traced(result) and any(np.isnan(leaf).any() for leaf in jax.tree.leaves(result)):
+        message = "Some rows did not converge, and are NaN. Fit the model with a larger `l2`."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 @jax.jit
