@@ -1,6 +1,6 @@
 """Exact, fast binary classification in JAX."""
 
-from jaxclf import datasets, decisions, losses, metrics, scorers, training
+from jaxclf import datasets, decisions, factorisation, losses, metrics, scorers, training
 from jaxclf._core import ConvergenceWarning, Fit, Run
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Run",
     "datasets",
     "decisions",
+    "factorisation",
     "losses",
     "metrics",
     "scorers",

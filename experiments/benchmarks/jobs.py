@@ -4,10 +4,11 @@ from typing import Any
 
 import jax
 
-from experiments.benchmarks import logistic, losses, metrics, neighbours, training, trees
+from experiments.benchmarks import factorisation, logistic, losses, metrics, neighbours, training, trees
 from experiments.benchmarks.harness import measure
 
-JOBS = metrics.JOBS | logistic.JOBS | losses.JOBS | training.JOBS | neighbours.JOBS | trees.JOBS
+_PARTS = metrics, logistic, losses, training, neighbours, trees, factorisation
+JOBS = {name: job for part in _PARTS for name, job in part.JOBS.items()}
 
 
 def measure_job(name: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from jaxclf._core._arrays import Array, ArrayLike, as_array, as_float, is_float, is_traced, namespace, narrow_upwards, ratio, select
 from jaxclf._core._audit import audit, separation_test
-from jaxclf._core._checks import check_count, check_option, check_penalty, poison, require
+from jaxclf._core._checks import check_count, check_option, check_penalty, check_rows, poison, read_rows, require, require_rows
 from jaxclf._core._cpu_loops import accumulate, loop_on_cpu
 from jaxclf._core._design import Design, dot, standardise
 from jaxclf._core._examples import Examples, check_examples
@@ -19,4 +19,4 @@ from jaxclf._core._results import ConvergenceWarning, Fit, Run
 from jaxclf._core._shuffle import Cursor
 from jaxclf._core._sort import exceeds, order_keys, order_with_flags, sort_by_key, take
 
-__all__ = ["Array", "ArrayLike", "ConvergenceWarning", "Cursor", "Curvature", "Design", "Examples", "Expansion", "Fit", "Iterate", "Learner", "LogOddsModel", "Loss", "Outcome", "Problem", "Run", "Status", "Stretch", "Table", "accumulate", "all_finite", "as_array", "as_float", "audit", "check_count", "check_examples", "check_network", "check_optimizer", "check_option", "check_penalty", "check_table", "class_mass", "cuts", "dot", "exceeds", "finish_run", "is_float", "is_traced", "loop_on_cpu", "minimise", "namespace", "narrow_upwards", "order_keys", "order_with_flags", "poison", "ratio", "read_features", "repeat", "require", "require_both_classes", "require_finite", "run_in_stages", "running_total", "select", "separation_test", "sort_by_key", "standardise", "stretches", "take", "to_device"]
+__all__ = ["Array", "ArrayLike", "ConvergenceWarning", "Cursor", "Curvature", "Design", "Examples", "Expansion", "Fit", "Iterate", "Learner", "LogOddsModel", "Loss", "Outcome", "Problem", "Run", "Status", "Stretch", "Table", "accumulate", "all_finite", "as_array", "as_float", "audit", "check_count", "check_examples", "check_network", "check_optimizer", "check_option", "check_penalty", "check_rows", "check_table", "class_mass", "cuts", "dot", "exceeds", "finish_run", "is_float", "is_traced", "loop_on_cpu", "minimise", "namespace", "narrow_upwards", "order_keys", "order_with_flags", "poison", "ratio", "read_features", "read_rows", "repeat", "require", "require_both_classes", "require_finite", "require_rows", "run_in_stages", "running_total", "select", "separation_test", "sort_by_key", "standardise", "stretches", "take", "to_device"]
