@@ -4,7 +4,15 @@ from typing import Any
 
 import jax
 
-from experiments.benchmarks import factorisation, logistic, losses, metrics, neighbours, training, trees
+from experiments.benchmarks import (
+    factorisation,
+    logistic,
+    losses,
+    metrics,
+    neighbours,
+    training,
+    trees,
+)
 from experiments.benchmarks.harness import measure
 
 _PARTS = metrics, logistic, losses, training, neighbours, trees, factorisation

@@ -1,12 +1,41 @@
 """What the public namespaces are built from. Nothing here is public."""
 
-from jaxclf._core._arrays import Array, ArrayLike, as_array, as_float, is_float, is_traced, namespace, narrow_upwards, ratio, select
+from jaxclf._core._arrays import (
+    Array,
+    ArrayLike,
+    as_array,
+    as_float,
+    is_float,
+    is_traced,
+    namespace,
+    narrow_upwards,
+    ratio,
+    select,
+)
 from jaxclf._core._audit import audit, separation_test
-from jaxclf._core._checks import check_count, check_option, check_penalty, check_rows, poison, read_rows, require, require_rows
+from jaxclf._core._checks import (
+    check_choice,
+    check_count,
+    check_key,
+    check_option,
+    check_penalty,
+    check_rows,
+    poison,
+    read_rows,
+    require,
+    require_rows,
+)
 from jaxclf._core._cpu_loops import accumulate, loop_on_cpu
 from jaxclf._core._design import Design, dot, standardise
 from jaxclf._core._examples import Examples, check_examples
-from jaxclf._core._features import Table, check_table, read_features, require_both_classes, require_finite, to_device
+from jaxclf._core._features import (
+    Table,
+    check_table,
+    read_features,
+    require_both_classes,
+    require_finite,
+    to_device,
+)
 from jaxclf._core._learner import Learner, check_network, check_optimizer
 from jaxclf._core._loop import Outcome, all_finite, finish_run, repeat
 from jaxclf._core._loss import Loss
@@ -16,7 +45,74 @@ from jaxclf._core._progress import run_in_stages
 from jaxclf._core._quadratic import Curvature
 from jaxclf._core._ranking import Stretch, class_mass, cuts, running_total, stretches
 from jaxclf._core._results import ConvergenceWarning, Fit, Run
-from jaxclf._core._shuffle import Cursor
+from jaxclf._core._shuffle import Cursor, scramble
 from jaxclf._core._sort import exceeds, order_keys, order_with_flags, sort_by_key, take
 
-__all__ = ["Array", "ArrayLike", "ConvergenceWarning", "Cursor", "Curvature", "Design", "Examples", "Expansion", "Fit", "Iterate", "Learner", "LogOddsModel", "Loss", "Outcome", "Problem", "Run", "Status", "Stretch", "Table", "accumulate", "all_finite", "as_array", "as_float", "audit", "check_count", "check_examples", "check_network", "check_optimizer", "check_option", "check_penalty", "check_rows", "check_table", "class_mass", "cuts", "dot", "exceeds", "finish_run", "is_float", "is_traced", "loop_on_cpu", "minimise", "namespace", "narrow_upwards", "order_keys", "order_with_flags", "poison", "ratio", "read_features", "read_rows", "repeat", "require", "require_both_classes", "require_finite", "require_rows", "run_in_stages", "running_total", "select", "separation_test", "sort_by_key", "standardise", "stretches", "take", "to_device"]
+__all__ = [
+    "Array",
+    "ArrayLike",
+    "ConvergenceWarning",
+    "Cursor",
+    "Curvature",
+    "Design",
+    "Examples",
+    "Expansion",
+    "Fit",
+    "Iterate",
+    "Learner",
+    "LogOddsModel",
+    "Loss",
+    "Outcome",
+    "Problem",
+    "Run",
+    "Status",
+    "Stretch",
+    "Table",
+    "accumulate",
+    "all_finite",
+    "as_array",
+    "as_float",
+    "audit",
+    "check_choice",
+    "check_count",
+    "check_examples",
+    "check_key",
+    "check_network",
+    "check_optimizer",
+    "check_option",
+    "check_penalty",
+    "check_rows",
+    "check_table",
+    "class_mass",
+    "cuts",
+    "dot",
+    "exceeds",
+    "finish_run",
+    "is_float",
+    "is_traced",
+    "loop_on_cpu",
+    "minimise",
+    "namespace",
+    "narrow_upwards",
+    "order_keys",
+    "order_with_flags",
+    "poison",
+    "ratio",
+    "read_features",
+    "read_rows",
+    "repeat",
+    "require",
+    "require_both_classes",
+    "require_finite",
+    "require_rows",
+    "run_in_stages",
+    "running_total",
+    "scramble",
+    "select",
+    "separation_test",
+    "sort_by_key",
+    "standardise",
+    "stretches",
+    "take",
+    "to_device",
+]

@@ -1,6 +1,6 @@
 """The one input check. Bad shapes raise; bad values raise, or give NaN when they are traced."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -111,13 +111,29 @@ def check_rows(
     return positive, weights, where, valid
 
 
-def check_count(name: str, value: Any, *, least: int = 1) -> int:
+def check_count(
+    name: str, value: Any, *, least: int = 1, most: int = MAX_ROWS, advice: str = "Make it static."
+) -> int:
     """Read a whole number that sets a shape, and so cannot be traced."""
     if is_traced(value):
-        raise ValueError(f"`{name}` sets a shape, so it cannot be traced. Make it static.")
+        raise ValueError(f"`{name}` sets a shape, so it cannot be traced. {advice}")
     number = as_array(name, value, advice="It must be a whole number.")
-    if number.ndim or number.dtype == bool or not least <= number <= MAX_ROWS or number % 1:
+    if number.ndim or number.dtype == bool or not least <= number.item() <= most or number % 1:
         raise ValueError(
-            f"`{name}` must be a whole number from {least} to {MAX_ROWS:,}, not {value!r}."
+            f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}."
         )
     return int(number)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"`{name}` must be one of {list(choices)}, not {value!r}.")
+
+
+def check_key(key: Any) -> None:
+    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    raw = not typed and getattr(key, "dtype", None) == np.uint32
+    if not (typed or raw) or key.ndim != raw:
+        raise ValueError(
+            "`key` must be one JAX random key, such as `jax.random.key(0)`, and it comes first."
+        )

@@ -33,20 +33,20 @@ class Cursor(NamedTuple):
 
 def _shuffled(seed: jax.Array, index: jax.Array, count: jax.Array) -> jax.Array:
     """Hoang, Morris and Rogaway's swap-or-not shuffle, a bijection for any count."""
-    seed = _hash(seed)
+    seed = scramble(seed)
     for number in range(_ROUNDS):
-        key = _hash(seed + np.uint32(number * 0x9E3779B9 % 2**32))
+        key = scramble(seed + np.uint32(number * 0x9E3779B9 % 2**32))
         uniform = (key >> 8).astype(jnp.float32) * 2.0**-24
         total = jnp.minimum((uniform * count.astype(jnp.float32)).astype(jnp.int32), count - 1)
         partner = total - index
         partner += jnp.where(partner < 0, count, 0)
-        coin = _hash(key ^ jnp.maximum(index, partner).astype(jnp.uint32)) >> 31
+        coin = scramble(key ^ jnp.maximum(index, partner).astype(jnp.uint32)) >> 31
         index = jnp.where(coin == 1, partner, index)
     return index
 
 
-def _hash(bits: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser."""
+def scramble(bits: jax.Array) -> jax.Array:
+    """MurmurHash3's finaliser: each input bit flips about half of the output's."""
     bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
     bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
     return bits ^ bits >> 16

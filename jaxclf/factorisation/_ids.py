@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf._core import ArrayLike, is_traced
-from jaxclf.factorisation._responses import check_indices, check_size, read_indices
+from jaxclf._core import ArrayLike, check_count, is_traced
+from jaxclf.factorisation._responses import check_indices, read_indices
 
 
 class IdMap:
@@ -43,7 +43,7 @@ class IdMap:
         ids = _read_ids(ids)
         indices, found = self._find(ids)
         if unseen is not None:
-            return np.where(found, indices, np.int32(check_size("unseen", unseen, least=-1)))
+            return np.where(found, indices, np.int32(check_count("unseen", unseen, least=-1)))
         if not found.all():
             raise ValueError(
                 f"`ids` holds {ids[~found][0].item()!r}, which is not in the map "

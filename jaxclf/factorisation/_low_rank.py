@@ -12,6 +12,8 @@ from jaxclf._core import (
     ArrayLike,
     ConvergenceWarning,
     Fit,
+    check_count,
+    check_key,
     check_option,
     is_traced,
     poison,
@@ -24,7 +26,6 @@ from jaxclf.factorisation._regressions import Regressions, ridge
 from jaxclf.factorisation._responses import (
     check_responses,
     check_shape,
-    check_size,
     check_stopping,
     require_some,
 )
@@ -144,8 +145,8 @@ def fit_low_rank(
     >>> print(fit.converged, fit.model.predict(0, np.arange(4)))
     True [ True False  True False]
     """
-    _check_key(key)
-    shape, rank = check_shape(shape), check_size("rank", rank, least=0, most=_MAX_RANK)
+    check_key(key)
+    shape, rank = check_shape(shape), check_count("rank", rank, least=0, most=_MAX_RANK)
     if sum(shape) * (rank + 1) > _MAX_PARAMETERS:
         raise ValueError(f"`shape` and `rank` can ask for at most {_MAX_PARAMETERS:,} parameters.")
     if not (rank or biases):
@@ -188,13 +189,6 @@ _ONE_CLASS = (
     "there is only one class, so no finite intercept is best. To learn from positives only, pass "
     "None as `labels`."
 )
-
-
-def _check_key(key: Any) -> None:
-    typed = hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    raw = not typed and getattr(key, "dtype", None) == jnp.uint32
-    if not (typed or raw) or key.ndim != raw:
-        raise ValueError("`key` must be one JAX random key, such as `jax.random.key(0)`.")
 
 
 def _check_positive(name: str, value: ArrayLike) -> tuple[jax.Array, Any]:

@@ -8,11 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core import Array, ArrayLike, ConvergenceWarning, dot, is_traced, poison
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    ConvergenceWarning,
+    check_count,
+    dot,
+    is_traced,
+    poison,
+)
 from jaxclf.factorisation._cells import CellModel, check_model, rows_per_tile
 from jaxclf.factorisation._groups import Groups, group, in_tiles
 from jaxclf.factorisation._newton import solve
-from jaxclf.factorisation._responses import check_responses, check_size
+from jaxclf.factorisation._responses import MAX_SIZE, check_responses
 
 Model = TypeVar("Model", bound=CellModel)
 
@@ -94,7 +102,7 @@ def _read(
     weights: ArrayLike | None,
     where: ArrayLike | None,
 ) -> tuple[Groups, Any]:
-    shape = check_size("count", count), check_model(model)
+    shape = check_count("count", count, most=MAX_SIZE), check_model(model)
     if labels is None and not model._counts_unobserved():
         raise ValueError("`labels` can be None only for a model that was fitted to positives only.")
     responses, valid = check_responses(rows, columns, labels, shape, weights, where)

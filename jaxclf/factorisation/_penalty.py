@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core import is_traced, run_in_stages
+from jaxclf._core import is_traced, run_in_stages, scramble
 from jaxclf.factorisation._alternation import Descent, Problem, descend
 
 _HELD_OUT = 1 / 8
@@ -59,8 +59,8 @@ def _split(key: jax.Array, problem: Problem) -> tuple[Problem, Problem, _Path]:
 
     def held(rows: jax.Array, columns: jax.Array) -> jax.Array:
         """By cell, so that order, masks and repeats in place of weights change nothing."""
-        draw = _mix(
-            _mix(rows.astype(jnp.uint32) ^ salts[0]) + salts[1] + columns.astype(jnp.uint32)
+        draw = scramble(
+            scramble(rows.astype(jnp.uint32) ^ salts[0]) + salts[1] + columns.astype(jnp.uint32)
         )
         return (draw < jnp.uint32(_HELD_OUT * 2**32)).astype(dtype)
 
@@ -97,10 +97,3 @@ def _best(path: _Path) -> jax.Array:
     place = best.astype(offset.dtype) + jnp.where(jnp.abs(offset) <= 0.5, offset, 0)
     # The noise that the penalty has to hold down grows as the root of the number of responses.
     return path.penalty(place) / (1 - _HELD_OUT) ** 0.5
-
-
-def _mix(bits: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser: each input bit flips about half of the output's."""
-    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
-        bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
-    return bits ^ (bits >> 16)

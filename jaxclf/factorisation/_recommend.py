@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core import Array, ArrayLike, dot, poison
+from jaxclf._core import Array, ArrayLike, check_count, dot, poison
 from jaxclf.factorisation._cells import CellModel, check_model, rows_per_tile
 from jaxclf.factorisation._groups import Groups, group, in_tiles
-from jaxclf.factorisation._responses import check_indices, check_responses, check_size, read_indices
+from jaxclf.factorisation._responses import MAX_SIZE, check_indices, check_responses, read_indices
 
 
 @jax.tree_util.register_dataclass
@@ -52,7 +52,7 @@ def recommend(
      [ 2 -1]]
     """
     check_model(model)
-    shape, k = model.shape, check_size("k", k)
+    shape, k = model.shape, check_count("k", k, most=MAX_SIZE)
     if seen is not None and not (isinstance(seen, tuple | list) and len(seen) == 2):
         raise ValueError("`seen` must be a tuple of two arrays, `(rows, columns)`, or None.")
     rows = np.arange(shape[0]) if rows is None else read_indices("rows", rows)

@@ -1,6 +1,5 @@
 """Checked (row, column, label) triples: what every factorisation starts from."""
 
-import operator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jaxclf._core import (
     Array,
     ArrayLike,
     as_array,
+    check_count,
     check_option,
     check_rows,
     is_float,
@@ -42,32 +42,21 @@ class Responses(NamedTuple):
         return Responses(self.columns, self.rows, self.signed)
 
 
-def check_size(name: str, value: Any, *, least: int = 1, most: int = MAX_SIZE) -> int:
-    """Read a whole number that sets the size of an array."""
-    if is_traced(value):
-        raise ValueError(f"`{name}` sets the size of an array, so it cannot be traced.")
-    try:
-        size = operator.index(value)
-    except TypeError:
-        size = least - 1
-    if not least <= size <= most:
-        raise ValueError(f"`{name}` must be an integer from {least} to {most:,}, not {value!r}.")
-    return size
-
-
 def check_shape(shape: Any) -> tuple[int, int]:
     if not hasattr(shape, "__len__") or len(shape) != 2:
         raise ValueError(f"`shape` must be (number of rows, number of columns), not {shape!r}.")
     for size in shape:
         if not is_traced(size) and isinstance(size, int | np.integer) and size > MAX_SIZE:
             raise ValueError(f"`shape` can be at most {MAX_SIZE:,} a side. {_USE_A_MAP}")
-    return check_size("shape[0]", shape[0]), check_size("shape[1]", shape[1])
+    return check_count("shape[0]", shape[0], most=MAX_SIZE), check_count(
+        "shape[1]", shape[1], most=MAX_SIZE
+    )
 
 
 def check_stopping(max_steps: Any, tol: ArrayLike) -> tuple[int, Array, Any]:
     """Returns both, and whether `tol`, which may be traced, is valid."""
     tol, valid = check_option("tol", tol, lambda t: (t >= 0) & (t < 1), "at least 0 and below 1")
-    return check_size("max_steps", max_steps, most=_MAX_STEPS), jnp.asarray(tol, float), valid
+    return check_count("max_steps", max_steps, most=_MAX_STEPS), jnp.asarray(tol, float), valid
 
 
 def read_indices(name: str, indices: ArrayLike) -> Array:

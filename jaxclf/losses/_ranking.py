@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core import Array, ArrayLike, check_examples, check_option, take
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    check_choice,
+    check_examples,
+    check_option,
+    take,
+)
 from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
 from jaxclf.losses._hardest import keep_hardest
 from jaxclf.losses._pair_sums import line_up, summarise
@@ -131,8 +138,7 @@ def auc_margin_loss(
 
 
 def _check_margin(margin: ArrayLike | None, surrogate: str) -> tuple[Array, Any]:
-    if surrogate not in list(DEFAULT_MARGINS):
-        raise ValueError(f"`surrogate` must be one of {list(DEFAULT_MARGINS)}, not {surrogate!r}.")
+    check_choice("surrogate", surrogate, DEFAULT_MARGINS)
     margin = DEFAULT_MARGINS[surrogate] if margin is None else margin
     return check_option("margin", margin, lambda m: abs(m) < np.inf, "finite")
 

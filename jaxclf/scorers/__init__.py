@@ -7,4 +7,15 @@ from jaxclf.scorers._logistic import fit_logistic
 from jaxclf.scorers._mlp import MLP, init_mlp
 from jaxclf.scorers._tree import Tree, fit_tree
 
-__all__ = ["KNN", "MLP", "Linear", "Neighbours", "Tree", "fit_knn", "fit_linear", "fit_logistic", "fit_tree", "init_mlp"]
+__all__ = [
+    "KNN",
+    "MLP",
+    "Linear",
+    "Neighbours",
+    "Tree",
+    "fit_knn",
+    "fit_linear",
+    "fit_logistic",
+    "fit_tree",
+    "init_mlp",
+]

@@ -13,6 +13,8 @@ from jaxclf._core import (
     Array,
     ArrayLike,
     Fit,
+    check_choice,
+    check_count,
     is_float,
     is_traced,
     namespace,
@@ -25,8 +27,6 @@ from jaxclf.scorers._parts import Parts, to_parts
 from jaxclf.scorers._search import METRICS, search
 from jaxclf.scorers._shares import (
     ShareModel,
-    check_choice,
-    check_size,
     over_stack,
     read_queries,
     read_table,
@@ -149,7 +149,7 @@ def fit_knn(
     """
     table = read_table(x, labels, weights, where)
     advice = "`model.neighbours(x).probabilities` holds the result for every k up to the model's."
-    k = check_size("k", k, 1, advice)
+    k = check_count("k", k, advice=advice)
     check_choice("metric", metric, METRICS)
     check_choice("vote", vote, ("uniform", "distance"))
     if k > len(table.x):

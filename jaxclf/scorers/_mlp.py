@@ -11,7 +11,9 @@ import jax.numpy as jnp
 from jaxclf._core import (
     ArrayLike,
     LogOddsModel,
+    check_choice,
     check_count,
+    check_key,
     is_traced,
     read_features,
     require_finite,
@@ -70,8 +72,8 @@ def init_mlp(
     >>> init_mlp(jax.random.key(0), inputs=3, hidden=(8,))([[1, 2, 3], [4, 5, 6]]).shape
     (2,)
     """
-    if activation not in list(_ACTIVATIONS):
-        raise ValueError(f"`activation` must be one of {list(_ACTIVATIONS)}, not {activation!r}.")
+    check_key(key)
+    check_choice("activation", activation, _ACTIVATIONS)
     hidden = hidden if isinstance(hidden, Sequence) else [hidden]
     widths = [check_count("inputs", inputs), *(check_count("hidden", width) for width in hidden)]
     last = (widths[-1],) if outputs is None else (widths[-1], check_count("outputs", outputs))

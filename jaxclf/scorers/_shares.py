@@ -1,14 +1,20 @@
 """What k-NN and trees have in common: both answer with a share of positives."""
 
 import abc
-import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxclf._core import Array, ArrayLike, LogOddsModel, Table, as_array, check_table, is_traced
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    LogOddsModel,
+    Table,
+    check_table,
+    read_features,
+)
 
 _LEAST_SHARE = 2.0**-24
 """The gap between 1 and the float32 below it."""
@@ -37,11 +43,7 @@ def read_table(
 
 def read_queries(x: ArrayLike, columns: int) -> tuple[Array, tuple[int, ...]]:
     """`x` of shape `(..., columns)` as a matrix, and its leading shape."""
-    x = as_array("x", x)
-    if columns == 1 and x.ndim == 1 and len(x) != 1:
-        x = x[:, None]
-    if x.shape[-1:] != (columns,):
-        raise ValueError(f"`x` must have the model's {columns} columns, not shape {x.shape}.")
+    x = read_features(x, columns)
     return x.reshape(-1, columns), x.shape[:-1]
 
 
@@ -50,19 +52,3 @@ def over_stack(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
     for _ in range(axes):
         function = jax.vmap(function, in_axes=(0, None))
     return function
-
-
-def check_size(name: str, value: Any, least: int, advice: str = "") -> int:
-    """Read a whole number that sets the shape of an array."""
-    if is_traced(value):
-        raise ValueError(f"`{name}` sets the shapes of arrays, so it cannot be traced. {advice}")
-    if not hasattr(value, "__index__") or as_array(name, value).dtype.kind not in "iu":
-        raise ValueError(f"`{name}` must be an integer, not {value!r}.")
-    if jnp.ndim(value) or value < least:
-        raise ValueError(f"`{name}` must be one integer, at least {least}, not {value}.")
-    return operator.index(value)
-
-
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")

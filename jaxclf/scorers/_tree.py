@@ -15,6 +15,8 @@ from jaxclf._core import (
     Array,
     ArrayLike,
     Fit,
+    check_choice,
+    check_count,
     check_option,
     is_traced,
     namespace,
@@ -26,8 +28,6 @@ from jaxclf.scorers._growth import Grower, pack_rows
 from jaxclf.scorers._parts import MOST_PARTS, Parts, at_most, to_parts
 from jaxclf.scorers._shares import (
     ShareModel,
-    check_choice,
-    check_size,
     over_stack,
     read_queries,
     read_table,
@@ -178,7 +178,7 @@ def fit_tree(
     table = read_table(x, labels, weights, where)
     rows, columns = table.x.shape
     check_choice("criterion", criterion, IMPURITIES)
-    bins = min(check_size("bins", bins, 2), rows)
+    bins = min(check_count("bins", bins, least=2), rows)
     if rows > _MAX_ROWS or bins * columns > _MAX_HISTOGRAM_CELLS:
         raise ValueError(
             f"A tree takes at most {_MAX_ROWS:,} rows, and `bins` times the columns at most "

@@ -14,6 +14,7 @@ from jaxclf._core import (
     Loss,
     Run,
     check_count,
+    check_key,
     check_network,
     check_optimizer,
     check_option,
@@ -74,11 +75,12 @@ def train(
     >>> import jax, optax
     >>> from jaxclf import losses, scorers, training
     >>> key, x, xor = jax.random.key(0), [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
-    >>> model, adam = scorers.init_mlp(key, inputs=2), optax.adam(0.01)
-    >>> run = training.train(key, model, x, xor, loss=losses.logistic_loss, optimizer=adam, steps=50)
+    >>> model, loss = scorers.init_mlp(key, inputs=2), losses.logistic_loss
+    >>> run = training.train(key, model, x, xor, loss=loss, optimizer=optax.adam(0.01), steps=50)
     >>> print(run.model.predict(x), run.losses.shape)
     [False  True  True False] (50,)
     """
+    check_key(key)
     check_network("model", model)
     table = check_table(x, labels, weights, where, matrix=False)
     step = Step(
