@@ -1,6 +1,6 @@
 """Exact, fast binary classification in JAX."""
 
-from jaxclf import datasets, decisions, factorisation, losses, metrics, scorers, training
+from jaxclf import datasets, decisions, factorisation, gan, losses, metrics, scorers, training
 from jaxclf._core import ConvergenceWarning, Fit, Run
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "datasets",
     "decisions",
     "factorisation",
+    "gan",
     "losses",
     "metrics",
     "scorers",

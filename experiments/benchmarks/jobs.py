@@ -6,6 +6,7 @@ import jax
 
 from experiments.benchmarks import (
     factorisation,
+    gan,
     logistic,
     losses,
     metrics,
@@ -15,7 +16,7 @@ from experiments.benchmarks import (
 )
 from experiments.benchmarks.harness import measure
 
-_PARTS = metrics, logistic, losses, training, neighbours, trees, factorisation
+_PARTS = metrics, logistic, losses, training, neighbours, trees, factorisation, gan
 JOBS = {name: job for part in _PARTS for name, job in part.JOBS.items()}
 
 

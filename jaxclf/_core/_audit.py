@@ -60,16 +60,18 @@ def _hides_faint_direction(problem: Problem, at: Iterate) -> jax.Array:
     rows /= jnp.where(lengths > 0, lengths, 1)[None]
     firmness = jnp.where(at.diagonal > 0, problem.l2 / at.diagonal, 0)
 
-    def look(_: tuple) -> tuple:
-        _, sizes, directions = jnp.linalg.svd(jnp.linalg.qr(rows, mode="r"))
-        faint = (sizes > _FAINT[0] * eps) & (sizes < _FAINT[1] * eps)
-        return False, jnp.any(faint & (dot(directions**2, firmness) < 10 * sizes**2))
+    def look(state: tuple) -> tuple:
+        stacked = jnp.concatenate([rows, jnp.diag(jnp.sqrt(firmness))])
+        _, sizes, directions = jnp.linalg.svd(jnp.linalg.qr(stacked, mode="r"))
+        seen = jnp.linalg.norm(dot(rows, directions.T), axis=0)
+        faint = (seen > _FAINT[0] * eps) & (sizes < _FAINT[1] * eps)
+        return jnp.array(False), jnp.any(faint & (3 * seen > sizes))
 
     # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.
     held = jnp.diag(firmness + (lengths == 0).astype(rows.dtype))
     pivots = jnp.diagonal(jnp.linalg.cholesky(dot(rows.T, rows) + held))
     suspect = (at.status == Status.CONVERGED) & ~jnp.all(pivots**2 > 1e4 * eps)
-    return lax.while_loop(lambda state: state[0], look, (suspect, False))[1]
+    return lax.while_loop(lambda state: state[0], look, (suspect, jnp.array(False)))[1]
 
 
 def _hides_unbounded_move(problem: Problem, at: Iterate) -> jax.Array:

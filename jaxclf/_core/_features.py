@@ -72,7 +72,7 @@ def read_features(x: ArrayLike, columns: int) -> Array:
     return x
 
 
-def require_finite(x: Array, where: Array | None = None) -> Any:
+def require_finite(x: Array, where: Array | None = None, *, name: str = "x") -> Any:
     """Check the values of features `(..., d)`, naming the first cell at fault."""
     ok = namespace(x).isfinite(x)
     ok = ok if where is None else ok | ~where[..., None]
@@ -80,8 +80,8 @@ def require_finite(x: Array, where: Array | None = None) -> Any:
     def message() -> str:
         *row, column = np.unravel_index(np.argmin(ok), ok.shape)
         return (
-            f"`x` holds {shown(x[*row, column])} in row {row[-1] if row else 0}, column {column}. "
-            "Fill in missing values, or leave such rows out."
+            f"`{name}` holds {shown(x[*row, column])} in row {row[-1] if row else 0}, "
+            f"column {column}. Fill in missing values, or leave such rows out."
         )
 
     return require(ok.all(), message)

@@ -27,9 +27,9 @@ def running_total(values: Array) -> Array:
     if not is_float(values):
         return loop_on_cpu(partial(accumulate, jnp.add), parallel, values)
     # XLA sums in a tree, whose rounding could make a total fall, or rise where nothing was added.
-    totals = parallel(values)
-    mended = _running_max(lax.stop_gradient(jnp.where(values == 0, 0, totals)))
-    return mended + (totals - lax.stop_gradient(totals))
+    rounded = parallel(values)
+    mended = _running_max(lax.stop_gradient(jnp.where(values == 0, 0, rounded)))
+    return mended + (rounded - lax.stop_gradient(rounded))
 
 
 def cuts(sorted_keys: Array) -> Array:

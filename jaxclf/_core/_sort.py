@@ -68,7 +68,7 @@ def sort_by_key(keys: Array, tags: Array | None = None) -> tuple[Array, Array]:
     return _sort_in_jax(keys, _row_numbers(keys) if tags is None else tags, flagged=False)
 
 
-def order_with_flags(keys: jax.Array, first: jax.Array) -> tuple[jax.Array, jax.Array]:
+def order_with_flags(keys: Array, first: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The rows in the order of `keys`, and their flags. In a tie, flagged rows come first."""
     rows = _row_numbers(keys)
     _, tags = _sort_in_jax(keys, jnp.where(first, ~rows, rows), flagged=True)

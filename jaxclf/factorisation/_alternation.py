@@ -34,7 +34,7 @@ class Problem(NamedTuple):
         return self._replace(by_row=self.by_row.scaled(factor), by_column=by_column)
 
     def sides(self) -> tuple["_Side", "_Side"]:
-        weak = background(self.by_row, self.by_column.count, self.negatives)
+        weak = background(self.by_row, self.by_column.size, self.negatives)
         rows = self.by_row.mass() > 0
         columns = (self.by_column.mass() > 0) | (weak is not None)
         return (
@@ -75,7 +75,7 @@ def begin(key: jax.Array, problem: Problem, rank: int, history: int) -> Descent:
     factors = _START_SPREAD * jax.random.normal(key, (len(active), rank), zero.dtype)
     prior = jnp.log((problem.by_row.mass(1).sum() + 1) / (problem.by_row.mass(-1).sum() + 1))
     theta = Parameters(
-        rows=jnp.zeros((problem.by_row.count, rank + 1), zero.dtype),
+        rows=jnp.zeros((problem.by_row.size, rank + 1), zero.dtype),
         columns=jnp.pad(factors * active[:, None], ((0, 0), (0, 1))),
         intercept=problem.ones * (prior if problem.negatives is None else -2),
     )
@@ -142,7 +142,9 @@ def _sweep(problem: Problem, sides: tuple[_Side, _Side], state: Descent) -> Desc
         theta=theta,
         loss=loss,
         objective=objective,
-        history=jnp.where(jnp.arange(len(state.history)) < state.steps, state.history, objective),
+        history=jnp.where(
+            jnp.arange(len(state.history), dtype=jnp.int32) < state.steps, state.history, objective
+        ),
         steps=state.steps + 1,
         converged=(jnp.maximum(drop - rounding, gain) <= problem.tol * objective) & ~growing.any(),
     )

@@ -47,13 +47,13 @@ class Groups(NamedTuple):
     """`(blocks, width)`."""
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return len(self.first_block) - 1
 
     def mass(self, sign: int | None = None) -> jax.Array:
         """Each group's total weight, or that of its positives (1) or negatives (-1)."""
         weights = jnp.abs(self.signed) if sign is None else jnp.maximum(sign * self.signed, 0)
-        return jax.ops.segment_sum(weights.sum(axis=1), self.owners, self.count)
+        return jax.ops.segment_sum(weights.sum(axis=1), self.owners, self.size)
 
     def scaled(self, factor: Callable[[jax.Array, jax.Array], jax.Array]) -> "Groups":
         """Multiply each response's weight by `factor(group, partner)`."""
@@ -112,7 +112,7 @@ class Groups(NamedTuple):
             _, totals = lax.while_loop(lambda state: state[0] < end, add, start)
             return finish(totals, _window(own, first, groups))
 
-        return in_tiles(sum_tile, self.count, tile or self.count)
+        return in_tiles(sum_tile, self.size, tile or self.size)
 
 
 def sum_last(terms: jax.Array) -> jax.Array:

@@ -54,7 +54,7 @@ def item_errors(exam: Exam, point: Point, common_slope: bool) -> tuple[jax.Array
 
 def _information(exam: Exam, point: Point) -> jax.Array:
     """Over all slopes, then all intercepts. Students go through in small dense tiles."""
-    students, count, dtype = exam.by_row.count, len(point.items), point.items.dtype
+    students, count, dtype = exam.by_row.size, len(point.items), point.items.dtype
     size = min(students, max(64, _TILE_CELLS // (TEETH * count)))
     slopes, intercepts = point.items.T[:, None, None]
 

@@ -79,7 +79,7 @@ class ItemResponse(CellModel):
 
     def _refit_rows(self, groups: Groups, valid: Any) -> "ItemResponse":
         items = jnp.column_stack(self._column_terms())
-        posterior = integrate(groups, items, prior(groups.count, items.dtype))
+        posterior = integrate(groups, items, prior(groups.size, items.dtype))
         return self._with_abilities(groups, posterior, valid)
 
     def _with_abilities(self, groups: Groups, posterior: Posterior, valid: Any) -> "ItemResponse":

@@ -157,18 +157,15 @@ def fit_low_rank(
 
     if labels is None and negatives is None:
         negatives = _NEGATIVES
-    if bias_l2 is None:
-        usual = 1.0 if negatives is None else _BIAS_L2_AMONG_NEGATIVES
-        bias_l2 = usual if rank or l2 is None else l2
-    settings: dict[str, Any] = {
-        "l2": bias_l2 if l2 is None else l2,
-        "bias_l2": bias_l2,
-        "negatives": negatives,
-    }
-    for name in "bias_l2", "l2", "negatives":
-        if settings[name] is not None:
-            settings[name], valid_setting = _check_positive(name, settings[name])
+    given = {"l2": l2, "bias_l2": bias_l2, "negatives": negatives}
+    settings: dict[str, Any] = {"negatives": None}
+    for name, value in given.items():
+        if value is not None:
+            settings[name], valid_setting = _check_positive(name, value)
             valid &= valid_setting
+    usual = jnp.array(1.0 if negatives is None else _BIAS_L2_AMONG_NEGATIVES, float)
+    settings.setdefault("bias_l2", usual if rank else settings.get("l2", usual))
+    settings.setdefault("l2", settings["bias_l2"])
 
     groups = group(responses, shape[0]), group(responses.transposed(), shape[1])
     problem, bounded = _pose(*groups, settings, bool(biases), tol, max_steps, valid)

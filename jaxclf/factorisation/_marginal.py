@@ -31,7 +31,7 @@ class Exam(NamedTuple):
 
     def precision(self) -> jax.Array:
         """The prior's, on a slope and on an intercept. A common slope is penalised once."""
-        sharers = jnp.where(self.common_slope, self.by_column.count, 1).astype(self.l2.dtype)
+        sharers = jnp.where(self.common_slope, self.by_column.size, 1).astype(self.l2.dtype)
         return jnp.stack([self.l2 / sharers, self.l2 / _INTERCEPT_SPREAD**2])
 
     def unbounded(self) -> jax.Array:
@@ -81,7 +81,7 @@ def _begin(exam: Exam, valid: jax.Array) -> Search:
     intercepts = 1.2 * jnp.log((right + 1) / (wrong + 1))
     items = jnp.stack([jnp.full_like(right, jnp.where(valid, 1, jnp.nan)), intercepts], axis=1)
     zeros = jnp.zeros_like(items)
-    posterior = prior(exam.by_row.count, items.dtype)
+    posterior = prior(exam.by_row.size, items.dtype)
     point = Point(items, posterior, jnp.inf + zeros[0, 0], zeros, jnp.stack([zeros] * 2, axis=1))
     memory = jnp.stack([zeros] * _MEMORY)
     return Search(point, zeros, memory, memory, jnp.bool_(False), jnp.int32(0), jnp.bool_(False))

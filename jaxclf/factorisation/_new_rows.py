@@ -133,7 +133,7 @@ def _standardise(model: CellModel, groups: Groups, valid: jax.Array) -> Standard
     def deviation(_: Any, __: Any, hessian: jax.Array, slope: jax.Array) -> jax.Array:
         return jnp.sqrt(jnp.sum(slope * solve(hessian, slope), axis=1))
 
-    share, slope = in_tiles(average, groups.count, rows_per_tile(len(design)))
+    share, slope = in_tiles(average, groups.size, rows_per_tile(len(design)))
     return StandardisedScores(
         share=poison(share, valid),
         standard_error=poison(regressions.expand(theta, deviation, slope), valid),

@@ -133,7 +133,7 @@ def _integrate_on(grid: Grid, by_row: Groups, items: jax.Array) -> tuple[Posteri
         more = dot(jnp.exp(joint - peak[:, None]), jnp.stack(terms, axis=1))
         return peak, sums * jnp.exp(before - peak)[:, None] + more, joint
 
-    count = by_row.count
+    count = by_row.size
     start = jnp.full(count, -jnp.inf, dtype), *(jnp.zeros((count, n), dtype) for n in (5, TEETH))
     peak, sums, joint = lax.fori_loop(jnp.int32(0), grid.combs, add, start)
     _, shift, square, gap, edge = (sums / sums[:, :1]).T

@@ -59,7 +59,8 @@ def recommend(
     if rows.size * k >= 2**31:
         raise ValueError("The lists can hold fewer than 2^31 entries. Lower `k`, or pass `rows`.")
     rows, valid_rows = check_indices("rows", rows, shape[0])
-    responses, valid = check_responses(*(seen or ([], [])), None, shape)
+    seen_rows, seen_columns = seen or ([], [])
+    responses, valid = check_responses(seen_rows, seen_columns, None, shape)
     return _recommend(model, group(responses, shape[0]), rows, valid & valid_rows, k)
 
 

@@ -62,7 +62,7 @@ class Regressions(NamedTuple):
         # Newton's method squares the error, so what is left after a step this short is rounding.
         tolerance = float(jnp.finfo(self.offsets.dtype).eps) ** 0.35
         if theta is None:
-            theta = jnp.zeros((self.groups.count, len(self.penalty)), self.offsets.dtype)
+            theta = jnp.zeros((self.groups.size, len(self.penalty)), self.offsets.dtype)
         end, _ = lax.while_loop(
             lambda state: (state[0].reach.max() > tolerance) & (state[1] < _MAX_STEPS),
             lambda state: (self.step(state[0].theta), state[1] + 1),

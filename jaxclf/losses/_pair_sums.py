@@ -37,8 +37,18 @@ class Line(NamedTuple):
     positions: jax.Array
     """These only carry derivatives. Values come from `gaps`, which are more exact."""
 
+    def sorted(self, values: jax.Array) -> jax.Array:
+        return jnp.asarray(take(values, self.order))
+
     def mirrored(self) -> "Line":
         return Line(self.order[::-1], self.positive[::-1], self.gaps[::-1], -self.positions[::-1])
+
+
+def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The rounded sum, and its exact remainder."""
+    rounded = a + b
+    moved = rounded - a
+    return rounded, lax.stop_gradient((a - (rounded - moved)) + (b - moved))
 
 
 def line_up(scores: jax.Array, positive: jax.Array, margin: Any = 0, unit: Any = 1) -> Line:
@@ -46,19 +56,16 @@ def line_up(scores: jax.Array, positive: jax.Array, margin: Any = 0, unit: Any =
     largest = jnp.finfo(scores.dtype).max
 
     def shifted(scores: jax.Array, positive: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The position as a rounded sum and its exact remainder."""
         scores = jnp.clip(scores, -largest, largest)
         shift = jnp.where(positive, -margin, 0).astype(scores.dtype)
-        rounded = scores + shift
-        moved = rounded - scores
-        return lax.stop_gradient((rounded, (scores - (rounded - moved)) + (shift - moved)))
+        return lax.stop_gradient(two_sum(scores, shift))
 
     # A positive comes before just those negatives that lie strictly above it.
     rounded, remainder = shifted(scores, positive)
     keys = order_keys(rounded)
     keys += (positive & (remainder >= 0)).astype(keys.dtype)
     order, positive = order_with_flags(keys, positive)
-    scores = take(scores, order)
+    scores = jnp.asarray(take(scores, order))
     rounded, remainder = shifted(scores, positive)
     gaps = (jnp.diff(rounded) + jnp.diff(remainder)) / lax.stop_gradient(unit)
     positions = _finite(

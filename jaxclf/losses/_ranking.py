@@ -12,7 +12,6 @@ from jaxclf._core import (
     check_choice,
     check_examples,
     check_option,
-    take,
 )
 from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
 from jaxclf.losses._hardest import keep_hardest
@@ -140,7 +139,7 @@ def auc_margin_loss(
 def _check_margin(margin: ArrayLike | None, surrogate: str) -> tuple[Array, Any]:
     check_choice("surrogate", surrogate, DEFAULT_MARGINS)
     margin = DEFAULT_MARGINS[surrogate] if margin is None else margin
-    return check_option("margin", margin, lambda m: abs(m) < np.inf, "finite")
+    return check_option("margin", margin, lambda m: (m > -np.inf) & (m < np.inf), "finite")
 
 
 def _partial_pair_mean(
@@ -151,7 +150,7 @@ def _partial_pair_mean(
 
 def _soft_imprecision(batch: Batch, temperature: jax.Array) -> jax.Array:
     line = line_up(batch.scores, batch.positive, unit=temperature)
-    rows = batch._replace(positive=line.positive, mass=take(batch.mass, line.order))
+    rows = batch._replace(positive=line.positive, mass=line.sorted(batch.mass))
     shares, _ = rows.by_class(rows.class_shares())
     return summarise(_imprecision, SIGMOID, line, rows.by_class(rows.mass), (shares, rows.mass))
 

@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core import take
 from jaxclf.losses._batch import Batch
-from jaxclf.losses._pair_sums import Kernel, line_up, summarise
+from jaxclf.losses._pair_sums import Kernel, line_up, summarise, two_sum
 
 SOFTPLUS, SIGMOID = Kernel(1, smooth=True), Kernel(0, smooth=True)
 DEFAULT_MARGINS = {
@@ -32,10 +31,13 @@ def pair_mean(
         return _square(batch, margin)
     if surrogate == "exponential":
         return _exponential(batch, margin)
-    smoothed = surrogate == "hinge" and smoothing is not None
-    multiple, kernel = (smoothing, SOFTPLUS) if smoothed else _MULTIPLES_OF_KERNELS[surrogate]
-    line = line_up(batch.scores, batch.positive, margin, smoothing if smoothed else 1)
-    in_order = batch._replace(positive=line.positive, mass=take(batch.mass, line.order))
+    unit: jax.Array | int = 1
+    multiple: jax.Array | int
+    multiple, kernel = _MULTIPLES_OF_KERNELS[surrogate]
+    if surrogate == "hinge" and smoothing is not None:
+        multiple, kernel, unit = smoothing, SOFTPLUS, smoothing
+    line = line_up(batch.scores, batch.positive, margin, unit)
+    in_order = batch._replace(positive=line.positive, mass=line.sorted(batch.mass))
     positives, negatives = in_order.by_class(in_order.class_shares())
     return multiple * summarise(_weighted_sum, kernel, line, [negatives], positives)
 
@@ -59,15 +61,16 @@ def _moments(batch: Batch, margin: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The margin less the gap between the class means, and the sum of the class variances."""
     shares = batch.class_shares()
 
-    def means(values: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The gap between the class means, and each row's distance from its own."""
+    def means(values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The two class means, and each row's distance from its own."""
         high, low = (batch.total(shares * values, side) for side in (True, False))
-        return high - low, values - jnp.where(batch.positive, high, low)
+        return high, low, values - jnp.where(batch.positive, high, low)
 
     # The first means are only places to measure from. Later ones find what they rounded away.
-    rough_gap, rest = means(batch.scores)
-    correction, deviations = means(rest)
-    return margin - rough_gap - correction, jnp.sum(shares * deviations * deviations)
+    high, low, rest = means(batch.scores)
+    higher, lower, deviations = means(rest)
+    gap, lost = two_sum(high, -low)
+    return margin - gap - (lost + higher - lower), jnp.sum(shares * deviations * deviations)
 
 
 def _exponential(batch: Batch, margin: jax.Array) -> jax.Array:
@@ -80,7 +83,7 @@ def _exponential(batch: Batch, margin: jax.Array) -> jax.Array:
         for side in (True, False)
     ]
     terms = batch.class_shares() * jnp.exp(
-        jnp.minimum(badness - jnp.where(batch.positive, *worst), 80)
+        jnp.minimum(badness - jnp.where(batch.positive, worst[0], worst[1]), 80)
     )
     product = batch.total(terms, True) * batch.total(terms, False)
     exponent = worst[0] + worst[1] + margin + jnp.log(jnp.where(product > 0, product, 1))

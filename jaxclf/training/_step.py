@@ -59,10 +59,12 @@ class Step:
                 lambda: _measure(self.validation_loss, learner.network, held_out).astype(float),
                 lambda: jnp.array(jnp.nan, float),
             )
-            if best is not None:
+            if best is not None and data.patience is not None:
                 idle = best.waited >= data.patience
                 worse = best._replace(waited=best.waited + due.astype(jnp.int32))
-                best = select(measured < best.loss, Best(learner.network, measured, 0), worse)
+                best = select(
+                    measured < best.loss, Best(learner.network, measured, jnp.int32(0)), worse
+                )
         finite = all_finite(record["loss"], learner.network)
         return Outcome(State(learner, cursors, state.steps + 1, best), record, finite, idle)
 

@@ -116,10 +116,14 @@ def test_fits_match_fine_quadrature(name):
 
 def test_infinite_estimates_are_reported():
     table = answers(1).reshape(SHAPE)
+    rows, columns = np.indices(SHAPE).reshape(2, -1)
     for first, cause in (True, "item 0 are all right"), (table[:, 1], "item [01] parts"):
         table[:, 0] = first
         with pytest.warns(ConvergenceWarning, match=cause):
-            assert not fit_item_response(*to_triples(table), shape=SHAPE, l2=0).converged
+            fit = fit_item_response(
+                rows, columns, table.ravel(), shape=SHAPE, l2=0, where=columns < 5
+            )
+        assert not fit.converged
     with pytest.warns(ConvergenceWarning, match="ran out of steps"):
         assert fit_item_response(*to_triples(table), shape=SHAPE, max_steps=2).steps == 2
 

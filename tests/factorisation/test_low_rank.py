@@ -107,7 +107,9 @@ def test_the_chosen_penalty_predicts_about_as_well_as_the_best(signal):
 
 
 def test_a_handful_of_responses_is_enough():
-    result = fit(where=np.arange(N) < 6)
+    result = fit(
+        where=np.isin(np.arange(N), [*np.flatnonzero(TRIPLES[2])[:3], np.argmin(TRIPLES[2])])
+    )
     assert result.converged
     assert np.isfinite(result.model(*EVERY_CELL)).all()
 
@@ -246,13 +248,14 @@ def test_positives_only_is_the_stated_optimum_and_folds_in():
     assert_close(folded, result.model, 1e-3)
 
 
-@pytest.mark.parametrize(("users", "density"), [(8, 0.7), (316, 0.3), (316, 0.9)])
-def test_two_clusters_of_positives_rank_their_own_items_first(users, density):
+@pytest.mark.parametrize(
+    ("users", "items", "density"), [(8, 8, 0.7), (10, 10, 1), (40, 20, 0.5), (316, 24, 0.9)]
+)
+def test_two_clusters_of_positives_rank_their_own_items_first(users, items, density):
     rows, columns = EVERY_CELL
     own = rows % 2 == columns % 2
-    liked = own & (np.random.default_rng(0).random(N) < density) & (rows < users)
-    scores = fit(rows, columns, None, where=liked).model(rows, columns)
-    scores, own = np.reshape(scores, SHAPE), own.reshape(SHAPE)
-    known = liked.reshape(SHAPE).any(axis=1)
+    drawn = np.random.default_rng(0).random(N) < density
+    model = fit(rows, columns, None, where=own & drawn & (rows < users) & (columns < items)).model
+    scores, own = (np.reshape(a, SHAPE)[:users, :items] for a in (model(rows, columns), own))
     lowest_own = np.where(own, scores, np.inf).min(axis=1)
-    assert np.all((lowest_own > np.where(own, -np.inf, scores).max(axis=1))[known])
+    assert np.all(lowest_own > np.where(own, -np.inf, scores).max(axis=1))

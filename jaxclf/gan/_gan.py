@@ -1,0 +1,105 @@
+"""A generator with its discriminator."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from jaxclf._core import check_count, check_key, check_network
+from jaxclf.gan import _images, _vectors
+from jaxclf.gan._units import Units
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GAN:
+    """Two networks, and the scaling of the data that they were trained on.
+
+    Attributes:
+        generator: maps noise `(n, latent)` to scaled examples `(n, *shape)`.
+        discriminator: maps scaled examples to scores `(n,)`, high for real ones.
+        units: set by `train_gan`. Its contents are private.
+    """
+
+    generator: Any
+    discriminator: Any
+    units: Units | None = None
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    latent: int = dataclasses.field(metadata={"static": True})
+
+    def sample(self, key: jax.Array, n: int) -> jax.Array:
+        """`(n, *shape)` examples, in the training data's units and within its range.
+
+        Whole numbers give whole numbers. Integers of up to 16 bits keep their dtype, and all else
+        comes back as floats.
+        """
+        check_key(key)
+        return _sample(self, key, check_count("n", n))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _sample(gan: GAN, key: jax.Array, n: int) -> jax.Array:
+    scaled = gan.generator(jax.random.normal(key, (n, gan.latent)))
+    return scaled if gan.units is None else gan.units.restored(scaled)
+
+
+def init_gan(
+    key: jax.Array,
+    *,
+    shape: int | Sequence[int],
+    latent: int | None = None,
+    width: int | None = None,
+    generator: Any = None,
+    discriminator: Any = None,
+) -> GAN:
+    """An untrained GAN: MLPs for vectors, and convolutional networks for images.
+
+    Args:
+        key: a JAX random key.
+        shape: that of one example: `(columns,)`, `(height, width)` or `(height, width, channels)`,
+            with sides from 8 to 64 and at most 4 channels. With two networks of your own, any.
+        latent: how many standard normal numbers the generator is given for an example: by
+            default 32, or up to 8 columns, two more than those.
+        width: an MLP's hidden units, by default 64 in three layers up to 8 columns and 128 in two
+            beyond; or the channels next to the image, by default 16, which double at each halving.
+        generator: your own callable pytree, `(n, latent) -> (n, *shape)`.
+        discriminator: your own, `(n, *shape) -> (n,)`. It must score each example on its own.
+
+    >>> import jax
+    >>> from jaxclf.gan import init_gan
+    >>> init_gan(jax.random.key(0), shape=(28, 28)).sample(jax.random.key(1), 5).shape
+    (5, 28, 28)
+    """
+    check_key(key)
+    sides = shape if isinstance(shape, Sequence) else [shape]
+    shape = tuple(check_count("shape", side) for side in sides)
+    few = len(shape) == 1 and shape[0] <= _vectors.FEW_COLUMNS
+    latent = check_count("latent", (shape[0] + 2 if few else 32) if latent is None else latent)
+    width = None if width is None else check_count("width", width)
+    if generator is None or discriminator is None:
+        if len(shape) == 1:
+            ours = _vectors.init_networks(key, shape[0], latent, width)
+        else:
+            ours = _images.init_networks(key, shape, latent, width or 16)
+        generator = ours[0] if generator is None else generator
+        discriminator = ours[1] if discriminator is None else discriminator
+    gan = GAN(generator=generator, discriminator=discriminator, shape=shape, latent=latent)
+    check_networks(gan)
+    return gan
+
+
+def check_networks(gan: GAN) -> None:
+    for name, given, wanted in [
+        ("generator", (2, gan.latent), (2, *gan.shape)),
+        ("discriminator", (2, *gan.shape), (2,)),
+    ]:
+        check_network(name, network := getattr(gan, name))
+        batch = jax.ShapeDtypeStruct(given, jax.numpy.result_type(float))
+        if (found := jax.eval_shape(_apply, network, batch).shape) != wanted:
+            raise ValueError(f"`{name}` must map shape {given} to {wanted}, but gave {found}.")
+
+
+def _apply(network: Any, batch: jax.Array) -> jax.Array:
+    return network(batch)

@@ -1,0 +1,123 @@
+"""Convolutional networks for images.
+
+Their 4x4, stride-2 layers are written as patches and a matmul. On a CPU that is as fast as XLA's
+convolution, and unlike it stays so inside a compiled loop.
+"""
+
+import dataclasses
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf.scorers import MLP, init_mlp
+
+_SIDES, _MAX_CHANNELS = range(8, 65), 4
+
+
+def _patches(images: jax.Array) -> jax.Array:
+    """`(n, 2h, 2w, c) -> (n, h, w, 16c)`."""
+    n, height, width, channels = images.shape
+    padded = jnp.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    blocks = padded.reshape(n, height // 2 + 1, 2, width // 2 + 1, 2 * channels)
+    rows, columns = (slice(None, -1), slice(1, None)), (slice(None, -1), slice(1, None))
+    parts = [blocks[:, r, half, c] for r in rows for half in (0, 1) for c in columns]
+    return jnp.concatenate(parts, axis=-1)
+
+
+def _overlap_add(patches: jax.Array) -> jax.Array:
+    """The transpose of `_patches`."""
+    n, height, width, depth = patches.shape
+    images = jax.ShapeDtypeStruct((n, 2 * height, 2 * width, depth // 16), patches.dtype)
+    return jax.linear_transpose(_patches, images)(patches)[0]
+
+
+def _matmul(values: jax.Array, weights: jax.Array) -> jax.Array:
+    return (values.reshape(-1, len(weights)) @ weights).reshape(*values.shape[:-1], -1)
+
+
+def _leaky(values: jax.Array) -> jax.Array:
+    return jax.nn.leaky_relu(values, 0.2)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageGenerator:
+    stem: MLP
+    kernels: tuple[jax.Array, ...]
+    biases: tuple[jax.Array, ...]
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, noise: jax.Array) -> jax.Array:
+        images = self.stem(noise).reshape(len(noise), *_coarsest(self.shape), -1)
+        for kernel, bias in zip(self.kernels, self.biases, strict=True):
+            images = _overlap_add(_matmul(_leaky(images), kernel)) + bias[None, None, None]
+        return images[:, : self.shape[0], : self.shape[1]].reshape(len(noise), *self.shape)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImageDiscriminator:
+    kernels: tuple[jax.Array, ...]
+    biases: tuple[jax.Array, ...]
+    head: MLP
+
+    def __call__(self, images: jax.Array) -> jax.Array:
+        images = images.reshape(*images.shape[:3], -1)
+        margins = [(0, -side % 2 ** len(self.kernels)) for side in images.shape[1:3]]
+        images = jnp.pad(images, [(0, 0), *margins, (0, 0)])
+        for kernel, bias in zip(self.kernels, self.biases, strict=True):
+            images = _leaky(_matmul(_patches(images), kernel) + bias[None, None, None])
+        return self.head(images.reshape(len(images), -1))
+
+
+def _halvings(shape: tuple[int, ...]) -> int:
+    """Until the longer side is 4 to 7."""
+    return max(shape[:2]).bit_length() - 3
+
+
+def _coarsest(shape: tuple[int, ...]) -> list[int]:
+    return [-(-side // 2 ** _halvings(shape)) for side in shape[:2]]
+
+
+def _channels(shape: tuple[int, ...], width: int) -> list[int]:
+    return [math.prod(shape[2:]), *(width * 2**level for level in range(_halvings(shape)))]
+
+
+def init_networks(key: jax.Array, shape: tuple[int, ...], latent: int, width: int) -> tuple:
+    if len(shape) not in (2, 3) or set(shape[:2]) - set(_SIDES) or sum(shape[2:]) > _MAX_CHANNELS:
+        raise ValueError(
+            "`shape` must be (columns,), (height, width) or (height, width, channels), with sides "
+            f"from {_SIDES[0]} to {_SIDES[-1]} and at most {_MAX_CHANNELS} channels last, not "
+            f"{shape}. For other shapes, pass your own `generator` and `discriminator`."
+        )
+    first, second = jax.random.split(key)
+    return _init_generator(first, shape, latent, width), _init_discriminator(second, shape, width)
+
+
+def _init_generator(
+    key: jax.Array, shape: tuple[int, ...], latent: int, width: int
+) -> ImageGenerator:
+    channels = _channels(shape, width)[::-1]
+    first, *keys = jax.random.split(key, len(channels))
+    layers = list(zip(keys, itertools.pairwise(channels), strict=True))
+    cells = math.prod(_coarsest(shape)) * channels[0]
+    return ImageGenerator(
+        stem=init_mlp(first, inputs=latent, hidden=(), outputs=cells),
+        # Four patches overlap on each pixel.
+        kernels=tuple(jax.random.normal(k, (a, 16 * b)) / (4 * a) ** 0.5 for k, (a, b) in layers),
+        biases=tuple(jnp.zeros(count) for count in channels[1:]),
+        shape=shape,
+    )
+
+
+def _init_discriminator(key: jax.Array, shape: tuple[int, ...], width: int) -> ImageDiscriminator:
+    channels = _channels(shape, width)
+    last, *keys = jax.random.split(key, len(channels))
+    layers = list(zip(keys, itertools.pairwise(channels), strict=True))
+    return ImageDiscriminator(
+        kernels=tuple(jax.random.normal(k, (16 * a, b)) / (16 * a) ** 0.5 for k, (a, b) in layers),
+        biases=tuple(jnp.zeros(count) for count in channels[1:]),
+        head=init_mlp(last, inputs=math.prod(_coarsest(shape)) * channels[-1], hidden=()),
+    )

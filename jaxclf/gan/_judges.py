@@ -1,0 +1,168 @@
+"""Are two samples alike, and is one copied from the other? Both questions come down to an AUC."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.scipy.special import ndtr
+
+from jaxclf._core import Array, ArrayLike, check_choice, check_key, namespace, poison
+from jaxclf.gan._games import labelled
+from jaxclf.gan._units import read_examples, units_of
+from jaxclf.losses import logistic_loss
+from jaxclf.metrics import confusion, confusion_curve, roc_auc
+from jaxclf.scorers import fit_knn, fit_logistic, init_mlp
+from jaxclf.training import train
+
+_ADAM = optax.adam(1e-3)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TwoSampleTest:
+    """How well a classifier told two samples apart on examples that it had not seen.
+
+    Attributes:
+        accuracy: the mean of the two samples' accuracies, so chance gives 0.5 at any sizes.
+        auc: that of its scores, with real examples as the positives.
+        p_value: the chance of so high an `auc` if both samples come from one distribution.
+    """
+
+    accuracy: jax.Array
+    auc: jax.Array
+    p_value: jax.Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CopyingTest:
+    """Distances to the nearest training example, of generated examples beside held-out real ones.
+
+    Attributes:
+        distance_ratio: the generated examples' mean over the held-out ones'. Copies give 0, and
+            fresh real examples about 1.
+        too_close: the share of generated examples that are nearer than 95% of the held-out ones.
+            Fresh real examples give about 0.05 or less, so the excess is the share of copies.
+        p_value: the chance that fresh real examples would rank so near.
+    """
+
+    distance_ratio: jax.Array
+    too_close: jax.Array
+    p_value: jax.Array
+
+
+def two_sample_test(
+    key: jax.Array, real: ArrayLike, generated: ArrayLike, *, classifier: Any = "mlp"
+) -> TwoSampleTest:
+    """Train a fresh classifier on half of each sample, and measure it on the other halves.
+
+    Args:
+        key: a JAX random key.
+        real, generated: `(n, ...)` and `(m, ...)`, in any units, four or more examples each. Use
+            real examples that the generator was not trained on.
+        classifier: "mlp", "linear", or "nearest" for 1-NN, which all see flat, scaled examples.
+            Or a function `(x, labels) -> Fit`, such as `partial(fit_tree, max_depth=4)`, which is
+            given equally many of each. Or your own untrained network, as a callable pytree; it
+            sees the examples scaled, in their own shape.
+
+    >>> import jax, numpy as np
+    >>> from jaxclf.gan import two_sample_test
+    >>> a, b = np.random.default_rng(0).normal(size=(2, 500, 3))
+    >>> for other in b, b + 0.5:
+    ...     print(two_sample_test(jax.random.key(0), a, other, classifier="linear").p_value < 0.01)
+    False
+    True
+    """
+    check_key(key)
+    real, valid_real = read_examples("real", real, fewest=4)
+    generated, valid = read_examples("generated", generated, real.shape[1:], fewest=4)
+    *keys, for_fit = jax.random.split(key, 3)
+    seen, unseen = [], []
+    for part, sample in zip(keys, _on_one_scale(real, generated), strict=True):
+        first, second = jnp.split(jax.random.permutation(part, sample), [len(sample) // 2])
+        seen.append(first)
+        unseen.append(second)
+    x, labels = labelled(*unseen)
+    scores = _fit_and_score(for_fit, classifier, seen, x)
+    accuracy = 1 - confusion(scores, labels, threshold=0).balanced_error
+    results = (poison(r, valid & valid_real) for r in (accuracy, *_rank_test(scores, labels)))
+    return TwoSampleTest(**dict(zip(("accuracy", "auc", "p_value"), results, strict=True)))
+
+
+def copying_test(generated: ArrayLike, *, training: ArrayLike, held_out: ArrayLike) -> CopyingTest:
+    """Do generated examples lie nearer to the training examples than unseen real ones do?
+
+    Args:
+        generated: `(n, ...)`.
+        training: the examples that the generator was trained on.
+        held_out: real examples that it was not.
+
+    >>> import numpy as np
+    >>> from jaxclf.gan import copying_test
+    >>> training, held_out = np.random.default_rng(0).normal(size=(2, 200, 3))
+    >>> result = copying_test(training[:50], training=training, held_out=held_out)
+    >>> print(result.distance_ratio, result.too_close)
+    0.0 1.0
+    """
+    training, valid = read_examples("training", training)
+    generated, valid_generated = read_examples("generated", generated, training.shape[1:])
+    held_out, valid_held_out = read_examples("held_out", held_out, training.shape[1:])
+    valid &= valid_generated & valid_held_out
+    rows, *others = map(_flat, _on_one_scale(training, held_out, generated, by=1))
+    model = fit_knn(rows, jnp.zeros(len(rows), bool), k=1).model
+    usual, found = (model.neighbours(queries).distances[:, 0] for queries in others)
+    too_close = jnp.mean(found < jnp.quantile(usual, 0.05), dtype=found.dtype)
+    return CopyingTest(
+        distance_ratio=poison(found.mean() / usual.mean(), valid),
+        too_close=poison(too_close, valid),
+        p_value=poison(_rank_test(*labelled(usual, found))[1], valid),
+    )
+
+
+def _on_one_scale(*samples: Array, by: int | None = None) -> list[jax.Array]:
+    """The first `by` samples, or all, set the scale together."""
+    xp = namespace(samples)
+    units = units_of(xp.concatenate([xp.asarray(sample, float) for sample in samples[:by]]))
+    return [units.scaled(sample) for sample in samples]
+
+
+def _flat(x: jax.Array) -> jax.Array:
+    return x.reshape(len(x), -1)
+
+
+def _fit_and_score(
+    key: jax.Array, classifier: Any, seen: list[jax.Array], unseen: jax.Array
+) -> jax.Array:
+    """Scores whose best threshold is 0 when the two classes count alike."""
+    (x, labels), (for_weights, for_rows) = labelled(*seen), jax.random.split(key)
+    if isinstance(classifier, str):
+        check_choice("classifier", classifier, ("mlp", "linear", "nearest"))
+        x, unseen = _flat(x), _flat(unseen)
+        if classifier == "linear":
+            weights = jnp.where(labels, len(x) / len(seen[0]), len(x) / len(seen[1])) / 2
+            return fit_logistic(x, labels, weights=weights).model(unseen)
+        is_mlp = classifier == "mlp"
+        classifier = init_mlp(for_weights, inputs=x.shape[1]) if is_mlp else _fit_nearest
+    if callable(classifier) and jax.tree_util.all_leaves([classifier]):
+        x, labels = labelled(*(sample[: min(map(len, seen))] for sample in seen))
+        return classifier(_flat(x), labels).model(_flat(unseen))
+    options: dict[str, Any] = {"steps": 2000, "batch_size": 128, "positive_share": 0.5}
+    run = train(for_rows, classifier, x, labels, loss=logistic_loss, optimizer=_ADAM, **options)
+    return run.model(unseen)
+
+
+def _fit_nearest(x: jax.Array, labels: jax.Array) -> Any:
+    return fit_knn(x, labels, k=1)
+
+
+def _rank_test(scores: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The AUC, and Mann and Whitney's one-sided p-value, corrected for ties and continuity."""
+    auc, counts = roc_auc(scores, labels), confusion_curve(scores, labels).confusion
+    ties = jnp.diff(counts.tp + counts.fp).astype(auc.dtype)
+    positives, n = labels.sum().astype(auc.dtype), float(len(labels))
+    pairs = positives * (n - positives)
+    untied = jnp.sum(ties / n * (n - ties) * (n + ties)) / (n - 1)
+    z = (auc - 0.5 - 0.5 / pairs) / jnp.sqrt(untied / 12 / pairs)
+    return jnp.asarray(auc), ndtr(-z)

@@ -1,0 +1,102 @@
+"""One round of the game, and the state that it carries."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxclf._core import Cursor, Learner, Outcome, all_finite, is_float, poison
+from jaxclf.gan._games import GAMES, labelled, scores_and_steepness
+from jaxclf.gan._units import Units
+from jaxclf.metrics import roc_auc
+
+
+class State(NamedTuple):
+    generator: Learner
+    discriminator: Learner
+    average: Any
+    units: Units
+    noise_key: jax.Array
+    cursor: Cursor
+    steps: jax.Array
+
+
+class Data(NamedTuple):
+    x: jax.Array
+    """Scaled."""
+    penalties: tuple[jax.Array, jax.Array] | None
+    average: jax.Array
+    valid: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    game: str
+    generator_optimizer: optax.GradientTransformation
+    discriminator_optimizer: optax.GradientTransformation
+    batch_size: int
+    discriminator_steps: int
+    latent: int
+
+    def __call__(self, state: State, data: Data, time: jax.Array) -> Outcome:
+        size, turns = self.batch_size, self.discriminator_steps
+        key = jax.random.fold_in(
+            jax.random.wrap_key_data(state.noise_key, impl="threefry2x32"), time
+        )
+        noise = jax.random.normal(key, (turns + 1, size, self.latent))
+        rows, cursor = state.cursor.draw(
+            len(data.x), jnp.arange(turns * size, dtype=jnp.int32), turns * size
+        )
+        real = data.x[rows.reshape(turns, size)]
+
+        judge, generator = state.discriminator, state.generator
+        for turn in range(turns):
+            fake = state.units.clipped(generator.network(noise[turn]))
+            judge, total, (judge_loss, scores) = self._improve_judge(judge, real[turn], fake, data)
+
+        def generator_loss(network: Any) -> tuple[jax.Array, None]:
+            fake = state.units.clipped(network(noise[-1]))
+            return GAMES[self.game].generator(judge.network(real[-1]), judge.network(fake)), None
+
+        generator, loss, _ = generator.descend(self.generator_optimizer, generator_loss)
+        average = _averaged(state.average, generator.network, data.average, time)
+        record = {
+            "discriminator_loss": poison(judge_loss, data.valid),
+            "generator_loss": poison(loss, data.valid),
+            "auc": roc_auc(*labelled(*scores)),
+        }
+        return Outcome(
+            State(generator, judge, average, state.units, state.noise_key, cursor, state.steps + 1),
+            record,
+            all_finite(record, total, generator.network, judge.network),
+        )
+
+    def _improve_judge(self, judge: Learner, real: jax.Array, fake: jax.Array, data: Data) -> tuple:
+        both = jnp.concatenate([real, fake])
+
+        def objective(network: Any) -> tuple[jax.Array, tuple]:
+            penalty: Any = 0
+            if data.penalties is None:
+                scores = network(both)
+            else:
+                scores, steepness = scores_and_steepness(network, both)
+                for weight, half in zip(data.penalties, jnp.split(steepness, 2), strict=True):
+                    penalty += weight.astype(half.dtype) / 2 * half.mean()
+            halves = jnp.split(scores, 2)
+            loss = GAMES[self.game].discriminator(*halves)
+            return loss + penalty, (loss, halves)
+
+        return judge.descend(self.discriminator_optimizer, objective)
+
+
+def _averaged(average: Any, latest: Any, decay: jax.Array, time: jax.Array) -> Any:
+    """Early on the average is short, so that it soon forgets the first weights."""
+    steps = time.astype(decay.dtype)
+    share = 1 - jnp.minimum(decay, (1 + steps) / (10 + steps))
+
+    def blend(old: jax.Array, new: jax.Array) -> jax.Array:
+        return old + share.astype(old.dtype) * (new - old) if is_float(old) else new
+
+    return jax.tree.map(blend, average, latest)

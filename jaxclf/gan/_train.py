@@ -1,0 +1,156 @@
+"""Training a GAN."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    Cursor,
+    Learner,
+    Run,
+    check_choice,
+    check_count,
+    check_key,
+    check_optimizer,
+    check_option,
+    check_penalty,
+    finish_run,
+    is_traced,
+    repeat,
+)
+from jaxclf.gan._games import GAMES
+from jaxclf.gan._gan import GAN, check_networks
+from jaxclf.gan._step import Data, State, Step
+from jaxclf.gan._units import read_examples, units_of
+
+
+def _learning_rate(step: jax.Array) -> jax.Array:
+    """It does not depend on a run's length, so a run can be resumed or extended at any step."""
+    return 2e-3 * (1 + (step / 2000) ** 2) ** -0.5
+
+
+_ADAM = optax.adam(_learning_rate, b1=0.0, b2=0.99)
+
+
+def train_gan(
+    key: jax.Array,
+    gan: GAN,
+    x: ArrayLike,
+    *,
+    steps: int,
+    game: str = "non_saturating",
+    r1: ArrayLike = 0.25,
+    r2: ArrayLike = 0.25,
+    average: ArrayLike = 0.999,
+    batch_size: int = 64,
+    discriminator_steps: int = 1,
+    generator_optimizer: optax.GradientTransformation | None = None,
+    discriminator_optimizer: optax.GradientTransformation | None = None,
+    callback: Callable[[int, GAN], Any] | None = None,
+    callback_every: int = 1000,
+    progress: bool = True,
+    state: Any = None,
+) -> Run[GAN]:
+    """Train the discriminator to tell `x` from samples, and the generator to confuse it.
+
+    Args:
+        key: a JAX random key.
+        gan: from `init_gan`.
+        x: `(n, *gan.shape)`, in any units and real dtype.
+        steps: how many generator steps to take in this call.
+        game: "non_saturating", "minimax", "hinge", "relativistic", or "auc" for all pairs.
+        r1, r2: the discriminator also pays `r/2` times its mean squared gradient norm, on real
+            and on generated examples. They are what keeps modes from being dropped.
+        average: the returned generator is a moving average with this decay. 0 gives the last one.
+        batch_size: real examples in a step, and as many generated ones.
+        discriminator_steps: how many for each generator step.
+        generator_optimizer, discriminator_optimizer: any of optax's. The default is Adam with
+            `b1=0`, `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`.
+        callback: in an untraced run, `callback(step, gan)` is called at multiples of
+            `callback_every` steps, to look at samples or to save them.
+        progress: show a bar if an untraced run takes more than two seconds.
+        state: an earlier `Run.state`, to go on exactly from. It overrides `key` and the weights.
+
+    Returns:
+        A `Run` whose `losses` have shape `(steps, 2)`: the discriminator's, without its penalties,
+        and the generator's. Its `history` holds "discriminator_loss", "generator_loss" and "auc",
+        the discriminator's AUC on each batch.
+
+    >>> import jax, numpy as np
+    >>> from jaxclf.gan import init_gan, train_gan
+    >>> key, heights = jax.random.key(0), np.random.default_rng(0).normal(170, 10, (1000, 1))
+    >>> run = train_gan(key, init_gan(key, shape=(1,)), heights, steps=1000)
+    >>> samples = run.model.sample(key, 1000)
+    >>> print(abs(samples.mean() - 170) < 3, abs(samples.std() - 10) < 3)
+    True True
+    """
+    check_key(key)
+    if not isinstance(gan, GAN):
+        raise ValueError(f"`gan` must come from `init_gan`, but is a {type(gan).__name__}.")
+    check_choice("game", game, GAMES)
+    check_networks(gan)
+    step = Step(
+        game=game,
+        generator_optimizer=check_optimizer("generator_optimizer", generator_optimizer or _ADAM),
+        discriminator_optimizer=check_optimizer(
+            "discriminator_optimizer", discriminator_optimizer or _ADAM
+        ),
+        batch_size=check_count("batch_size", batch_size),
+        discriminator_steps=check_count("discriminator_steps", discriminator_steps),
+        latent=gan.latent,
+    )
+    x, valid = read_examples("x", x, gan.shape)
+    (r1, valid_r1), (r2, valid_r2) = check_penalty("r1", r1), check_penalty("r2", r2)
+    average, valid_average = check_option(
+        "average", average, lambda a: (a >= 0) & (a < 1), "in [0, 1)"
+    )
+    valid &= valid_r1 & valid_r2 & valid_average
+    penalties = (jnp.asarray(r1), jnp.asarray(r2)) if is_traced(r1, r2) or r1 or r2 else None
+    state = _first_state(key, gan, x, step, state)
+
+    def model(state: State) -> GAN:
+        networks = {"generator": state.average, "discriminator": state.discriminator.network}
+        return dataclasses.replace(gan, units=state.units, **networks)
+
+    state, history, diverged = repeat(
+        step,
+        state,
+        Data(state.units.scaled(x), penalties, jnp.asarray(average), jnp.asarray(valid)),
+        start=state.steps,
+        steps=check_count("steps", steps, least=0),
+        title="train_gan" if progress else None,
+        watch=None if callback is None else lambda state: callback(int(state.steps), model(state)),
+        watch_every=check_count("callback_every", callback_every),
+    )
+    losses = jnp.stack([history["discriminator_loss"], history["generator_loss"]], axis=-1)
+    return finish_run("train_gan", model(state), losses, history, state, diverged, valid)
+
+
+def _first_state(key: jax.Array, gan: GAN, x: Array, step: Step, state: Any) -> State:
+    if isinstance(state, State):
+        state.generator.check_resumes("generator", gan.generator, step.generator_optimizer)
+        state.discriminator.check_resumes(
+            "discriminator", gan.discriminator, step.discriminator_optimizer
+        )
+        return state
+    if state is not None:
+        raise ValueError(
+            f"`state` must be the `state` of a run of `train_gan`, not a {type(state)}."
+        )
+    for_noise, for_rows = jax.random.split(key)
+    generator = Learner.start(gan.generator, step.generator_optimizer)
+    return State(
+        generator=generator,
+        discriminator=Learner.start(gan.discriminator, step.discriminator_optimizer),
+        average=generator.network,
+        units=units_of(x),
+        noise_key=jax.random.bits(for_noise, (2,), jnp.uint32),
+        cursor=Cursor.first(for_rows),
+        steps=jnp.int32(0),
+    )

@@ -1,0 +1,50 @@
+"""MLPs for the rows of a table."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtr
+
+from jaxclf.scorers import MLP, init_mlp
+
+FEW_COLUMNS = 8
+_CODES = 1024, 8
+_FAINT = 0.2
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CodedGenerator:
+    """The first noise picks a learned code, which an MLP takes with the rest of the noise.
+
+    An MLP alone is continuous, so it must leave a trail of samples between any two clusters.
+    """
+
+    codes: jax.Array
+    network: MLP
+
+    def __call__(self, noise: jax.Array) -> jax.Array:
+        count = len(self.codes)
+        picked = jnp.minimum((ndtr(noise[:, 0]) * count).astype(jnp.int32), count - 1)
+        return self.network(jnp.concatenate([_FAINT * noise[:, 1:], self.codes[picked]], axis=1))
+
+
+def init_networks(key: jax.Array, columns: int, latent: int, width: int | None) -> tuple:
+    keys, few = jax.random.split(key, 4), columns <= FEW_COLUMNS
+    hidden = (width or 64,) * 3 if few else (width or 128,) * 2
+
+    def mlp(key: jax.Array, inputs: int, outputs: int | None) -> MLP:
+        return init_mlp(key, inputs=inputs, hidden=hidden, outputs=outputs, activation="leaky_relu")
+
+    judge = mlp(keys[0], columns, None)
+    if not few:
+        return mlp(keys[1], latent, columns), judge
+    # Kinks that all pass through the origin could not tell nearby clusters apart.
+    judge = dataclasses.replace(
+        judge,
+        weights=(4 * judge.weights[0], *judge.weights[1:]),
+        biases=(2 * jax.random.normal(keys[2], hidden[:1]), *judge.biases[1:]),
+    )
+    codes = _FAINT * jax.random.normal(keys[3], _CODES)
+    return CodedGenerator(codes=codes, network=mlp(keys[1], latent - 1 + _CODES[1], columns)), judge
