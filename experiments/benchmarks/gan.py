@@ -72,22 +72,19 @@ def gan_steps(shape: tuple[int, ...], steps: int) -> Job:
         rows, history = torch.tensor(x, device=device), []
         average = [weights.detach().clone() for weights in generator.parameters()]
 
-        def fakes() -> Any:
-            return generator(torch.randn(BATCH, gan.latent, device=device)).clamp(-1, 1)
-
         def descend(player: Any, loss: Any) -> None:
             player.zero_grad()
             loss.backward(inputs=player.param_groups[0]["params"])
             player.step()
 
         for _ in range(steps):
-            with torch.no_grad():
-                both = torch.cat([rows[torch.randint(len(x), (BATCH,), device=device)], fakes()])
+            fake = generator(torch.randn(BATCH, gan.latent, device=device)).clamp(-1, 1)
+            both = torch.cat([rows[torch.randint(len(x), (BATCH,), device=device)], fake.detach()])
             scores = judge(both.requires_grad_())
             (slopes,) = torch.autograd.grad(scores.sum(), both, create_graph=True)
             loss = softplus(-scores[:BATCH]).mean() + softplus(scores[BATCH:]).mean()
             descend(players[0], loss + PENALTY / 2 * slopes.square().sum() / BATCH)
-            confusion = softplus(-judge(fakes())).mean()
+            confusion = softplus(-judge(fake)).mean()
             descend(players[1], confusion)
             with torch.no_grad():
                 torch._foreach_lerp_(average, list(generator.parameters()), 0.001)
@@ -102,5 +99,5 @@ def gan_steps(shape: tuple[int, ...], steps: int) -> Job:
 
 JOBS = {
     "GAN, MLP, 64 columns, 500 steps": partial(gan_steps, (64,), 500),
-    "GAN, convolutional, 32 x 32 x 3, 30 steps": partial(gan_steps, (32, 32, 3), 30),
+    "GAN, convolutional, 32 x 32 x 3, 60 steps": partial(gan_steps, (32, 32, 3), 60),
 }

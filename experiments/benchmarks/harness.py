@@ -77,8 +77,17 @@ def _gap(theirs: Any, ours: np.ndarray) -> float:
     return float(np.abs(np.asarray(theirs, float) - ours).max() / np.abs(ours).max())
 
 
+def _wait_until_idle() -> None:
+    """A peer's threads go on spinning or freeing memory after it returns."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.03)
+        if time.process_time() - before < 0.002:
+            return
+
+
 def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
-    time.sleep(0.15)  # BLAS threads spin for a while after a peer returns, and would slow the next.
+    _wait_until_idle()
     start = time.perf_counter()
     answer = jax.block_until_ready(run())
     return time.perf_counter() - start, answer

@@ -11,7 +11,7 @@ from jaxclf._core._arrays import is_traced
 
 State = TypeVar("State")
 
-_STAGE_SECONDS = 0.25
+_STAGE_SECONDS = 1.0
 _QUIET_SECONDS = 2.0
 
 

@@ -34,15 +34,18 @@ class Cursor(NamedTuple):
 def _shuffled(seed: jax.Array, index: jax.Array, count: jax.Array) -> jax.Array:
     """Hoang, Morris and Rogaway's swap-or-not shuffle, a bijection for any count."""
     seed = scramble(seed)
-    for number in range(_ROUNDS):
-        key = scramble(seed + np.uint32(number * 0x9E3779B9 % 2**32))
+
+    def swap(number: jax.Array, index: jax.Array) -> jax.Array:
+        key = scramble(seed + number.astype(jnp.uint32) * np.uint32(0x9E3779B9))
         uniform = (key >> 8).astype(jnp.float32) * 2.0**-24
         total = jnp.minimum((uniform * count.astype(jnp.float32)).astype(jnp.int32), count - 1)
         partner = total - index
         partner += jnp.where(partner < 0, count, 0)
         coin = scramble(key ^ jnp.maximum(index, partner).astype(jnp.uint32)) >> 31
-        index = jnp.where(coin == 1, partner, index)
-    return index
+        return jnp.where(coin == 1, partner, index)
+
+    # Unrolled whole, it would be fused into the gather of rows, and run again for every cell.
+    return jax.lax.fori_loop(0, _ROUNDS, swap, index, unroll=4)
 
 
 def scramble(bits: jax.Array) -> jax.Array:

@@ -26,7 +26,7 @@ class State(NamedTuple):
 class Data(NamedTuple):
     x: jax.Array
     """Scaled."""
-    penalties: tuple[jax.Array, jax.Array] | None
+    penalties: list[jax.Array | None]
     average: jax.Array
     valid: jax.Array
 
@@ -45,7 +45,7 @@ class Step:
         key = jax.random.fold_in(
             jax.random.wrap_key_data(state.noise_key, impl="threefry2x32"), time
         )
-        noise = jax.random.normal(key, (turns + 1, size, self.latent))
+        noise = jax.random.normal(key, (turns, size, self.latent))
         rows, cursor = state.cursor.draw(
             len(data.x), jnp.arange(turns * size, dtype=jnp.int32), turns * size
         )
@@ -57,6 +57,7 @@ class Step:
             judge, total, (judge_loss, scores) = self._improve_judge(judge, real[turn], fake, data)
 
         def generator_loss(network: Any) -> tuple[jax.Array, None]:
+            # The last turn's noise again, so that the compiler shares that forward pass.
             fake = state.units.clipped(network(noise[-1]))
             return GAMES[self.game].generator(judge.network(real[-1]), judge.network(fake)), None
 
@@ -74,19 +75,14 @@ class Step:
         )
 
     def _improve_judge(self, judge: Learner, real: jax.Array, fake: jax.Array, data: Data) -> tuple:
-        both = jnp.concatenate([real, fake])
-
         def objective(network: Any) -> tuple[jax.Array, tuple]:
-            penalty: Any = 0
-            if data.penalties is None:
-                scores = network(both)
-            else:
-                scores, steepness = scores_and_steepness(network, both)
-                for weight, half in zip(data.penalties, jnp.split(steepness, 2), strict=True):
-                    penalty += weight.astype(half.dtype) / 2 * half.mean()
+            scores, steepness = scores_and_steepness(network, jnp.concatenate([real, fake]))
             halves = jnp.split(scores, 2)
-            loss = GAMES[self.game].discriminator(*halves)
-            return loss + penalty, (loss, halves)
+            total = loss = GAMES[self.game].discriminator(*halves)
+            for weight, half in zip(data.penalties, jnp.split(steepness, 2), strict=True):
+                if weight is not None:
+                    total += weight.astype(half.dtype) / 2 * half.mean()
+            return total, (loss, halves)
 
         return judge.descend(self.discriminator_optimizer, objective)
 

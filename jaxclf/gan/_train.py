@@ -111,7 +111,7 @@ def train_gan(
         "average", average, lambda a: (a >= 0) & (a < 1), "in [0, 1)"
     )
     valid &= valid_r1 & valid_r2 & valid_average
-    penalties = (jnp.asarray(r1), jnp.asarray(r2)) if is_traced(r1, r2) or r1 or r2 else None
+    penalties = [jnp.asarray(r) if is_traced(r) or r else None for r in (r1, r2)]
     state = _first_state(key, gan, x, step, state)
 
     def model(state: State) -> GAN:

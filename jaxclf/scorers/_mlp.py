@@ -37,7 +37,7 @@ class MLP(LogOddsModel):
     activation: str = dataclasses.field(metadata={"static": True})
 
     def __call__(self, x: ArrayLike) -> jax.Array:
-        if self.weights[0].ndim != 2:
+        if self.weights[0].ndim > 2:
             raise ValueError("This is a stack of networks. Call `jax.vmap(lambda m: m(x))(stack)`.")
         x = read_features(x, len(self.weights[0]))
         if not is_traced(x):
