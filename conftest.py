@@ -14,9 +14,9 @@ def traced(request: pytest.FixtureRequest) -> bool:
     return request.param
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def quick_compile() -> Iterator[None]:
-    """For tests whose programs take far longer to optimise than to run."""
+    """For tests whose programs take far longer to optimise than to run. Doctests do not use it."""
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

@@ -1,0 +1,94 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+from scipy import spatial, stats
+
+from jaxclf.gan import _judges, copying_test, two_sample_test
+from jaxclf.scorers import fit_logistic
+from tests.support import assert_close, scored
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
+KEY = jax.random.key(0)
+
+
+def samples(seed=0):
+    """Unequal sizes, a constant column, and one far from zero."""
+    x = np.random.default_rng(seed).normal(size=(500, 3)) * [1, 0, 1e-3] + [0, 7, 1e6]
+    return x[:100], x[100:]
+
+
+@pytest.mark.parametrize("ties", [False, True])
+def test_the_p_value_is_mann_and_whitneys(ties):
+    scores, labels, *_ = scored(ties=ties)
+    scores, labels = scores - 0.15 * labels.astype(np.float32), labels == 1
+    peer = stats.mannwhitneyu(scores[labels], scores[~labels], alternative="greater")
+    assert_close(_judges._rank_test(scores, jnp.asarray(labels))[1], peer.pvalue, 1e-5)
+
+
+@pytest.mark.parametrize("classifier", ["linear", "nearest"])
+def test_the_level_holds(classifier):
+    x = np.random.default_rng(0).normal(size=(400, 200, 3)).astype(np.float32)
+    test = partial(two_sample_test, KEY, classifier=classifier)
+    results = jax.jit(lambda x: jax.lax.map(lambda x: test(x[:50], x[50:]), x))(x)
+    assert 0.02 < np.mean(np.asarray(results.p_value) < 0.05) < 0.08
+    assert abs(results.accuracy.mean() - 0.5) < 0.01
+
+
+@pytest.mark.parametrize(
+    "classifier",
+    ["mlp", "linear", "nearest", fit_logistic, Partial(lambda w, x: x @ w, jnp.zeros(3))],
+    ids=["mlp", "linear", "nearest", "a fit", "a network"],
+)
+def test_a_shift_is_found_and_its_absence_is_not(classifier):
+    real, other = samples()
+    alike, apart = (
+        two_sample_test(KEY, real, generated, classifier=classifier)
+        for generated in (other, other + np.array([0, 0, 3e-3]))
+    )
+    assert alike.p_value > 0.01
+    assert abs(alike.accuracy - 0.5) < 0.12
+    assert apart.p_value < 1e-9
+    assert apart.accuracy > 0.75
+
+
+def test_only_the_mlp_sees_a_change_of_spread():
+    real, other = samples()
+    test = partial(two_sample_test, KEY, real, other * [4, 1, 1])
+    assert test().auc > 0.7 > test(classifier="linear").auc
+
+
+def test_identical_constants_cannot_be_told_apart():
+    result = two_sample_test(KEY, np.ones((100, 3)), np.ones((400, 3)), classifier="linear")
+    assert_close([result.accuracy, result.auc, result.p_value], [0.5, 0.5, 1])
+
+
+def test_copying_matches_a_k_d_tree_and_counts_the_copies():
+    training, held_out, fresh = np.random.default_rng(0).normal(size=(3, 500, 4)) * [1, 2, 3, 4]
+    honest = copying_test(fresh, training=training, held_out=held_out)
+    tree = spatial.KDTree(training / training.std(axis=0))
+    found, usual = (tree.query(x / training.std(axis=0))[0] for x in (fresh, held_out))
+    assert_close(honest.distance_ratio, found.mean() / usual.mean(), 1e-5)
+    assert_close(honest.p_value, stats.mannwhitneyu(found, usual, alternative="less").pvalue, 1e-3)
+
+    fresh[:150] = training[:150] + 1e-3
+    partly = copying_test(fresh, training=training, held_out=held_out)
+    assert honest.too_close < 0.1 < 0.3 <= partly.too_close < 0.4
+    assert partly.p_value < 1e-6
+
+
+def test_bad_samples_are_named():
+    real, other = samples()
+    for generated, message in [
+        (other[:, :2], "`generated` must hold examples of shape"),
+        (other[:3], "`generated` must hold 4 or more"),
+        (other * np.nan, "`generated` holds nan"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            two_sample_test(KEY, real, generated)
+    with pytest.raises(ValueError, match="`classifier` must be one of"):
+        two_sample_test(KEY, real, other, classifier="svm")
