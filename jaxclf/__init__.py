@@ -1,11 +1,23 @@
 """Exact, fast binary classification in JAX."""
 
-from jaxclf import datasets, decisions, factorisation, gan, losses, metrics, scorers, training
-from jaxclf._core import ConvergenceWarning, Fit, Run
+from jaxclf import (
+    datasets,
+    decisions,
+    factorisation,
+    gan,
+    losses,
+    metrics,
+    scorers,
+    training,
+    uncertainty,
+)
+from jaxclf._core import ConvergenceWarning, Fit, Interval, Run
+from jaxclf._report import report
 
 __all__ = [
     "ConvergenceWarning",
     "Fit",
+    "Interval",
     "Run",
     "datasets",
     "decisions",
@@ -13,6 +25,8 @@ __all__ = [
     "gan",
     "losses",
     "metrics",
+    "report",
     "scorers",
     "training",
+    "uncertainty",
 ]

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 
 def scored(seed=0, rows=60, *, ties=True):
@@ -30,3 +31,9 @@ def call(function, *arguments, traced, **options):
     arrays = {name: value for name, value in options.items() if isinstance(value, np.ndarray)}
     compiled = jax.jit(lambda arguments, arrays: function(*arguments, **(options | arrays)))
     return compiled([np.asarray(argument) for argument in arguments], arrays)
+
+
+def logistic_peer(l2=1.0, **options):
+    """scikit-learn's logistic regression, solved in full."""
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12, **options)
+    return peer.set_params(**{"alpha": l2} if "alpha" in peer.get_params() else {"C": 1 / l2})

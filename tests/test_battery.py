@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxclf import decisions, losses, metrics
+from jaxclf import decisions, losses, metrics, uncertainty
 from tests.support import assert_close, scored
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -28,6 +28,18 @@ def confusion_curve(*arguments, **options):
     return curve.confusion.balanced_error.min(axis=-1), curve.thresholds[..., 0]
 
 
+def reliability_curve(*arguments, **options):
+    return metrics.reliability_curve(*arguments, bins=2, strategy="quantile", **options)
+
+
+def score_histogram(*arguments, **options):
+    return metrics.score_histogram(*arguments, bits=6, **options).roc_auc()
+
+
+def delong_test(scores, labels, **options):
+    return uncertainty.delong_test(scores, abs(scores - 0.33), labels, **options)
+
+
 METRICS = {
     "roc_auc": metrics.roc_auc,
     "pairwise_disagreement": metrics.pairwise_disagreement,
@@ -38,6 +50,11 @@ METRICS = {
     "brier_score": metrics.brier_score,
     "confusion": confusion,
     "confusion_curve": confusion_curve,
+    "calibration_error": metrics.calibration_error,
+    "reliability_curve": reliability_curve,
+    "score_histogram": score_histogram,
+    "delong": uncertainty.delong,
+    "delong_test": delong_test,
     "best_threshold": partial(decisions.best_threshold, cost=lambda c: c.fp + 1.37 * c.fn),
 }
 SURROGATES = ["hinge", "squared_hinge", "square", "exponential", "logistic", "sigmoid"]

@@ -6,6 +6,7 @@ from jaxclf._core._arrays import (
     as_array,
     as_float,
     is_float,
+    is_too_wide,
     is_traced,
     namespace,
     narrow_upwards,
@@ -20,14 +21,16 @@ from jaxclf._core._checks import (
     check_option,
     check_penalty,
     check_rows,
+    check_share,
     poison,
     read_rows,
     require,
     require_rows,
+    takes_argument,
 )
 from jaxclf._core._cpu_loops import accumulate, loop_on_cpu
 from jaxclf._core._design import Design, dot, standardise
-from jaxclf._core._examples import Examples, check_examples
+from jaxclf._core._examples import Examples, check_examples, known_curve
 from jaxclf._core._features import (
     Table,
     check_table,
@@ -36,17 +39,20 @@ from jaxclf._core._features import (
     require_finite,
     to_device,
 )
+from jaxclf._core._groups import read_groups
+from jaxclf._core._implicit import implicit_optimum
 from jaxclf._core._learner import Learner, check_network, check_optimizer
 from jaxclf._core._loop import Outcome, all_finite, finish_run, repeat
 from jaxclf._core._loss import Loss
-from jaxclf._core._model import LogOddsModel
+from jaxclf._core._model import LogOddsModel, ShareModel
 from jaxclf._core._newton import Expansion, Iterate, Problem, Status, minimise
 from jaxclf._core._progress import run_in_stages
 from jaxclf._core._quadratic import Curvature
-from jaxclf._core._ranking import Stretch, class_mass, cuts, running_total, stretches
-from jaxclf._core._results import ConvergenceWarning, Fit, Run
+from jaxclf._core._ranking import Stretch, class_mass, cuts, running_total, stretches, tie_ends
+from jaxclf._core._results import ConvergenceWarning, Fit, Interval, Run
 from jaxclf._core._shuffle import Cursor, scramble
-from jaxclf._core._sort import exceeds, order_keys, order_with_flags, sort_by_key, take
+from jaxclf._core._sort import exceeds, order_keys, order_with_flags, sort_by_key, take, unsort
+from jaxclf._core._tally import tally
 
 __all__ = [
     "Array",
@@ -58,6 +64,7 @@ __all__ = [
     "Examples",
     "Expansion",
     "Fit",
+    "Interval",
     "Iterate",
     "Learner",
     "LogOddsModel",
@@ -65,6 +72,7 @@ __all__ = [
     "Outcome",
     "Problem",
     "Run",
+    "ShareModel",
     "Status",
     "Stretch",
     "Table",
@@ -82,14 +90,18 @@ __all__ = [
     "check_option",
     "check_penalty",
     "check_rows",
+    "check_share",
     "check_table",
     "class_mass",
     "cuts",
     "dot",
     "exceeds",
     "finish_run",
+    "implicit_optimum",
     "is_float",
+    "is_too_wide",
     "is_traced",
+    "known_curve",
     "loop_on_cpu",
     "minimise",
     "namespace",
@@ -99,6 +111,7 @@ __all__ = [
     "poison",
     "ratio",
     "read_features",
+    "read_groups",
     "read_rows",
     "repeat",
     "require",
@@ -114,5 +127,9 @@ __all__ = [
     "standardise",
     "stretches",
     "take",
+    "takes_argument",
+    "tally",
+    "tie_ends",
     "to_device",
+    "unsort",
 ]

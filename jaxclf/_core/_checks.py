@@ -1,5 +1,6 @@
 """The one input check. Bad shapes raise; bad values raise, or give NaN when they are traced."""
 
+import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -47,6 +48,8 @@ def check_option(
     name: str, value: ArrayLike, accepts: Callable[[Array], Array], expected: str
 ) -> tuple[Array, Any]:
     """Read one number that may be traced. Returns it, and whether it is valid."""
+    if value is None:
+        raise ValueError(f"`{name}` must be {expected}, not None.")
     number = as_array(name, value, advice=f"It must be {expected}.")
     if number.ndim:
         raise ValueError(
@@ -61,6 +64,10 @@ def check_option(
 
 def check_penalty(name: str, value: ArrayLike) -> tuple[Array, Any]:
     return check_option(name, value, lambda p: (p >= 0) & (p < np.inf), "finite and not negative")
+
+
+def check_share(name: str, value: ArrayLike) -> tuple[Array, Any]:
+    return check_option(name, value, lambda p: (p > 0) & (p < 1), "above 0 and below 1")
 
 
 def poison(result: Any, valid: Any) -> Any:
@@ -137,3 +144,11 @@ def check_key(key: Any) -> None:
         raise ValueError(
             "`key` must be one JAX random key, such as `jax.random.key(0)`, and it comes first."
         )
+
+
+def takes_argument(function: Callable[..., Any], name: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**{name: None})
+    except TypeError:
+        return False
+    return True

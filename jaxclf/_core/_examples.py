@@ -1,8 +1,10 @@
 """Checked scores and labels: what every metric and loss starts from."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -39,6 +41,8 @@ class Examples:
     """True, or a traced verdict for each leading index."""
     ranks: Array | None = None
     """The order of host scores that lost bits on their way into JAX."""
+    curve: Any = None
+    """The whole curve as one `Stretch`, if it is known without a sort."""
     wants_jax: bool = dataclasses.field(metadata={"static": True})
     """Whether the caller's scores were a JAX array, so that results should be too."""
 
@@ -69,11 +73,12 @@ class Examples:
     def evaluate(self, arithmetic: Callable[..., T], *arguments: Any) -> T:
         """Run `arithmetic(self, *arguments)`: in NumPy if all is on the host, else compiled."""
         if namespace(self, arguments) is jnp:
-            return _compiled(arithmetic)(self._narrowed(), *arguments)
+            return _compiled(arithmetic)(self.narrowed(), *arguments)
         result = arithmetic(self, *arguments)
         return jax.tree.map(jnp.asarray, result) if self.wants_jax else result
 
-    def _narrowed(self) -> "Examples":
+    def narrowed(self) -> "Examples":
+        """The same, fit to enter JAX."""
         if not is_too_wide(self.scores):
             return self
         ranks = np.unique(self.scores, return_inverse=True)[1].astype(np.int32)
@@ -81,6 +86,17 @@ class Examples:
 
 
 _compiled = functools.cache(jax.jit)
+_known: contextvars.ContextVar[tuple] = contextvars.ContextVar("known", default=((), None))
+
+
+@contextlib.contextmanager
+def known_curve(curve: Any, scores: Array, labels: Array, weights: Array | None) -> Iterator[None]:
+    """Spare the sort to any metric that is called on these very arrays, whoever wraps it."""
+    token = _known.set(((scores, labels, weights, None), curve))
+    try:
+        yield
+    finally:
+        _known.reset(token)
 
 
 def check_examples(
@@ -95,6 +111,8 @@ def check_examples(
     """Read, broadcast and check the usual arguments; `batch` is one more leading shape."""
     name = "probabilities" if probabilities else "scores"
     wants_jax = isinstance(scores, jax.Array)
+    owners, curve = _known.get()
+    is_known = list(map(id, owners)) == list(map(id, (scores, labels, weights, where)))
     advice = f"Check that {name} are the first argument, and labels the second."
     scores = _widen(as_array(name, scores, advice=advice), wants_jax)
     arrays = _broadcast({name: scores} | read_rows(labels, weights, where), batch)
@@ -113,6 +131,7 @@ def check_examples(
         weights=weights,
         where=where,
         valid=valid,
+        curve=curve if is_known else None,
         wants_jax=wants_jax,
     )
 

@@ -65,7 +65,8 @@ def require_both_classes(table: Table) -> Any:
 def read_features(x: ArrayLike, columns: int) -> Array:
     """A model's input, as `(..., columns)`."""
     x = as_array("x", x)
-    if columns == 1 and x.ndim == 1 and len(x) != 1:
+    # A traced vector of one is taken for a row, which is what `vmap` hands over.
+    if columns == 1 and x.ndim == 1 and (len(x) != 1 or not is_traced(x)):
         x = x[:, None]
     if x.shape[-1:] != (columns,):
         raise ValueError(f"`x` must have the model's {columns} columns, not shape {x.shape}.")

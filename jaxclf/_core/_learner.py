@@ -11,7 +11,7 @@ import optax
 from jaxclf._core._arrays import is_float
 
 _RECIPE = """Wrap a function and its arrays in `jax.tree_util.Partial`:
-    Flax:     Partial(network.apply, variables)
+    Flax:     Partial(lambda params, x: network.apply(params, x)[:, 0], params)
     Equinox:  arrays, rest = equinox.partition(network, equinox.is_array)
               Partial(lambda arrays, x: jax.vmap(equinox.combine(arrays, rest))(x), arrays)"""
 
@@ -28,6 +28,8 @@ def check_network(name: str, network: Any) -> None:
 
 
 def check_optimizer(name: str, optimizer: Any) -> optax.GradientTransformation:
+    if isinstance(optimizer, optax.MultiSteps):
+        return optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"`{name}` must be such as `optax.adam(1e-3)`, not {optimizer!r}.")
     return optimizer
@@ -49,7 +51,8 @@ class Learner(NamedTuple):
             return [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
         fresh = jax.eval_shape(lambda: optimizer.init(_floats(self.network)))
-        if shapes((network, fresh)) != shapes(self):
+        alike = jax.tree.structure(fresh) == jax.tree.structure(self.optimizer_state)
+        if not alike or shapes((network, fresh)) != shapes(self):
             raise ValueError(f"`state` comes from a run with another `{name}` or optimiser.")
 
     def descend(

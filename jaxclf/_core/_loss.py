@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxclf._core._checks import takes_argument
+
 
 class Loss:
     """Compares partials by their contents, so that making one afresh does not compile afresh."""
@@ -23,10 +25,16 @@ class Loss:
         ):
             self._identity = id(function.func), tuple(function.keywords.items())
 
+    def binds(self, option: str) -> bool:
+        return getattr(self._function, "keywords", {}).get(option) is not None
+
     def __call__(
         self, scores: jax.Array, labels: jax.Array, weights: jax.Array | None, **options: Any
     ) -> jax.Array:
-        options |= {} if weights is None else {"weights": weights}
+        if weights is not None:
+            if not takes_argument(self._function, "weights"):
+                raise ValueError(f"`{self._name}` must take `weights=`, which also carries a mask.")
+            options["weights"] = weights
         mean = jnp.asarray(self._function(scores, labels, **options))
         if mean.ndim:
             raise ValueError(f"`{self._name}` must return one mean, not shape {mean.shape}.")

@@ -3,9 +3,13 @@
 import abc
 
 import jax
+import jax.numpy as jnp
 
 from jaxclf._core._arrays import ArrayLike
 from jaxclf._core._checks import check_option
+
+_LEAST_SHARE = 2.0**-24
+"""The gap between 1 and the float32 below it."""
 
 
 class LogOddsModel(abc.ABC):
@@ -26,3 +30,15 @@ class LogOddsModel(abc.ABC):
         )
         probabilities = self.predict_proba(x)
         return probabilities > threshold.astype(probabilities.dtype)
+
+
+class ShareModel(LogOddsModel):
+    """A model whose probabilities come first, and may be exactly 0 or 1."""
+
+    @abc.abstractmethod
+    def predict_proba(self, x: ArrayLike) -> jax.Array: ...
+
+    def __call__(self, x: ArrayLike) -> jax.Array:
+        """The log-odds of `predict_proba(x)`, kept finite: shares of 0 and 1 give ±16.6."""
+        share = self.predict_proba(x).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+        return jnp.log(share / (1 - share))

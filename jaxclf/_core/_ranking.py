@@ -42,6 +42,12 @@ def cuts(sorted_keys: Array) -> Array:
     return _running_max(xp.where(real, places, 0))
 
 
+def tie_ends(sorted_keys: Array) -> tuple[Array, Array]:
+    """For each row, the places where its tie starts and ends."""
+    from_top = cuts(sorted_keys[..., ::-1])[..., :-1]
+    return cuts(sorted_keys)[..., :-1], sorted_keys.shape[-1] - from_top[..., ::-1]
+
+
 def class_mass(examples: Examples, order: Array) -> tuple[Array, Array]:
     """What each row adds to the positives and to the negatives, in the given order."""
     positive, mass = take(examples.positive, order), examples.mass()
@@ -62,6 +68,9 @@ class Stretch(NamedTuple):
 
 def stretches(examples: Examples) -> Iterator[Stretch]:
     """The curve from the highest threshold down. Each stretch starts where the last one ended."""
+    if examples.curve is not None:
+        yield examples.curve
+        return
     # Without weights the label is all that a row must carry, which saves a gather.
     plain = examples.mass() is None
     keys, tags = sort_by_key(examples.keys(), examples.positive if plain else None)

@@ -1,4 +1,4 @@
-"""What fitting and training return."""
+"""What fitting, training and estimating return."""
 
 import dataclasses
 from typing import Any, Generic, TypeVar
@@ -59,3 +59,21 @@ class Run(Generic[Model]):
     steps: jax.Array
     diverged: jax.Array
     state: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Interval:
+    """An estimate between two bounds. For a metric that gives a pytree, each field is one.
+
+    Attributes:
+        estimate: the value on the data as given.
+        low: the lower bound.
+        high: the upper bound.
+        undefined: for a bootstrap, how many resamples gave NaN. The bounds leave those out.
+    """
+
+    estimate: Any
+    low: Any
+    high: Any
+    undefined: Any = None

@@ -58,6 +58,15 @@ def take(values: Array, index: Array) -> Array:
     return jnp.take_along_axis(values, index, axis=-1, mode="promise_in_bounds")
 
 
+def unsort(values: Array, order: Array) -> Array:
+    """Undo `take(values, order)`."""
+    if namespace(values, order) is jnp:
+        return jnp.put_along_axis(jnp.zeros_like(values), order, values, axis=-1, inplace=False)
+    placed = np.empty_like(values)
+    np.put_along_axis(placed, order, values, axis=-1)
+    return placed
+
+
 def sort_by_key(keys: Array, tags: Array | None = None) -> tuple[Array, Array]:
     """Sort the last axis by `keys`, carrying `tags`: small counts, by default the row numbers.
 

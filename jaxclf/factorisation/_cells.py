@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jaxclf._core import ArrayLike, LogOddsModel, poison, require
+from jaxclf._core import ArrayLike, LogOddsModel, as_array, poison, require
 from jaxclf.factorisation._groups import Groups
 from jaxclf.factorisation._regressions import Regressions
 from jaxclf.factorisation._responses import check_indices, read_indices
@@ -16,6 +16,12 @@ _TILE_CELLS = 2**21
 
 class CellModel(abc.ABC):
     """Log-odds for the cells of a table."""
+
+    def __post_init__(self) -> None:
+        """A model built by hand may be given the columns of a frame."""
+        for name, value in vars(self).items():
+            if hasattr(value, "to_numpy"):
+                object.__setattr__(self, name, as_array(name, value))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,7 +89,13 @@ def rows_per_tile(columns: int) -> int:
 
 
 def _biases(model: CellModel) -> tuple[jax.Array, jax.Array]:
-    return model._row_terms()[1], model._column_terms()[1]
+    (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
+    if (u.shape, v.shape) != tuple((*b.shape, u.shape[-1]) for b in (row_biases, column_biases)):
+        raise ValueError(
+            f"Factors of shapes {u.shape} and {v.shape} do not go with each other and with biases "
+            f"of shapes {row_biases.shape} and {column_biases.shape}."
+        )
+    return row_biases, column_biases
 
 
 class _LogOdds(LogOddsModel):

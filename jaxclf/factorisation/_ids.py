@@ -1,5 +1,6 @@
 """From the ids that users hold to indices, and back."""
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,11 @@ class IdMap:
         return indices
 
     def decode(self, indices: ArrayLike) -> np.ndarray:
-        """The id of each index, in the shape given."""
-        indices, _ = check_indices("indices", read_indices("indices", indices), len(self))
-        return self.ids[np.asarray(indices)]
+        """The id of each index, in the shape given. -1, an empty place in a list, gives None."""
+        indices = np.asarray(read_indices("indices", indices))
+        empty = indices == -1 if indices.dtype.kind != "u" else np.zeros(indices.shape, bool)
+        ids = self.ids[check_indices("indices", indices, len(self), ~empty.ravel())[0]]
+        return np.where(empty, np.array(None), ids) if empty.any() else ids
 
     def _find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not (len(self) and ids.size):
@@ -74,6 +77,7 @@ def _read_ids(ids: ArrayLike) -> np.ndarray:
     """An array of str, int64 or uint64."""
     if is_traced(ids):
         raise ValueError("`ids` cannot be traced. Encode them first, and trace the indices.")
+    ids = list(ids) if isinstance(ids, Set) else ids
     # Given a list, NumPy would turn 1 beside "a" into "1", and round large integers.
     array = np.asarray(ids, object if isinstance(ids, list | tuple) else None)
     if array.dtype.kind in "OT":

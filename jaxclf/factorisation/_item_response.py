@@ -165,15 +165,28 @@ def _report(exam: Exam, end: Search, valid: jax.Array) -> Fit[ItemResponse]:
     # A slope of exactly 0 has no difficulty that would give the intercept back.
     slopes = jnp.where(jnp.abs(items[:, 0]) < 1e-12, 1e-12, items[:, 0])
     model = ItemResponse(discrimination=slopes, difficulty=-items[:, 1] / slopes)
+    regular = ~exam.unbounded().any() & ~_unlinked(exam)
     return Fit(
         model=model._with_abilities(exam.by_row, posterior, valid),
-        converged=end.converged & posterior.accurate & ~exam.unbounded().any(),
+        converged=end.converged & posterior.accurate & regular,
         steps=end.steps,
         objective=poison(objective, valid),
     )
 
 
+def _unlinked(exam: Exam) -> jax.Array:
+    """Whether nothing can settle a slope: no prior, and no student with a second answer."""
+    rows = exam.by_row
+    answers = rows._replace(signed=jnp.sign(rows.signed)).mass()
+    shared = (answers > 1)[exam.by_column.partners]
+    linked = exam.by_column.scaled(lambda *_: shared.astype(exam.l2.dtype)).mass() > 0
+    alone = (exam.by_column.mass() > 0) & ~linked
+    return (exam.l2 == 0) & jnp.where(exam.common_slope, ~linked.any(), alone.any())
+
+
 def _diagnose(exam: Exam, end: Search) -> str:
+    if _unlinked(exam):
+        return "some item's students answered nothing else, so any slope fits it. Set `l2` > 0."
     if exam.unbounded().any():
         return (
             f"the answers to item {np.argmax(exam.unbounded())} are all right or all wrong, so its "
@@ -184,4 +197,4 @@ def _diagnose(exam: Exam, end: Search) -> str:
             f"item {np.argmax(np.abs(end.point.items[:, 0]))} parts the students almost perfectly, "
             "so its discrimination runs away. Raise `l2`, and check that no item repeats another."
         )
-    return "it ran out of steps. Raise `max_steps`; if that fails too, raise `l2`."
+    return "it ran out of steps. Raise `max_steps` or `tol`; if that fails too, raise `l2`."

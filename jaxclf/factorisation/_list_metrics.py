@@ -76,7 +76,10 @@ def _find_hits(
         "`recommended` must hold columns, or -1 for an empty place, not other negative numbers.",
     )
     lists, valid_lists = check_indices("recommended", lists, MAX_SIZE, ~empty.ravel())
-    pairs, valid_pairs = check_responses(rows, columns, None, (count, MAX_SIZE), None, where)
+    try:
+        pairs, valid_pairs = check_responses(rows, columns, None, (count, MAX_SIZE), None, where)
+    except ValueError as error:
+        raise ValueError(f"{error} `recommended` needs a list for every row, in order.") from None
     xp = namespace(lists, pairs)
     lists = xp.where(empty, -1, lists)
 

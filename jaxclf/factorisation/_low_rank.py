@@ -126,7 +126,8 @@ def fit_low_rank(
         labels: `(n,)`: bool, {0, 1} or {-1, +1}; or None if all the pairs are positives.
         shape: the numbers of rows and columns.
         rank: the length of each factor. 0 gives the additive model.
-        l2: above 0. None chooses it on an eighth of the cells, then fits all of them.
+        l2: above 0. None chooses it on an eighth of the cells, then fits all of them. At
+            rank 0 there are no factors, and nothing is chosen.
         biases: if False, the row biases, column biases and intercept are all 0.
         bias_l2: above 0. By default 1, or 20 with weak negatives. At rank 0 a given `l2` is the
             default, there being nothing else for it to penalise.
@@ -181,7 +182,7 @@ def fit_low_rank(
     return fit
 
 
-_OUT_OF_STEPS = "it ran out of steps. Raise `max_steps`; if that fails too, raise `l2`."
+_OUT_OF_STEPS = "it ran out of steps. Raise `max_steps` or `tol`; if that fails too, raise `l2`."
 _ONE_CLASS = (
     "there is only one class, so no finite intercept is best. To learn from positives only, pass "
     "None as `labels`."

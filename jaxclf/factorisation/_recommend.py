@@ -60,7 +60,10 @@ def recommend(
         raise ValueError("The lists can hold fewer than 2^31 entries. Lower `k`, or pass `rows`.")
     rows, valid_rows = check_indices("rows", rows, shape[0])
     seen_rows, seen_columns = seen or ([], [])
-    responses, valid = check_responses(seen_rows, seen_columns, None, shape)
+    try:
+        responses, valid = check_responses(seen_rows, seen_columns, None, shape)
+    except ValueError as error:
+        raise ValueError(f"In `seen`: {error}") from None
     return _recommend(model, group(responses, shape[0]), rows, valid & valid_rows, k)
 
 

@@ -31,7 +31,8 @@ def to_triples(table: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     try:
         labels = check_rows(cells)[0]
     except ValueError:
-        first = np.argmax((cells != 0) & (cells != 1))
+        other = ~np.isin(cells, [-1, 0, 1])
+        first = np.argmax(other if other.any() else cells < 0)
         raise ValueError(
             f"`table` holds {cells[first]} in row {rows[first]}, column {columns[first]}. {advice}"
         ) from None

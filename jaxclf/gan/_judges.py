@@ -44,7 +44,8 @@ class CopyingTest:
         distance_ratio: the generated examples' mean over the held-out ones'. Copies give 0, and
             fresh real examples about 1.
         too_close: the share of generated examples that are nearer than 95% of the held-out ones.
-            Fresh real examples give about 0.05 or less, so the excess is the share of copies.
+            Fresh real examples give about 0.05 or less, so the excess is the share of copies. It
+            counts too few if over 5% of the held-out examples are copies themselves.
         p_value: the chance that fresh real examples would rank so near.
     """
 
@@ -113,7 +114,11 @@ def copying_test(generated: ArrayLike, *, training: ArrayLike, held_out: ArrayLi
     rows, *others = map(_flat, _on_one_scale(training, held_out, generated, by=1))
     model = fit_knn(rows, jnp.zeros(len(rows), bool), k=1).model
     usual, found = (model.neighbours(queries).distances[:, 0] for queries in others)
-    too_close = jnp.mean(found < jnp.quantile(usual, 0.05), dtype=found.dtype)
+    limit = jnp.quantile(usual, 0.05, method="lower")
+    # In discrete data many distances tie at the limit. They count in part, as if broken at random.
+    nearer, tied = (test(usual, limit).mean(dtype=found.dtype) for test in (jnp.less, jnp.equal))
+    part = jnp.clip((0.05 - nearer) / tied, 0, 1)
+    too_close = jnp.mean(jnp.where(found == limit, part, (found < limit).astype(found.dtype)))
     return CopyingTest(
         distance_ratio=poison(found.mean() / usual.mean(), valid),
         too_close=poison(too_close, valid),

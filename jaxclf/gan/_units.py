@@ -1,7 +1,7 @@
 """Between the data's own units and the networks'."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,13 +23,51 @@ _PILE = 0.02
 """The share of the examples at an end of their range that shows it to be a wall."""
 _FURTHEST = 8
 """No example lies more than about this far from 0, once it is scaled."""
+_LONG_TAIL = 50
+"""A column that reaches this many usual distances from its median is put on a log-like scale."""
+
+
+class Warp(NamedTuple):
+    """`asinh((x - pivot) / knee)` for the columns whose knee is above 0."""
+
+    pivot: Array
+    knee: Array
+
+    def applied(self, x: Array) -> Array:
+        xp = namespace(x)
+        pivot, knee = (xp.asarray(part, x.dtype) for part in self)
+        return xp.where(knee > 0, xp.arcsinh((x - pivot) / xp.where(knee > 0, knee, 1)), x)
+
+    def undone(self, x: jax.Array) -> jax.Array:
+        bent = self.knee > 0
+        return jnp.where(bent, jnp.sinh(jnp.where(bent, x, 0)) * self.knee + self.pivot, x)
+
+
+def _warp_of(x: Array) -> Warp:
+    xp = namespace(x)
+
+    def distance(pivot: Array, share: float) -> Array:
+        """A quantile of each column's distances from the pivot that are not 0."""
+        gaps = xp.sort(abs(x - pivot), axis=0)
+        apart = (gaps > 0).sum(axis=0, keepdims=True)
+        index = len(x) - 1 - ((1 - share) * xp.maximum(apart - 1, 0).astype(float)).astype(int)
+        return xp.take_along_axis(gaps, index, axis=0)
+
+    low, middle, high = xp.quantile(x, xp.asarray([0, 0.5, 1]), axis=0, keepdims=True)
+    below, above = (
+        gap > _LONG_TAIL * distance(middle, 0.5) for gap in (middle - low, high - middle)
+    )
+    pivot = xp.where(below == above, middle, xp.where(above, low, high))
+    knee = xp.where(below | above, distance(pivot, 0.1), 0)
+    return Warp(pivot.astype(jnp.result_type(float)), knee.astype(jnp.result_type(float)))
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Units:
-    """The networks see `(x - centre) / scale`. Each array has the shape of a batch of one."""
+    """The networks see `(warp(x) - centre) / scale`. Each array has the shape of a batch of one."""
 
+    warp: Warp
     centre: jax.Array
     scale: jax.Array
     ends: tuple[jax.Array, jax.Array]
@@ -41,14 +79,17 @@ class Units:
     def scaled(self, x: Array) -> jax.Array:
         xp = jnp if is_traced(self) else namespace(x)  # NumPy subtracts before it drops digits.
         centre, scale = xp.asarray(self.centre, float), xp.asarray(self.scale, float)
-        return jnp.asarray((xp.asarray(x, float) - centre) / scale, self.centre.dtype)
+        return jnp.asarray(
+            (self.warp.applied(xp.asarray(x, float)) - centre) / scale, self.centre.dtype
+        )
 
     def clipped(self, scaled: jax.Array) -> jax.Array:
         """A clip can hit a wall exactly. At any other end it would only cut off the gradient."""
         return jnp.clip(scaled.astype(self.scale.dtype), *self.walls)
 
     def restored(self, scaled: jax.Array) -> jax.Array:
-        x = jnp.clip(scaled.astype(self.scale.dtype) * self.scale + self.centre, *self.ends)
+        x = self.warp.undone(scaled.astype(self.scale.dtype) * self.scale + self.centre)
+        x = jnp.clip(x, *self.ends)
         return jnp.where(self.whole, jnp.round(x), x).astype(self.dtype)
 
 
@@ -57,7 +98,13 @@ def units_of(x: Array) -> Units:
     narrow = not is_float(x) and x.dtype.itemsize <= 2
     dtype, xp = x.dtype if narrow else jnp.result_type(float), namespace(x)
     over = {"axis": 0 if x.ndim == 2 else None, "keepdims": True}
-    x = xp.asarray(x, float)
+    given = xp.asarray(x, float)
+    warp = (
+        _warp_of(given)
+        if x.ndim == 2
+        else Warp(*np.zeros((2, *[1] * x.ndim), jnp.result_type(float)))
+    )
+    x = warp.applied(given) if x.ndim == 2 else given
     low, high = x.min(**over), x.max(**over)
     centre, scale = low / 2 + high / 2, high / 2 - low / 2
     if x.ndim == 2:
@@ -71,12 +118,14 @@ def units_of(x: Array) -> Units:
         piled = (x == end).sum(**over) > max(1, _PILE * (x.size // end.size))
         return jnp.asarray(xp.where(piled, (end - centre) / scale, otherwise), float)
 
+    least, most = given.min(**over), given.max(**over)
     return Units(
+        warp=jax.tree.map(jnp.asarray, warp),
         centre=jnp.asarray(centre, float),
         scale=jnp.asarray(scale, float),
-        ends=(jnp.asarray(narrow_upwards(low)), -jnp.asarray(narrow_upwards(-high))),
+        ends=(jnp.asarray(narrow_upwards(least)), -jnp.asarray(narrow_upwards(-most))),
         walls=(wall(low, -np.inf), wall(high, np.inf)),
-        whole=jnp.asarray((x == xp.round(x)).all(**over)),
+        whole=jnp.asarray((given == xp.round(given)).all(**over)),
         dtype=dtype.name,
     )
 

@@ -129,11 +129,16 @@ class Confusion:
         return sum(earned[1:], earned[0])
 
     def net_benefit(self, probability: ArrayLike) -> Array:
-        """`(tp - fp * p / (1 - p)) / n`, for one who would act at a risk of `p` in [0, 1)."""
-        p, valid = check_option(
-            "probability", probability, lambda p: (p >= 0) & (p < 1), "in [0, 1)"
-        )
-        return poison(ratio(self.profit(tp=1, fp=-p / (1 - p)), sum(self._floats())), valid)
+        """`(tp - fp * p / (1 - p)) / n`, for one who would act at a risk of `p` in [0, 1).
+
+        For a decision curve, pass one array of risks here and as `confusion`'s threshold.
+        """
+        p = as_float(as_array("probability", probability))
+        valid = require((p >= 0) & (p < 1), lambda: f"`probability` must be in [0, 1), not {p}.")
+        p = poison(p, valid)
+        xp = namespace(self, p)
+        p, tp, fp, fn, tn = xp.broadcast_arrays(p, *self._floats())
+        return ratio(tp - fp * p / (1 - p), tp + fp + fn + tn)
 
     def _floats(self) -> tuple[Array, ...]:
         return tuple(_count_as_float(count) for count in (self.tp, self.fp, self.fn, self.tn))

@@ -133,7 +133,7 @@ def _solve(
 
     zeros = jnp.zeros(design.width, x.dtype), jnp.zeros_like(data.sign)
     status, max_steps = data.first_status(jnp.array(False)), max_steps.astype(jnp.int32)
-    if _takes_smoothing(summed, data.sign):
+    if not loss.binds("smoothing") and _takes_smoothing(summed, data.sign):
         end, objective = _follow_smoothing(problem, summed, zeros, status, max_steps)
         end = end._replace(status=audit(problem()._replace(unbounded=None), end))
     else:

@@ -118,14 +118,29 @@ def _bin_column(column: SortedColumns, weights: jax.Array | None, bins: int) -> 
     def start(number: jax.Array) -> jax.Array:
         return jnp.minimum(jnp.searchsorted(value, number), present.astype(jnp.int32))
 
-    # Each quantile falls among the rows of one value, and moves to the nearer end of those.
-    quantiles = total * jnp.arange(1, bins, dtype=total.dtype) / bins
-    if weights is None:
-        hit = value[jnp.ceil(quantiles).astype(jnp.int32) - 1]
-        ends = start(jnp.stack([hit, hit + 1])).astype(float)
-    else:
+    def value_at(quantiles: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The value that each falls in, and the mass before and after that value's rows."""
+        if weights is None:
+            hit = value[jnp.ceil(quantiles).astype(jnp.int32) - 1]
+            return hit, start(jnp.stack([hit, hit + 1])).astype(float)
         hit = value[jnp.searchsorted(mass_before, quantiles) - 1]
-        ends = mass_before[start(jnp.stack([hit, hit + 1]))]
+        return hit, mass_before[start(jnp.stack([hit, hit + 1]))]
+
+    def spare_heavy_values(_: int, state: tuple) -> tuple:
+        """A value that holds many rows needs two cuts. The other values share the rest."""
+        hit, (before, after) = value_at(state[0])
+        heavy = (jnp.diff(hit, prepend=-1) > 0) & (after - before > 2 * state[1])
+        light = total - jnp.sum(after - before, where=heavy)
+        gap = light / jnp.maximum(bins - 2 * heavy.sum(dtype=total.dtype), 1)
+        skipped = running_sum(jnp.pad(jnp.where(heavy, after - before - 2 * gap, 0), (1, 0)))
+        middles = lax.cummax(jnp.where(heavy, before - skipped[:-1] + gap, 0))
+        # A light entry repeats the middle before it, and skips nothing.
+        return gap * numbers + skipped[jnp.searchsorted(middles, gap * numbers)], gap
+
+    numbers = jnp.arange(1, bins, dtype=total.dtype)
+    quantiles, _ = lax.fori_loop(0, 3, spare_heavy_values, (total * numbers / bins, total / bins))
+    # Each quantile falls among the rows of one value, and moves to the nearer end of those.
+    hit, ends = value_at(quantiles)
     cuts = lax.cummax(jnp.where(quantiles < ends.mean(axis=0), hit, hit + 1))
     cuts = jnp.where(distinct <= bins, jnp.arange(1, bins, dtype=jnp.int32), cuts)
     first = jnp.minimum(jnp.concatenate([jnp.zeros(1, jnp.int32), cuts, distinct[None]]), distinct)

@@ -13,6 +13,7 @@ from jaxclf._core import (
     Array,
     ArrayLike,
     Fit,
+    ShareModel,
     check_choice,
     check_count,
     is_float,
@@ -26,7 +27,6 @@ from jaxclf._core import (
 from jaxclf.scorers._parts import Parts, to_parts
 from jaxclf.scorers._search import METRICS, search
 from jaxclf.scorers._shares import (
-    ShareModel,
     over_stack,
     read_queries,
     read_table,

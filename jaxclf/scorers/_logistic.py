@@ -1,5 +1,6 @@
 """Logistic regression."""
 
+import dataclasses
 import functools
 
 import jax
@@ -11,11 +12,13 @@ from jaxclf._core import (
     Curvature,
     Expansion,
     Fit,
+    Iterate,
     Problem,
     Status,
     audit,
     check_penalty,
     check_table,
+    implicit_optimum,
     is_traced,
     minimise,
     poison,
@@ -42,7 +45,8 @@ def fit_logistic(
     """Minimise `sum(weights * log(1 + exp(-y * scores))) + l2/2 |coef|^2 + l1 |coef|_1`.
 
     Here y is -1 or +1, and the intercept is free. Columns need no scaling to converge, but the
-    penalties apply to the coefficients in the units given.
+    penalties apply to the coefficients in the units given. The model and the objective can be
+    differentiated in `x`, `l2`, `l1` and `weights`; standard errors count as constants.
 
     Args:
         x: `(n, d)` features, or `(n,)` for one column.
@@ -80,11 +84,12 @@ def fit_logistic(
         fit_intercept=bool(fit_intercept),
         penalised=penalised,
         standard_errors=bool(standard_errors),
+        differentiable=is_traced(on_device, table.weights, l2, l1),
     )
     return as_fit("fit_logistic", solution, table, origin, penalised=penalised)
 
 
-@functools.partial(jax.jit, static_argnames=["fit_intercept", "penalised", "standard_errors"])
+@jax.jit(static_argnames=["fit_intercept", "penalised", "standard_errors", "differentiable"])
 def _solve(
     x: jax.Array,
     positive: jax.Array,
@@ -98,7 +103,10 @@ def _solve(
     fit_intercept: bool,
     penalised: bool,
     standard_errors: bool,
+    differentiable: bool,
 ) -> Solution:
+    inputs = x, weights, l2, l1
+    x, weights, l2, l1 = lax.stop_gradient(inputs)
     data = scale(x, positive, weights, valid, fit_intercept=fit_intercept)
     design, unpenalised = data.design, (l2 == 0) & (l1 is None or l1 == 0)
     problem = Problem(
@@ -117,6 +125,9 @@ def _solve(
     end = minimise(problem, *start, status, max_steps.astype(jnp.int32))
     end = end._replace(status=audit(problem, end))
     solution = data.solution(end, end.loss.value + problem.penalty(end.theta))
+    if differentiable:
+        theta, objective = _follow_inputs(data, problem, end, *inputs)
+        solution = data.solution(end._replace(theta=theta), objective)
     if not standard_errors:
         return solution
 
@@ -128,6 +139,41 @@ def _solve(
     scaled = standard_errors_of(design, curvature, problem.l2, fitted, centre)
     scaled = poison(scaled * lax.rsqrt(data.unit).astype(x.dtype), end.status == Status.CONVERGED)
     return solution._replace(errors=Linear(coef=scaled[:-1] / design.scale, intercept=scaled[-1]))
+
+
+def _follow_inputs(
+    data: Scaled,
+    problem: Problem,
+    end: Iterate,
+    x: jax.Array,
+    weights: jax.Array,
+    l2: jax.Array,
+    l1: jax.Array | None,
+) -> tuple[jax.Array, jax.Array]:
+    """The optimum and its objective, as differentiable functions of the inputs."""
+    weights = (weights / data.unit).astype(x.dtype)
+    # A row of weight 0 has a derivative too.
+    usable = jnp.isfinite(x).all(axis=1)
+    design = dataclasses.replace(data.design, x=jnp.where(usable[:, None], x, 0), live=usable)
+    moving = problem._replace(
+        l2=data.per_parameter(l2, 2), l1=None if l1 is None else data.per_parameter(l1, 1)
+    )
+
+    def objective(theta: jax.Array) -> jax.Array:
+        losses = jax.nn.softplus(-data.sign * design.scores(theta))
+        return jnp.sum(weights * losses) + moving.penalty(theta)
+
+    theta = implicit_optimum(objective, problem, end)
+    return theta, _with_value(end.loss.value + problem.penalty(end.theta), objective(theta))
+
+
+@jax.custom_jvp
+def _with_value(value: jax.Array, same: jax.Array) -> jax.Array:
+    """`value` with the derivative of `same`, which is then not computed unless it is needed."""
+    return value
+
+
+_with_value.defjvp(lambda primals, tangents: (_with_value(*primals), tangents[1]))
 
 
 def _tail(scores: jax.Array) -> jax.Array:

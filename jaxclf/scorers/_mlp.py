@@ -7,6 +7,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf._core import (
     ArrayLike,
@@ -74,8 +75,8 @@ def init_mlp(
     """
     check_key(key)
     check_choice("activation", activation, _ACTIVATIONS)
-    hidden = hidden if isinstance(hidden, Sequence) else [hidden]
-    widths = [check_count("inputs", inputs), *(check_count("hidden", width) for width in hidden)]
+    inner = np.ravel(hidden).tolist()
+    widths = [check_count("inputs", inputs), *(check_count("hidden", width) for width in inner)]
     last = (widths[-1],) if outputs is None else (widths[-1], check_count("outputs", outputs))
     shapes = [*itertools.pairwise(widths), last]
     keys = jax.random.split(key, len(shapes))

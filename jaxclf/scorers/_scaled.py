@@ -36,8 +36,8 @@ _FAILURES = {
         "or there is only one class, so no finite optimum exists. With both classes, set `l2` > 0."
     ),
     Status.STALLED: (
-        "rounding errors stopped it. Columns are nearly collinear, the data are near "
-        "separation, or the loss has a kink. Raise `l2`, or switch x64 on."
+        "rounding errors stopped it. If columns are nearly collinear or the data near separation, "
+        "raise `l2` or switch x64 on. A loss with a kink must take `smoothing=` and pass it on."
     ),
 }
 

@@ -145,7 +145,7 @@ class _Search:
     k: int
     metric: str
     dtype: np.dtype
-    """Distances are ranked once they are rounded to this, so that ties are what they seem."""
+    """That of the distances returned. They are ranked with more digits than that."""
 
     def settle(self, queries: Parts) -> tuple[jax.Array, jax.Array]:
         count = len(queries[0])
@@ -176,14 +176,14 @@ class _Search:
             points = self._points(queries, index, side=0)
             bounds = self._bounds(step, points, group)
             least, groups = _smallest(bounds, min(kept + 1, bounds.shape[1]))
-            indices, distances = lax.map(
-                lambda query: self._nearest(group, *query),
+            indices, distances, clear = lax.map(
+                lambda query: self._nearest(step, group, *query),
                 (points, jnp.sort(groups[:, :kept])),
                 batch_size=at_once,
             )
             beyond = least[:, -1].astype(self.dtype)
             settled = (distances[:, -1] < beyond * (1 - 2**-21)) | (beyond == np.inf)
-            updates = zip(state, (indices, distances, settled), strict=True)
+            updates = zip(state, (indices, distances, settled & clear), strict=True)
             return tuple(old.at[index].set(new, mode="drop") for old, new in updates)
 
         return lax.fori_loop(jnp.int32(0), -(-earlier[-1] // size), visit, state)
@@ -218,7 +218,7 @@ class _Search:
                 bounds, of_tile(*self._rows(index)), tile * width, 1
             )
 
-        dtype = self.dtype if step.matmul is None else np.float32
+        dtype = np.float64 if step.matmul is None else np.float32
         return lax.fori_loop(0, tiles, visit, jnp.zeros((len(points), tiles * width), dtype))
 
     def _least_distances(
@@ -230,7 +230,7 @@ class _Search:
         start = jnp.zeros((len(points), len(rows)), np.float64)
         totals = lax.scan(add_column, start, (points.T, rows.T), unroll=8)[0]
         totals = jnp.where(live[None], totals, np.inf).reshape(len(points), -1, group)
-        return _finish(totals.min(axis=2), self.metric).astype(self.dtype)
+        return self._ranked(totals.min(axis=2))
 
     def _least_expansions(
         self, queries: tuple[jax.Array, jax.Array], group: int, rows: jax.Array, live: jax.Array
@@ -252,13 +252,25 @@ class _Search:
         squares = squares * (1 - terms * float(limits.eps)) - 4 * terms * float(limits.tiny)
         return jnp.where(fits[:, None], centred, 0), jnp.where(fits, squares, -np.inf)
 
+    def _ranked(self, totals: jax.Array) -> jax.Array:
+        """Distances less their last digits, so that the order of a sum does not break a tie."""
+        distances = _finish(totals, self.metric)
+        return lax.reduce_precision(distances, 11, 40) if self.dtype == np.float32 else distances
+
     def _nearest(
-        self, group: int, point: jax.Array, groups: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """One point's k nearest rows among some groups, which are in ascending order."""
+        self, step: _Pass, group: int, point: jax.Array, groups: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """One point's k nearest rows among some ascending groups, and whether that is certain."""
         index = (groups[:, None] * group + jnp.arange(group, dtype=jnp.int32)[None]).ravel()
         index = jnp.pad(index, (0, max(0, self.k - len(index))), constant_values=len(self.live))
         rows, live = self._rows(index)
         totals = jnp.where(live, _term(point[None] - rows, self.metric).sum(axis=1), np.inf)
-        distances, places = _smallest(_finish(totals, self.metric).astype(self.dtype), self.k)
-        return jnp.where(distances < np.inf, index[places], -1), distances
+        exact = self._ranked(totals)
+        # Only float32 has a fast `top_k`, and it may merge the k-th distance with a later one.
+        quick = exact.astype(step.matmul or np.float64)
+        chosen, places = _smallest(quick, self.k)
+        last = exact[places[-1]]
+        clear = jnp.all((quick != chosen[-1]) | (exact == last))
+        distances, places = lax.sort_key_val(exact[places], places)
+        distances = distances.astype(self.dtype)
+        return jnp.where(distances < np.inf, index[places], -1), distances, clear

@@ -1,35 +1,17 @@
-"""What k-NN and trees have in common: both answer with a share of positives."""
+"""What k-NN and trees have in common."""
 
-import abc
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxclf._core import (
     Array,
     ArrayLike,
-    LogOddsModel,
     Table,
     check_table,
     read_features,
 )
-
-_LEAST_SHARE = 2.0**-24
-"""The gap between 1 and the float32 below it."""
-
-
-class ShareModel(LogOddsModel):
-    """A model whose probabilities come first, and may be exactly 0 or 1."""
-
-    @abc.abstractmethod
-    def predict_proba(self, x: ArrayLike) -> jax.Array: ...
-
-    def __call__(self, x: ArrayLike) -> jax.Array:
-        """The log-odds of `predict_proba(x)`, kept finite: shares of 0 and 1 give ±16.6."""
-        share = self.predict_proba(x).clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
-        return jnp.log(share / (1 - share))
 
 
 def read_table(

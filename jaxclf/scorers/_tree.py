@@ -15,6 +15,7 @@ from jaxclf._core import (
     Array,
     ArrayLike,
     Fit,
+    ShareModel,
     check_choice,
     check_count,
     check_option,
@@ -27,7 +28,6 @@ from jaxclf.scorers._bins import SortedColumns, bin_columns, sort_columns
 from jaxclf.scorers._growth import Grower, pack_rows
 from jaxclf.scorers._parts import MOST_PARTS, Parts, at_most, to_parts
 from jaxclf.scorers._shares import (
-    ShareModel,
     over_stack,
     read_queries,
     read_table,
@@ -91,7 +91,8 @@ class Tree(ShareModel):
                 "`jax.tree.map(lambda leaf: leaf[0], trees)`."
             )
         tree, columns = jax.device_get(self), len(self.importances)
-        names = [f"x[{column}]" for column in range(columns)] if names is None else list(names)
+        names = [f"x[{column}]" for column in range(columns)] if names is None else names
+        names = [names] if isinstance(names, str) else list(getattr(names, "columns", names))
         if len(names) != columns:
             raise ValueError(f"`names` must name the model's {columns} columns, not {len(names)}.")
         lines, pending = [], [(0, 0, "all rows")]
@@ -329,6 +330,7 @@ def _thresholds(values: Parts, grown: _Grown) -> tuple[jax.Array, jax.Array, jax
     floor = jnp.where(middle[1] < 0, jnp.nextafter(middle[0], -np.inf), middle[0])
     middle = jnp.where(coarse[None], jnp.full_like(middle, np.inf).at[0].set(floor), middle)
     between = at_most(list(low), list(middle)) & ~at_most(list(high), list(middle))
+    between &= jnp.isfinite(middle[0])
     parts = jnp.where(grown.between_values[None], jnp.where(between[None], middle, low), np.inf)
     return parts[0], parts[1:].T, ~(grown.between_values & at_most(list(high), list(low)))
 

@@ -4,8 +4,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxclf._core import Cursor, Table, namespace, require_finite
+from jaxclf._core import (
+    Cursor,
+    Table,
+    is_float,
+    is_too_wide,
+    namespace,
+    require_finite,
+    running_total,
+    scramble,
+)
 
 
 class Rows(NamedTuple):
@@ -26,37 +36,60 @@ def rows_of(table: Table, *, weighted: bool) -> tuple[Rows, Any]:
         xp = namespace(x, live)
         x = xp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, xp.zeros((), x.dtype))
     valid = table.valid & require_finite(x.reshape(len(x), -1))
+    if is_too_wide(x) and not is_float(x) and (x != x.astype(np.int32)).any():
+        x = x.astype(float)  # JAX would wrap them around.
     weights = jnp.asarray(table.weights, float) if weighted else None
     return Rows(jnp.asarray(x), jnp.asarray(table.positive).astype(float), weights), valid
+
+
+class Pool(NamedTuple):
+    """Some rows, of which an epoch is as many draws as there are rows."""
+
+    members: jax.Array
+    size: jax.Array
+    mass_before: jax.Array | None
+
+    def draw(self, cursor: Cursor, slots: jax.Array, taken: Any) -> tuple[jax.Array, Cursor]:
+        """With weights, a place stands for an equal slice of their total, as if rows repeated."""
+        places, after = cursor.draw(self.size, slots, taken)
+        if self.mass_before is not None:
+            bits = scramble(scramble(cursor.seed) + (cursor.offset + slots).astype(jnp.uint32))
+            within = (bits >> 8).astype(float) * 2.0**-24
+            mass = (places.astype(float) + within) * self.mass_before[-1] / self.size.astype(float)
+            places = jnp.clip(jnp.searchsorted(self.mass_before, mass) - 1, 0, self.size - 1)
+        return self.members[places], after
 
 
 class Pools(NamedTuple):
     """The live rows, in one pool or in one for each class."""
 
-    members: tuple[jax.Array, ...]
-    counts: tuple[jax.Array, ...]
+    pools: tuple[Pool, ...]
     positives_per_batch: jax.Array | None
 
     def draw(self, cursors: tuple[Cursor, ...], size: int) -> tuple[jax.Array, tuple[Cursor, ...]]:
         slots, first = jnp.arange(size, dtype=jnp.int32), self.positives_per_batch
         if first is None:
-            places, cursor = cursors[0].draw(self.counts[0], slots, size)
-            return self.members[0][places], (cursor, cursors[1])
-        hits, hit_cursor = cursors[0].draw(self.counts[0], slots, first)
-        misses, miss_cursor = cursors[1].draw(self.counts[1], slots - first, size - first)
-        index = jnp.where(slots < first, self.members[0][hits], self.members[1][misses])
-        return index, (hit_cursor, miss_cursor)
+            index, cursor = self.pools[0].draw(cursors[0], slots, size)
+            return index, (cursor, cursors[1])
+        hits, hit_cursor = self.pools[0].draw(cursors[0], slots, first)
+        misses, miss_cursor = self.pools[1].draw(cursors[1], slots - first, size - first)
+        return jnp.where(slots < first, hits, misses), (hit_cursor, miss_cursor)
 
 
-def pools_of(table: Table, size: int, positive_share: Any) -> Pools:
-    live = table.weights > 0
+def pools_of(table: Table, size: int, positive_share: Any, *, weighted: bool) -> Pools:
+    live, weights = table.weights > 0, table.weights / table.weights.max() if weighted else None
     if positive_share is None:
-        return _pools([live], None)
+        return Pools((_pool(live, weights),), None)
     positives = jnp.clip(jnp.round(positive_share * size), 1, size - 1).astype(jnp.int32)
-    return _pools([live & table.positive, live & ~table.positive], positives)
+    classes = live & table.positive, live & ~table.positive
+    return Pools(tuple(_pool(rows, weights) for rows in classes), positives)
 
 
 @jax.jit
-def _pools(masks: list[jax.Array], positives_per_batch: jax.Array | None) -> Pools:
-    members = tuple(jnp.flatnonzero(mask, size=len(mask)).astype(jnp.int32) for mask in masks)
-    return Pools(members, tuple(mask.sum(dtype=jnp.int32) for mask in masks), positives_per_batch)
+def _pool(mask: jax.Array, weights: jax.Array | None) -> Pool:
+    members = jnp.flatnonzero(mask, size=len(mask)).astype(jnp.int32)
+    size = mask.sum(dtype=jnp.int32)
+    if weights is None:
+        return Pool(members, size, None)
+    mass = jnp.where(jnp.arange(len(mask), dtype=jnp.int32) < size, weights[members], 0)
+    return Pool(members, size, running_total(mass))

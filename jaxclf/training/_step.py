@@ -71,6 +71,7 @@ class Step:
 
 def _measure(loss: Loss, model: Any, rows: Rows) -> jax.Array:
     scores = model(rows.x)
+    scores = scores[None] if rows.x.shape == (1,) and not jnp.ndim(scores) else scores
     if jnp.shape(scores) != rows.labels.shape:
         raise ValueError(
             f"`model` must give one score for each row, shape {rows.labels.shape}, but gave "

@@ -24,10 +24,13 @@ from jaxclf._core import (
     require_both_classes,
     select,
 )
+from jaxclf.metrics import average_precision, partial_auc, roc_auc
 from jaxclf.training._batches import pools_of, rows_of
 from jaxclf.training._step import Best, Data, State, Step
 
 Model = TypeVar("Model")
+
+_HIGHER_IS_BETTER = roc_auc, partial_auc, average_precision
 
 
 def train(
@@ -57,8 +60,8 @@ def train(
         model: any callable pytree of arrays that maps `(n, ...)` to `(n,)`. Its floats are trained.
         x: `(n, ...)`, handed to the model in its own dtype.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}. The loss gets them as 0.0 and 1.0.
-        loss: any of `jaxclf.losses`, or your own `loss(scores, labels)`. If rows have weights it
-            is also given `weights=`.
+        loss: any of `jaxclf.losses`, or your own `loss(scores, labels)`. Without a `batch_size`,
+            weights and masks reach it as `weights=`.
         optimizer: any optax optimiser. Pass the same object again to spare a compilation.
         steps: how many to take in this call.
         batch_size: rows in a step, from shuffled epochs that run into each other. None takes all.
@@ -69,7 +72,7 @@ def train(
         patience: stop after this many validations without a new best, and return the best model.
         progress: show a bar if an untraced run takes more than two seconds.
         state: an earlier `Run.state`, to go on exactly from. It overrides `key` and `model`.
-        weights: `(n,)`, what each row counts for in its batch.
+        weights: `(n,)`, what each row counts for. Batches draw rows in proportion to them.
         where: `(n,)`, True for the rows to train on.
 
     >>> import jax, optax
@@ -82,35 +85,43 @@ def train(
     """
     check_key(key)
     check_network("model", model)
+    optimizer = check_optimizer("optimizer", optimizer)
     table = check_table(x, labels, weights, where, matrix=False)
     step = Step(
         loss=Loss("loss", loss),
         validation_loss=Loss(
             "validation_loss", loss if validation_loss is None else validation_loss
         ),
-        optimizer=check_optimizer("optimizer", optimizer),
+        optimizer=optimizer,
         batch_size=len(table.x) if batch_size is None else check_count("batch_size", batch_size),
         validate_every=check_count("validate_every", validate_every),
     )
-    weighted = table.weighted if batch_size is None else weights is not None
-    rows, valid = rows_of(table, weighted=weighted)
+    rows, valid = rows_of(table, weighted=table.weighted and batch_size is None)
+    valid &= require_both_classes(table)
     if positive_share is not None:
         if batch_size is None or batch_size < 2:
             raise ValueError("`positive_share` needs a `batch_size` of 2 or more.")
         positive_share, valid_share = check_option(
             "positive_share", positive_share, lambda s: (s > 0) & (s < 1), "between 0 and 1"
         )
-        valid &= valid_share & require_both_classes(table)
+        valid &= valid_share
     if patience is not None:
         if validation is None:
             raise ValueError("`patience` needs `validation=(x, labels)`.")
+        if getattr(validation_loss, "func", validation_loss) in _HIGHER_IS_BETTER:
+            raise ValueError(
+                "Early stopping seeks the least `validation_loss`, but this metric is better when "
+                "higher. Negate it, or use `metrics.pairwise_disagreement`."
+            )
         patience, valid_patience = check_option(
             "patience", patience, lambda p: p >= 1, "at least 1"
         )
         valid, patience = valid & valid_patience, jnp.int32(patience.clip(max=2**30))
-    held_out, valid_held_out = _check_validation(validation)
+    held_out, valid_held_out = _check_validation(validation, table.x.shape[1:])
     valid &= valid_held_out
-    pools = None if batch_size is None else pools_of(table, batch_size, positive_share)
+    pools = None
+    if batch_size is not None:
+        pools = pools_of(table, batch_size, positive_share, weighted=weights is not None)
 
     state = _first_state(key, model, optimizer, state, stops_early=patience is not None)
     state, history, diverged = repeat(
@@ -127,7 +138,9 @@ def train(
     return finish_run("train", model, history["loss"], history, state, diverged, valid)
 
 
-def _check_validation(validation: Sequence[ArrayLike] | None) -> tuple[Any, Any]:
+def _check_validation(
+    validation: Sequence[ArrayLike] | None, row: tuple[int, ...]
+) -> tuple[Any, Any]:
     if validation is None:
         return None, True
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
@@ -135,7 +148,10 @@ def _check_validation(validation: Sequence[ArrayLike] | None) -> tuple[Any, Any]
     x, labels, weights = (*validation, None)[:3]
     try:
         table = check_table(x, labels, weights, None, matrix=False)
-        return rows_of(table, weighted=table.weighted)
+        if table.x.shape[1:] != row:
+            raise ValueError(f"rows must have shape {row}, as in `x`, not {table.x.shape[1:]}.")
+        rows, valid = rows_of(table, weighted=table.weighted)
+        return rows, valid & require_both_classes(table)
     except ValueError as error:
         raise ValueError(f"In `validation`: {error}") from None
 

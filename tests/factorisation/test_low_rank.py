@@ -7,13 +7,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from jaxclf import ConvergenceWarning, metrics
 from jaxclf.factorisation import _groups, fit_low_rank, fold_in, recommend, standardised_scores
 from tests.factorisation import reference
 from tests.factorisation.reference import RANK, SHAPE, N, assert_low_rank_optimum, tables
-from tests.support import assert_close
+from tests.support import assert_close, logistic_peer
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -63,7 +62,7 @@ def test_a_faint_factor_is_not_mistaken_for_none():
 def test_rank_zero_is_scikit_learns_additive_model_and_x64_is_honoured():
     rows, columns, labels = TRIPLES
     x = np.hstack([np.eye(SHAPE[0])[rows], np.eye(SHAPE[1])[columns]])
-    peer = LogisticRegression(C=1 / 2, solver="newton-cholesky", tol=1e-12).fit(x, labels)
+    peer = logistic_peer(2).fit(x, labels)
     with jax.enable_x64(True):
         scores = fit(rank=0, l2=2, tol=1e-19).model(rows, columns)
     assert scores.dtype == np.float64

@@ -2,10 +2,12 @@ import dataclasses
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import ndcg_score
 
 from jaxclf.factorisation import (
+    IdMap,
     ItemResponse,
     LowRank,
     fold_in,
@@ -125,3 +127,10 @@ ITEMS = ItemResponse(discrimination=[1, 1], difficulty=[0, 0])
 def test_bad_input_is_named(use, message):
     with pytest.raises(ValueError, match=message):
         use()
+
+
+def test_an_item_bank_from_a_frame_and_short_lists():
+    bank = pd.DataFrame({"a": [1.0, 1.2, 0.8], "b": [-1.0, 0, 1]})
+    model = fold_in(ItemResponse(discrimination=bank.a, difficulty=bank.b), [0], [0], [1], count=1)
+    best = recommend(model, k=3, seen=([0], [0])).columns
+    assert IdMap({"x", "y", "z"}).decode(best).tolist() == [["y", "z", None]]

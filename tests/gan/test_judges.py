@@ -92,3 +92,10 @@ def test_bad_samples_are_named():
             two_sample_test(KEY, real, generated)
     with pytest.raises(ValueError, match="`classifier` must be one of"):
         two_sample_test(KEY, real, other, classifier="svm")
+
+
+def test_an_outlier_does_not_hide_a_difference():
+    a, b = np.random.default_rng(0).normal(size=(2, 300, 4))
+    b[:, 0] += 3
+    b[0, 0] = 9999
+    assert two_sample_test(jax.random.key(0), a, b).accuracy > 0.85

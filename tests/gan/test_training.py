@@ -179,3 +179,11 @@ def test_x64_is_honoured():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_skewed_column_keeps_its_quantiles():
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    x = np.column_stack([rng.lognormal(10, 2, 2000), rng.normal(size=2000)])
+    samples = train_gan(key, init_gan(key, shape=2), x, steps=1500).model.sample(key, 2000)
+    real, generated = (np.quantile(rows[:, 0], [0.25, 0.5, 0.75]) for rows in (x, samples))
+    assert abs(np.log(generated / real)).max() < 0.5

@@ -236,3 +236,12 @@ def test_traced_bad_input_gives_nan():
     scores = jax.vmap(model_of())(HOLED)
     assert_close(scores[3:], model_of()(X)[3:])
     assert np.flatnonzero(np.isnan(scores)).tolist() == [2]
+
+
+@pytest.mark.parametrize("rows", [200, 3000])
+def test_a_dominant_column_does_not_hide_the_others(rows):
+    x, queries = np.random.default_rng(0).normal(size=(2, rows, 3))
+    x[:, 0], queries[:, 0] = np.arange(rows) % 3 * 2e4, 5000
+    found = fit_knn(x, np.zeros(rows), k=5).model.neighbours(queries[:40]).indices
+    squares = ((queries[:40, None] - x[None]) ** 2).sum(axis=-1)
+    np.testing.assert_array_equal(found, squares.argsort(axis=1)[:, :5])

@@ -4,12 +4,11 @@ import jax
 import numpy as np
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from jaxclf import ConvergenceWarning, datasets
 from jaxclf.scorers import fit_logistic
 from tests.scorers.reference import objective, optimum
-from tests.support import assert_close
+from tests.support import assert_close, logistic_peer
 
 
 def problem(seed=0, rows=20_000, columns=8):
@@ -71,7 +70,7 @@ def test_raw_data_reaches_the_float64_optimum(harden, l2):
 @pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_real_data_matches_scikit_learn():
     x, labels = datasets.caravan()
-    peer = LogisticRegression(C=0.1, solver="newton-cholesky", tol=1e-12)
+    peer = logistic_peer(10)
     peer.fit(x.astype(float), labels)
     model = fit_logistic(x, labels, l2=10).model
     assert_close(model.coef, peer.coef_[0], 1e-4)
@@ -85,7 +84,7 @@ def test_rows_that_fill_several_blocks_and_a_part():
 
 def test_without_an_intercept():
     x, labels = problem()
-    peer = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-12)
+    peer = logistic_peer(fit_intercept=False)
     model = fit_logistic(x + 3, labels, fit_intercept=False).model
     assert model.intercept == 0
     assert_close(model.coef, peer.fit(x.astype(float) + 3, labels).coef_[0], 1e-4)

@@ -229,3 +229,17 @@ def test_memory_follows_the_nodes_that_can_exist():
 def test_bad_input_is_explained(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_values_that_hold_most_rows_leave_bins_for_the_others(weighted):
+    values = np.concatenate([np.zeros(80_000), np.arange(1, 301), np.full(250, 400)])
+    weights = np.full(len(values), 0.7) if weighted else None
+    tree = fit_tree(values, values > 150, max_depth=1, weights=weights).model
+    assert abs(tree.threshold[0] - 150.5) <= 1
+
+
+def test_a_split_beside_infinity_has_a_finite_rule():
+    tree = fit_tree([1, 2, np.inf, np.inf], [0, 0, 1, 1], max_depth=2).model
+    assert "x[0] <= 2:" in tree.to_text().replace(" or missing", "")
+    assert tree.predict_proba([1.0]).shape == (1,)

@@ -225,3 +225,25 @@ def test_x64_is_honoured():
         result = run(KEY, model, X.astype(float), LABELS, **options)
     assert result.losses.dtype == result.model.weights[0].dtype == np.float64
     assert result.losses[-1] < result.losses[0]
+
+
+def test_batches_draw_rows_in_proportion_to_their_weights():
+    weights = np.array([19, 1, 0, 1, 1, 2.5, 0.5])
+    drawn = times_drawn(np.arange(7) < 1, weights=weights, batch_size=1, steps=5000)
+    np.testing.assert_allclose(drawn, 200 * weights, atol=30)
+    assert drawn[2] == 0
+
+
+def test_wide_integers_and_accumulated_gradients():
+    x, options = np.arange(300) * 50_000_000, {"optimizer": optax.MultiSteps(ADAM, 2)}
+    model = Partial(lambda slope, x: slope * (x / 7.5e9 - 1), jnp.zeros(()))
+    assert run(KEY, model, x, x > 7.5e9, **options).model.args[0] > 0.3
+
+
+def test_runs_that_could_only_mislead_are_refused():
+    with pytest.raises(ValueError, match="better when higher"):
+        run(
+            KEY, MLP, X, LABELS, validation=(X, LABELS), validation_loss=metrics.roc_auc, patience=3
+        )
+    with pytest.raises(ValueError, match=r"In `validation`: .* one class"):
+        run(KEY, MLP, X, LABELS, validation=(X[LABELS], LABELS[LABELS]))

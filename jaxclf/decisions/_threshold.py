@@ -1,4 +1,4 @@
-"""Turning scores into decisions."""
+"""The threshold of least cost."""
 
 from collections.abc import Callable
 
@@ -20,8 +20,6 @@ from jaxclf._core import (
     take,
 )
 from jaxclf.metrics import Confusion, confusion_curve
-
-__all__ = ["best_threshold"]
 
 
 def best_threshold(

@@ -1,0 +1,191 @@
+"""One table of a model's three faces, with intervals."""
+
+from collections.abc import Mapping
+from typing import Any, TextIO
+
+import jax
+import numpy as np
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    Examples,
+    Interval,
+    as_float,
+    check_choice,
+    check_examples,
+    exceeds,
+    is_traced,
+    ratio,
+)
+from jaxclf.metrics import average_precision, confusion
+from jaxclf.uncertainty import bootstrap, delong
+
+_EVEN_ODDS = {"log_odds": 0.0, "probabilities": 0.5}
+_RATES = {
+    "error": "error",
+    "balanced_error": "balanced_error",
+    "recall": "tpr",
+    "precision": "ppv",
+    "f1": "f1",
+}
+_TITLES = {"roc_auc": "ROC AUC", "brier_score": "Brier score", "f1": "F1"}
+
+
+def report(
+    scores: ArrayLike | Mapping[str, ArrayLike],
+    labels: ArrayLike,
+    *,
+    scale: str | None = None,
+    threshold: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    level: float = 0.95,
+    resamples: int = 1000,
+    key: jax.Array | None = None,
+    file: TextIO | None = None,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> dict[str, dict[str, Interval]]:
+    """Print ranking, probability and decision measures, beside the trivial classifier's.
+
+    That one gives every row the share of positives, and calls the larger class. The AUC's interval
+    is DeLong's, and the others come from a stratified bootstrap.
+
+    Args:
+        scores: `(n,)`, or a dict of them by model name.
+        labels: `(n,)`.
+        scale: `"log_odds"` or `"probabilities"`. Without it the probability measures are left out.
+        threshold: on the scale of the scores, or a dict of them. With a `scale` it defaults to even
+            odds; with neither, the decision measures are left out.
+        level: the confidence.
+        resamples: for the bootstrap.
+        key: for the bootstrap. The default is fixed, so a report repeats.
+        file: where to print; by default, standard output.
+        weights: `(n,)`. They count rows.
+        where: `(n,)`, True for the rows to keep.
+
+    Returns:
+        The table as `result[model][measure]`. A lone model is `"model"`, and the last column is
+        `"trivial"`.
+    """
+    if is_traced(scores, labels, weights, where):
+        raise ValueError("`report` prints, so call it outside `jit`, `vmap` and `grad`.")
+    if scale is not None:
+        check_choice("scale", scale, _EVEN_ODDS)
+    named = dict(scores) if isinstance(scores, Mapping) else {"model": scores}
+    if not named or "trivial" in named:
+        raise ValueError("`scores` must hold a model, and none may be named 'trivial'.")
+    default = _EVEN_ODDS.get(scale or "") if threshold is None else threshold
+    cuts = threshold if isinstance(threshold, Mapping) else dict.fromkeys(named, default)
+    if cuts.keys() != named.keys():
+        raise ValueError(f"`threshold` must name the models {list(named)}, not {list(cuts)}.")
+
+    key = jax.random.key(0) if key is None else key
+    table, notes = {}, []
+    for name, each in named.items():
+        rows = check_examples(each, labels, weights, where, probabilities=scale == "probabilities")
+        if rows.scores.ndim != 1:
+            raise ValueError(f"Pass several models as a dict, not as shape {rows.scores.shape}.")
+        rows = jax.device_get(rows)
+        called = None
+        if cuts[name] is not None:
+            cut = np.asarray(cuts[name], rows.scores.dtype if type(cuts[name]) is float else None)
+            counts = confusion(each, labels, threshold=cuts[name], weights=weights, where=where)
+            called = exceeds(rows.scores, cut)
+            if counts.tp + counts.fp == 0:
+                notes.append(
+                    f"The threshold {cut:g} calls nothing positive for {name}, so precision is "
+                    "undefined. Choose one with `decisions.best_threshold`."
+                )
+        table[name] = _measure(key, rows, scale, called, level, resamples)
+
+    share = float(rows.mean(as_float(rows.positive)))
+    trivial = _trivial(share)
+    table["trivial"] = {name: _as_floats(*[trivial[name]] * 3) for name in table[name]}
+    if scale is None:
+        notes.append('For probability measures, pass `scale="log_odds"` or `"probabilities"`.')
+    if called is None:
+        notes.append("For decision measures, pass `threshold=`.")
+    count = len(rows.scores) if rows.where is None else rows.where.sum()
+    title = f"{count:,} rows, {share:.1%} positive; {100 * level:g}% intervals"
+    print(title, "", *_lines(table), *[""][: len(notes)], *notes, sep="\n", file=file)
+    return table
+
+
+def _measure(
+    key: jax.Array,
+    rows: Examples,
+    scale: str | None,
+    called: Array | None,
+    level: float,
+    count: int,
+) -> dict[str, Interval]:
+    options: dict[str, Any] = {"level": level, "weights": rows.weights, "where": rows.where}
+    auc = delong(rows.scores, rows.positive, **options)
+    measures = {"roc_auc": _as_floats(auc.estimate, auc.low, auc.high)}
+    jobs = [(["average_precision"], _precision, rows.scores)]
+    if scale is not None:
+        jobs.append((["log_loss", "brier_score"], _means, _row_losses(rows, scale)))
+    if called is not None:
+        jobs.append((list(_RATES), _rates, called))
+    for names, metric, values in jobs:
+        found = bootstrap(key, metric, values, rows.positive, resamples=count, **options)
+        measures |= zip(names, map(_as_floats, found.estimate, found.low, found.high), strict=True)
+    return measures
+
+
+def _row_losses(rows: Examples, scale: str) -> np.ndarray:
+    """Taken in float64, before a probability near 1 can be rounded to it."""
+    scores = as_float(rows.fill_masked(rows.scores, 0))
+    if scale == "log_odds":
+        losses = np.logaddexp(0, np.where(rows.positive, -scores, scores))
+    else:
+        with np.errstate(divide="ignore"):
+            losses = -np.where(rows.positive, np.log(scores), np.log1p(-scores))
+    return np.stack([losses, np.expm1(-losses) ** 2])
+
+
+def _precision(scores: Array, labels: Array, weights: Array) -> list[Array]:
+    return [average_precision(scores, labels, weights=weights)]
+
+
+def _means(losses: Array, labels: Array, weights: Array) -> list[Array]:
+    return list(check_examples(losses, labels, weights, None).evaluate(_mean))
+
+
+def _mean(examples: Examples) -> Array:
+    return examples.mean(examples.scores)
+
+
+def _rates(called: Array, labels: Array, weights: Array) -> list[Array]:
+    counts = confusion(called, labels, threshold=0.5, weights=weights)
+    return [getattr(counts, rate) for rate in _RATES.values()]
+
+
+def _trivial(share: float) -> dict[str, Any]:
+    labels, weights = np.array([True, False]), np.array([share, 1 - share])
+    entropy = -sum(part * np.log(part) for part in weights if part > 0)
+    rates = _rates(np.full(2, share > 0.5), labels, weights)
+    return dict(zip(_RATES, rates, strict=True)) | {
+        "roc_auc": ratio(weights.prod(), 2 * weights.prod()),
+        "average_precision": share,
+        "log_loss": entropy,
+        "brier_score": weights.prod(),
+    }
+
+
+def _as_floats(estimate: ArrayLike, low: ArrayLike, high: ArrayLike) -> Interval:
+    return Interval(estimate=float(estimate), low=float(low), high=float(high))
+
+
+def _lines(table: dict[str, dict[str, Interval]]) -> list[str]:
+    def cell(model: str, value: Interval) -> str:
+        if np.isnan(value.estimate):
+            return "undefined"
+        bare = model == "trivial" or np.isnan(value.low)
+        return f"{value.estimate:.3f}" + ("" if bare else f" [{value.low:.3f}, {value.high:.3f}]")
+
+    titles = [_TITLES.get(name, name.replace("_", " ").capitalize()) for name in table["trivial"]]
+    columns = [["", *titles]]
+    columns += [[str(m), *(cell(m, value) for value in table[m].values())] for m in table]
+    padded = [[text.ljust(max(map(len, column))) for text in column] for column in columns]
+    return ["   ".join(line).rstrip() for line in zip(*padded, strict=True)]

@@ -1,0 +1,125 @@
+"""Isotonic regression: the slopes of the convex hull under the running count of positives."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    Fit,
+    ShareModel,
+    as_array,
+    as_float,
+    class_mass,
+    cuts,
+    namespace,
+    poison,
+    running_total,
+    sort_by_key,
+    take,
+    tie_ends,
+)
+from jaxclf.decisions._scores import check_one_scorer, read_scores
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Isotonic(ShareModel):
+    """Straight lines through rising `scores` and their `probabilities`, level beyond the ends."""
+
+    scores: Array
+    probabilities: Array
+
+    def predict_proba(self, scores: ArrayLike) -> jax.Array:
+        """P(y = 1) for each score."""
+        knots, heights = (as_array("model", part) for part in (self.scores, self.probabilities))
+        scores = as_float(read_scores(scores))
+        xp = namespace(scores, knots, heights)
+        scores, knots, heights = (xp.asarray(part, float) for part in (scores, knots, heights))
+
+        def interpolate(knots: Array, heights: Array) -> Array:
+            flat = scores.ravel().clip(knots[0], knots[-1])
+            right = xp.searchsorted(knots, flat).clip(max=len(knots) - 1)
+            left = xp.maximum(right - 1, 0)
+            # Quarters, because the gap between two floats can overflow.
+            at, low, high = (xp.nan_to_num(part) / 4 for part in (flat, knots[left], knots[right]))
+            share = xp.where(high > low, (high - at) / xp.where(high > low, high - low, 1), 0)
+            value = heights[right] - share * (heights[right] - heights[left])
+            return xp.where(flat == flat, value, np.nan)
+
+        values = xp.vectorize(interpolate, signature="(k),(k)->(n)")(knots, heights)
+        return jnp.asarray(values.reshape(knots.shape[:-1] + scores.shape), float)
+
+
+def fit_isotonic(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Fit[Isotonic]:
+    """The rising function of the scores with the least squared error, and the least log loss.
+
+    It is exact, and the `objective` is that summed squared error. It needs more rows than
+    `fit_platt`, and may give probabilities of exactly 0 and 1. The arguments are those of
+    `metrics.roc_auc`, with shape `(n,)`.
+
+    >>> from jaxclf.decisions import fit_isotonic
+    >>> print(fit_isotonic([1, 2, 3, 4], [0, 1, 0, 1]).model.predict_proba([0, 2.5, 3.5]))
+    [0.   0.5  0.75]
+    """
+    examples = check_one_scorer(scores, labels, weights, where)
+    xp, mass, scores = namespace(examples), examples.mass(), as_float(examples.scores)
+    if xp is jnp:
+        examples = examples.narrowed()
+    keys = examples.keys()
+    if mass is not None:
+        # Rows without weight join the highest score's tie, where they change nothing.
+        live = mass.astype(bool)
+        top = xp.argmax(xp.where(live, keys, np.iinfo(keys.dtype).min))
+        keys, scores = (xp.where(live, part, xp.asarray(part)[top]) for part in (keys, scores))
+    keys, order = sort_by_key(keys)
+    heights, steps, error = _pool(cuts(keys), *class_mass(examples, order))
+    return Fit(
+        model=Isotonic(scores=take(scores, order), probabilities=poison(heights, examples.valid)),
+        converged=jnp.asarray(examples.valid),
+        steps=steps,
+        objective=poison(error, examples.valid),
+    )
+
+
+@jax.jit
+def _pool(at: jax.Array, hits: jax.Array, misses: jax.Array) -> tuple[jax.Array, ...]:
+    """Quickhull: each round, every chord takes the point furthest below it as a new corner.
+
+    That needs a few parallel rounds, where pooling adjacent violators takes a step for each row.
+    """
+    dtype, size = jnp.result_type(float), len(at)
+    hits, misses = lax.stop_gradient((hits, misses))
+    with jax.enable_x64(True):
+        places = jnp.arange(size, dtype=jnp.int32)
+        up, along = (running_total(part.astype(jnp.float64))[at] for part in (hits, misses))
+
+        def chords(corner: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+            """For the step after each place: its chord's start, rise and run."""
+            start, end = tie_ends(running_total(corner[:-1])[1:])
+            return start, up[end] - up[start], along[end] - along[start]
+
+        def add_corners(state: tuple) -> tuple:
+            corner, _, steps = state
+            start, rise, run = chords(corner)
+            depth = rise * (along[:-1] - along[start]) - run * (up[:-1] - up[start])
+            deepest = jnp.zeros(size).at[start].max(depth)[start]
+            found = (depth > 0) & (depth == deepest) & (at == places)[:-1]
+            return corner | jnp.append(found, False), found.any(), steps + 1
+
+        first = places == 0, jnp.array(True), jnp.int32(0)
+        corner, _, steps = lax.while_loop(lambda state: state[1], add_corners, first)
+        _, rise, run = chords(corner)
+        share = rise / (rise + run)
+        error = jnp.sum(hits.astype(share.dtype) * (1 - share))
+        return share.astype(dtype), steps, error.astype(dtype)

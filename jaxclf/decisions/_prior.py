@@ -1,0 +1,28 @@
+"""Correcting log-odds for another share of positives."""
+
+from jaxclf._core import Array, ArrayLike, as_float, check_share, namespace, poison
+from jaxclf.decisions._scores import read_scores
+
+
+def shift_prior(log_odds: ArrayLike, *, source: ArrayLike, target: ArrayLike) -> Array:
+    """`log_odds + logit(target) - logit(source)`.
+
+    This is exact where only the share of positives differs, as after resampling, class weights or
+    a case-control design.
+
+    Args:
+        log_odds: any shape.
+        source: the share of positives, by weight, that the model was trained on.
+        target: their share where it will be used.
+
+    >>> from jaxclf.decisions import shift_prior
+    >>> print(f"{shift_prior(0.0, source=0.5, target=0.1):.4f}")
+    -2.1972
+    """
+    source, valid_source = check_share("source", source)
+    target, valid_target = check_share("target", target)
+    xp = namespace(source, target)
+    shift = xp.log(target) - xp.log1p(-target) - xp.log(source) + xp.log1p(-source)
+    scores = as_float(read_scores(log_odds, "log_odds"))
+    shifted = namespace(log_odds, shift).asarray(scores) + shift
+    return poison(shifted, valid_source & valid_target)

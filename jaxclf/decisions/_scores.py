@@ -1,0 +1,24 @@
+"""What the calibrators read."""
+
+from jaxclf._core import Array, ArrayLike, Examples, as_array, check_examples, require
+
+
+def read_scores(scores: ArrayLike, name: str = "scores") -> Array:
+    scores = as_array(name, scores)
+    require((scores == scores).all(), f"`{name}` holds NaN. Mend such rows, or leave them out.")
+    return scores
+
+
+def check_one_scorer(
+    scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None, where: ArrayLike | None
+) -> Examples:
+    examples = check_examples(scores, labels, weights, where)
+    if examples.scores.ndim != 1 or not len(examples.scores):
+        raise ValueError(
+            f"A calibrator takes one score for each row, not shape {examples.scores.shape}. "
+            "For several models use `jax.vmap`."
+        )
+    mass = examples.mass()
+    any_left = mass is None or (mass > 0).any()
+    message = "No rows are left: all are masked or have zero weight."
+    return examples.also_valid(require(any_left, message))

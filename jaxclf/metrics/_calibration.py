@@ -1,0 +1,136 @@
+"""Whether probabilities come true as often as they say."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    Examples,
+    as_float,
+    check_choice,
+    check_count,
+    check_examples,
+    cuts,
+    namespace,
+    poison,
+    ratio,
+    running_total,
+    sort_by_key,
+    take,
+    tally,
+    unsort,
+)
+
+_MAX_BINS = 2**20
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Reliability:
+    """Arrays of shape `(..., bins)`. An empty bin has weight 0, and NaN for the others.
+
+    Attributes:
+        probability: the mean probability in each bin.
+        frequency: its share of positives.
+        weight: its rows, or their total weight.
+    """
+
+    probability: Array
+    frequency: Array
+    weight: Array
+
+
+def reliability_curve(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    *,
+    bins: int = 10,
+    strategy: str = "uniform",
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Reliability:
+    """The share of positives against the mean probability, bin by bin.
+
+    Args:
+        probabilities, labels, weights, where: as for `log_loss`.
+        bins: how many bins. Each includes its upper edge.
+        strategy: `"uniform"` for bins of equal width, or `"quantile"` for equal weight. Tied
+            probabilities always share a bin.
+
+    >>> from jaxclf.metrics import reliability_curve
+    >>> curve = reliability_curve([0.2, 0.4, 0.8, 0.8], [0, 1, 1, 1], bins=2)
+    >>> print(curve.probability, curve.frequency, curve.weight)
+    [0.3 0.8] [0.5 1. ] [2. 2.]
+    """
+    examples = check_examples(probabilities, labels, weights, where, probabilities=True)
+    return _by_bin(_reliability, examples, bins, strategy)
+
+
+def calibration_error(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    *,
+    bins: int = 10,
+    strategy: str = "uniform",
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The weighted mean of `|frequency - probability|` over the bins of `reliability_curve`.
+
+    Chance alone keeps it above 0, by about `sqrt(bins / n) / 3` for evenly spread probabilities.
+
+    >>> from jaxclf.metrics import calibration_error
+    >>> print(f"{calibration_error([0.2, 0.4, 0.8, 0.8], [0, 1, 1, 1], bins=2):.2f}")
+    0.20
+    """
+    examples = check_examples(probabilities, labels, weights, where, probabilities=True)
+    return _by_bin(_calibration_error, examples, bins, strategy)
+
+
+def _by_bin(summary: Callable, examples: Examples, bins: int, strategy: str) -> Any:
+    check_choice("strategy", strategy, ["uniform", "quantile"])
+    bins = check_count("bins", bins, most=_MAX_BINS)
+    # In float32 a probability such as 0.3 lies on its edge, whatever dtype it came in.
+    rounded = examples.fill_masked(examples.scores, 0).astype(np.float32)
+    edges = (np.arange(1, bins) / bins).astype(np.float32)
+    return examples.evaluate(_binned(summary, strategy == "uniform"), rounded, edges)
+
+
+@functools.cache
+def _binned(summary: Callable, uniform: bool) -> Callable:
+    def evaluate(examples: Examples, rounded: Array, edges: Array) -> Any:
+        xp, mass, bins = namespace(examples), examples.mass(), len(edges) + 1
+        mass = xp.ones_like(examples.scores) if mass is None else mass.astype(examples.scores.dtype)
+        index = xp.searchsorted(edges, rounded) if uniform else _quantile(examples, mass, bins)
+        index = xp.minimum(index, bins - 1)
+        parts = examples.fill_masked(examples.scores, 0), examples.positive.astype(mass.dtype), 1
+        sums = (poison(tally(index, mass * part, bins), examples.valid) for part in parts)
+        return summary(*sums)
+
+    return evaluate
+
+
+def _quantile(examples: Examples, mass: Array, bins: int) -> Array:
+    """Each row's bin, from the weight that lies strictly below it."""
+    keys, order = sort_by_key(examples.keys())
+    totals = as_float(running_total(take(mass, order)))
+    below = take(totals, cuts(keys)[..., :-1])
+    # The nudge keeps a row that lies exactly on an edge from being rounded under it.
+    place = ratio(below * bins, totals[..., -1:]) * (1 + 2 * np.finfo(totals.dtype).eps.item())
+    return unsort(namespace(place).nan_to_num(place).astype(np.int32), order)
+
+
+def _reliability(expected: Array, observed: Array, weight: Array) -> Reliability:
+    return Reliability(
+        probability=ratio(expected, weight), frequency=ratio(observed, weight), weight=weight
+    )
+
+
+def _calibration_error(expected: Array, observed: Array, weight: Array) -> Array:
+    return ratio(abs(observed - expected).sum(axis=-1), weight.sum(axis=-1))

@@ -1,0 +1,146 @@
+"""Scores by class in fixed memory, for an AUC over more rows than can be kept."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    Examples,
+    Interval,
+    as_array,
+    as_float,
+    check_count,
+    check_examples,
+    is_float,
+    namespace,
+    order_keys,
+    poison,
+    ratio,
+    running_total,
+    tally,
+)
+
+_CARRY = 4096
+_MANTISSA = 23
+_NEAREST_TO_ONE = 2.0**-25
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoreHistogram:
+    """The weight of each class in each bin. Add two with `+`, or across devices with `psum`.
+
+    Attributes:
+        coarse: `(..., 2, bins)`, negatives then positives: the whole multiples of 4,096.
+        fine: the rest. Held apart, two float32 count exactly up to 2^36 rows a bin.
+    """
+
+    coarse: Array
+    fine: Array
+
+    def __add__(self, other: "ScoreHistogram") -> "ScoreHistogram":
+        if not isinstance(other, ScoreHistogram):
+            return NotImplemented
+        if self.fine.shape != other.fine.shape:
+            raise ValueError(
+                f"Histograms of shapes {self.fine.shape} and {other.fine.shape} cannot be added. "
+                "Give them the same `bits` and leading axes."
+            )
+        carried = _split(self.fine + other.fine)
+        return dataclasses.replace(carried, coarse=self.coarse + other.coarse + carried.coarse)
+
+    def __radd__(self, other: int) -> "ScoreHistogram":
+        """Lets `sum` start from its 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    @property
+    def counts(self) -> Array:
+        """`coarse + fine`; in float64 if the histogram is in host memory."""
+        return as_float(as_array("coarse", self.coarse)) + as_float(as_array("fine", self.fine))
+
+    def roc_auc(self) -> Interval:
+        """Bounds that are certain to hold the exact AUC, and their midpoint as the estimate.
+
+        They count the pairs that share a bin as all wrong and as all right.
+        """
+        counts = self.counts
+        shares = ratio(counts, counts.sum(axis=-1, keepdims=True))
+        negatives, positives = shares[..., 0, :], shares[..., 1, :]
+        right = (positives * running_total(negatives)[..., :-1]).sum(axis=-1)
+        open_ = (positives * negatives).sum(axis=-1)
+        rounding = 16 * np.finfo(np.float32).eps.item()
+        return Interval(
+            estimate=right + open_ / 2,
+            low=(right - rounding).clip(0, 1),
+            high=(right + open_ + rounding).clip(0, 1),
+        )
+
+
+def score_histogram(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    bits: int = 10,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> ScoreHistogram:
+    """Bin a batch of scores. The bins cover every float, so they need no range.
+
+    Bins narrow towards 0 as floats do, and towards 1 from below, for probabilities.
+
+    Args:
+        scores, labels, weights, where: as for `roc_auc`. No rows give an empty histogram.
+        bits: a doubling of the score between 1/16 and 64 has `2**bits` bins, and others fewer.
+            One more bit halves the gap between the AUC's bounds, and doubles the memory.
+
+    >>> from jaxclf.metrics import score_histogram
+    >>> total = score_histogram([0.1, 0.6], [0, 0]) + score_histogram([0.4, 0.9], [1, 1])
+    >>> auc = total.roc_auc()
+    >>> print(f"{auc.low:.4f} {auc.high:.4f}")
+    0.7500 0.7500
+    """
+    bits = check_count("bits", bits, least=6, most=16)
+    return check_examples(scores, labels, weights, where).evaluate(_histogram_with(bits))
+
+
+@functools.cache
+def _histogram_with(bits: int) -> Callable[[Examples], ScoreHistogram]:
+    exponents = np.arange(256) - 127
+    usual, near = (exponents >= -4) & (exponents < 6), abs(exponents) <= 24
+    kept = np.where(usual, bits, np.where(near, bits - 3, bits - 6)).astype(np.int32)
+    starts = (np.cumsum(2**kept) - 2**kept).astype(np.int32)
+
+    def signed_bin(values: Array) -> Array:
+        xp, keys = namespace(values), order_keys(values)
+        exponent, mantissa = abs(keys) >> _MANTISSA, abs(keys) & (2**_MANTISSA - 1)
+        within = mantissa >> (_MANTISSA - xp.asarray(kept)[exponent])
+        return xp.sign(keys) * (xp.asarray(starts)[exponent] + within)
+
+    def place(scores: Array) -> Array:
+        """Both terms rise with the score, so their sum does."""
+        return signed_bin(scores) + signed_bin((scores - 1).clip(-0.5, -_NEAREST_TO_ONE))
+
+    first, last = place(np.array([-np.inf, np.inf], np.float32)).tolist()
+    size = last - first + 1
+
+    def histogram(examples: Examples) -> ScoreHistogram:
+        xp, mass = namespace(examples), examples.mass()
+        with np.errstate(over="ignore"):
+            scores = examples.fill_masked(examples.scores, 0).astype(np.float32)
+        bins = place(scores) - first + xp.where(examples.positive, size, 0).astype(np.int32)
+        counts = tally(bins, xp.ones(bins.shape, bool) if mass is None else mass, 2 * size)
+        counts = _split(counts.reshape(*counts.shape[:-1], 2, size))
+        return jax.tree.map(lambda part: poison(part, examples.valid), counts)
+
+    return histogram
+
+
+def _split(counts: Array) -> ScoreHistogram:
+    whole = namespace(counts).floor(counts / _CARRY) if is_float(counts) else counts // _CARRY
+    coarse, dtype = whole * _CARRY, jax.dtypes.canonicalize_dtype(float)
+    return ScoreHistogram(coarse=coarse.astype(dtype), fine=(counts - coarse).astype(dtype))

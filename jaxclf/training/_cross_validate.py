@@ -1,0 +1,225 @@
+"""Every fold and every setting of a study, as one compiled program."""
+
+import dataclasses
+import inspect
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    ConvergenceWarning,
+    Fit,
+    as_array,
+    as_float,
+    check_count,
+    check_table,
+    is_too_wide,
+    is_traced,
+    poison,
+)
+from jaxclf.metrics import roc_auc
+
+Metric = Callable[..., Any]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CrossValidation:
+    """Each array has an axis for each name in the grid, then one for repeats if there are any.
+
+    Attributes:
+        metrics: `(..., folds)`, on the held-out rows; a dict of them for a dict of metrics.
+        scores: `(..., n)`, each row's score under the fit that held it out; NaN if none did.
+        converged: `(..., folds)`.
+    """
+
+    metrics: Any
+    scores: jax.Array
+    converged: jax.Array
+
+
+def cross_validate(
+    fit: Callable[..., Fit],
+    x: ArrayLike,
+    labels: ArrayLike,
+    *,
+    folds: ArrayLike,
+    grid: Mapping[str, ArrayLike] | None = None,
+    static: Collection[str] = (),
+    metric: Metric | Mapping[str, Metric] = roc_auc,
+    batch_size: int = 1,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> CrossValidation:
+    """Fit without each fold, at each setting, and measure on that fold.
+
+    Args:
+        fit: called as `fit(x, labels, weights=, where=, **setting)`. Bind its other options with
+            `functools.partial`. The same objects as `fit` and `metric` compile once.
+        x: `(n, ...)`, or a tuple of such arguments, as `(rows, columns)` for a factorisation.
+        labels: `(n,)`.
+        folds: `(folds, n)` or `(repeats, folds, n)` masks of held-out rows.
+        grid: the values to try for each named option. All their combinations are tried.
+        static: the options that cannot be traced, such as `k`. Each value compiles its own fit.
+            Options whose values are not numbers are static anyway.
+        metric: a function of `(scores, labels, weights=, where=)`, or a dict of them. If its first
+            argument is named `probabilities`, it gets `predict_proba`.
+        batch_size: how many settings to fit at once. Memory grows with this, and not with the grid.
+        weights: `(n,)`, for the fits and the metrics.
+        where: `(n,)`, True for the rows that take any part.
+
+    >>> import jax
+    >>> from jaxclf import datasets, scorers, training
+    >>> x, bought = datasets.caravan()
+    >>> folds = training.stratified_folds(jax.random.key(0), bought)
+    >>> grid = {"l2": [1, 100, 1e5]}
+    >>> study = training.cross_validate(scorers.fit_logistic, x, bought, folds=folds, grid=grid)
+    >>> print(study.metrics.mean(axis=-1).argmax(), study.scores.shape)
+    1 (3, 5822)
+    """
+    check_count("batch_size", batch_size)
+    tables = [
+        check_table(part, labels, weights, where, matrix=False)
+        for part in (x if isinstance(x, tuple) else (x,))
+    ]
+    table, inputs = tables[0], tuple(_keep_digits(each.x) for each in tables)
+    folds = as_array("folds", folds)
+    if folds.dtype != bool or folds.ndim not in (2, 3) or folds.shape[-1] != len(table.x):
+        raise ValueError(
+            f"`folds` must be bool masks of shape (folds, {len(table.x)}), such as "
+            f"`stratified_folds` gives, not {folds.dtype} of shape {folds.shape}."
+        )
+    static = [static] if isinstance(static, str) else static
+    values = {name: _read_values(name, each, name in static) for name, each in (grid or {}).items()}
+    fixed = tuple((name, each) for name, each in values.items() if isinstance(each, tuple))
+    numbers = {name: each for name, each in values.items() if not isinstance(each, tuple)}
+    named = tuple(metric.items()) if isinstance(metric, Mapping) else metric
+    plan = _Plan(fit, named, tuple(values), fixed, batch_size)
+    live = np.ones(len(table.x), bool) if table.where is None else table.where
+    rows = _Rows(inputs, table.positive, None if weights is None else table.weights, live)
+    study = _study(rows, folds, numbers, table.valid, plan)
+    if not is_traced(study) and not study.converged.all():
+        _explain(plan, rows, folds, values, np.asarray(study.converged))
+    return study
+
+
+class _Plan(NamedTuple):
+    fit: Callable[..., Fit]
+    metric: Metric | tuple[tuple[str, Metric], ...]
+    names: tuple[str, ...]
+    static: tuple[tuple[str, tuple], ...]
+    batch_size: int
+
+
+class _Rows(NamedTuple):
+    inputs: tuple[Array, ...]
+    labels: Array
+    weights: Array | None
+    where: Array
+
+    def fit_without(self, held_out: Array, fit: Callable[..., Fit], setting: dict) -> Fit:
+        kept = self.where & ~held_out
+        return fit(*self.inputs, self.labels, weights=self.weights, where=kept, **setting)
+
+
+def _read_values(name: str, values: ArrayLike, static: bool) -> Array | tuple:
+    array = jnp.asarray(values) if is_traced(values) else np.asarray(values)
+    if array.ndim != 1 or not len(array):
+        raise ValueError(f"`grid[{name!r}]` must be a list of values to try, not {values!r}.")
+    if static or array.dtype.kind not in "iuf":
+        return tuple(values if isinstance(values, list | tuple) else array.tolist())
+    return array
+
+
+def _keep_digits(x: Array) -> Array:
+    """Refuse a column that `jit` would flatten, such as timestamps in float64."""
+    if is_too_wide(x):
+        columns = x.reshape(len(x), -1)
+        low, high = np.fmin.reduce(columns).astype(float), np.fmax.reduce(columns).astype(float)
+        reach = np.maximum(abs(low), abs(high))
+        lost = (low < high) & (high - low < 1e-3 * reach) & (reach < np.inf)
+        if lost.any():
+            raise ValueError(
+                f"Column {lost.argmax()} of `x` lies too far from 0 for float32 to hold its "
+                "differences. Subtract its mean, or switch x64 on."
+            )
+        if x.dtype.kind in "iu" and reach.max(initial=0) >= 2**31:
+            return x.astype(float)
+    return x
+
+
+@jax.jit(static_argnames="plan")
+def _study(
+    rows: _Rows, folds: jax.Array, numbers: dict[str, jax.Array], valid: jax.Array, plan: _Plan
+) -> CrossValidation:
+    shape = tuple(map(len, numbers.values()))
+    count, places = math.prod(shape), np.indices(shape).reshape(len(shape), math.prod(shape))
+    settings = {name: numbers[name][at] for name, at in zip(numbers, places, strict=True)}
+
+    def trials(fixed: dict) -> CrossValidation:
+        def trial(item: tuple) -> CrossValidation:
+            deals = folds.reshape(-1, *folds.shape[-2:])
+            each = lax.map(lambda deal: _one_deal(plan, rows, deal, item[1] | fixed), deals)
+            return each if folds.ndim == 3 else jax.tree.map(lambda part: part[0], each)
+
+        batch = min(plan.batch_size, count)
+        return lax.map(
+            trial, (jnp.arange(count), settings), batch_size=batch if batch > 1 else None
+        )
+
+    static = dict(plan.static)
+    choices = itertools.product(*static.values())
+    results = [trials(dict(zip(static, choice, strict=True))) for choice in choices]
+    axes = static | numbers
+
+    def arrange(*parts: jax.Array) -> jax.Array:
+        whole = jnp.stack(parts).reshape(*map(len, axes.values()), *parts[0].shape[1:])
+        return jnp.moveaxis(
+            whole, [list(axes).index(name) for name in plan.names], range(len(axes))
+        )
+
+    study = jax.tree.map(arrange, *results)
+    metrics, scores = jax.tree.map(
+        lambda v: poison(as_float(v), valid), (study.metrics, study.scores)
+    )
+    return CrossValidation(metrics=metrics, scores=scores, converged=study.converged & valid)
+
+
+def _one_deal(plan: _Plan, rows: _Rows, deal: jax.Array, setting: dict) -> CrossValidation:
+    def one_fold(scores: jax.Array, held_out: jax.Array) -> tuple[jax.Array, tuple]:
+        fit = rows.fit_without(held_out, plan.fit, setting)
+        own, held_out = fit.model(*rows.inputs), held_out & rows.where
+
+        def measure(metric: Metric) -> Any:
+            wants_shares = "probabilities" in inspect.signature(metric).parameters
+            given = fit.model.predict_proba(*rows.inputs) if wants_shares else own
+            return metric(given, rows.labels, weights=rows.weights, where=held_out)
+
+        metric = plan.metric
+        measured = measure(metric) if callable(metric) else {k: measure(m) for k, m in metric}
+        return jnp.where(held_out, as_float(own), scores), (measured, fit.converged)
+
+    scores, (metrics, converged) = lax.scan(one_fold, jnp.full(deal.shape[1], jnp.nan, float), deal)
+    return CrossValidation(metrics=metrics, scores=scores, converged=converged)
+
+
+def _explain(plan: _Plan, rows: _Rows, folds: Array, values: dict, converged: np.ndarray) -> None:
+    """Run the first failure again, untraced, so that it can raise or warn with its own cause."""
+    index = np.unravel_index(converged.argmin(), converged.shape)
+    setting = {name: values[name][at] for name, at in zip(values, index, strict=False)}
+    with warnings.catch_warnings(record=True) as causes:
+        warnings.simplefilter("always", ConvergenceWarning)
+        rows.fit_without(folds[index[len(values) :]], plan.fit, setting)
+    place = "".join(f", {name}={value}" for name, value in setting.items())
+    cause = causes[0].message if causes else "Standardise the columns, or switch x64 on."
+    message = f"{(~converged).sum()} fits did not converge, first at fold {index[-1]}{place}."
+    warnings.warn(f"{message} {cause}", ConvergenceWarning, stacklevel=3)

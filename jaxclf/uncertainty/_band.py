@@ -1,0 +1,78 @@
+"""A confidence band for the ROC curve."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    Examples,
+    Interval,
+    check_count,
+    check_examples,
+    namespace,
+    poison,
+    ratio,
+    stretches,
+)
+from jaxclf.uncertainty._bootstrap import bootstrap
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RocBand:
+    """Evenly spaced false positive rates `fpr`, and an `Interval` of the `tpr` at each."""
+
+    fpr: Array
+    tpr: Interval
+
+
+def roc_band(
+    key: jax.Array,
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    points: int = 101,
+    resamples: int = 2000,
+    level: ArrayLike = 0.95,
+    groups: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> RocBand:
+    """A stratified `bootstrap` of the ROC curve's height at `points` false positive rates.
+
+    The band is pointwise: `level` holds at each rate, not for the whole curve at once.
+
+    >>> import jax
+    >>> from jaxclf.uncertainty import roc_band
+    >>> band = roc_band(jax.random.key(0), [1, 2, 3, 4], [0, 1, 0, 1], points=3)
+    >>> print(band.fpr, band.tpr.estimate, band.tpr.low)
+    [0.  0.5 1. ] [0.5 1.  1. ] [0. 0. 1.]
+    """
+    points = check_count("points", points, least=2, most=10_000)
+    options = {"resamples": resamples, "level": level, "groups": groups}
+    tpr = bootstrap(key, _heights(points), scores, labels, weights=weights, where=where, **options)
+    return RocBand(fpr=jnp.linspace(0, 1, points), tpr=tpr)
+
+
+@functools.cache
+def _heights(points: int) -> Callable[..., Any]:
+    def interpolate(examples: Examples) -> Array:
+        xp, curve = namespace(examples), list(stretches(examples))
+        tpr = xp.concatenate([ratio(part.tp, part.positives) for part in curve], axis=-1)
+        fpr = xp.concatenate([ratio(part.fp, part.negatives) for part in curve], axis=-1)
+        # The nudge takes the top of a vertical step, whichever way its rate was rounded.
+        rates = np.linspace(0, 1, points) * (1 + 4 * np.finfo(fpr.dtype).eps.item())
+        heights = xp.vectorize(functools.partial(xp.interp, rates), signature="(n),(n)->(k)")
+        return poison(heights(fpr, tpr) + 0 * fpr[..., -1:], examples.valid)
+
+    def metric(scores: Array, labels: Array, weights: Array) -> Array:
+        return check_examples(scores, labels, weights, None).evaluate(interpolate)
+
+    return metric

@@ -1,0 +1,197 @@
+"""Bootstrap intervals for any metric."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    Examples,
+    Interval,
+    Stretch,
+    as_array,
+    as_float,
+    check_choice,
+    check_count,
+    check_examples,
+    check_key,
+    check_share,
+    cuts,
+    known_curve,
+    poison,
+    read_groups,
+    running_total,
+    sort_by_key,
+    take,
+    takes_argument,
+)
+from jaxclf.uncertainty._quantiles import acceleration_of, corrected_tails, quantiles
+from jaxclf.uncertainty._resampling import Urn
+
+_ACCELERATOR_CELLS = 2**24
+
+
+def bootstrap(
+    key: jax.Array,
+    metric: Callable[..., Any],
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    resamples: int = 2000,
+    level: ArrayLike = 0.95,
+    method: str = "percentile",
+    stratified: bool = True,
+    groups: ArrayLike | None = None,
+    baseline: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Interval:
+    """A confidence interval for `metric(scores, labels)`, from resamples of the rows.
+
+    Args:
+        key: a JAX random key.
+        metric: a jittable function that gives a number or a pytree. If it takes `weights=`, those
+            say how often each row was drawn. If not it gets the drawn rows, and cannot be used
+            with `groups`, `weights`, `where` or BCa. The same function object compiles once.
+        scores: `(..., n)`. All leading indices get the same resamples.
+        labels: `(n,)`.
+        resamples: how many. Only their results are kept.
+        level: the confidence.
+        method: `"percentile"`, or `"bca"` to correct for bias and skew. BCa's acceleration comes
+            from the metric's gradient in the weights.
+        stratified: keep each class's size; with `groups`, the number that hold a positive. Turn it
+            off if the share of positives is itself uncertain and matters, as to precision.
+        groups: `(n,)` ids. Rows with one id are drawn together, with their weights.
+        baseline: another model's scores, for the paired difference `metric` less its metric.
+        weights: `(n,)`. They count rows. For sampling weights, pass `groups=np.arange(n)` too.
+        where: `(n,)`, True for the rows to keep.
+
+    >>> import jax, numpy as np
+    >>> from jaxclf import metrics, uncertainty
+    >>> labels = np.arange(400) % 2
+    >>> scores = np.random.default_rng(0).normal(labels)
+    >>> auc = uncertainty.bootstrap(jax.random.key(0), metrics.roc_auc, scores, labels)
+    >>> print(f"{auc.low:.2f} {auc.estimate:.2f} {auc.high:.2f}", auc.undefined)
+    XX
+    """
+    check_key(key)
+    check_choice("method", method, ["percentile", "bca"])
+    resamples = check_count("resamples", resamples, least=2)
+    level, valid = check_share("level", level)
+    given = [scores] if baseline is None else [scores, baseline]
+    models = [check_examples(each, labels, weights, where) for each in given]
+    rows = check_examples(jnp.zeros(models[0].scores.shape[-1]), labels, weights, where)
+    if rows.scores.ndim != 1 or not len(rows.scores):
+        raise ValueError(f"`labels`, `weights` and `where` must be (n,), not {rows.scores.shape}.")
+    if not callable(metric):
+        raise ValueError("The order is `bootstrap(key, metric, scores, labels)`.")
+    mass, by_weight = rows.mass(), takes_argument(metric, "weights")
+    if not by_weight and (mass is not None or groups is not None or method == "bca"):
+        raise ValueError(
+            "With `groups`, `weights`, `where` or BCa, `metric` must take `weights`, as in "
+            "`lambda s, y, weights: roc_auc(s, y, weights=weights)`."
+        )
+
+    labels = as_array("labels", labels)
+    labels = rows.fill_masked(labels, labels.dtype.type(1))
+    weights = jnp.ones(len(labels)) if mass is None else as_float(mass)
+    options = {"weights": weights} if by_weight else {}
+    estimate = _contrast([metric(_filled(each), labels, **options) for each in models])
+    for each in models:
+        valid &= jnp.all(each.valid)
+    low, high, undefined = _bounds(
+        key,
+        [(jnp.asarray(_filled(each.narrowed())), each.narrowed().keys()) for each in models],
+        labels,
+        weights,
+        None if groups is None else read_groups(groups, len(labels)),
+        level,
+        _Plan(metric, by_weight, resamples, method, bool(stratified), rows.weights is not None),
+    )
+    low, high = jax.tree.map(lambda bound: poison(bound, valid), (low, high))
+    return Interval(estimate=estimate, low=low, high=high, undefined=undefined)
+
+
+class _Plan(NamedTuple):
+    metric: Callable[..., Any]
+    by_weight: bool
+    resamples: int
+    method: str
+    stratified: bool
+    weighted: bool
+
+
+def _filled(examples: Examples) -> Array:
+    return examples.fill_masked(examples.scores, 0)
+
+
+def _contrast(results: list[Any]) -> Any:
+    first, *other = jax.tree.map(as_float, results)
+    return jax.tree.map(lambda a, b: a - b, first, *other) if other else first
+
+
+@jax.jit(static_argnames="plan")
+def _bounds(
+    key: jax.Array,
+    models: list[tuple[jax.Array, jax.Array]],
+    labels: jax.Array,
+    weights: jax.Array,
+    groups: jax.Array | None,
+    level: jax.Array,
+    plan: _Plan,
+) -> tuple[Any, Any, Any]:
+    positive, rows = labels == 1, len(labels)
+    urn = Urn.of(positive & plan.stratified, weights > 0, groups)
+    row_at = jnp.zeros(rows, jnp.int32).at[urn.place].set(jnp.arange(rows, dtype=jnp.int32))
+    curves = [_sort_once(keys, positive) for _, keys in models]
+
+    def measure(mass: jax.Array, drawn: jax.Array | None = None) -> Any:
+        results = []
+        for (scores, _), curve in zip(models, curves, strict=True):
+            if plan.by_weight or drawn is None:
+                arrays = scores, labels, as_float(mass) if plan.by_weight else None
+            else:
+                arrays = scores[..., row_at[drawn]], labels[row_at[drawn]], None
+            options = {"weights": arrays[2]} if plan.by_weight else {}
+            with known_curve(curve(mass), *arrays):
+                results.append(plan.metric(*arrays[:2], **options))
+        return _contrast(results)
+
+    def resample(number: jax.Array) -> jax.Array:
+        own = jax.random.fold_in(key, number)
+        if plan.weighted and groups is None:
+            return ravel_pytree(measure(urn.reweigh(own, weights)))[0]
+        drawn = urn.draw(own)
+        counts = jnp.where(weights > 0, take(urn.counts(drawn), urn.place), 0)
+        mass = as_float(counts) * weights if plan.weighted else counts
+        return ravel_pytree(measure(mass, drawn))[0]
+
+    cells = 0 if jax.default_backend() == "cpu" else _ACCELERATOR_CELLS // models[0][0].size
+    values = lax.map(resample, jnp.arange(plan.resamples), batch_size=cells or None).T
+    estimate, rebuild = ravel_pytree(measure(weights))
+    defined = jnp.sum(values == values, axis=-1)
+    tails = jnp.broadcast_to(jnp.stack([1 - level, 1 + level]) / 2, (len(values), 2))
+    if plan.method == "bca":
+        acceleration = acceleration_of(lambda w: ravel_pytree(measure(w))[0], weights, urn, groups)
+        tails = corrected_tails(tails, values, estimate, acceleration)
+    low, high = quantiles(values, defined, tails).T
+    undefined = rebuild(as_float(plan.resamples - defined))
+    return rebuild(low), rebuild(high), jax.tree.map(lambda n: n.astype(jnp.int32), undefined)
+
+
+def _sort_once(keys: jax.Array, positive: jax.Array) -> Callable[[jax.Array], Stretch]:
+    """The curve as a function of the rows' weights. It costs nothing if no metric asks for it."""
+    keys, order = sort_by_key(~keys)
+    at, hit = cuts(keys), positive[order]
+
+    def curve(mass: jax.Array) -> Stretch:
+        mass = mass.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        tp, fp = (take(running_total(jnp.where(rows, mass, 0)), at) for rows in (hit, ~hit))
+        return Stretch(tp, fp, tp[..., -1:], fp[..., -1:])
+
+    return curve

@@ -1,0 +1,229 @@
+"""The variance of AUCs, by DeLong, DeLong and Clarke-Pearson (1988).
+
+A row's placement is the share of the other class that it is ranked rightly against. The AUC is the
+mean placement of either class, and its variance is the sum of those two means' variances.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.scipy.special
+import numpy as np
+
+from jaxclf._core import (
+    Array,
+    ArrayLike,
+    Examples,
+    Interval,
+    as_float,
+    check_examples,
+    check_share,
+    class_mass,
+    namespace,
+    poison,
+    ratio,
+    running_total,
+    sort_by_key,
+    stretches,
+    take,
+    tie_ends,
+    unsort,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Two AUCs on the same rows.
+
+    Attributes:
+        difference: the first AUC less the second.
+        low: the lower end of its confidence interval.
+        high: the upper end.
+        z: the difference over its standard error; 0 for two equal rankings.
+        p_value: two-sided.
+    """
+
+    difference: Array
+    low: Array
+    high: Array
+    z: Array
+    p_value: Array
+
+
+def delong(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    level: ArrayLike = 0.95,
+    logit: bool = False,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Interval:
+    """The AUC with a normal confidence interval, kept within [0, 1].
+
+    Args:
+        scores, labels, weights, where: as for `metrics.roc_auc`. Weights count rows.
+        level: the confidence.
+        logit: make the interval on the log-odds scale, which covers better near an AUC of 1.
+
+    Returns:
+        Fields of shape `(...)`. The bounds are NaN unless each class has more than one row.
+
+    >>> from jaxclf.uncertainty import delong
+    >>> auc = delong([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 0, 1, 0, 1, 1, 1])
+    >>> print(f"{auc.estimate:.3f} {auc.low:.3f} {auc.high:.3f}")
+    0.938 0.764 1.000
+    """
+    level, valid = check_share("level", level)
+    examples = check_examples(scores, labels, weights, where).also_valid(valid)
+    return examples.evaluate(_logit_interval if logit else _interval, level)
+
+
+def delong_test(
+    scores_a: ArrayLike,
+    scores_b: ArrayLike,
+    labels: ArrayLike,
+    *,
+    level: ArrayLike = 0.95,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Comparison:
+    """Test whether two scorers have the same AUC. The arguments are those of `delong`.
+
+    It allows for the luck of the test rows, and not for that of the training rows.
+
+    >>> from jaxclf.uncertainty import delong_test
+    >>> test = delong_test([1, 2, 3, 4, 5, 6], [1, 5, 3, 4, 2, 6], [0, 0, 0, 1, 1, 1])
+    >>> print(f"{test.difference:.3f} {test.p_value:.3f}")
+    0.333 0.221
+    """
+    level, valid = check_share("level", level)
+    a, b = (check_examples(scores, labels, weights, where) for scores in (scores_a, scores_b))
+    return a.also_valid(valid).evaluate(_compare, b.evaluate(_placements), level)
+
+
+def delong_covariance(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The `(..., k, k)` covariance of the AUCs of `(..., k, n)` scores, on the same rows.
+
+    >>> from jaxclf.uncertainty import delong_covariance
+    >>> print(delong_covariance([[1, 3, 2, 4], [1, 2, 3, 4]], [0, 0, 1, 1]))
+    [[0.125 0.   ]
+     [0.    0.   ]]
+    """
+    examples = check_examples(scores, labels, weights, where)
+    shared = all(np.shape(rows)[-2:-1] in ((), (1,)) for rows in (labels, weights, where))
+    if examples.scores.ndim < 2 or not shared:
+        raise ValueError(
+            f"`scores` must have shape (models, n), not {examples.scores.shape}, and the models "
+            "must share their labels, weights and mask."
+        )
+    return examples.evaluate(_covariance)
+
+
+def _auc_and_error(examples: Examples) -> tuple[Array, Array]:
+    """Rows that tie share a placement, so the steps of the ROC curve are enough."""
+
+    def steps(own: Array, other: Array, others: Array) -> tuple[Array, Array]:
+        above = ratio(as_float(other[..., 1:]) + as_float(other[..., :-1]), 2 * as_float(others))
+        return above, as_float(own[..., 1:] - own[..., :-1])
+
+    def mean_and_variance(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+        total: Any = sum(mass.sum(axis=-1) for _, mass in parts)
+        mean = ratio(sum((values * mass).sum(axis=-1) for values, mass in parts), total)
+        squares = sum(((v - mean[..., None]) ** 2 * mass).sum(axis=-1) for v, mass in parts)
+        return mean, squares * _per_square(total)
+
+    curve = list(stretches(examples))
+    auc, of_negatives = mean_and_variance([steps(s.fp, s.tp, s.positives) for s in curve])
+    _, of_positives = mean_and_variance([steps(s.tp, s.fp, s.negatives) for s in curve])
+    return poison(auc, examples.valid), (of_negatives + of_positives) ** 0.5
+
+
+def _special(array: Array) -> Any:
+    if isinstance(array, jax.Array):
+        return jax.scipy.special
+    import scipy.special  # Slow to import.
+
+    return scipy.special
+
+
+def _per_square(rows: Array) -> Array:
+    """Turns a sum of squared deviations into the variance of their mean."""
+    return 1 / namespace(rows).where(rows > 1, rows * (rows - 1), np.nan)
+
+
+def _reach(level: Array, error: Array) -> Array:
+    return -_special(level).ndtri((1 - level) / 2).astype(error.dtype) * error
+
+
+def _interval(examples: Examples, level: Array) -> Interval:
+    auc, error = _auc_and_error(examples)
+    reach = _reach(level, error)
+    return Interval(estimate=auc, low=(auc - reach).clip(0, 1), high=(auc + reach).clip(0, 1))
+
+
+def _logit_interval(examples: Examples, level: Array) -> Interval:
+    auc, error = _auc_and_error(examples)
+    xp, on = namespace(auc), _special(auc)
+    reach = _reach(level, error) / xp.where(error > 0, auc * (1 - auc), 1)
+    centre = on.logit(auc.clip(0, 1))
+    return Interval(estimate=auc, low=on.expit(centre - reach), high=on.expit(centre + reach))
+
+
+def _placements(examples: Examples) -> Array:
+    keys, order = sort_by_key(examples.keys())
+    start, end = tie_ends(keys)
+
+    def share_below(mass: Array) -> Array:
+        totals = as_float(running_total(mass))
+        return ratio(take(totals, start) + take(totals, end), 2 * totals[..., -1:])
+
+    of_positives, of_negatives = map(share_below, class_mass(examples, order))
+    placed = namespace(examples).where(
+        take(examples.positive, order), of_negatives, 1 - of_positives
+    )
+    return poison(unsort(placed, order), examples.valid)
+
+
+def _deviations(examples: Examples, placements: Array) -> tuple[Array, Array]:
+    """The mean placement, and deviations scaled so that their squares sum to its variance."""
+    xp, mass, deviations = namespace(examples), examples.mass(), 0 * placements
+    for rows in examples.positive, ~examples.positive:
+        own = rows if mass is None else mass * rows.astype(mass.dtype)
+        own = xp.broadcast_to(own.astype(placements.dtype), placements.shape)
+        total = own.sum(axis=-1, keepdims=True)
+        mean = ratio((own * placements).sum(axis=-1, keepdims=True), total)
+        deviations += (placements - mean) * (own * _per_square(total)) ** 0.5
+    return mean[..., 0], deviations
+
+
+def _compare(examples: Examples, others: Array, level: Array) -> Comparison:
+    xp = namespace(examples, others)
+    ours, others = xp.broadcast_arrays(_placements(examples), others)
+    difference, deviations = _deviations(examples, ours - others)
+    error = (deviations**2).sum(axis=-1) ** 0.5
+    z, reach = (
+        xp.where(abs(difference) + error == 0, 0, ratio(difference, error)),
+        _reach(level, error),
+    )
+    return Comparison(
+        difference=difference,
+        low=difference - reach,
+        high=difference + reach,
+        z=z[()],
+        p_value=2 * _special(z).ndtr(-abs(z)),
+    )
+
+
+def _covariance(examples: Examples) -> Array:
+    _, deviations = _deviations(examples, _placements(examples))
+    with jax.default_matmul_precision("highest"):
+        return deviations @ deviations.mT

@@ -1,0 +1,65 @@
+"""From resampled values, of shape `(results, resamples)`, to the ends of their intervals."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.special import ndtr, ndtri
+
+from jaxclf._core import as_float, order_keys, sort_by_key, take
+from jaxclf.uncertainty._resampling import Urn
+
+
+def acceleration_of(
+    measure: Callable[[jax.Array], jax.Array],
+    weights: jax.Array,
+    urn: Urn,
+    groups: jax.Array | None,
+) -> jax.Array:
+    """A sixth of the skewness of each result's linear part: Efron's (1987) formula."""
+    results, pull_back = jax.vjp(measure, weights)
+    # Each row holds an equal part of its group, which counts as one unit.
+    live = as_float(weights > 0)
+    units = weights if groups is None else live / jnp.maximum(_by_group(live, groups), 1)
+
+    def of_result(number: jax.Array) -> jax.Array:
+        (influence,) = pull_back(as_float(jnp.arange(len(results)) == number))
+        influence = jnp.where(weights > 0, influence, 0)
+        if groups is not None:
+            influence = _by_group(influence * weights, groups)
+        influence -= jnp.nan_to_num(
+            urn.stratum_totals(units * influence) / urn.stratum_totals(units)
+        )
+        influence /= jnp.abs(influence).max()
+        return jnp.sum(units * influence**3) / (6 * jnp.sum(units * influence**2) ** 1.5)
+
+    return jnp.nan_to_num(lax.map(of_result, jnp.arange(len(results))))
+
+
+def _by_group(values: jax.Array, groups: jax.Array) -> jax.Array:
+    return jnp.zeros_like(values).at[groups].add(values)[groups]
+
+
+def corrected_tails(
+    tails: jax.Array, values: jax.Array, estimate: jax.Array, acceleration: jax.Array
+) -> jax.Array:
+    gaps = values - estimate[:, None]
+    tied = jnp.abs(gaps) <= 4 * jnp.finfo(gaps.dtype).eps * jnp.abs(estimate[:, None])
+    below = jnp.nanmean(jnp.where(tied, 0.5, (1 - jnp.sign(gaps)) / 2), axis=-1, keepdims=True)
+    least = 0.5 / values.shape[-1]
+    bias = ndtri(below.clip(least, 1 - least))
+    z = bias + ndtri(tails)
+    return ndtr(bias + z / jnp.maximum(1 - acceleration[:, None] * z, 1e-6))
+
+
+def quantiles(values: jax.Array, defined: jax.Array, tails: jax.Array) -> jax.Array:
+    """As `nanquantile`, but each result has its own levels, and may be infinite."""
+    keys = order_keys(values)
+    _, order = sort_by_key(jnp.where(values == values, keys, jnp.iinfo(keys.dtype).max))
+    place = tails * as_float(jnp.maximum(defined - 1, 0))[:, None]
+    index = jnp.nan_to_num(place)
+    low, high = (
+        take(values, take(order, f(index).astype(jnp.int32))) for f in (jnp.floor, jnp.ceil)
+    )
+    return jnp.where(low == high, low, low * (1 - place % 1) + high * (place % 1))

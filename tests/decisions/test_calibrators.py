@@ -1,0 +1,98 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.calibration import _sigmoid_calibration
+from sklearn.isotonic import IsotonicRegression
+
+from jaxclf.decisions import fit_isotonic, fit_platt, shift_prior
+from tests.support import assert_close, call, scored
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+QUERIES = np.linspace(-0.2, 1.2, 57, dtype=np.float32)
+
+
+def peer(fit, scores, labels, weights):
+    if fit is fit_platt:
+        slope, intercept = _sigmoid_calibration(scores.astype(float), labels, weights.astype(float))
+        return expit(-slope * QUERIES - intercept)
+    isotonic = IsotonicRegression(out_of_bounds="clip")
+    return isotonic.fit(scores.astype(float), labels, weights).predict(QUERIES)
+
+
+@pytest.fixture(params=[fit_platt, fit_isotonic])
+def fit(request):
+    return request.param
+
+
+def test_they_match_scikit_learn(fit, traced):
+    run = jax.jit(fit) if traced else fit
+    for seed in range(12):
+        scores, labels, weights, where = scored(seed, rows=300, ties=seed % 2)
+        weights *= np.random.default_rng(seed).lognormal(size=300).astype(np.float32)
+        expected = peer(fit, scores[where], labels[where], weights[where])
+        result = run(np.where(where, scores, np.nan), labels, weights=weights, where=where)
+        assert result.converged
+        assert_close(result.model.predict_proba(QUERIES), expected, 2e-5)
+
+
+def test_a_stack_of_calibrators_predicts_a_row_each(fit):
+    scores, labels, _, _ = scored()
+    models = jax.vmap(lambda s: fit(s, labels).model)(np.stack([scores, scores**2]))
+    expected = np.stack([fit(s, labels).model(QUERIES) for s in (scores, scores**2)])
+    assert_close(models(QUERIES), expected, 1e-4)
+    assert_close(jax.jit(lambda model, x: model(x))(models, QUERIES), expected, 1e-4)
+
+
+def test_float64_scores_keep_their_digits(fit):
+    scores, labels, _, _ = scored()
+    far = 1e9 + scores.astype(float)
+    expected = fit(scores, labels).model.predict_proba(scores)
+    assert_close(fit(far, labels).model.predict_proba(far), expected, 1e-4)
+
+
+def test_ties_one_class_and_infinite_queries(fit):
+    flat = fit(np.zeros(1000), np.arange(1000) < 250).model
+    assert_close(flat.predict_proba([-np.inf, 0, np.inf]), np.full(3, 0.25), 1e-3)
+    assert fit(np.arange(50), np.ones(50)).model.predict_proba(3) > 0.98
+
+
+def test_bad_input(fit):
+    scores, labels, _, _ = scored()
+    with pytest.raises(ValueError, match="`scores` holds NaN"):
+        fit(scores, labels).model([np.nan])
+    with pytest.raises(ValueError, match="one score for each row"):
+        fit(np.stack([scores, scores]), labels)
+    with pytest.raises(ValueError, match="No rows are left"):
+        fit(scores, labels, weights=0 * scores)
+    result = jax.jit(fit)(scores, 2 * labels)
+    assert not result.converged
+    assert np.isnan(result.model.predict_proba(QUERIES)).all()
+
+
+def test_isotonic_is_exact_on_many_rows_in_few_rounds(traced):
+    rng = np.random.default_rng(0)
+    scores = rng.permutation(200_000).astype(np.float32)
+    labels, weights = rng.random(200_000) < (scores / 2e5) ** 3, rng.random(200_000, np.float32)
+    result = call(fit_isotonic, scores, labels, weights=weights, traced=traced)
+    expected = IsotonicRegression().fit_transform(
+        scores.astype(float), labels, sample_weight=weights
+    )
+    assert_close(result.model.predict_proba(scores), expected)
+    assert_close(result.objective, weights @ (expected - labels) ** 2)
+    assert result.steps < 20
+
+
+def test_infinite_scores():
+    model = fit_isotonic([-np.inf, 0, 1, np.inf], [0, 0, 1, 1]).model
+    assert_close(model.predict_proba([-np.inf, -5, 0.5, np.inf]), np.array([0, 0, 0.5, 1]))
+    with pytest.raises(ValueError, match="holds inf in row 1"):
+        fit_platt([0, np.inf], [0, 1])
+
+
+def test_shift_prior_is_bayes_rule(traced):
+    ratios = np.array([0.1, 1, 7], np.float32)
+    shifted = call(shift_prior, np.log(ratios * 0.4 / 0.6), source=0.4, target=0.01, traced=traced)
+    assert_close(expit(shifted), 0.01 * ratios / (0.01 * ratios + 0.99))
+    with pytest.raises(ValueError, match="`target`"):
+        shift_prior(ratios, source=0.5, target=5)

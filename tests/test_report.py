@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from scipy.special import logit
+from sklearn import metrics as peer
+from sklearn.dummy import DummyClassifier
+
+import jaxclf
+from tests.support import assert_close, scored
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+P, LABELS, _, _ = scored(rows=300, ties=False)
+
+
+def expected(p):
+    return {
+        "roc_auc": peer.roc_auc_score(LABELS, p),
+        "average_precision": peer.average_precision_score(LABELS, p),
+        "log_loss": peer.log_loss(LABELS, p),
+        "brier_score": peer.brier_score_loss(LABELS, p),
+        "error": peer.zero_one_loss(LABELS, p > 0.5),
+        "balanced_error": 1 - peer.balanced_accuracy_score(LABELS, p > 0.5),
+        "recall": peer.recall_score(LABELS, p > 0.5),
+        "precision": peer.precision_score(LABELS, p > 0.5, zero_division=np.nan),
+        "f1": peer.f1_score(LABELS, p > 0.5),
+    }
+
+
+def test_the_contents_match_scikit_learn(capsys):
+    table = jaxclf.report({"good": P, "timid": P / 2}, LABELS, scale="probabilities")
+    prior = DummyClassifier().fit(P, LABELS).predict_proba(P)[:, 1]
+    for name, p in ("good", P), ("timid", P / 2), ("trivial", prior):
+        found = {measure: value.estimate for measure, value in table[name].items()}
+        assert found == pytest.approx(expected(p), abs=1e-6, nan_ok=True)
+    assert all(value.low < value.estimate < value.high for value in table["good"].values())
+    printed = capsys.readouterr().out
+    assert "calls nothing positive for timid" in printed
+    assert f"{table['good']['f1'].estimate:.3f} [" in printed
+    assert_close(jaxclf.report(logit(P), LABELS, scale="log_odds")["model"], table["good"], 1e-5)
+
+
+def test_nothing_is_guessed(capsys):
+    assert list(jaxclf.report(P, LABELS)["model"]) == ["roc_auc", "average_precision"]
+    assert "pass `scale=" in capsys.readouterr().out
+    with pytest.raises(ValueError, match=r"must lie in \[0, 1\]"):
+        jaxclf.report(logit(P), LABELS, scale="probabilities")
+    with pytest.raises(ValueError, match="must name the models"):
+        jaxclf.report({"a": P}, LABELS, threshold={"b": 0.5})

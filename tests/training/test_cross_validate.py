@@ -1,0 +1,107 @@
+from functools import partial
+
+import chex
+import jax
+import numpy as np
+import pytest
+from sklearn.model_selection import cross_val_predict, cross_val_score
+
+from jaxclf import ConvergenceWarning, metrics
+from jaxclf.decisions import fit_isotonic
+from jaxclf.factorisation import fit_low_rank
+from jaxclf.scorers import fit_knn, fit_logistic
+from jaxclf.training import cross_validate, stratified_folds
+from tests.support import assert_close, call, logistic_peer
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+KEY, RNG = jax.random.key(0), np.random.default_rng(0)
+X = RNG.normal(size=(203, 3)).astype(np.float32)
+LABELS = RNG.logistic(size=203) < X[:, 0] - 1.5
+
+
+@pytest.fixture(scope="module")
+def folds():
+    return np.asarray(stratified_folds(KEY, LABELS, folds=3))
+
+
+def test_folds_share_out_each_class(traced):
+    where = np.arange(203) % 9 > 0
+    deal = partial(stratified_folds, KEY, repeats=4)
+    masks = np.asarray(call(deal, LABELS, where=where, traced=traced))
+    assert (masks.sum(axis=1) == where).all()
+    for rows in LABELS, ~LABELS, where:
+        assert np.ptp((masks & rows).sum(axis=-1)) <= 1
+    assert len(np.unique(masks, axis=0)) == 4
+
+
+def test_groups_stay_together(traced):
+    groups = RNG.integers(-20, 20, 203) * 1000
+    ids = groups if traced else np.char.add("clinic ", groups.astype(str))
+    masks = np.asarray(call(partial(stratified_folds, KEY), LABELS, groups=ids, traced=traced))
+    assert (masks.sum(axis=0) == 1).all()
+    assert all(masks[:, groups == group].any(axis=1).sum() == 1 for group in groups)
+    largest = max(LABELS[groups == group].sum() for group in groups)
+    assert np.ptp((masks & LABELS).sum(axis=1)) <= largest
+    with pytest.raises(ValueError, match="fewer rows or groups"):
+        stratified_folds(KEY, LABELS, groups=groups > 0)
+    with pytest.raises(ValueError, match="missing"):
+        stratified_folds(KEY, LABELS, groups=np.where(LABELS, np.nan, groups))
+
+
+def test_it_matches_scikit_learn(folds):
+    both = {"auc": metrics.roc_auc, "loss": metrics.log_loss}
+    grid = {"l2": [0.1, 3, 30]}
+    study = cross_validate(
+        fit_logistic, X, LABELS, folds=folds, grid=grid, metric=both, batch_size=2
+    )
+    cv = [(np.flatnonzero(~fold), np.flatnonzero(fold)) for fold in folds]
+    for i, l2 in enumerate(grid["l2"]):
+        data = logistic_peer(l2), X.astype(float), LABELS
+        assert_close(
+            study.scores[i], cross_val_predict(*data, cv=cv, method="decision_function"), 1e-4
+        )
+        assert_close(study.metrics["auc"][i], cross_val_score(*data, cv=cv, scoring="roc_auc"))
+        loss = -cross_val_score(*data, cv=cv, scoring="neg_log_loss")
+        assert_close(study.metrics["loss"][i], loss, 1e-5)
+
+
+def test_axes_follow_the_grid_and_compile_once():
+    @chex.assert_max_traces(2)
+    def fit(x, labels, *, power, sign, **rows):
+        return fit_isotonic({"+": 1, "-": -1}[sign] * abs(x) ** power, labels, **rows)
+
+    where = np.arange(203) > 2
+    masks = stratified_folds(KEY, LABELS, folds=4, repeats=5)
+    for powers in [1.0, 2, 3], [0.5, 1, 2]:
+        grid = {"power": powers, "sign": ["+", "-"]}
+        study = cross_validate(fit, X[:, 0], LABELS, folds=masks, grid=grid, where=where)
+    assert study.metrics.shape == (3, 2, 5, 4)
+    kept = where & ~np.asarray(masks[3, 1])
+    model = fit_isotonic(-(X[:, 0] ** 2), LABELS, where=kept).model
+    assert_close(study.scores[2, 1, 3, where & ~kept], model(X[where & ~kept, 0]), 1e-4)
+    assert np.isnan(study.scores[..., :3]).all()
+
+
+def test_static_options_and_factorisations(folds):
+    study = cross_validate(fit_knn, X, LABELS, folds=folds, grid={"k": [1, 9]}, static=["k"])
+    model = fit_knn(X[~folds[0]], LABELS[~folds[0]], k=9).model
+    assert_close(study.scores[1, folds[0]], model(X[folds[0]]), 1e-5)
+
+    cells, fit = (
+        (np.arange(203) % 7, np.arange(203) % 5),
+        partial(fit_low_rank, KEY, shape=(7, 5), rank=0, l2=1),
+    )
+    expected = fit(*cells, LABELS, where=~folds[1]).model(*cells)[folds[1]]
+    assert_close(cross_validate(fit, cells, LABELS, folds=folds).scores[folds[1]], expected, 1e-3)
+
+
+def test_failures_name_their_cause(folds):
+    run = partial(cross_validate, fit_logistic, folds=folds, grid={"l2": [1.0, 0.0]})
+    with pytest.warns(ConvergenceWarning, match="3 fits .* l2=0.0.* separation"):
+        run(X, X[:, 0] > 0)
+    with pytest.raises(ValueError, match="`x` holds nan"):
+        run(np.where(X > 2, np.nan, X), LABELS)
+    with pytest.raises(ValueError, match="Column 1 of `x` lies too far from 0"):
+        run(X + np.array([0, 1.7e9, 0]), LABELS)
+    with pytest.raises(ValueError, match="bool masks"):
+        run(X, LABELS, folds=5)

@@ -1,0 +1,165 @@
+from functools import partial
+
+import chex
+import jax
+import jax.extend
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxclf import metrics
+from jaxclf.uncertainty import bootstrap, delong, delong_test, roc_band
+from tests.support import assert_close, scored
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+KEY = jax.random.key(0)
+SCORES, LABELS, WEIGHTS, WHERE = scored(rows=400)
+
+
+def bounds(interval):
+    return np.array([interval.low, interval.high])
+
+
+def mean(scores, labels, weights):
+    return (scores * weights).sum() / weights.sum()
+
+
+def test_it_agrees_with_delong():
+    for options in {}, {"weights": 3 * WEIGHTS}, {"where": WHERE}:
+        ours = bootstrap(KEY, metrics.roc_auc, SCORES, LABELS, **options)
+        assert_close(bounds(ours), bounds(delong(SCORES, LABELS, **options)), 0.004)
+        assert ours.estimate == metrics.roc_auc(SCORES, LABELS, **options)
+    other = abs(SCORES - 0.3)
+    paired = bootstrap(KEY, metrics.roc_auc, SCORES, LABELS, baseline=other)
+    assert_close(bounds(paired), bounds(delong_test(SCORES, other, LABELS)), 0.004)
+
+
+def test_every_way_to_state_a_metric_gets_the_same_resamples():
+    def several(scores, labels, **options):
+        partial_auc = partial(metrics.partial_auc, max_fpr=0.2)
+        measures = metrics.roc_auc, metrics.average_precision, metrics.brier_score, partial_auc
+        return {str(i): measure(scores, labels, **options) for i, measure in enumerate(measures)}
+
+    run = partial(
+        bootstrap, KEY, scores=np.stack([SCORES, 1 - SCORES]), labels=LABELS, resamples=50
+    )
+    expected = run(several)
+    assert expected.low["0"].shape == (2,)
+    assert_close(run(lambda s, y: several(s, y)), expected)
+    assert_close(run(lambda s, y: several(s + 0, y)), expected)
+    assert_close(run(lambda s, y, weights: several(s + 0, y, weights=weights)), expected)
+
+
+def test_ranking_metrics_sort_outside_the_loop():
+    def sorts_in_loops(jaxpr, inside=False):
+        for equation in jaxpr.eqns:
+            name = equation.primitive.name
+            yield inside and name == "sort"
+            for inner in jax.extend.core.jaxprs_in_params(equation.params):
+                yield from sorts_in_loops(inner, inside or name == "scan")
+
+    def count(metric):
+        program = jax.make_jaxpr(lambda s: bootstrap(KEY, metric, s, LABELS))(SCORES)
+        return sum(sorts_in_loops(program.jaxpr))
+
+    assert count(lambda s, y: metrics.average_precision(s, y)) == 0
+    assert count(lambda s, y: metrics.average_precision(-s, y)) > 0
+
+
+@pytest.mark.parametrize("method", ["percentile", "bca"])
+def test_it_matches_scipy_on_a_skewed_mean(method):
+    values = np.random.default_rng(1).lognormal(size=40)
+    options = {"n_resamples": 40_000, "method": method, "rng": 0}
+    expected = stats.bootstrap([values], np.mean, **options).confidence_interval
+    options = {"resamples": 40_000, "method": method, "stratified": False}
+    assert_close(
+        bounds(bootstrap(KEY, mean, values, LABELS[:40], **options)), np.array(expected), 0.01
+    )
+    groups = np.repeat([f"patient {i}" for i in range(40)], 3)
+    tripled = bootstrap(KEY, mean, values.repeat(3), LABELS[:120], groups=groups, **options)
+    assert_close(bounds(tripled), np.array(expected), 0.01)
+
+
+def test_bca_of_the_auc_matches_scipy():
+    rng = np.random.default_rng(0)
+    positives, negatives = rng.normal(2, size=25), rng.normal(size=40)
+
+    def auc(a, b, axis):
+        return (a[..., :, None] > b[..., None, :]).mean(axis=(-1, -2))
+
+    expected = stats.bootstrap([positives, negatives], auc, n_resamples=20_000, rng=0)
+    scores, labels = np.append(positives, negatives), np.arange(65) < 25
+    ours = bootstrap(KEY, metrics.roc_auc, scores, labels, method="bca", resamples=20_000)
+    assert_close(bounds(ours), np.array(expected.confidence_interval), 0.004)
+
+
+def test_masking_equals_deleting_under_jit():
+    run = partial(bootstrap, KEY, metrics.roc_auc, resamples=50)
+    masked = jax.jit(run)(np.where(WHERE, SCORES, np.nan), np.where(WHERE, LABELS, 7), where=WHERE)
+    assert_close(masked, run(SCORES[WHERE], LABELS[WHERE]))
+    assert np.isnan(bounds(jax.jit(run)(SCORES * np.nan, LABELS))).all()
+
+
+def test_strata_keep_their_sizes_and_undefined_resamples_are_counted():
+    def positives_and_auc(scores, labels):
+        return labels.sum(), metrics.roc_auc(scores, labels)
+
+    labels = np.arange(400) < 1
+    fixed = bootstrap(KEY, positives_and_auc, SCORES, labels)
+    assert (fixed.low[0], fixed.high[0], fixed.undefined[1]) == (1, 1, 0)
+    free = bootstrap(KEY, positives_and_auc, SCORES, labels, stratified=False)
+    assert abs(free.undefined[1] / 2000 - np.exp(-1)) < 0.04
+    assert free.low[1] < free.high[1]
+
+
+def test_float64_scores_keep_their_order():
+    run = partial(bootstrap, KEY, metrics.roc_auc, labels=LABELS)
+    assert_close(run(1 - 1e-10 * (1 - SCORES.astype(float))), run(SCORES))
+
+
+def test_it_compiles_once():
+    @chex.assert_max_traces(2)
+    def metric(scores, labels):
+        return scores.mean()
+
+    assert (
+        len({float(bootstrap(jax.random.key(i), metric, SCORES, LABELS).low) for i in range(3)})
+        == 3
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["percentile", "bca"])
+def test_intervals_cover(method):
+    labels = np.arange(300) < 100
+    scores = np.random.default_rng(0).normal(labels, size=(1000, 300)).astype(np.float32)
+
+    def one(pair):
+        return bootstrap(pair[0], metrics.roc_auc, pair[1], labels, resamples=500, method=method)
+
+    jax.config.update("jax_disable_most_optimizations", False)
+    interval = jax.lax.map(one, (jax.random.split(KEY, 1000), scores))
+    truth = stats.norm.cdf(0.5**0.5)
+    assert 0.93 <= np.mean((interval.low < truth) & (truth < interval.high)) <= 0.97
+
+
+def test_the_band_holds_the_true_curve_at_most_rates():
+    labels = np.arange(2000) % 2
+    band = roc_band(KEY, np.random.default_rng(0).normal(labels), labels, resamples=300)
+    truth = stats.norm.cdf(1 + stats.norm.ppf(band.fpr))
+    assert np.mean((band.tpr.low <= truth) & (truth <= band.tpr.high)) > 0.85
+    assert 0.03 < (band.tpr.high - band.tpr.low)[30] < 0.12
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": np.arange(400)}, "must take `weights`"),
+        ({"method": "BCA"}, "`method` must be one of"),
+        ({"resamples": 0}, "`resamples`"),
+        ({"baseline": SCORES[1:]}, "must match"),
+    ],
+)
+def test_bad_arguments_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        bootstrap(KEY, lambda s, y: s.mean(), SCORES, LABELS, **options)
