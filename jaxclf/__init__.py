@@ -11,6 +11,7 @@ from jaxclf import (
     training,
     uncertainty,
 )
+from jaxclf._archive import load, load_metadata, save
 from jaxclf._core import ConvergenceWarning, Fit, Interval, Run
 from jaxclf._report import report
 
@@ -23,9 +24,12 @@ __all__ = [
     "decisions",
     "factorisation",
     "gan",
+    "load",
+    "load_metadata",
     "losses",
     "metrics",
     "report",
+    "save",
     "scorers",
     "training",
     "uncertainty",

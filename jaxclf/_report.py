@@ -122,7 +122,7 @@ def _measure(
     options: dict[str, Any] = {"level": level, "weights": rows.weights, "where": rows.where}
     auc = delong(rows.scores, rows.positive, **options)
     measures = {"roc_auc": _as_floats(auc.estimate, auc.low, auc.high)}
-    jobs = [(["average_precision"], _precision, rows.scores)]
+    jobs: list[tuple] = [(["average_precision"], _precision, rows.scores)]
     if scale is not None:
         jobs.append((["log_loss", "brier_score"], _means, _row_losses(rows, scale)))
     if called is not None:

@@ -152,3 +152,8 @@ def takes_argument(function: Callable[..., Any], name: str) -> bool:
     except TypeError:
         return False
     return True
+
+
+def missing_extra(extra: str, error: ImportError) -> ImportError:
+    command = f'pip install "jaxclf[{extra}]"'
+    return ImportError(f"jaxclf.{extra} needs {error.name}. Install it with `{command}`.")

@@ -51,8 +51,8 @@ class Learner(NamedTuple):
             return [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
         fresh = jax.eval_shape(lambda: optimizer.init(_floats(self.network)))
-        alike = jax.tree.structure(fresh) == jax.tree.structure(self.optimizer_state)
-        if not alike or shapes((network, fresh)) != shapes(self):
+        layouts = {jax.tree.structure(state) for state in (fresh, self.optimizer_state)}
+        if len(layouts) > 1 or shapes((network, fresh)) != shapes(self):
             raise ValueError(f"`state` comes from a run with another `{name}` or optimiser.")
 
     def descend(

@@ -63,7 +63,7 @@ def unsort(values: Array, order: Array) -> Array:
     if namespace(values, order) is jnp:
         return jnp.put_along_axis(jnp.zeros_like(values), order, values, axis=-1, inplace=False)
     placed = np.empty_like(values)
-    np.put_along_axis(placed, order, values, axis=-1)
+    np.put_along_axis(placed, np.asarray(order), values, axis=-1)
     return placed
 
 

@@ -104,7 +104,7 @@ def _pool(at: jax.Array, hits: jax.Array, misses: jax.Array) -> tuple[jax.Array,
         places = jnp.arange(size, dtype=jnp.int32)
         up, along = (running_total(part.astype(jnp.float64))[at] for part in (hits, misses))
 
-        def chords(corner: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        def chords(corner: jax.Array) -> tuple[Array, Array, Array]:
             """For the step after each place: its chord's start, rise and run."""
             start, end = tie_ends(running_total(corner[:-1])[1:])
             return start, up[end] - up[start], along[end] - along[start]

@@ -141,7 +141,8 @@ def _first_state(key: jax.Array, gan: GAN, x: Array, step: Step, state: Any) -> 
         return state
     if state is not None:
         raise ValueError(
-            f"`state` must be the `state` of a run of `train_gan`, not a {type(state)}."
+            f"`state` must be the `state` of a run of `train_gan`, not a {type(state)}. "
+            "Load a saved one with `like=`, such as a run of 0 steps."
         )
     for_noise, for_rows = jax.random.split(key)
     generator = Learner.start(gan.generator, step.generator_optimizer)

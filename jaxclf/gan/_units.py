@@ -1,7 +1,7 @@
 """Between the data's own units and the networks'."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,9 @@ _LONG_TAIL = 50
 """A column that reaches this many usual distances from its median is put on a log-like scale."""
 
 
-class Warp(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Warp:
     """`asinh((x - pivot) / knee)` for the columns whose knee is above 0."""
 
     pivot: Array
@@ -35,7 +37,7 @@ class Warp(NamedTuple):
 
     def applied(self, x: Array) -> Array:
         xp = namespace(x)
-        pivot, knee = (xp.asarray(part, x.dtype) for part in self)
+        pivot, knee = (xp.asarray(part, x.dtype) for part in (self.pivot, self.knee))
         return xp.where(knee > 0, xp.arcsinh((x - pivot) / xp.where(knee > 0, knee, 1)), x)
 
     def undone(self, x: jax.Array) -> jax.Array:
@@ -97,7 +99,7 @@ def units_of(x: Array) -> Units:
     """An image's range becomes [-1, 1]. A table's columns are standardised one by one."""
     narrow = not is_float(x) and x.dtype.itemsize <= 2
     dtype, xp = x.dtype if narrow else jnp.result_type(float), namespace(x)
-    over = {"axis": 0 if x.ndim == 2 else None, "keepdims": True}
+    over: dict[str, Any] = {"axis": 0 if x.ndim == 2 else None, "keepdims": True}
     given = xp.asarray(x, float)
     warp = (
         _warp_of(given)

@@ -133,4 +133,4 @@ def _reliability(expected: Array, observed: Array, weight: Array) -> Reliability
 
 
 def _calibration_error(expected: Array, observed: Array, weight: Array) -> Array:
-    return ratio(abs(observed - expected).sum(axis=-1), weight.sum(axis=-1))
+    return ratio(namespace(weight).abs(observed - expected).sum(axis=-1), weight.sum(axis=-1))

@@ -117,7 +117,7 @@ def _histogram_with(bits: int) -> Callable[[Examples], ScoreHistogram]:
 
     def signed_bin(values: Array) -> Array:
         xp, keys = namespace(values), order_keys(values)
-        exponent, mantissa = abs(keys) >> _MANTISSA, abs(keys) & (2**_MANTISSA - 1)
+        exponent, mantissa = xp.abs(keys) >> _MANTISSA, xp.abs(keys) & (2**_MANTISSA - 1)
         within = mantissa >> (_MANTISSA - xp.asarray(kept)[exponent])
         return xp.sign(keys) * (xp.asarray(starts)[exponent] + within)
 
@@ -134,8 +134,8 @@ def _histogram_with(bits: int) -> Callable[[Examples], ScoreHistogram]:
             scores = examples.fill_masked(examples.scores, 0).astype(np.float32)
         bins = place(scores) - first + xp.where(examples.positive, size, 0).astype(np.int32)
         counts = tally(bins, xp.ones(bins.shape, bool) if mass is None else mass, 2 * size)
-        counts = _split(counts.reshape(*counts.shape[:-1], 2, size))
-        return jax.tree.map(lambda part: poison(part, examples.valid), counts)
+        parts = _split(counts.reshape(*counts.shape[:-1], 2, size))
+        return jax.tree.map(lambda part: poison(part, examples.valid), parts)
 
     return histogram
 

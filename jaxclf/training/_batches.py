@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core import (
+    Array,
     Cursor,
     Table,
     is_float,
@@ -47,7 +48,7 @@ class Pool(NamedTuple):
 
     members: jax.Array
     size: jax.Array
-    mass_before: jax.Array | None
+    mass_before: Array | None
 
     def draw(self, cursor: Cursor, slots: jax.Array, taken: Any) -> tuple[jax.Array, Cursor]:
         """With weights, a place stands for an equal slice of their total, as if rows repeated."""

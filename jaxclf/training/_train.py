@@ -163,7 +163,10 @@ def _first_state(
         cursors = tuple(Cursor.first(part) for part in jax.random.split(key))
         state = State(Learner.start(model, optimizer), cursors, jnp.int32(0), None)
     elif not isinstance(state, State):
-        raise ValueError(f"`state` must be the `state` of a run of `train`, not a {type(state)}.")
+        raise ValueError(
+            f"`state` must be the `state` of a run of `train`, not a {type(state)}. "
+            "Load a saved one with `like=`, such as a run of 0 steps."
+        )
     else:
         state.learner.check_resumes("model", model, optimizer)
     unbeaten = Best(state.learner.network, jnp.array(jnp.inf, float), jnp.int32(0))

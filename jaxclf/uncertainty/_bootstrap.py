@@ -150,7 +150,7 @@ def _bounds(
     row_at = jnp.zeros(rows, jnp.int32).at[urn.place].set(jnp.arange(rows, dtype=jnp.int32))
     curves = [_sort_once(keys, positive) for _, keys in models]
 
-    def measure(mass: jax.Array, drawn: jax.Array | None = None) -> Any:
+    def measure(mass: Array, drawn: jax.Array | None = None) -> Any:
         results = []
         for (scores, _), curve in zip(models, curves, strict=True):
             if plan.by_weight or drawn is None:
@@ -168,7 +168,7 @@ def _bounds(
             return ravel_pytree(measure(urn.reweigh(own, weights)))[0]
         drawn = urn.draw(own)
         counts = jnp.where(weights > 0, take(urn.counts(drawn), urn.place), 0)
-        mass = as_float(counts) * weights if plan.weighted else counts
+        mass = counts.astype(weights.dtype) * weights if plan.weighted else counts
         return ravel_pytree(measure(mass, drawn))[0]
 
     cells = 0 if jax.default_backend() == "cpu" else _ACCELERATOR_CELLS // models[0][0].size
@@ -184,13 +184,15 @@ def _bounds(
     return rebuild(low), rebuild(high), jax.tree.map(lambda n: n.astype(jnp.int32), undefined)
 
 
-def _sort_once(keys: jax.Array, positive: jax.Array) -> Callable[[jax.Array], Stretch]:
+def _sort_once(keys: jax.Array, positive: jax.Array) -> Callable[[Array], Stretch]:
     """The curve as a function of the rows' weights. It costs nothing if no metric asks for it."""
     keys, order = sort_by_key(~keys)
     at, hit = cuts(keys), positive[order]
 
-    def curve(mass: jax.Array) -> Stretch:
-        mass = mass.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    def curve(mass: Array) -> Stretch:
+        mass = (
+            jnp.asarray(mass).at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
         tp, fp = (take(running_total(jnp.where(rows, mass, 0)), at) for rows in (hit, ~hit))
         return Stretch(tp, fp, tp[..., -1:], fp[..., -1:])
 

@@ -23,6 +23,7 @@ from jaxclf._core import (
     namespace,
     poison,
     ratio,
+    read_rows,
     running_total,
     sort_by_key,
     stretches,
@@ -119,7 +120,7 @@ def delong_covariance(
      [0.    0.   ]]
     """
     examples = check_examples(scores, labels, weights, where)
-    shared = all(np.shape(rows)[-2:-1] in ((), (1,)) for rows in (labels, weights, where))
+    shared = all(a.shape[-2:-1] in ((), (1,)) for a in read_rows(labels, weights, where).values())
     if examples.scores.ndim < 2 or not shared:
         raise ValueError(
             f"`scores` must have shape (models, n), not {examples.scores.shape}, and the models "
@@ -211,7 +212,7 @@ def _compare(examples: Examples, others: Array, level: Array) -> Comparison:
     difference, deviations = _deviations(examples, ours - others)
     error = (deviations**2).sum(axis=-1) ** 0.5
     z, reach = (
-        xp.where(abs(difference) + error == 0, 0, ratio(difference, error)),
+        xp.where((difference == 0) & (error == 0), 0, ratio(difference, error)),
         _reach(level, error),
     )
     return Comparison(

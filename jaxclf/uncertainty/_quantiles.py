@@ -20,7 +20,7 @@ def acceleration_of(
     """A sixth of the skewness of each result's linear part: Efron's (1987) formula."""
     results, pull_back = jax.vjp(measure, weights)
     # Each row holds an equal part of its group, which counts as one unit.
-    live = as_float(weights > 0)
+    live = (weights > 0).astype(weights.dtype)
     units = weights if groups is None else live / jnp.maximum(_by_group(live, groups), 1)
 
     def of_result(number: jax.Array) -> jax.Array:

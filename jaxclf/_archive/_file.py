@@ -1,0 +1,108 @@
+"""Writing a safetensors file atomically, and reading it back checked."""
+
+import contextlib
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.numpy
+
+from jaxclf._archive._nodes import Tensors, decode, encode
+
+FORMAT = 1
+_VERSION = "jaxclf_format"
+
+
+def save(path: str | os.PathLike, tree: Any, *, metadata: Any = None) -> None:
+    """Write a model, a result, or any pytree of them to one safetensors file.
+
+    The file appears whole or not at all: if writing fails, an older one at `path` is untouched.
+
+    Args:
+        path: by custom it ends in `.safetensors`.
+        tree: its leaves may be arrays, random keys, numbers, strings, None and `IdMap`.
+        metadata: anything that `json` can write. `load_metadata` reads it.
+    """
+    tensors: Tensors = {}
+    header = {_VERSION: str(FORMAT), "tree": json.dumps(encode(tree, tensors))}
+    try:
+        header["metadata"] = json.dumps(metadata)
+    except TypeError as error:
+        raise ValueError(f"`metadata` must be JSON: {error}. Put arrays in `tree`.") from None
+    contents = safetensors.numpy.save(tensors, header | {"sha256": _digest(header, tensors)})
+
+    path = Path(path).resolve()
+    draft = path.with_name(f".jaxclf-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.is_file():
+                shutil.copymode(path, draft)
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike, *, like: Any = None) -> Any:
+    """Read what `save` wrote. No code is run or imported on a file's say.
+
+    Args:
+        path: the file.
+        like: needed only for types that are not jaxclf's, such as a `Partial` or a training state:
+            a pytree of the same structure, whose values are ignored.
+
+    Raises:
+        ValueError: if the file is cut short, altered, foreign or newer, or `like` does not fit it.
+    """
+    header, tensors = _read(path)
+    with _blaming(path):
+        return decode(json.loads(header["tree"]), tensors, like)
+
+
+def load_metadata(path: str | os.PathLike) -> Any:
+    """The `metadata` that was given to `save`. The whole file is checked, as in `load`."""
+    return json.loads(_read(path)[0]["metadata"])
+
+
+def _read(path: str | os.PathLike) -> tuple[dict[str, str], Tensors]:
+    Path(path).open("rb").close()  # Python names a missing file or a folder better.
+    with _blaming(path), safetensors.safe_open(path, framework="numpy") as file:
+        header = file.metadata() or {}
+        if _VERSION not in header:
+            raise ValueError(f"{path} is a safetensors file, but `jaxclf.save` did not write it.")
+        if header[_VERSION] != str(FORMAT):
+            raise ValueError(
+                f"{path} has format {header[_VERSION]}, and this jaxclf reads up to {FORMAT}. "
+                "Upgrade jaxclf."
+            )
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header["sha256"] != _digest(header, tensors):
+            raise ValueError(f"{path} was altered or damaged: its digest does not match.")
+    return header, tensors
+
+
+@contextlib.contextmanager
+def _blaming(path: str | os.PathLike) -> Iterator[None]:
+    try:
+        yield
+    except (safetensors.SafetensorError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"{path} is cut short, damaged or not a jaxclf file: {error}") from None
+
+
+def _digest(header: dict[str, str], tensors: Tensors) -> str:
+    names = sorted(tensors)
+    layout = [[name, tensors[name].dtype.name, tensors[name].shape] for name in names]
+    digest = hashlib.sha256(json.dumps([header["tree"], header["metadata"], layout]).encode())
+    for name in names:
+        digest.update(tensors[name].reshape(-1).view("u1").data)
+    return digest.hexdigest()

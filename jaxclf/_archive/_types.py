@@ -1,0 +1,41 @@
+"""The only types that a file can name. A tag and its fields never change once released."""
+
+from jaxclf import decisions, factorisation, gan, metrics, scorers, training, uncertainty
+from jaxclf._core import Fit, Interval, Run
+from jaxclf.gan._images import ImageDiscriminator, ImageGenerator
+from jaxclf.gan._units import Units, Warp
+from jaxclf.gan._vectors import CodedGenerator
+
+TYPES: dict[str, type] = {
+    "Fit": Fit,
+    "Interval": Interval,
+    "Run": Run,
+    "Confusion": metrics.Confusion,
+    "Curve": metrics.Curve,
+    "Reliability": metrics.Reliability,
+    "ScoreHistogram": metrics.ScoreHistogram,
+    "Isotonic": decisions.Isotonic,
+    "Platt": decisions.Platt,
+    "Comparison": uncertainty.Comparison,
+    "RocBand": uncertainty.RocBand,
+    "KNN": scorers.KNN,
+    "Linear": scorers.Linear,
+    "MLP": scorers.MLP,
+    "Neighbours": scorers.Neighbours,
+    "Tree": scorers.Tree,
+    "CrossValidation": training.CrossValidation,
+    "IdMap": factorisation.IdMap,
+    "ItemResponse": factorisation.ItemResponse,
+    "LowRank": factorisation.LowRank,
+    "Recommendations": factorisation.Recommendations,
+    "StandardisedScores": factorisation.StandardisedScores,
+    "CopyingTest": gan.CopyingTest,
+    "GAN": gan.GAN,
+    "TwoSampleTest": gan.TwoSampleTest,
+    "CodedGenerator": CodedGenerator,
+    "ImageDiscriminator": ImageDiscriminator,
+    "ImageGenerator": ImageGenerator,
+    "Units": Units,
+    "Warp": Warp,
+}
+TAGS = {kind: tag for tag, kind in TYPES.items()}

@@ -1,0 +1,28 @@
+"""Labelled, colour-blind safe plots. Each draws on `ax`, or on a new figure, and returns the axes.
+
+Call a curve's function again on the same axes, with a `label`, to compare models.
+"""
+
+from jaxclf.plot._models import history, item_curves, samples
+from jaxclf.plot._scores import (
+    confusion_matrix,
+    cost_curve,
+    decision_curve,
+    precision_recall,
+    reliability,
+    roc,
+    scores_by_class,
+)
+
+__all__ = [
+    "confusion_matrix",
+    "cost_curve",
+    "decision_curve",
+    "history",
+    "item_curves",
+    "precision_recall",
+    "reliability",
+    "roc",
+    "samples",
+    "scores_by_class",
+]

@@ -1,0 +1,199 @@
+"""jaxclf's three classic models as scikit-learn estimators, for two classes."""
+
+import abc
+import warnings
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxclf import scorers
+from jaxclf._core import ArrayLike, ConvergenceWarning, Fit, check_option, missing_extra
+
+try:
+    from sklearn import exceptions
+    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.utils import Tags, compute_sample_weight
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise missing_extra("sklearn", error) from error
+
+__all__ = ["DecisionTreeClassifier", "KNeighborsClassifier", "LogisticRegression"]
+
+_FEWEST_ROWS = 256
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    """Add up to a sixteenth more rows of zeros, so that similar sizes share a compilation."""
+    step = max(_FEWEST_ROWS, 2 ** (len(rows).bit_length() - 5))
+    return np.pad(rows, [(0, -len(rows) % step)] + [(0, 0)] * (rows.ndim - 1))
+
+
+class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
+    """Like scikit-learn's own, these work in float64 unless the data are float32."""
+
+    _reading: dict[str, Any] = {"dtype": [np.float64, np.float32]}  # noqa: RUF012
+
+    @abc.abstractmethod
+    def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit: ...
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = "ensure_all_finite" in self._reading
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to any two class values. The greater, `classes_[1]`, is the positive one."""
+        X, y = validate_data(self, X, y, **self._reading)
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) != 2:
+            found = "1 class" if len(classes) == 1 else f"{len(classes)} classes"
+            raise ValueError(f"Only binary classification is supported, but `y` holds {found}.")
+        weights = np.ones(len(y))
+        if sample_weight is not None:
+            weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+            if weights.shape != y.shape:
+                raise ValueError(f"`sample_weight` must have shape {y.shape}, not {weights.shape}.")
+        class_weight = getattr(self, "class_weight", None)
+        if class_weight == "balanced":
+            totals = np.bincount(labels, weights)
+            weights = weights * (totals.sum() / 2 / np.where(totals > 0, totals, 1))[labels]
+        elif class_weight is not None:
+            weights = weights * compute_sample_weight(class_weight, y)
+
+        with jax.enable_x64(True), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ConvergenceWarning)
+            fit = jax.device_get(self._fit(*map(_padded, (X, labels == 1, weights))))
+        for warning in caught:
+            ours = warning.category is ConvergenceWarning
+            category = exceptions.ConvergenceWarning if ours else warning.category
+            warnings.warn(str(warning.message), category, stacklevel=2)
+        self.classes_, self.model_, self.n_iter_ = classes, fit.model, np.array([fit.steps])
+        return self
+
+    def _apply(self, method: str, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        X = validate_data(self, X, reset=False, **self._reading)
+        with jax.enable_x64(True):
+            return np.array(getattr(self.model_, method)(_padded(X)))[: len(X)]
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """The log-odds of `classes_[1]`."""
+        return self._apply("__call__", X)
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Shape `(n, 2)`, in the order of `classes_`."""
+        positive = self._apply("predict_proba", X)
+        return np.column_stack([1 - positive, positive])
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The more probable class; in a tie, `classes_[0]`."""
+        positive = self.decision_function(X) > 0
+        return self.classes_[positive.astype(int)]
+
+
+class LogisticRegression(_Classifier):
+    """`scorers.fit_logistic`, with scikit-learn's parameters. `C=np.inf` has no penalty.
+
+    >>> from jaxclf.sklearn import LogisticRegression
+    >>> model = LogisticRegression().fit([[-1.0], [1.0]], ["ok", "ill"])
+    >>> print(model.predict([[2.0]]), model.coef_.round(4))
+    ['ill'] [[-0.6748]]
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: dict | str | None = None,
+        max_iter: int = 100,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+
+    def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit:
+        C, _ = check_option("C", self.C, lambda c: c > 0, "above 0")
+        l1, _ = check_option("l1_ratio", self.l1_ratio, lambda r: (r >= 0) & (r <= 1), "in [0, 1]")
+        return scorers.fit_logistic(
+            x,
+            positive,
+            l2=(1 - l1) / C,
+            l1=l1 / C,
+            fit_intercept=self.fit_intercept,
+            max_steps=self.max_iter,
+            weights=weights,
+        )
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """Shape `(1, d)`."""
+        return self.model_.coef[None]
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """Shape `(1,)`."""
+        return np.reshape(self.model_.intercept, 1)
+
+
+class KNeighborsClassifier(_Classifier):
+    """`scorers.fit_knn`, with scikit-learn's parameters. It also takes sample weights."""
+
+    def __init__(
+        self, n_neighbors: int = 5, *, weights: str = "uniform", metric: str = "euclidean"
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.metric = metric
+
+    def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit:
+        return scorers.fit_knn(
+            x, positive, k=self.n_neighbors, metric=self.metric, vote=self.weights, weights=weights
+        )
+
+
+class DecisionTreeClassifier(_Classifier):
+    """`scorers.fit_tree`, with scikit-learn's parameters. Leaf sizes count sample weights."""
+
+    _reading = _Classifier._reading | {"ensure_all_finite": "allow-nan"}
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        max_bins: int = 255,
+        class_weight: dict | str | None = None,
+    ) -> None:
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_leaf = min_samples_leaf
+        self.max_bins = max_bins
+        self.class_weight = class_weight
+
+    def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit:
+        leaf, _ = check_option(
+            "min_samples_leaf", self.min_samples_leaf, lambda n: n > 0, "above 0"
+        )
+        return scorers.fit_tree(
+            x,
+            positive,
+            max_depth=self.max_depth,
+            criterion="entropy" if self.criterion == "log_loss" else self.criterion,
+            min_leaf=leaf * weights.sum() if leaf < 1 else 0 if leaf == 1 else leaf,
+            bins=self.max_bins,
+            weights=weights,
+        )
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the fall in impurity."""
+        return self.model_.importances
