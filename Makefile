@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint reference install-check benchmarks
 
 demo: $(VENV)/.experiments
 	$(BIN)/python -m experiments.demo
@@ -15,6 +15,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(VENV)/.dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs/api build/reference
+
+install-check:
+	$(PYTHON) .ci/install_check.py
 
 benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m experiments.benchmarks

@@ -1,5 +1,7 @@
-"""Every test and doctest runs with JAX at its strictest."""
+"""Every test and doctest runs with JAX at its strictest. Nearly all their time is compilation."""
 
+import gc
+import os
 from collections.abc import Iterator
 
 import jax
@@ -7,6 +9,12 @@ import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(200_000, 20, 100)
+os.environ["MPLBACKEND"] = "agg"
+if jax.__version_info__ < (0, 11):
+    # XLA's older CPU emitters compile twice as fast. Later versions have dropped them.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(params=[False, True], ids=["host", "traced"])

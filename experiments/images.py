@@ -12,10 +12,10 @@ from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
 
 from experiments.display import RESULTS, print_table, save_figure, styled
-from jaxclf import datasets
+from jaxclf import datasets, plot
 from jaxclf.gan import copying_test, init_gan, train_gan, two_sample_test
 
-STEPS = {"digits": 10_000, "mnist": 12_000, "tiles": 12_000}
+STEPS = {"digits": 10_000, "mnist": 10_000, "tiles": 8_000}
 JUDGES = "mlp", "linear", "nearest"
 
 
@@ -85,12 +85,9 @@ def report(study: Study, judges: tuple[str, ...] = JUDGES) -> None:
 def draw(study: Study, side: int = 7) -> Figure:
     figure = Figure(figsize=(10, 3.7))
     for axes, (source, images) in zip(figure.subplots(1, 3), study.samples.items(), strict=True):
-        height = 8 if images.ndim == 2 else images.shape[1]
-        cells = images[: side * side].reshape(side, side, height, height, -1)
-        framed = np.pad(cells, [(0, 0), (0, 0), (0, 1), (0, 1), (0, 0)])
-        axes.imshow(np.hstack(np.hstack(framed)), cmap="gray_r", interpolation="nearest")
+        shown = images[: side * side]
+        plot.samples(shown.reshape(-1, 8, 8) if images.ndim == 2 else shown, ax=axes)
         axes.set_title(source)
-        axes.set_axis_off()
     return figure
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,19 +54,20 @@ def weights_for(name: str, rows: Data) -> np.ndarray:
     return np.where(rows.labels, 0.5 / rows.labels.mean(), 0.5 / (~rows.labels).mean())
 
 
-def tuned(candidates: list, split: Split) -> int:
-    x, labels, _ = split.train.take(split.tuning)
-    return int(np.argmax([metrics.roc_auc(model(x), labels) for model in candidates]))
+@cache
+def linear_fit(name: str) -> Callable:
+    """One object for each loss, so that all splits share a compilation."""
+    return partial(scorers.fit_linear, loss=LOSSES[name])
 
 
 def linear(name: str, split: Split) -> Callable:
     """Choose the penalty, then refit on all training rows."""
-    x, labels, _ = split.train
-    fit = partial(
-        scorers.fit_linear, x, labels, loss=LOSSES[name], weights=weights_for(name, split.train)
+    (x, labels, _), weights = split.train, weights_for(name, split.train)
+    fit, grid = linear_fit(name), {"l2": PENALTIES}
+    trials = training.cross_validate(
+        fit, x, labels, folds=split.tuning[None], grid=grid, weights=weights
     )
-    best = tuned([fit(l2=l2, where=~split.tuning).model for l2 in PENALTIES], split)
-    return fit(l2=PENALTIES[best]).model
+    return fit(x, labels, l2=PENALTIES[trials.metrics.argmax()], weights=weights).model
 
 
 def mlp(name: str, split: Split) -> Callable:
@@ -90,7 +91,8 @@ def mlp(name: str, split: Split) -> Callable:
         progress=False,
     )
     candidates = [fit(optimizer=optimizer).model for optimizer in OPTIMIZERS]
-    return candidates[tuned(candidates, split)]
+    held_x, held_labels, _ = split.train.take(split.tuning)
+    return max(candidates, key=lambda model: metrics.roc_auc(model(held_x), held_labels))
 
 
 def run(data: Data, count: int = 10, names: tuple[str, ...] = tuple(LOSSES)) -> Results:

@@ -7,27 +7,17 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from scipy.special import expit, logit
 
 from experiments.data import Data, load, standard_split, standardise
-from experiments.display import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    RESULTS,
-    VERMILION,
-    print_table,
-    save_figure,
-    styled,
-)
-from jaxclf import metrics
+from experiments.display import RESULTS, print_table, save_figure, styled
+from jaxclf import metrics, plot
 from jaxclf.decisions import best_threshold
 from jaxclf.scorers import fit_logistic
+from jaxclf.training import cross_validate, stratified_folds
+from jaxclf.uncertainty import roc_band
 
-FOLDS = 5
 PENALTIES = (1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000, 30_000)
 
 
@@ -71,28 +61,13 @@ class Study:
         return float(metrics.pairwise_disagreement(self.probabilities, labels, weights=weights))
 
 
-def out_of_fold_probabilities(train: Data, penalties: np.ndarray) -> np.ndarray:
-    """`(penalties, n)`: each row's probability under the fits that left its fold out."""
-    x, labels, weights = train
-    # Dealing the rows out class by class gives every fold its share of the rare one.
-    fold = np.argsort(np.argsort(labels, kind="stable")) % FOLDS
-
-    def fit_and_predict(l2: jax.Array, held_out: jax.Array) -> tuple[jax.Array, jax.Array]:
-        fit = fit_logistic(x, labels, l2=l2, weights=weights, where=fold != held_out)
-        return fit.model.predict_proba(x), fit.converged
-
-    grid = jax.vmap(jax.vmap(fit_and_predict, (None, 0)), (0, None))
-    probabilities, converged = jax.jit(grid)(penalties, np.arange(FOLDS))
-    if not converged.all():
-        raise RuntimeError(f"Fits did not converge at l2 = {penalties[~converged.all(axis=1)]}.")
-    return np.asarray(probabilities)[:, fold, np.arange(len(fold))]
-
-
 def run(name: str, data: Data, penalties: Sequence[float] = PENALTIES) -> Study:
     campaign = CAMPAIGNS[name]
     train, test = standardise(*standard_split(data))
     x, labels, weights = train
-    held_out = out_of_fold_probabilities(train, np.array(penalties, np.float32))
+    folds, grid = stratified_folds(jax.random.key(0), labels), {"l2": penalties}
+    trials = cross_validate(fit_logistic, x, labels, folds=folds, grid=grid, weights=weights)
+    held_out = expit(np.asarray(trials.scores))
     best = np.argmin(metrics.log_loss(held_out, labels, weights=weights))
     costs = {
         "least balanced error": lambda counts: counts.balanced_error,
@@ -136,91 +111,40 @@ def report(study: Study) -> None:
 
 @styled
 def draw(study: Study) -> Figure:
-    figure = Figure(figsize=(10, 8))
-    figure.suptitle(f"Rare events: the test rows of {study.name}")
-    (scores, roc), (precision, profit) = figure.subplots(2, 2)
-    _, labels, weights = study.test
-    curve = metrics.confusion_curve(study.probabilities, labels, weights=weights)
-    span = study.probabilities.min() / 1.1, max(study.probabilities.max(), 0.5) * 1.1
-    _draw_scores(scores, study, span)
-    _draw_roc(roc, study, curve.confusion)
-    _draw_precision(precision, study, curve.confusion)
-    _draw_profit(profit, study, curve, span)
+    (_, labels, weights), campaign = study.test, study.campaign
+    chances, threshold = study.probabilities, study.thresholds["most profit"]
+    figure = Figure(figsize=(12.5, 7.5))
+    figure.suptitle(f"Rare events: the test rows of {study.name}, at the threshold of most profit")
+    panels = iter(figure.subplots(2, 3).flat)
 
-    # The ring leaves the triangle visible where the two tuned thresholds coincide.
-    looks = (
-        {"marker": "s", "color": "black", "markersize": 7},
-        {"marker": "o", "color": VERMILION, "markersize": 13, "mfc": "none", "mew": 2},
-        {"marker": "^", "color": GREEN, "markersize": 8},
+    def panel(title: str) -> dict:
+        axes = next(panels)
+        axes.set_title(title)
+        return {"ax": axes, "weights": weights}
+
+    plot.scores_by_class(
+        logit(chances),
+        labels,
+        bins=20,
+        threshold=logit(threshold),
+        names=("no response", "response"),
+        **panel("Log-odds of a response"),
     )
-    handles = []
-    for (rule, threshold), look in zip(study.thresholds.items(), looks, strict=True):
-        counts = study.counts(threshold)
-        look["clip_on"] = False
-        scores.axvline(threshold, linewidth=1, markevery=[1], **look)
-        roc.plot(counts.fpr, counts.tpr, **look)
-        precision.plot(counts.tpr, counts.ppv, **look)
-        label = f"{rule}: {threshold:.3f}"
-        handles += profit.plot(threshold, study.campaign.profit(counts), ls="", label=label, **look)
-    title = "Thresholds, set without the test rows"
-    figure.legend(handles=handles, title=title, loc="outside lower center", ncols=3, fontsize=10)
+    people = np.arange(len(labels))
+    band = roc_band(jax.random.key(0), chances, labels, groups=people, weights=weights)
+    plot.roc(chances, labels, band=band, threshold=threshold, **panel("ROC, with a 95% band"))
+    plot.precision_recall(chances, labels, threshold=threshold, **panel("Precision and recall"))
+    plot.cost_curve(
+        chances,
+        labels,
+        cost=campaign.profit,
+        name="Profit per 1,000 people",
+        threshold=threshold,
+        **panel(f"A response gains {campaign.gain:g}, a contact costs {campaign.cost:g}"),
+    )
+    plot.reliability(chances, labels, bins=8, strategy="quantile", **panel("Calibration"))
+    plot.confusion_matrix(study.counts(threshold), names=("no", "yes"), ax=panel("Counts")["ax"])
     return figure
-
-
-def _draw_scores(axes: Axes, study: Study, span: tuple[float, float]) -> None:
-    _, labels, weights = study.test
-    bins = np.geomspace(*span, 21)
-
-    def shares(rows: np.ndarray) -> np.ndarray:
-        totals, _ = np.histogram(study.probabilities[rows], bins, weights=weights[rows])
-        return totals / totals.sum()
-
-    axes.stairs(shares(~labels), bins, fill=True, color=BLUE, alpha=0.4, label="no response")
-    axes.stairs(shares(labels), bins, color=ORANGE, linewidth=2, label="response")
-    axes.margins(y=0.2)
-    axes.set(title="Scores by class", ylabel="Share of the class")
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.locator_params(axis="y", steps=[1, 2, 5, 10])
-    _probability_axis(axes, "Predicted probability of a response", span)
-    axes.legend(loc="upper left")
-
-
-def _draw_roc(axes: Axes, study: Study, counts: metrics.Confusion) -> None:
-    axes.plot(counts.fpr, counts.tpr, color=BLUE)
-    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="chance")
-    axes.set(title=f"ROC: area {1 - study.disagreement():.3f}", xlim=(0, 1), ylim=(0, 1.01))
-    axes.set(xlabel="False positive rate", ylabel="True positive rate (recall)")
-    axes.legend(loc="lower right")
-
-
-def _draw_precision(axes: Axes, study: Study, counts: metrics.Confusion) -> None:
-    _, labels, weights = study.test
-    average = metrics.average_precision(study.probabilities, labels, weights=weights)
-    axes.step(counts.tpr, counts.ppv, color=BLUE)
-    axes.axhline(study.counts(0).ppv, color=GREY, linestyle=":", label="chance")
-    axes.set(title=f"Precision-recall: average precision {average:.3f}")
-    axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, None))
-    axes.legend(loc="upper right")
-
-
-def _draw_profit(axes: Axes, study: Study, curve: metrics.Curve, span: tuple[float, float]) -> None:
-    campaign = study.campaign
-    profits = campaign.profit(curve.confusion)
-    # Nobody is contacted above the highest score, and the last threshold, -inf, has no logarithm.
-    edges = np.append(span[1], curve.thresholds.clip(min=span[0]))
-    axes.stairs(profits, edges, baseline=None, color=BLUE, linewidth=1.5)
-    axes.axhline(0, color=GREY, linestyle=":")
-    axes.set_title(f"Profit: a response gains {campaign.gain:g}, a contact costs {campaign.cost:g}")
-    axes.set_ylabel("Profit per 1,000 people")
-    _probability_axis(axes, "Threshold on the probability", span)
-
-
-def _probability_axis(axes: Axes, label: str, span: tuple[float, float]) -> None:
-    axes.set_xscale("log")
-    ticks = [0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5]
-    axes.set_xticks(ticks, map(str, ticks))
-    axes.set(xlabel=f"{label} (log scale)", xlim=span)
-    axes.minorticks_off()
 
 
 def main(

@@ -7,12 +7,10 @@ import dataclasses
 
 import jax
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 
-from experiments.display import BLUE, GREY, ORANGE, RESULTS, print_table, save_figure, styled
-from jaxclf import datasets, metrics
+from experiments.display import RESULTS, print_table, save_figure, styled
+from jaxclf import datasets, metrics, plot
 from jaxclf.scorers import Linear, fit_logistic
 
 TEST_ROWS = 450
@@ -25,7 +23,6 @@ class Study:
     even: np.ndarray
     scores: jax.Array
     probabilities: jax.Array
-    decisions: jax.Array
     counts: metrics.Confusion
     disagreement: float
     decision_disagreement: float
@@ -50,7 +47,6 @@ def run() -> Study:
         even=even[test],
         scores=scores,
         probabilities=probabilities,
-        decisions=decisions,
         counts=metrics.confusion(probabilities, even[test], threshold=0.5),
         disagreement=float(metrics.pairwise_disagreement(scores, even[test])),
         decision_disagreement=float(metrics.pairwise_disagreement(decisions, even[test])),
@@ -84,35 +80,14 @@ def draw(study: Study) -> Figure:
     figure.suptitle(f"Three faces of one model, on {TEST_ROWS} test digits")
     scorer, estimator, classifier = figure.subplots(1, 3)
 
-    reach = np.ceil(np.abs(study.scores).max())
-    _draw_by_class(scorer, study.scores, study.even, np.linspace(-reach, reach, 19))
+    names = "odd", "even"
+    plot.scores_by_class(study.scores, study.even, bins=20, threshold=0, names=names, ax=scorer)
     scorer.set_title(f"A scorer ranks\npairwise disagreement {study.disagreement:.1%}")
-    scorer.set(xlabel="Score (log-odds of even)", ylabel="Digits")
-    scorer.legend()
-
-    _draw_by_class(estimator, study.probabilities, study.even, np.linspace(0, 1, 11))
+    plot.reliability(study.probabilities, study.even, bins=5, ax=estimator)
     estimator.set_title(f"A probability estimator gives confidence\nlog loss {study.log_loss:.3f}")
-    estimator.set(xlabel="Probability of even", ylabel="Digits")
-
-    for bars in _draw_by_class(classifier, study.decisions, study.even, np.array([-0.5, 0.5, 1.5])):
-        classifier.bar_label(bars)
+    plot.confusion_matrix(study.counts, names=names, ax=classifier)
     classifier.set_title(f"A classifier decides\nerror {study.counts.error:.1%}")
-    classifier.set(xlabel="Decision", ylabel="Digits")
-    classifier.margins(y=0.1)
-    classifier.set_xticks([0, 1], ["called odd", "called even"])
-
-    for axes, threshold in (scorer, 0), (estimator, 0.5), (classifier, 0.5):
-        axes.axvline(threshold, color=GREY, linestyle=":", linewidth=1)
     return figure
-
-
-def _draw_by_class(
-    axes: Axes, values: jax.Array, even: np.ndarray, bins: np.ndarray
-) -> list[BarContainer]:
-    values = np.asarray(values, float)
-    by_class, names = [values[~even], values[even]], ["truly odd", "truly even"]
-    *_, bars = axes.hist(by_class, bins, rwidth=0.9, color=[BLUE, ORANGE], label=names)
-    return bars
 
 
 def main() -> None:

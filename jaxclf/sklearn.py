@@ -120,6 +120,8 @@ class LogisticRegression(_Classifier):
         self.max_iter = max_iter
 
     def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit:
+        if not (weights[positive].any() and weights[~positive].any()):
+            raise ValueError("Two classes are needed, but the weights leave one a total of zero.")
         C, _ = check_option("C", self.C, lambda c: c > 0, "above 0")
         l1, _ = check_option("l1_ratio", self.l1_ratio, lambda r: (r >= 0) & (r <= 1), "in [0, 1]")
         return scorers.fit_logistic(
@@ -170,12 +172,14 @@ class DecisionTreeClassifier(_Classifier):
         criterion: str = "gini",
         max_depth: int | None = None,
         min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_bins: int = 255,
         class_weight: dict | str | None = None,
     ) -> None:
         self.criterion = criterion
         self.max_depth = max_depth
         self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.max_bins = max_bins
         self.class_weight = class_weight
 
@@ -183,12 +187,19 @@ class DecisionTreeClassifier(_Classifier):
         leaf, _ = check_option(
             "min_samples_leaf", self.min_samples_leaf, lambda n: n > 0, "above 0"
         )
+        share, _ = check_option(
+            "min_weight_fraction_leaf",
+            self.min_weight_fraction_leaf,
+            lambda share: (share >= 0) & (share <= 0.5),
+            "in [0, 0.5]",
+        )
+        least = leaf * weights.sum() if leaf < 1 else 0 if leaf == 1 else leaf
         return scorers.fit_tree(
             x,
             positive,
             max_depth=self.max_depth,
             criterion="entropy" if self.criterion == "log_loss" else self.criterion,
-            min_leaf=leaf * weights.sum() if leaf < 1 else 0 if leaf == 1 else leaf,
+            min_leaf=max(least, share * weights.sum()),
             bins=self.max_bins,
             weights=weights,
         )

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.datasets import load_digits
 
 from jaxclf import datasets
@@ -32,3 +33,14 @@ def test_caravan_is_islps():
     )
     expected = frame.drop(columns="Purchase").to_numpy(), (frame["Purchase"] == "Yes").to_numpy()
     np.testing.assert_equal(datasets.caravan(), expected)
+
+
+@pytest.mark.parametrize(("extra", "package"), [("plot", "matplotlib"), ("sklearn", "sklearn")])
+def test_a_missing_extra_names_its_install_command(extra, package, monkeypatch):
+    for name in [package, *sys.modules]:
+        if name.split(".")[0] == package:
+            monkeypatch.setitem(sys.modules, name, None)
+        elif name.startswith(f"jaxclf.{extra}"):
+            monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(ImportError, match=rf'pip install "jaxclf\[{extra}\]"'):
+        importlib.import_module(f"jaxclf.{extra}")

@@ -13,10 +13,11 @@ from experiments.benchmarks import (
     neighbours,
     training,
     trees,
+    uncertainty,
 )
 from experiments.benchmarks.harness import measure
 
-_PARTS = metrics, logistic, losses, training, neighbours, trees, factorisation, gan
+_PARTS = metrics, logistic, losses, training, neighbours, trees, factorisation, gan, uncertainty
 JOBS = {name: job for part in _PARTS for name, job in part.JOBS.items()}
 
 

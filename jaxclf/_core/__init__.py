@@ -29,7 +29,7 @@ from jaxclf._core._checks import (
     require_rows,
     takes_argument,
 )
-from jaxclf._core._cpu_loops import accumulate, loop_on_cpu
+from jaxclf._core._cpu_loops import accumulate, lapack, loop_on_cpu
 from jaxclf._core._design import Design, dot, standardise
 from jaxclf._core._examples import Examples, check_examples, known_curve
 from jaxclf._core._features import (
@@ -103,6 +103,7 @@ __all__ = [
     "is_too_wide",
     "is_traced",
     "known_curve",
+    "lapack",
     "loop_on_cpu",
     "minimise",
     "missing_extra",

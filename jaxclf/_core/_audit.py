@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxclf._core._cpu_loops import lapack
 from jaxclf._core._design import Design, dot, evenly_spaced
 from jaxclf._core._newton import MAX_SKETCH_WIDTH, Iterate, Problem, Status, quadratic_model
 from jaxclf._core._quadratic import smooth_step
@@ -62,14 +63,14 @@ def _hides_faint_direction(problem: Problem, at: Iterate) -> jax.Array:
 
     def look(state: tuple) -> tuple:
         stacked = jnp.concatenate([rows, jnp.diag(jnp.sqrt(firmness))])
-        _, sizes, directions = jnp.linalg.svd(jnp.linalg.qr(stacked, mode="r"))
+        _, sizes, directions = lapack(lambda a: jnp.linalg.svd(jnp.linalg.qr(a, mode="r")))(stacked)
         seen = jnp.linalg.norm(dot(rows, directions.T), axis=0)
         faint = (seen > _FAINT[0] * eps) & (sizes < _FAINT[1] * eps)
         return jnp.array(False), jnp.any(faint & (3 * seen > sizes))
 
     # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.
     held = jnp.diag(firmness + (lengths == 0).astype(rows.dtype))
-    pivots = jnp.diagonal(jnp.linalg.cholesky(dot(rows.T, rows) + held))
+    pivots = jnp.diagonal(lapack(jnp.linalg.cholesky)(dot(rows.T, rows) + held))
     suspect = (at.status == Status.CONVERGED) & ~jnp.all(pivots**2 > 1e4 * eps)
     return lax.while_loop(lambda state: state[0], look, (suspect, jnp.array(False)))[1]
 

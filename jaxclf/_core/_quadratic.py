@@ -14,6 +14,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxclf._core._arrays import select
+from jaxclf._core._cpu_loops import lapack
 from jaxclf._core._design import Block, Design, dot
 from jaxclf._core._sort import order_keys, sort_by_key
 
@@ -166,6 +167,7 @@ def smooth_step(
     return end.step, end.size <= noise
 
 
+@lapack
 def _inverse_root(hessian: jax.Array, unit: jax.Array, free: jax.Array) -> jax.Array:
     """The inverse Cholesky factor of the free part, scaled to a unit diagonal and damped."""
     scaled = hessian * unit[:, None] * unit[None]

@@ -63,8 +63,9 @@ def fit_platt(
     The arguments are those of `metrics.roc_auc`, with shape `(n,)` and finite scores.
 
     >>> from jaxclf.decisions import fit_platt
-    >>> print(fit_platt([-5.0, 5.0], [0, 1]).model.predict_proba([-5.0, 0.0, 5.0]).round(2))
-    [0.33 0.5  0.67]
+    >>> model = fit_platt([-5.0, 5.0], [0, 1]).model
+    >>> print(*(f"{p:.2f}" for p in model.predict_proba([-5.0, 0.0, 5.0])))
+    0.33 0.50 0.67
     """
     examples = check_one_scorer(scores, labels, weights, where)
     scores, advice = examples.scores, "Clip infinite scores, or use `fit_isotonic`."

@@ -19,6 +19,6 @@ def check_one_scorer(
             "For several models use `jax.vmap`."
         )
     mass = examples.mass()
-    any_left = mass is None or (mass > 0).any()
+    any_left = mass is None or mass.any()
     message = "No rows are left: all are masked or have zero weight."
     return examples.also_valid(require(any_left, message))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxclf._core import dot
+from jaxclf._core import dot, lapack
 from jaxclf.factorisation._newton import solve
 
 
@@ -57,8 +57,9 @@ def balance(theta: Parameters) -> Parameters:
     grams = jnp.stack([dot(u.T, u), dot(v.T, v)])
     # Factors that have died out would make these singular.
     floor = 8 * jnp.finfo(u.dtype).eps * jnp.trace(grams.sum(axis=0)) + 1e-15
-    root_u, root_v = jnp.linalg.cholesky(grams + floor * jnp.eye(u.shape[1], dtype=u.dtype)[None])
-    left, values, right = jnp.linalg.svd(dot(root_u.T, root_v))
+    grams += floor * jnp.eye(u.shape[1], dtype=u.dtype)[None]
+    root_u, root_v = map(lapack(jnp.linalg.cholesky), grams)
+    left, values, right = lapack(jnp.linalg.svd)(dot(root_u.T, root_v))
     scale = values[None] ** -0.5
     return theta._replace(
         rows=theta.rows.at[:, :-1].set(dot(u, dot(root_v, right.T) * scale)),

@@ -7,8 +7,9 @@ each student's gradient.
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.linalg import cho_factor, cho_solve
 
-from jaxclf._core import dot
+from jaxclf._core import dot, lapack
 from jaxclf.factorisation._marginal import Exam, Point
 from jaxclf.factorisation._quadrature import TEETH
 
@@ -40,7 +41,7 @@ def item_errors(exam: Exam, point: Point, common_slope: bool) -> tuple[jax.Array
     scale = lax.rsqrt(jnp.where(unknown, 1, jnp.diag(information)))
     identity = jnp.eye(len(scale), dtype=scale.dtype)
     scaled = jnp.where(identity == 1, 1, information * jnp.outer(scale, scale))
-    covariance = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(scaled), identity)
+    covariance = lapack(lambda a, b: cho_solve(cho_factor(a), b))(scaled, identity)
     covariance *= jnp.outer(scale, scale)
 
     difficulty = -intercepts / slopes

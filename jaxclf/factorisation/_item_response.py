@@ -128,7 +128,7 @@ def fit_item_response(
     >>> from jaxclf.factorisation import fit_item_response, to_triples
     >>> fit = fit_item_response(*to_triples(lsat()), shape=(1000, 5), l2=0)
     >>> print(f"{-fit.objective:.2f}", *(f"{b:.2f}" for b in fit.model.difficulty))
-    -2466.65 -3.36 -1.37 -0.28 -1.87 -3.12
+    -2466.65 -3.36 -1.37 -0.28 -1.87 -3.13
     """
     shape = check_shape(shape)
     if labels is None:

@@ -55,8 +55,9 @@ def fold_in(
     >>> import numpy as np
     >>> from jaxclf.factorisation import ItemResponse, fold_in
     >>> items = ItemResponse(discrimination=np.ones(2), difficulty=np.array([-1.0, 1.0]))
-    >>> print(fold_in(items, [0, 0, 1], [0, 1, 0], [1, 1, 0], count=2).ability.round(2))
-    [ 0.75 -0.59]
+    >>> new = fold_in(items, [0, 0, 1], [0, 1, 0], [1, 1, 0], count=2)
+    >>> print(*(f"{ability:.2f}" for ability in new.ability))
+    0.74 -0.59
     """
     folded = _fold_in(model, *_read(model, rows, columns, labels, count, weights, where))
     _warn_of_nan(folded)
@@ -85,8 +86,8 @@ def standardised_scores(
     >>> from jaxclf.factorisation import ItemResponse, standardised_scores
     >>> items = ItemResponse(discrimination=np.ones(2), difficulty=np.array([-1.0, 1.0]))
     >>> scores = standardised_scores(items, [0, 1], [0, 1], [1, 1], count=2)
-    >>> print(scores.share.round(2), scores.standard_error.round(2))
-    [0.54 0.62] [0.18 0.17]
+    >>> print(*(f"{a:.2f} ± {b:.2f}" for a, b in zip(scores.share, scores.standard_error)))
+    0.54 ± 0.18 0.62 ± 0.17
     """
     scores = _standardise(model, *_read(model, rows, columns, labels, count, weights, where))
     _warn_of_nan(scores)

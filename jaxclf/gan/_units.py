@@ -117,7 +117,7 @@ def units_of(x: Array) -> Units:
     scale = xp.where(scale > 0, scale, 1)
 
     def wall(end: Array, otherwise: float) -> jax.Array:
-        piled = (x == end).sum(**over) > max(1, _PILE * (x.size // end.size))
+        piled = (x == end).sum(**over) > max(1, int(_PILE * (x.size // end.size)))
         return jnp.asarray(xp.where(piled, (end - centre) / scale, otherwise), float)
 
     least, most = given.min(**over), given.max(**over)

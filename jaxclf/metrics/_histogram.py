@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core import (
@@ -74,11 +75,12 @@ class ScoreHistogram:
         right = (positives * running_total(negatives)[..., :-1]).sum(axis=-1)
         open_ = (positives * negatives).sum(axis=-1)
         rounding = 16 * np.finfo(np.float32).eps.item()
-        return Interval(
+        bounds = Interval(
             estimate=right + open_ / 2,
             low=(right - rounding).clip(0, 1),
             high=(right + open_ + rounding).clip(0, 1),
         )
+        return jax.tree.map(jnp.asarray, bounds) if isinstance(self.fine, jax.Array) else bounds
 
 
 def score_histogram(

@@ -126,6 +126,7 @@ def _solve(
     end = end._replace(status=audit(problem, end))
     solution = data.solution(end, end.loss.value + problem.penalty(end.theta))
     if differentiable:
+        inputs = jax.tree.map(lambda each: poison(each, data.valid), inputs)
         theta, objective = _follow_inputs(data, problem, end, *inputs)
         solution = data.solution(end._replace(theta=theta), objective)
     if not standard_errors:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxclf._core import Design, dot
+from jaxclf._core import Design, dot, lapack
 
 MAX_COLUMNS = 2000
 
@@ -31,7 +31,7 @@ def standard_errors_of(
         index = block * size + jnp.arange(size, dtype=jnp.int32)
         root = jnp.where(index < rows, jnp.sqrt(curvature[index]), 0)
         weighted = design.rows(index).dense() * root[:, None] * unit[None]
-        return jnp.linalg.qr(jnp.concatenate([factor, weighted]), mode="r")
+        return lapack(lambda a: jnp.linalg.qr(a, mode="r"))(jnp.concatenate([factor, weighted]))
 
     # This ridge is above rounding, so collinear columns leave the errors of the others alone.
     ridge = 16 * eps
@@ -41,7 +41,7 @@ def standard_errors_of(
     identity = jnp.eye(design.width, dtype=unit.dtype)
     contrasts = identity.at[-1, :-1].set(-centre) * unit[None]
     lengths = jnp.abs(contrasts).max(axis=1)
-    inverse = solve_triangular(factor, identity)
+    inverse = lapack(solve_triangular)(factor, identity)
     spread = dot(contrasts / lengths[:, None], inverse)
     errors = jnp.linalg.norm(spread, axis=1)
     from_ridge = ridge * jnp.linalg.norm(dot(spread, inverse.T), axis=1) > errors / 4

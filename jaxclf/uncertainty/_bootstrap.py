@@ -77,7 +77,7 @@ def bootstrap(
     >>> scores = np.random.default_rng(0).normal(labels)
     >>> auc = uncertainty.bootstrap(jax.random.key(0), metrics.roc_auc, scores, labels)
     >>> print(f"{auc.low:.2f} {auc.estimate:.2f} {auc.high:.2f}", auc.undefined)
-    XX
+    0.75 0.79 0.83 0
     """
     check_key(key)
     check_choice("method", method, ["percentile", "bca"])
@@ -145,7 +145,7 @@ def _bounds(
     level: jax.Array,
     plan: _Plan,
 ) -> tuple[Any, Any, Any]:
-    positive, rows = labels == 1, len(labels)
+    positive, rows = labels == jnp.ones_like(labels), len(labels)
     urn = Urn.of(positive & plan.stratified, weights > 0, groups)
     row_at = jnp.zeros(rows, jnp.int32).at[urn.place].set(jnp.arange(rows, dtype=jnp.int32))
     curves = [_sort_once(keys, positive) for _, keys in models]

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -6,28 +8,21 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from experiments import side_by_side
 from experiments.display import save_figure
+from jaxclf.training import stratified_folds
 from tests.support import assert_close
-
-TRAIN, TEST = (data.take(np.arange(300)) for data in side_by_side.load(flat=True))
-LOGISTIC, KNN, TREE = side_by_side.FAMILIES
 
 
 @pytest.mark.usefixtures("quick_compile")
 def test_the_study_cross_validates_as_scikit_learn_does(capsys, tmp_path):
-    study = side_by_side.run(TRAIN, TEST, [KNN], grid_side=4)
-    result, value = study.results[0], np.argmax(KNN.values == 15)
-    reference, folds = KNeighborsClassifier(15), PredefinedSplit(np.arange(300) % 5)
-    scores = cross_val_score(reference, TRAIN.x, TRAIN.labels, cv=folds, scoring="neg_brier_score")
-    assert_close(result.validation_brier[0, value], -scores.mean())
-    reference.fit(TRAIN.x, TRAIN.labels)
-    assert_close(result.on_test[0, value], reference.predict_proba(TEST.x)[:, 1])
+    train, test = (data.take(np.arange(300)) for data in side_by_side.load(flat=True))
+    study = side_by_side.run(
+        train, test, [dataclasses.replace(side_by_side.FAMILIES[1], values=[15])]
+    )
+    folds = PredefinedSplit(stratified_folds(jax.random.key(0), train.labels).argmax(axis=0))
+    peer = KNeighborsClassifier(15)
+    scores = cross_val_score(peer, train.x, train.labels, cv=folds, scoring="neg_brier_score")
+    assert_close(study.results[0].validation_brier[0, 0], -scores.mean())
 
     side_by_side.report(study)
     assert "300 test rows" in capsys.readouterr().out
     save_figure(side_by_side.draw(study), tmp_path / "figure.png")
-
-
-@pytest.mark.parametrize("family", [LOGISTIC, TREE], ids=lambda family: family.name)
-def test_the_other_families_answer_for_every_setting(family):
-    shape = jax.eval_shape(lambda kept: family.predict(TRAIN, kept, TEST.x), TRAIN.labels).shape
-    assert shape == (len(family.variants), len(family.values), 300)

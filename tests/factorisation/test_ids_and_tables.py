@@ -33,8 +33,8 @@ def test_unseen_ids_raise_or_get_the_index_given():
     assert known.encode(["bo", "alf", "cy", "a"], unseen=2).tolist() == [1, 2, 2, 2]
     with pytest.raises(ValueError, match="one type"):
         known.encode([1], unseen=2)
-    with pytest.raises(ValueError, match="`indices` holds -1"):
-        known.decode([-1])
+    with pytest.raises(ValueError, match="`indices` holds -2"):
+        known.decode([-2])
 
 
 @pytest.mark.parametrize(

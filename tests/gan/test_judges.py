@@ -27,7 +27,7 @@ def test_the_p_value_is_mann_and_whitneys(ties):
     scores, labels, *_ = scored(ties=ties)
     scores, labels = scores - 0.15 * labels.astype(np.float32), labels == 1
     peer = stats.mannwhitneyu(scores[labels], scores[~labels], alternative="greater")
-    assert_close(_judges._rank_test(scores, jnp.asarray(labels))[1], peer.pvalue, 1e-5)
+    assert_close(_judges._rank_test(*jax.device_put((scores, labels)))[1], peer.pvalue, 1e-5)
 
 
 @pytest.mark.parametrize("classifier", ["linear", "nearest"])
@@ -41,7 +41,13 @@ def test_the_level_holds(classifier):
 
 @pytest.mark.parametrize(
     "classifier",
-    ["mlp", "linear", "nearest", fit_logistic, Partial(lambda w, x: x @ w, jnp.zeros(3))],
+    [
+        "mlp",
+        "linear",
+        "nearest",
+        fit_logistic,
+        Partial(lambda w, x: x @ w[1:] + w[0], jnp.zeros(4)),
+    ],
     ids=["mlp", "linear", "nearest", "a fit", "a network"],
 )
 def test_a_shift_is_found_and_its_absence_is_not(classifier):

@@ -225,3 +225,13 @@ def test_columns_too_alike_for_float32_never_pass_as_converged():
     for x in age[:, None] ** np.arange(1, 9), times:
         with pytest.warns(ConvergenceWarning, match="collinear"):
             assert not fit_logistic(x, labels).converged
+
+
+def test_vmap_never_batches_a_lapack_call_on_a_cpu():
+    """Two of them at once can deadlock XLA's threads."""
+    x, labels = np.eye(7, 4, dtype=np.float32), np.arange(7) < 3
+    fit = jax.vmap(jax.vmap(lambda l2: fit_logistic(x, labels, l2=l2, standard_errors=True)))
+    lowered = jax.jit(fit).trace(np.ones((2, 3))).lower(lowering_platforms=["cpu"])
+    calls = [line for line in lowered.as_text().splitlines() if "@lapack" in line]
+    assert calls
+    assert not [line for line in calls if "x5x5x" in line]

@@ -34,7 +34,7 @@ def test_lasso_masks_features_and_second_order():
     @jax.jit
     def result(t):
         moved = x + t * LABELS[:, None].astype(float)
-        fit = fit_logistic(moved, LABELS, l2=1 + t, l1=2 - t, weights=WEIGHTS + t, where=where)
+        fit = fit_logistic(moved, LABELS, l2=1 + t, l1=6 - t, weights=WEIGHTS + t, where=where)
         return jnp.append(fit.model.coef, fit.objective)
 
     with jax.enable_x64(True):

@@ -241,5 +241,5 @@ def test_values_that_hold_most_rows_leave_bins_for_the_others(weighted):
 
 def test_a_split_beside_infinity_has_a_finite_rule():
     tree = fit_tree([1, 2, np.inf, np.inf], [0, 0, 1, 1], max_depth=2).model
-    assert "x[0] <= 2:" in tree.to_text().replace(" or missing", "")
+    assert "x[0] <= 2.0:" in tree.to_text().replace(" or missing", "")
     assert tree.predict_proba([1.0]).shape == (1,)

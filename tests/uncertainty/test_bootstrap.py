@@ -69,9 +69,9 @@ def test_ranking_metrics_sort_outside_the_loop():
 @pytest.mark.parametrize("method", ["percentile", "bca"])
 def test_it_matches_scipy_on_a_skewed_mean(method):
     values = np.random.default_rng(1).lognormal(size=40)
-    options = {"n_resamples": 40_000, "method": method, "rng": 0}
+    options = {"n_resamples": 200_000, "method": method, "rng": 0}
     expected = stats.bootstrap([values], np.mean, **options).confidence_interval
-    options = {"resamples": 40_000, "method": method, "stratified": False}
+    options = {"resamples": 200_000, "method": method, "stratified": False}
     assert_close(
         bounds(bootstrap(KEY, mean, values, LABELS[:40], **options)), np.array(expected), 0.01
     )

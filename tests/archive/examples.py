@@ -1,0 +1,94 @@
+"""One of everything that can be saved. Run as a module, it adds the files that `saved/` lacks.
+
+A file in `saved/` is never rewritten: it stands for what users already have.
+"""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+
+import jaxclf
+from jaxclf import decisions, factorisation, gan, losses, metrics, scorers, training, uncertainty
+
+SAVED = Path(__file__).parent / "saved"
+X = np.float32(np.sin(np.arange(72).reshape(24, 3) ** 2))
+LABELS = X[:, 0] + np.cos(np.arange(24)) > 0
+CELLS = np.arange(24) // 4, np.arange(24) % 4
+IMAGES = np.uint8(np.arange(24 * 64).reshape(24, 8, 8) ** 2 % 251)
+KEY = jax.random.key(0)
+
+
+def start_network():
+    return scorers.init_mlp(KEY, inputs=3, hidden=(4,))
+
+
+def train(state=None):
+    options = {"loss": losses.logistic_loss, "optimizer": optax.adam(0.1), "batch_size": 8}
+    watch = {"validation": (X, LABELS), "validate_every": 1, "patience": 9}
+    return training.train(KEY, start_network(), X, LABELS, steps=3, state=state, **options, **watch)
+
+
+def train_gan(x=X, state=None):
+    start = gan.init_gan(KEY, shape=x.shape[1:], latent=2, width=2)
+    return gan.train_gan(KEY, start, x, steps=2, batch_size=4, state=state)
+
+
+def results():
+    scores, low_rank = X[:, 0], MAKERS["low_rank"]().model
+    folds = training.stratified_folds(KEY, LABELS, folds=2)
+    return [
+        metrics.confusion_curve(scores, LABELS),
+        metrics.reliability_curve(abs(scores), LABELS),
+        metrics.score_histogram(scores, LABELS, bits=6),
+        uncertainty.delong_test(scores, X[:, 1], LABELS),
+        uncertainty.roc_band(KEY, scores, LABELS, points=3, resamples=9),
+        MAKERS["knn"]().model.neighbours(X[:2]),
+        training.cross_validate(scorers.fit_logistic, X, LABELS, folds=folds),
+        factorisation.IdMap(["zoë", "al"]),
+        factorisation.recommend(low_rank, k=2, seen=(CELLS[0][:3], CELLS[1][:3])),
+        factorisation.standardised_scores(low_rank, *CELLS, LABELS, count=6),
+        gan.two_sample_test(KEY, X, -X, classifier="linear"),
+        gan.copying_test(-X, training=X[:12], held_out=X[12:]),
+    ]
+
+
+MAKERS = {
+    "linear": lambda: scorers.fit_logistic(X, LABELS, standard_errors=True),
+    "knn": lambda: scorers.fit_knn(X, LABELS, k=3, metric="manhattan"),
+    "tree": lambda: scorers.fit_tree(X, LABELS, max_depth=2),
+    "platt": lambda: decisions.fit_platt(X[:, 0], LABELS),
+    "isotonic": lambda: decisions.fit_isotonic(X[:, 0], LABELS),
+    "low_rank": lambda: factorisation.fit_low_rank(
+        KEY, *CELLS, LABELS, shape=(6, 4), rank=1, l2=0.5
+    ),
+    "item_response": lambda: factorisation.fit_item_response(*CELLS, LABELS, shape=(6, 4)),
+    "mlp": train,
+    "vector_gan": train_gan,
+    "image_gan": lambda: train_gan(IMAGES),
+}
+RESUMERS = {"mlp": train, "vector_gan": train_gan}
+
+
+def outputs(name, model):
+    if name.endswith("gan"):
+        return model.sample(KEY, 2)
+    inputs = {"platt": [X[:, 1]], "isotonic": [X[:, 1]], "low_rank": CELLS, "item_response": CELLS}
+    return model.predict_proba(*inputs.get(name, [-X]))
+
+
+def add_missing_files():
+    for name, make in MAKERS.items():
+        if not (path := SAVED / f"{name}.safetensors").exists():
+            result = make()
+            expected = {"outputs": np.asarray(outputs(name, result.model)).tolist()}
+            if name in RESUMERS:
+                expected["next_losses"] = RESUMERS[name](state=result.state).losses.tolist()
+            jaxclf.save(path, result, metadata=expected)
+    if not (path := SAVED / "results.safetensors").exists():
+        jaxclf.save(path, results())
+
+
+if __name__ == "__main__":
+    add_missing_files()

@@ -1,0 +1,115 @@
+"""What is drawn is read back from the axes, and compared with scikit-learn or a definition."""
+
+import itertools
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+from sklearn import metrics as peer
+from sklearn.calibration import calibration_curve
+
+from jaxclf import Interval, Run, metrics, plot
+from jaxclf.factorisation import ItemResponse
+from jaxclf.uncertainty import RocBand
+from tests.support import assert_close, scored
+
+SCORES, LABELS, WEIGHTS, WHERE = scored(rows=300)
+CURVES = plot.roc, plot.precision_recall, plot.reliability, plot.decision_curve
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def drawn(ax):
+    return [line.get_data() for line in ax.lines if line.get_gid() == "series"]
+
+
+def test_roc_has_the_area_band_and_operating_point(ax):
+    band = RocBand(fpr=[0, 1], tpr=Interval(estimate=None, low=[0, 1], high=[0.2, 1]))
+    scores = np.where(WHERE, SCORES, np.nan)
+    plot.roc(scores, LABELS, weights=WEIGHTS, where=WHERE, threshold=0.45, band=band, ax=ax)
+    weights, ((fpr, tpr),) = WEIGHTS * WHERE, drawn(ax)
+    assert_close(np.trapezoid(tpr, fpr), peer.roc_auc_score(LABELS, SCORES, sample_weight=weights))
+    rates = [np.average(SCORES > 0.45, weights=weights * side) for side in (1 - LABELS, LABELS)]
+    assert_close(np.ravel(ax.lines[-1].get_data()), np.array(rates))
+    assert len(ax.collections) == 1
+
+
+def test_precision_recall_steps_enclose_the_average_precision(ax):
+    ((recall, precision),) = drawn(plot.precision_recall(SCORES, LABELS, label="a", ax=ax))
+    expected = peer.average_precision_score(LABELS, SCORES)
+    assert_close(np.diff(recall) @ precision[1:], expected)
+    assert f"a: average precision {expected:.3f}" in ax.get_legend_handles_labels()[1]
+
+
+def test_the_cost_holds_from_each_threshold_up_to_the_next(ax):
+    plot.cost_curve(SCORES, LABELS, cost=lambda counts: counts.error, ax=ax)
+    corners = ax.lines[0].get_path().vertices
+    flats = [(a, b) for a, b in itertools.pairwise(corners) if a[0] != b[0]]
+    assert len(flats) >= 8
+    for start, end in flats:
+        assert_close(start[1], np.mean(np.greater(SCORES, (start[0] + end[0]) / 2) != LABELS))
+
+
+def test_reliability_and_decision_curves_follow_their_definitions():
+    left, right = Figure().subplots(1, 2)
+    scores = scored(rows=300, ties=False)[0]
+    (points,) = drawn(plot.reliability(scores, LABELS, bins=5, ax=left))
+    assert_close(points, calibration_curve(LABELS, scores, n_bins=5)[::-1])
+    ((risk, benefit),) = drawn(plot.decision_curve(scores, LABELS, ax=right))
+    gains = np.where(LABELS, 1, -(risk / (1 - risk))[:, None])
+    assert_close(benefit, np.mean((scores > risk[:, None]) * gains, axis=1))
+
+
+def test_each_class_sums_to_one_with_infinite_scores(ax):
+    plot.scores_by_class([0, 1, np.inf, -np.inf, 0.2], [0, 1, 1, 0, 1], bins=2, ax=ax)
+    assert_close([list(patch.get_data().values) for patch in ax.patches], [[1, 0], [1 / 3, 2 / 3]])
+
+
+def test_the_confusion_matrix_has_truth_in_rows(ax):
+    plot.confusion_matrix(metrics.Confusion(tp=1, fp=2000, fn=3, tn=4), ax=ax)
+    assert [text.get_text().split()[0] for text in ax.texts] == ["4", "2,000", "3", "1"]
+
+
+def test_item_curves_cross_one_half_at_the_difficulty(ax):
+    abilities = dict.fromkeys(["ability", "ability_mode", "ability_deviation"], np.zeros(1))
+    model = ItemResponse(discrimination=np.ones(2), difficulty=np.array([-1.0, 2]), **abilities)
+    curves = drawn(plot.item_curves(model, names="ab", ax=ax))
+    assert_close([np.interp(0.5, chance, ability) for ability, chance in curves], [-1, 2], 1e-5)
+
+
+def test_a_long_history_is_averaged_up_to_where_it_stopped(ax):
+    losses = np.append(np.arange(1.0, 5001), [np.nan] * 9)
+    run = Run(model=0, losses=losses, history={"loss": losses}, steps=5000, diverged=0, state=0)
+    ((steps, values),) = drawn(plot.history(run, ax=ax))
+    assert (len(steps), steps[-1]) == (1000, 4998)
+    assert_close(values, steps)
+
+
+def test_samples_fill_the_grid_row_by_row(ax):
+    images = np.arange(5).reshape(5, 1, 1) * np.ones((2, 2))
+    grid = np.squeeze(plot.samples(images, columns=3, ax=ax).images[0].get_array())
+    assert (4 * grid[::3, ::3]).tolist() == [[0, 1, 2], [3, 4, 4]]
+    with pytest.raises(ValueError, match="Reshape flat ones"):
+        plot.samples(np.ones((5, 64)), ax=ax)
+
+
+def test_many_rows_draw_few_points_on_the_same_curve(ax):
+    scores, labels, *_ = scored(rows=300_000, ties=False)
+    ((fpr, tpr),) = drawn(plot.roc(scores, labels, ax=ax))
+    assert len(fpr) < 10_000
+    assert_close(np.trapezoid(tpr, fpr), peer.roc_auc_score(labels, scores), 1e-5)
+
+
+@pytest.mark.parametrize("draw", CURVES)
+def test_models_share_labelled_axes_in_distinct_colours(draw):
+    ax = draw(SCORES, LABELS, label="one")
+    draw(SCORES**2, LABELS, label="two", ax=ax).figure.canvas.draw()
+    pyplot.close(ax.figure)
+    assert all([ax.get_xlabel(), ax.get_ylabel()])
+    assert len({line.get_color() for line in ax.lines if line.get_gid() == "series"}) == 2
+    with pytest.raises(ValueError, match="once for each"):
+        draw([SCORES, SCORES], LABELS)
