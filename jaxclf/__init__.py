@@ -13,6 +13,7 @@ from jaxclf import (
 )
 from jaxclf._archive import load, load_metadata, save
 from jaxclf._core import ConvergenceWarning, Fit, Interval, Run
+from jaxclf._padding import pad_rows
 from jaxclf._report import report
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "load_metadata",
     "losses",
     "metrics",
+    "pad_rows",
     "report",
     "save",
     "scorers",

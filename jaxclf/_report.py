@@ -16,9 +16,10 @@ from jaxclf._core import (
     check_examples,
     exceeds,
     is_traced,
+    on_mesh,
     ratio,
 )
-from jaxclf.metrics import average_precision, confusion
+from jaxclf.metrics import average_precision, confusion, roc_auc
 from jaxclf.uncertainty import bootstrap, delong
 
 _EVEN_ODDS = {"log_odds": 0.0, "probabilities": 0.5}
@@ -32,6 +33,7 @@ _RATES = {
 _TITLES = {"roc_auc": "ROC AUC", "brier_score": "Brier score", "f1": "F1"}
 
 
+@on_mesh
 def report(
     scores: ArrayLike | Mapping[str, ArrayLike],
     labels: ArrayLike,
@@ -40,6 +42,8 @@ def report(
     threshold: ArrayLike | Mapping[str, ArrayLike] | None = None,
     level: float = 0.95,
     resamples: int = 1000,
+    stratified: bool = False,
+    groups: ArrayLike | None = None,
     key: jax.Array | None = None,
     file: TextIO | None = None,
     weights: ArrayLike | None = None,
@@ -48,16 +52,18 @@ def report(
     """Print ranking, probability and decision measures, beside the trivial classifier's.
 
     That one gives every row the share of positives, and calls the larger class. The AUC's interval
-    is DeLong's, and the others come from a stratified bootstrap.
+    is DeLong's unless there are `groups`, and the others come from `uncertainty.bootstrap`.
 
     Args:
-        scores: `(n,)`, or a dict of them by model name.
+        scores: `(n,)`, or a dict or frame of them by model name.
         labels: `(n,)`.
         scale: `"log_odds"` or `"probabilities"`. Without it the probability measures are left out.
         threshold: on the scale of the scores, or a dict of them. With a `scale` it defaults to even
             odds; with neither, the decision measures are left out.
         level: the confidence.
         resamples: for the bootstrap.
+        stratified: True if the sizes of the classes were fixed, as in a case-control study.
+        groups: `(n,)` ids of rows that belong together. With sampling weights, `np.arange(n)`.
         key: for the bootstrap. The default is fixed, so a report repeats.
         file: where to print; by default, standard output.
         weights: `(n,)`. They count rows.
@@ -71,6 +77,8 @@ def report(
         raise ValueError("`report` prints, so call it outside `jit`, `vmap` and `grad`.")
     if scale is not None:
         check_choice("scale", scale, _EVEN_ODDS)
+    if len(columns := list(getattr(scores, "columns", ()))) > 1:
+        scores = {name: scores[name] for name in columns}
     named = dict(scores) if isinstance(scores, Mapping) else {"model": scores}
     if not named or "trivial" in named:
         raise ValueError("`scores` must hold a model, and none may be named 'trivial'.")
@@ -78,8 +86,11 @@ def report(
     cuts = threshold if isinstance(threshold, Mapping) else dict.fromkeys(named, default)
     if cuts.keys() != named.keys():
         raise ValueError(f"`threshold` must name the models {list(named)}, not {list(cuts)}.")
+    if len({cut is None for cut in cuts.values()}) > 1:
+        raise ValueError("`threshold` must give a number for every model, or for none.")
 
     key = jax.random.key(0) if key is None else key
+    sampling = {"resamples": resamples, "stratified": stratified, "groups": groups}
     table, notes = {}, []
     for name, each in named.items():
         rows = check_examples(each, labels, weights, where, probabilities=scale == "probabilities")
@@ -96,7 +107,7 @@ def report(
                     f"The threshold {cut:g} calls nothing positive for {name}, so precision is "
                     "undefined. Choose one with `decisions.best_threshold`."
                 )
-        table[name] = _measure(key, rows, scale, called, level, resamples)
+        table[name] = _measure(key, rows, scale, called, level, sampling)
 
     share = float(rows.mean(as_float(rows.positive)))
     trivial = _trivial(share)
@@ -105,6 +116,8 @@ def report(
         notes.append('For probability measures, pass `scale="log_odds"` or `"probabilities"`.')
     if called is None:
         notes.append("For decision measures, pass `threshold=`.")
+    if weights is not None and groups is None:
+        notes.append("Weights counted as rows. If they do not, pass `groups=np.arange(n)`.")
     count = len(rows.scores) if rows.where is None else rows.where.sum()
     title = f"{count:,} rows, {share:.1%} positive; {100 * level:g}% intervals"
     print(title, "", *_lines(table), *[""][: len(notes)], *notes, sep="\n", file=file)
@@ -117,10 +130,13 @@ def _measure(
     scale: str | None,
     called: Array | None,
     level: float,
-    count: int,
+    sampling: dict[str, Any],
 ) -> dict[str, Interval]:
     options: dict[str, Any] = {"level": level, "weights": rows.weights, "where": rows.where}
-    auc = delong(rows.scores, rows.positive, **options)
+    if sampling["groups"] is None:
+        auc = delong(rows.scores, rows.positive, **options)
+    else:
+        auc = bootstrap(key, roc_auc, rows.scores, rows.positive, **sampling, **options)
     measures = {"roc_auc": _as_floats(auc.estimate, auc.low, auc.high)}
     jobs: list[tuple] = [(["average_precision"], _precision, rows.scores)]
     if scale is not None:
@@ -128,7 +144,7 @@ def _measure(
     if called is not None:
         jobs.append((list(_RATES), _rates, called))
     for names, metric, values in jobs:
-        found = bootstrap(key, metric, values, rows.positive, resamples=count, **options)
+        found = bootstrap(key, metric, values, rows.positive, **sampling, **options)
         measures |= zip(names, map(_as_floats, found.estimate, found.low, found.high), strict=True)
     return measures
 
@@ -163,11 +179,11 @@ def _rates(called: Array, labels: Array, weights: Array) -> list[Array]:
 
 def _trivial(share: float) -> dict[str, Any]:
     labels, weights = np.array([True, False]), np.array([share, 1 - share])
-    entropy = -sum(part * np.log(part) for part in weights if part > 0)
+    entropy = sum(part * np.log(1 / part) for part in weights if part > 0)
     rates = _rates(np.full(2, share > 0.5), labels, weights)
     return dict(zip(_RATES, rates, strict=True)) | {
         "roc_auc": ratio(weights.prod(), 2 * weights.prod()),
-        "average_precision": share,
+        "average_precision": share or np.nan,
         "log_loss": entropy,
         "brier_score": weights.prod(),
     }

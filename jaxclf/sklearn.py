@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from scipy.sparse import csr_array, issparse, vstack
 
 from jaxclf import scorers
 from jaxclf._core import ArrayLike, ConvergenceWarning, Fit, check_option, missing_extra
@@ -24,10 +25,12 @@ __all__ = ["DecisionTreeClassifier", "KNeighborsClassifier", "LogisticRegression
 _FEWEST_ROWS = 256
 
 
-def _padded(rows: np.ndarray) -> np.ndarray:
+def _padded(rows: Any) -> Any:
     """Add up to a sixteenth more rows of zeros, so that similar sizes share a compilation."""
-    step = max(_FEWEST_ROWS, 2 ** (len(rows).bit_length() - 5))
-    return np.pad(rows, [(0, -len(rows) % step)] + [(0, 0)] * (rows.ndim - 1))
+    more = -rows.shape[0] % max(_FEWEST_ROWS, 2 ** (rows.shape[0].bit_length() - 5))
+    if issparse(rows):
+        return vstack([rows, csr_array((more, rows.shape[1]), dtype=rows.dtype)], "csr")
+    return np.pad(rows, [(0, more)] + [(0, 0)] * (rows.ndim - 1))
 
 
 class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
@@ -42,6 +45,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         tags.input_tags.allow_nan = "ensure_all_finite" in self._reading
+        tags.input_tags.sparse = "accept_sparse" in self._reading
         return tags
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -78,7 +82,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         check_is_fitted(self, "model_")
         X = validate_data(self, X, reset=False, **self._reading)
         with jax.enable_x64(True):
-            return np.array(getattr(self.model_, method)(_padded(X)))[: len(X)]
+            return np.array(getattr(self.model_, method)(_padded(X)))[: X.shape[0]]
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """The log-odds of `classes_[1]`."""
@@ -103,6 +107,8 @@ class LogisticRegression(_Classifier):
     >>> print(model.predict([[2.0]]), model.coef_.round(4))
     ['ill'] [[-0.6748]]
     """
+
+    _reading = _Classifier._reading | {"accept_sparse": "csr"}
 
     def __init__(
         self,
@@ -162,7 +168,7 @@ class KNeighborsClassifier(_Classifier):
 
 
 class DecisionTreeClassifier(_Classifier):
-    """`scorers.fit_tree`, with scikit-learn's parameters. Leaf sizes count sample weights."""
+    """`scorers.fit_tree`, with scikit-learn's parameters. Leaf sizes are in mean weights."""
 
     _reading = _Classifier._reading | {"ensure_all_finite": "allow-nan"}
 
@@ -193,7 +199,8 @@ class DecisionTreeClassifier(_Classifier):
             lambda share: (share >= 0) & (share <= 0.5),
             "in [0, 0.5]",
         )
-        least = leaf * weights.sum() if leaf < 1 else 0 if leaf == 1 else leaf
+        usual = weights.sum() / max(np.count_nonzero(weights), 1)
+        least = leaf * weights.sum() if leaf < 1 else 0 if leaf == 1 else leaf * usual
         return scorers.fit_tree(
             x,
             positive,

@@ -58,7 +58,7 @@ def test_reliability_and_decision_curves_follow_their_definitions():
     left, right = Figure().subplots(1, 2)
     scores = scored(rows=300, ties=False)[0]
     (points,) = drawn(plot.reliability(scores, LABELS, bins=5, ax=left))
-    assert_close(points, calibration_curve(LABELS, scores, n_bins=5)[::-1])
+    assert_close(points, calibration_curve(LABELS, scores, n_bins=5, strategy="uniform")[::-1])
     ((risk, benefit),) = drawn(plot.decision_curve(scores, LABELS, ax=right))
     gains = np.where(LABELS, 1, -(risk / (1 - risk))[:, None])
     assert_close(benefit, np.mean((scores > risk[:, None]) * gains, axis=1))
@@ -92,7 +92,7 @@ def test_a_long_history_is_averaged_up_to_where_it_stopped(ax):
 def test_samples_fill_the_grid_row_by_row(ax):
     images = np.arange(5).reshape(5, 1, 1) * np.ones((2, 2))
     grid = np.squeeze(plot.samples(images, columns=3, ax=ax).images[0].get_array())
-    assert (4 * grid[::3, ::3]).tolist() == [[0, 1, 2], [3, 4, 4]]
+    assert (4 * grid[::3, ::3]).tolist() == [[0, 1, 2], [3, 4, 1]]
     with pytest.raises(ValueError, match="Reshape flat ones"):
         plot.samples(np.ones((5, 64)), ax=ax)
 

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+import re
 from pathlib import Path
 
 import jaxclf
@@ -12,7 +13,8 @@ SNAPSHOT = Path(__file__).with_name("public_api.txt")
 
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    return re.sub(r"<function (\w+) at \w+>", r"\1", str(bare))
 
 
 def describe(name, thing):

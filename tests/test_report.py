@@ -45,3 +45,16 @@ def test_nothing_is_guessed(capsys):
         jaxclf.report(logit(P), LABELS, scale="probabilities")
     with pytest.raises(ValueError, match="must name the models"):
         jaxclf.report({"a": P}, LABELS, threshold={"b": 0.5})
+
+
+def test_the_share_of_positives_is_uncertain_too():
+    error = jaxclf.report(P, LABELS, threshold=2.0)["model"]["error"]
+    spread = 1.96 * (LABELS.var() / len(LABELS)) ** 0.5
+    assert (error.high - error.low) / 2 == pytest.approx(spread, rel=0.15)
+
+
+def test_copies_in_one_group_add_no_certainty():
+    groups = np.arange(len(P)).repeat(4)
+    copied = jaxclf.report(P.repeat(4), LABELS.repeat(4), groups=groups)["model"]["roc_auc"]
+    once = jaxclf.uncertainty.delong(P, LABELS)
+    assert copied.high - copied.low == pytest.approx(once.high - once.low, rel=0.15)

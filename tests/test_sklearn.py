@@ -43,8 +43,8 @@ def test_scikit_learns_own_checks_pass(kind):
             {},
         ),
         (
-            DecisionTreeClassifier(min_samples_leaf=0.1, criterion="log_loss"),
-            tree.DecisionTreeClassifier(min_samples_leaf=0.1, criterion="log_loss"),
+            DecisionTreeClassifier(max_depth=2, min_samples_leaf=0.2, criterion="log_loss"),
+            tree.DecisionTreeClassifier(max_depth=2, min_samples_leaf=0.2, criterion="log_loss"),
             {},
         ),
     ],
@@ -66,6 +66,12 @@ def test_a_search_over_a_pipeline_calibrates_and_pickles(tmp_path):
     joblib.dump(build(LogisticRegression()), tmp_path / "model")
     expected = build(logistic_peer()).predict_proba(NEW)
     assert_close(joblib.load(tmp_path / "model").predict_proba(NEW), expected, 1e-5)
+
+
+def test_leaf_sizes_do_not_depend_on_the_unit_of_the_weights():
+    model = DecisionTreeClassifier(min_samples_leaf=20)
+    expected = model.fit(X, Y).predict_proba(NEW)
+    assert_close(model.fit(X, Y, np.full(200, 1 / 200)).predict_proba(NEW), expected)
 
 
 def test_failures_are_told_as_scikit_learn_tells_them():

@@ -20,6 +20,8 @@ def table_row(name: str, result: dict[str, Any]) -> str:
         return f"{outcome['ratio']:.2f}x {peer}{warning}"
 
     peers = ", ".join(versus(*item) for item in result["peers"].items())
+    if share := result["bandwidth_share"]:
+        peers += "; " * bool(peers) + f"{share:.1%} of memory bandwidth"
     return (
         f"| {name} | {result['seconds'] * 1e3:,.2f} | {peers} "
         f"| {result['compile_seconds']:.1f} | {result['peak_bytes'] / 1e6:,.0f} |"
@@ -37,6 +39,8 @@ def main() -> None:
     if not names:
         parser.error(f"no row matches; the rows are: {'; '.join(JOBS)}")
 
+    # Or JAX would leave PyTorch none of a GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh_process:
         setting = fresh_process.submit(describe_device).result()

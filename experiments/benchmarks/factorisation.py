@@ -80,7 +80,8 @@ def two_parameter(students: int, items: int) -> Job:
         return logsumexp(joint, axis=1, b=spacing / (2 * np.pi) ** 0.5).sum()
 
     accelerated = Peer("mirt with SQUAREM", "mirt", partial(mirt, accelerate="squarem"))
-    return Job(ours, (Peer("mirt", "mirt", mirt), accelerated), log_likelihood, tolerance=1e-7)
+    peers = (Peer("mirt", "mirt", mirt), accelerated) if students <= 20_000 else ()
+    return Job(ours, peers, log_likelihood, tolerance=1e-7)
 
 
 JOBS = {
@@ -88,4 +89,5 @@ JOBS = {
     "low rank, 10 sweeps, 1e6 in 1e5 x 1e4": partial(sweeps, 10**6, (100_000, 10_000)),
     "low rank, 10 sweeps, 1e7 in 2e5 x 5e4": partial(sweeps, 10**7, (200_000, 50_000)),
     "item response, 2PL, 2e4 x 100": partial(two_parameter, 20_000, 100),
+    "item response, 2PL, 2e5 x 100": partial(two_parameter, 200_000, 100),
 }

@@ -1,6 +1,7 @@
 """Time one job beside its peers, and check that they all did the same work."""
 
 import dataclasses
+import functools
 import importlib.util
 import resource
 import statistics
@@ -13,6 +14,8 @@ import jax
 import numpy as np
 
 _SECONDS = 6
+_PATIENCE = 20
+"""Seconds more, after which even one round is enough."""
 _ROUNDS = range(3, 41)
 
 
@@ -34,6 +37,8 @@ class Job:
     """Turns an answer into the numbers on which all must agree. It is not timed."""
     tolerance: float = 1e-6
     """Relative to the largest of those numbers."""
+    input_bytes: int | None = None
+    """For work that memory bounds: what must be read at least once."""
 
 
 def measure(job: Job) -> dict[str, Any]:
@@ -51,7 +56,7 @@ def measure(job: Job) -> dict[str, Any]:
     for done in range(1, _ROUNDS.stop):
         for name, run in runs.items():
             times[name].append(_timed(run)[0])
-        if done in _ROUNDS and time.perf_counter() > deadline:
+        if time.perf_counter() > deadline + (0 if done in _ROUNDS else _PATIENCE):
             break
     seconds = {name: statistics.median(values) for name, values in times.items()}
 
@@ -69,8 +74,19 @@ def measure(job: Job) -> dict[str, Any]:
         "seconds": seconds["jaxclf"],
         "compile_seconds": max(first - seconds["jaxclf"], 0),
         "peak_bytes": memory,
+        "bandwidth_share": job.input_bytes and job.input_bytes / seconds["jaxclf"] / _bandwidth(),
         "peers": {peer.name: compare(peer.name) for peer in job.peers},
     }
+
+
+def _bandwidth() -> float:
+    """The bytes a second that the device reads and writes in an update in place."""
+    update, array = jax.jit(lambda x: x + 1, donate_argnums=0), jax.numpy.zeros(2**27, "float32")
+    times = []
+    for _ in range(5):
+        seconds, array = _timed(functools.partial(update, array))
+        times.append(seconds)
+    return 2 * array.nbytes / min(times)
 
 
 def _gap(theirs: Any, ours: np.ndarray) -> float:

@@ -11,13 +11,25 @@ from experiments.benchmarks import (
     losses,
     metrics,
     neighbours,
+    sparse,
     training,
     trees,
     uncertainty,
 )
 from experiments.benchmarks.harness import measure
 
-_PARTS = metrics, logistic, losses, training, neighbours, trees, factorisation, gan, uncertainty
+_PARTS = (
+    metrics,
+    logistic,
+    sparse,
+    losses,
+    training,
+    neighbours,
+    trees,
+    factorisation,
+    gan,
+    uncertainty,
+)
 JOBS = {name: job for part in _PARTS for name, job in part.JOBS.items()}
 
 

@@ -46,7 +46,7 @@ def logistic(rows: int) -> Job:
         return np.logaddexp(0, np.where(labels, -scores, scores)).sum() + coef @ coef / 2
 
     peers = (Peer("glum", "glum", glum), Peer("scikit-learn", "sklearn", sklearn))
-    return Job(ours, peers if rows <= 500_000 else (), objective)
+    return Job(ours, peers if rows <= 500_000 else (), objective, input_bytes=x.nbytes)
 
 
 JOBS = {

@@ -61,5 +61,6 @@ def auc_loss(surrogate: str, rows: int, calls: int = 1) -> Job:
 JOBS = {
     **{f"AUC loss, {s}, 16,384": partial(auc_loss, s, 16_384) for s in ("hinge", "logistic")},
     **{f"AUC loss, {s}, 1e6": partial(auc_loss, s, 10**6) for s in OF_DIFFERENCE},
+    "AUC loss, logistic, 1e7": partial(auc_loss, "logistic", 10**7),
     **{f"AUC loss, {s}, 256, 1,000 calls": partial(auc_loss, s, 256, 1000) for s in OF_DIFFERENCE},
 }

@@ -1,12 +1,13 @@
-"""Ranking metrics beside scors and scikit-learn."""
+"""Ranking metrics beside scors, scikit-learn and torchmetrics."""
 
 import importlib
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
 
 from experiments.benchmarks.harness import Job, Peer
+from experiments.benchmarks.training import torch_device
 from jaxclf import metrics
 
 
@@ -32,7 +33,26 @@ def ranking(name: str, rows: int, *, jit: bool = False, weighted: bool = False) 
     if jit:
         ours, arrays = jax.jit(ours), jax.device_put(arrays)
     peers = (Peer("scors", "scors", scors), Peer("scikit-learn", "sklearn", sklearn))
-    return Job(partial(ours, *arrays[:2], weights=arrays[2]), peers if rows <= 10**6 else ())
+    peers = peers if rows <= 10**6 else ()
+    if jit and name == "roc_auc" and not weighted and (rows < 10**8 or torch_device() != "cpu"):
+        peers += (_torchmetrics(scores, labels),)
+    size = sum(array.nbytes for array in jax.tree.leaves(arrays)) if jit else None
+    return Job(partial(ours, *arrays[:2], weights=arrays[2]), peers, input_bytes=size)
+
+
+def _torchmetrics(scores: np.ndarray, labels: np.ndarray) -> Peer:
+    @cache
+    def on_device() -> list:
+        import torch
+
+        return [torch.tensor(array, device=torch_device()) for array in (scores, labels)]
+
+    def run() -> float:
+        from torchmetrics.functional.classification import binary_auroc
+
+        return float(binary_auroc(*on_device(), validate_args=False))
+
+    return Peer("torchmetrics", "torchmetrics", run)
 
 
 JOBS = {
@@ -40,6 +60,7 @@ JOBS = {
     "ROC AUC, 1e7, NumPy": partial(ranking, "roc_auc", 10**7),
     "ROC AUC, 1e6, jit": partial(ranking, "roc_auc", 10**6, jit=True),
     "ROC AUC, 1e7, jit": partial(ranking, "roc_auc", 10**7, jit=True),
+    "ROC AUC, 1e8, jit": partial(ranking, "roc_auc", 10**8, jit=True),
     "weighted AUC, 1e6, NumPy": partial(ranking, "roc_auc", 10**6, weighted=True),
     "weighted AUC, 1e6, jit": partial(ranking, "roc_auc", 10**6, weighted=True, jit=True),
     "average precision, 1e6, NumPy": partial(ranking, "average_precision", 10**6),

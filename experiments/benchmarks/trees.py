@@ -23,9 +23,9 @@ def interacting_rows(rows: int) -> tuple[np.ndarray, np.ndarray]:
     return x, rng.logistic(size=rows) < log_odds
 
 
-def tree(depth: int) -> Job:
+def tree(depth: int, rows: int = ROWS) -> Job:
     (x, test_x), (labels, test_labels) = (
-        np.split(array, [ROWS]) for array in interacting_rows(ROWS + TEST_ROWS)
+        np.split(array, [rows]) for array in interacting_rows(rows + TEST_ROWS)
     )
 
     def ours() -> Scorer:
@@ -48,10 +48,11 @@ def tree(depth: int) -> Job:
         return float(roc_auc(scorer(test_x), test_labels))
 
     peers = (Peer("LightGBM", "lightgbm", lightgbm), Peer("scikit-learn", "sklearn", sklearn))
-    return Job(ours, peers if depth <= 8 else (), test_auc, tolerance=0.003)
+    return Job(ours, peers if depth <= 8 and rows <= ROWS else (), test_auc, tolerance=0.003)
 
 
 JOBS = {
     "depth-8 tree, 5e5 x 32": partial(tree, 8),
+    "depth-8 tree, 5e6 x 32": partial(tree, 8, 10 * ROWS),
     "depth-20 tree, 5e5 x 32": partial(tree, 20),
 }

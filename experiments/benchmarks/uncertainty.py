@@ -38,7 +38,7 @@ def bootstrap(rows: int) -> Job:
         Peer("scors", "scors", partial(loop, "scors", "roc_auc")),
         Peer("scikit-learn", "sklearn", partial(loop, "sklearn.metrics", "roc_auc_score")),
     )
-    return Job(ours, peers, tolerance=1e-3)
+    return Job(ours, peers if rows <= 10**5 else (), tolerance=1e-3)
 
 
 def delong(rows: int, wrap: Callable = lambda function: function) -> Job:
@@ -92,6 +92,7 @@ def grid() -> Job:
 
 JOBS = {
     "bootstrap of AUC, 1,000 x 1e5": partial(bootstrap, 10**5),
+    "bootstrap of AUC, 1,000 x 1e6": partial(bootstrap, 10**6),
     "DeLong, 1e6, NumPy": partial(delong, 10**6),
     "DeLong, 1e6, jit": partial(delong, 10**6, jax.jit),
     "5 folds x 20 penalties, Caravan": grid,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._archive._types import TAGS, TYPES
-from jaxclf._core import is_too_wide
+from jaxclf._core import Run, is_too_wide
 
 Node = dict[str, Any]
 Tensors = dict[str, np.ndarray]
@@ -46,7 +46,7 @@ def encode(tree: Any, tensors: Tensors, path: str = "tree") -> Node:
     if jax.tree_util.all_leaves([tree]):
         raise ValueError(
             f"{path} is a {kind.__name__}, which cannot be saved. Save arrays, numbers, strings "
-            "and pytrees of them; of a scikit-learn estimator, its `model_`."
+            "and pytrees of them: of an index, its `list`; of an estimator, its `model_`."
         )
     return {"type": "foreign", "name": kind.__name__, "children": each(_open(tree)[0])}
 
@@ -83,6 +83,11 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
     if like is not None and _is_foreign(like):
         return _fill(node, tensors, like, path)
     if "tensor" in node:
+        shape = node["shape"][:-1] if tag == "key" else node["shape"]
+        if list(getattr(like, "shape", shape)) != shape:
+            raise ValueError(
+                f"`like` has shape {like.shape} at {path}, but the file has {tuple(shape)}."
+            )
         return _decode_array(node, tensors)
     if tag in ("value", "float"):
         return float.fromhex(node["value"]) if tag == "float" else node["value"]
@@ -99,6 +104,8 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
         key = decode(key, tensors, None) if tag == "dict" else key
         is_state = (tag, key) == ("Run", "state")
         children[key] = decode(child, tensors, guides.get(key), f"{path}/{key}", bare or is_state)
+    if isinstance(like, dict | list | tuple) and (absent := guides.keys() - children.keys()):
+        raise ValueError(f"`like` has {absent.pop()!r} at {path}, but the file does not.")
     if tag in TYPES:
         return TYPES[tag](**children)
     return children if tag == "dict" else _SEQUENCES.get(tag, tuple)(children.values())
@@ -112,6 +119,8 @@ def _is_foreign(tree: Any) -> bool:
 def _guides(like: Any) -> dict:
     if isinstance(like, list | tuple):
         return dict(enumerate(like))
+    if type(like) is Run:  # Its records are as long as the run was.
+        return {"model": like.model, "state": like.state}
     return like if isinstance(like, dict) else vars(like) if type(like) in TAGS else {}
 
 
@@ -145,7 +154,7 @@ def _fill(node: Node, tensors: Tensors, like: Any, path: str) -> Any:
 def _decode_array(node: Node, tensors: Tensors) -> Any:
     array = tensors[node["tensor"]].view(np.dtype(node["dtype"])).reshape(node["shape"])
     if node["type"] == "key":
-        return jax.random.wrap_key_data(array, impl=node["generator"])
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=node["generator"])
     if node["type"] == "jax" and not is_too_wide(array):
         return jnp.asarray(array)
     return array[()] if node["type"] == "scalar" else array

@@ -3,6 +3,7 @@
 from jaxclf._core._arrays import (
     Array,
     ArrayLike,
+    aligned_zeros,
     as_array,
     as_float,
     is_float,
@@ -30,7 +31,7 @@ from jaxclf._core._checks import (
     takes_argument,
 )
 from jaxclf._core._cpu_loops import accumulate, lapack, loop_on_cpu
-from jaxclf._core._design import Design, dot, standardise
+from jaxclf._core._design import Design, dot, standardise, triangular_factor
 from jaxclf._core._examples import Examples, check_examples, known_curve
 from jaxclf._core._features import (
     Table,
@@ -45,19 +46,33 @@ from jaxclf._core._implicit import implicit_optimum
 from jaxclf._core._learner import Learner, check_network, check_optimizer
 from jaxclf._core._loop import Outcome, all_finite, finish_run, repeat
 from jaxclf._core._loss import Loss
+from jaxclf._core._mesh import (
+    Axes,
+    by_shard,
+    divided,
+    from_all,
+    on_mesh,
+    row_axes,
+    shard_count,
+    within_shard,
+)
 from jaxclf._core._model import LogOddsModel, ShareModel
 from jaxclf._core._newton import Expansion, Iterate, Problem, Status, minimise
 from jaxclf._core._progress import run_in_stages
 from jaxclf._core._quadratic import Curvature
 from jaxclf._core._ranking import Stretch, class_mass, cuts, running_total, stretches, tie_ends
-from jaxclf._core._results import ConvergenceWarning, Fit, Interval, Run
+from jaxclf._core._results import ConvergenceWarning, Fit, Interval, Run, warn_unconverged
+from jaxclf._core._sampling import cumulative, rows_reaching
 from jaxclf._core._shuffle import Cursor, scramble
 from jaxclf._core._sort import exceeds, order_keys, order_with_flags, sort_by_key, take, unsort
+from jaxclf._core._sparse import Strips, broken_rows
+from jaxclf._core._sparse_design import SparseMatrix
 from jaxclf._core._tally import tally
 
 __all__ = [
     "Array",
     "ArrayLike",
+    "Axes",
     "ConvergenceWarning",
     "Cursor",
     "Curvature",
@@ -74,14 +89,19 @@ __all__ = [
     "Problem",
     "Run",
     "ShareModel",
+    "SparseMatrix",
     "Status",
     "Stretch",
+    "Strips",
     "Table",
     "accumulate",
+    "aligned_zeros",
     "all_finite",
     "as_array",
     "as_float",
     "audit",
+    "broken_rows",
+    "by_shard",
     "check_choice",
     "check_count",
     "check_examples",
@@ -94,10 +114,13 @@ __all__ = [
     "check_share",
     "check_table",
     "class_mass",
+    "cumulative",
     "cuts",
+    "divided",
     "dot",
     "exceeds",
     "finish_run",
+    "from_all",
     "implicit_optimum",
     "is_float",
     "is_too_wide",
@@ -109,6 +132,7 @@ __all__ = [
     "missing_extra",
     "namespace",
     "narrow_upwards",
+    "on_mesh",
     "order_keys",
     "order_with_flags",
     "poison",
@@ -121,11 +145,14 @@ __all__ = [
     "require_both_classes",
     "require_finite",
     "require_rows",
+    "row_axes",
+    "rows_reaching",
     "run_in_stages",
     "running_total",
     "scramble",
     "select",
     "separation_test",
+    "shard_count",
     "sort_by_key",
     "standardise",
     "stretches",
@@ -134,5 +161,8 @@ __all__ = [
     "tally",
     "tie_ends",
     "to_device",
+    "triangular_factor",
     "unsort",
+    "warn_unconverged",
+    "within_shard",
 ]

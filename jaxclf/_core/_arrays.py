@@ -9,11 +9,14 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 Array: TypeAlias = jax.Array | np.ndarray
 ArrayLike: TypeAlias = Any
 
-_NOT_NUMBERS = "Convert it to numbers; encode categories first, as with `pandas.get_dummies`."
+_NOT_NUMBERS = (
+    "Convert it to numbers; encode categories first, as with `get_dummies` or `to_dummies`."
+)
 
 
 def is_traced(*trees: Any) -> bool:
@@ -53,6 +56,13 @@ def narrow_upwards(scores: Array) -> Array:
         return np.where(nearest < scores, np.nextafter(nearest, np.float32(np.inf)), nearest)
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Memory that XLA takes as it is, without a slow copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + 64, np.uint8)
+    return buffer[-buffer.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """Divide as floats. 0/0 is the NaN of an undefined result, and no cause for a warning."""
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -64,7 +74,10 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
 def as_array(name: str, value: ArrayLike, *, advice: str = _NOT_NUMBERS) -> Array:
     """Read an array, list, column or frame as real numbers, with NaN for its missing cells."""
     if hasattr(value, "toarray"):
-        raise ValueError(f"`{name}` is a sparse matrix. Make it dense with `.toarray()`.")
+        raise ValueError(
+            f"`{name}` is a sparse matrix, which only `fit_logistic`, `fit_linear` and `Linear` "
+            "take. Make it dense with `.toarray()`."
+        )
     if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
     if isinstance(value, jax.Array) and not _is_on_host(value):
@@ -87,6 +100,8 @@ def _to_numpy(value: ArrayLike) -> np.ndarray:
     if hasattr(value, "iloc") and value.ndim == 2:
         # NumPy would box every cell of a pandas frame that mixes dtypes.
         return np.array([_column_to_numpy(*column) for column in value.items()]).T
+    if hasattr(value, "iter_columns") and not all(kind.is_numeric() for kind in value.dtypes):
+        return np.array([_column_to_numpy(each.name, each) for each in value.iter_columns()]).T
     if isinstance(value, np.ma.MaskedArray):
         return np.ma.filled(value.astype(float), np.nan)
     array = np.asarray(value)

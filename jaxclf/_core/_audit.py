@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxclf._core._cpu_loops import lapack
-from jaxclf._core._design import Design, dot, evenly_spaced
-from jaxclf._core._newton import MAX_SKETCH_WIDTH, Iterate, Problem, Status, quadratic_model
+from jaxclf._core._design import Design, dot, triangular_factor
+from jaxclf._core._newton import Iterate, Problem, Status, quadratic_model
 from jaxclf._core._quadratic import smooth_step
+from jaxclf._core._sampling import evenly_spaced
 
 _PROBES = 3
 _FLATTEST_SCORE = 16
@@ -45,7 +46,7 @@ def separation_test(
 def audit(problem: Problem, end: Iterate) -> jax.Array:
     """The status of a finished solve, once it has been checked."""
     status = end.status
-    if problem.design.width <= MAX_SKETCH_WIDTH:
+    if problem.design.is_narrow:
         status = jnp.where(_hides_faint_direction(problem, end), Status.STALLED, status)
     if problem.unbounded is not None:
         status = jnp.where(_hides_unbounded_move(problem, end), Status.UNBOUNDED, status)
@@ -56,16 +57,25 @@ def _hides_faint_direction(problem: Problem, at: Iterate) -> jax.Array:
     """Whether columns are all but collinear, and the penalty too weak to settle it."""
     design, eps = problem.design, float(jnp.finfo(at.theta.dtype).eps)
     count = max(1024, 4 * design.width)
-    rows = design.rows(evenly_spaced(design.live.astype(at.theta.dtype), count)).dense()
+
+    def sample(part: Design) -> tuple[jax.Array, tuple]:
+        rows = part.rows(evenly_spaced(part.live.astype(at.theta.dtype), count)).dense()
+        # Its triangular factor tells as much as a device's sample, and is less to send.
+        return rows if len(part.live) == len(design.live) else triangular_factor(rows), ()
+
+    rows = design.by_device(sample)[0].reshape(-1, design.width)
     lengths = jnp.linalg.norm(rows, axis=0)
     rows /= jnp.where(lengths > 0, lengths, 1)[None]
     firmness = jnp.where(at.diagonal > 0, problem.l2 / at.diagonal, 0)
+    if problem.l1 is not None:
+        firmness = jnp.where((at.theta == 0) & (problem.l1 > 0), 1, firmness)
 
     def look(state: tuple) -> tuple:
         stacked = jnp.concatenate([rows, jnp.diag(jnp.sqrt(firmness))])
-        _, sizes, directions = lapack(lambda a: jnp.linalg.svd(jnp.linalg.qr(a, mode="r")))(stacked)
+        _, sizes, directions = lapack(jnp.linalg.svd)(triangular_factor(stacked))
         seen = jnp.linalg.norm(dot(rows, directions.T), axis=0)
-        faint = (seen > _FAINT[0] * eps) & (sizes < _FAINT[1] * eps)
+        rounding = eps * jnp.maximum(jnp.linalg.norm(dot(rows, directions[0])) / 2, 1)
+        faint = (seen > _FAINT[0] * rounding) & (sizes < _FAINT[1] * eps)
         return jnp.array(False), jnp.any(faint & (3 * seen > sizes))
 
     # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.

@@ -12,11 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxclf._core._cpu_loops import lapack
+from jaxclf._core._mesh import by_shard, row_axes, within_shard
+from jaxclf._core._sampling import evenly_spaced
 from jaxclf._core._sort import order_keys
 
 SAMPLE_ROWS = 31
+_MAX_NARROW_WIDTH = 1024
 _BLOCK_CELLS = 2**19
-_SMALLEST_SCALE = 2.0**-50
+SMALLEST_SCALE = 2.0**-50
 """Keeps `l2 / scale**2` finite."""
 
 
@@ -24,6 +28,12 @@ def dot(a: jax.Array, b: jax.Array) -> jax.Array:
     """A matmul that accelerators may not round to TF32. On a CPU, asking for that only slows it."""
     highest = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
     return lax.platform_dependent(a, b, cpu=jnp.matmul, default=highest)
+
+
+@lapack
+def triangular_factor(rows: jax.Array) -> jax.Array:
+    """The R of a QR factorisation."""
+    return jnp.linalg.qr(rows, mode="r")
 
 
 @jax.tree_util.register_dataclass
@@ -44,6 +54,16 @@ class Design:
     @property
     def width(self) -> int:
         return self.x.shape[1] + 1
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether dense samples of rows, and a square matrix of the columns, are affordable."""
+        return self.width <= _MAX_NARROW_WIDTH
+
+    def with_all_rows(self, x: jax.Array) -> "Design":
+        """The same units for `x`, in which every finite row is live."""
+        usable = jnp.isfinite(x).all(axis=1)
+        return dataclasses.replace(self, x=jnp.where(usable[:, None], x, 0), live=usable)
 
     def scores(self, theta: jax.Array) -> jax.Array:
         return self.sweep(lambda block: ((), block.times(theta)))[1]
@@ -74,6 +94,33 @@ class Design:
 
         It returns `(totals, row_values)`: the first are combined, and the second concatenated.
         """
+
+        def local(part: Design, *vectors: jax.Array) -> tuple[Any, Any]:
+            return part._sweep_blocks(visit, vectors, combine)
+
+        totals, values = self.by_device(local, *vectors)
+        return jax.tree.map(lambda parts: combine(parts, axis=0), totals), values
+
+    def by_device(
+        self, local: Callable[..., tuple[Any, Any]], *vectors: jax.Array
+    ) -> tuple[Any, Any]:
+        """As `sweep`, over the part that each device holds. The totals are stacked."""
+        axes = row_axes(len(self.live))
+
+        def visit(x: jax.Array, live: jax.Array, *vectors: jax.Array) -> tuple[tuple, tuple]:
+            totals, values = local(
+                within_shard(dataclasses.replace(self, x=x, live=live)), *vectors
+            )
+            return (), (jax.tree.map(lambda total: total[None], totals), values)
+
+        return by_shard(visit, axes, self.x, self.live, *vectors)[1]
+
+    def _sweep_blocks(
+        self,
+        visit: Callable[..., tuple[Any, Any]],
+        vectors: tuple,
+        combine: Callable[..., jax.Array],
+    ) -> tuple[Any, Any]:
         rows = self.x.shape[0]
         on_cpu = jax.default_backend() == "cpu"
         size = min(rows, max(32, _BLOCK_CELLS // self.width)) if on_cpu else rows
@@ -117,13 +164,6 @@ class Block:
         return Block(self.columns**2, self.ones)
 
 
-def evenly_spaced(mass: jax.Array, count: int) -> jax.Array:
-    """`count` rows in proportion to their mass, spread over the file so that its order is moot."""
-    running = jnp.cumsum(mass)
-    targets = (jnp.arange(count, dtype=mass.dtype) + 0.5) * (running[-1] / count)
-    return jnp.minimum(jnp.searchsorted(running, targets), len(mass) - 1)
-
-
 def standardise(x: jax.Array, live: jax.Array, *, intercept: bool) -> Design:
     """Centre on medians, which outliers cannot drag and which keep a rare indicator sparse."""
     picked = evenly_spaced(live.astype(x.dtype), SAMPLE_ROWS)
@@ -139,7 +179,7 @@ def standardise(x: jax.Array, live: jax.Array, *, intercept: bool) -> Design:
     )
     spread = magnitudes.view(x.dtype)
     # A power of two scales without rounding.
-    scale = jnp.ldexp(ones, jnp.frexp(jnp.maximum(spread, _SMALLEST_SCALE))[1])
+    scale = jnp.ldexp(ones, jnp.frexp(jnp.maximum(spread, SMALLEST_SCALE))[1])
     distances = jnp.abs(sample - centre[None])
     typical = jnp.nanquantile(jnp.where(distances > 0, distances, jnp.nan), 0.5, 0, method="lower")
     typical = jnp.where(typical > 0, typical, jnp.where(spread > 0, spread, scale)) / scale

@@ -6,10 +6,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import issparse
 
-from jaxclf._core._arrays import Array, ArrayLike, as_array, is_float, is_traced, namespace
+from jaxclf._core._arrays import (
+    Array,
+    ArrayLike,
+    aligned_zeros,
+    as_array,
+    is_float,
+    is_traced,
+    namespace,
+)
 from jaxclf._core._checks import check_rows, read_rows, require, shown
 from jaxclf._core._design import SAMPLE_ROWS
+from jaxclf._core._sparse import read_sparse
+from jaxclf._core._sparse_design import sparse_to_device
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,11 +43,12 @@ def check_table(
     where: ArrayLike | None,
     *,
     matrix: bool = True,
+    sparse: bool = False,
 ) -> Table:
-    """Unless `x` must be a `matrix`, its rows may have any shape."""
-    x = as_array("x", x)
+    """Unless `x` must be a `matrix`, its rows may have any shape. It may be `sparse`."""
+    x = read_sparse(x) if sparse and issparse(x) else as_array("x", x)
     x = x[:, None] if matrix and x.ndim == 1 else x
-    if not x.ndim or not len(x) or (matrix and x.ndim != 2):
+    if not x.ndim or not x.shape[0] or (matrix and x.ndim != 2):
         raise ValueError(f"`x` must be a matrix with a row for each example, not shape {x.shape}.")
     arrays = read_rows(labels, weights, where)
     for name, array in arrays.items():
@@ -47,7 +59,7 @@ def check_table(
             )
     positive, weights, where, valid = check_rows(**arrays)
     weighted = len(arrays) > 1
-    weights = np.ones(len(x)) if weights is None else weights
+    weights = np.ones(x.shape[0]) if weights is None else weights
     if where is not None:
         weights = namespace(weights, where).where(where, weights, 0)
     valid &= require((weights > 0).any(), "No rows are left: all are masked or have zero weight.")
@@ -62,9 +74,9 @@ def require_both_classes(table: Table) -> Any:
     return require(both, "`labels` holds one class only among the rows kept; both are needed.")
 
 
-def read_features(x: ArrayLike, columns: int) -> Array:
+def read_features(x: ArrayLike, columns: int, *, sparse: bool = False) -> Array:
     """A model's input, as `(..., columns)`."""
-    x = as_array("x", x)
+    x = read_sparse(x) if sparse and issparse(x) else as_array("x", x)
     # A traced vector of one is taken for a row, which is what `vmap` hands over.
     if columns == 1 and x.ndim == 1 and (len(x) != 1 or not is_traced(x)):
         x = x[:, None]
@@ -88,7 +100,7 @@ def require_finite(x: Array, where: Array | None = None, *, name: str = "x") -> 
     return require(ok.all(), message)
 
 
-def to_device(table: Table, *, shift: bool) -> tuple[jax.Array, np.ndarray]:
+def to_device(table: Table, *, shift: bool) -> tuple[Any, np.ndarray]:
     """`(x - origin, origin)`, the first in JAX as floats of 32 bits or more.
 
     With `shift`, host columns move near 0 before they lose bits, so that timestamps keep theirs.
@@ -97,15 +109,15 @@ def to_device(table: Table, *, shift: bool) -> tuple[jax.Array, np.ndarray]:
     dtype = jnp.result_type(float)
     if is_float(x) and x.dtype.itemsize <= 4:
         dtype = np.dtype(np.float32)
+    if issparse(x):
+        return sparse_to_device(x, table.weights > 0, dtype, shift=shift)
     origin = np.zeros(x.shape[1])
     if isinstance(x, jax.Array):
         return x.astype(dtype), origin
     if x.dtype == dtype and x.flags.c_contiguous and x.ctypes.data % 64 == 0:
         return jax.device_put(x), origin
-    # XLA takes aligned memory as it is, and NumPy fills it three times as fast as XLA would.
-    buffer = np.empty(x.size * dtype.itemsize + 64, np.uint8)
-    aligned = buffer[-buffer.ctypes.data % 64 :][: x.size * dtype.itemsize]
-    aligned = aligned.view(dtype).reshape(x.shape)
+    # NumPy fills it three times as fast as XLA would.
+    aligned = aligned_zeros(x.shape, dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         if shift and not np.can_cast(x.dtype, dtype):
             origin = _median_of_sample(table)

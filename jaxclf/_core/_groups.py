@@ -7,7 +7,7 @@ from jaxclf._core._ranking import cuts
 from jaxclf._core._sort import order_keys, sort_by_key, unsort
 
 
-def read_groups(groups: ArrayLike, rows: int) -> Array:
+def read_groups(groups: ArrayLike, rows: int, where: Array | None) -> Array:
     """Turn ids of any kind into numbers below `rows`: how many rows have a smaller id."""
     ids = groups if is_traced(groups) else np.asarray(groups)
     if ids.shape != (rows,):
@@ -15,6 +15,8 @@ def read_groups(groups: ArrayLike, rows: int) -> Array:
     if is_traced(ids):
         keys, order = sort_by_key(order_keys(ids if ids.itemsize >= 4 else ids.astype(float)))
         return unsort(cuts(keys)[:-1], order)
+    if where is not None and not is_traced(where) and (kept := np.asarray(where)).any():
+        ids = np.where(kept, ids, ids[[kept.argmax()]])
     try:
         distinct, number, sizes = np.unique(ids, return_inverse=True, return_counts=True)
         complete = all(id_ is not None and id_ == id_ for id_ in distinct[[0, -1]])

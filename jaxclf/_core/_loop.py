@@ -1,7 +1,6 @@
 """The one training loop: repeat a step, record it, and keep the last good state."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from jax import lax
 from jaxclf._core._arrays import is_float, is_traced, select
 from jaxclf._core._checks import poison
 from jaxclf._core._progress import run_in_stages
-from jaxclf._core._results import ConvergenceWarning, Run
+from jaxclf._core._results import Run, warn_unconverged
 
 _STEPS_PER_CALL = 1024
 
@@ -98,11 +97,9 @@ def finish_run(
     name: str, model: Any, losses: jax.Array, history: dict, state: Any, diverged: Any, valid: Any
 ) -> Run:
     if not is_traced(diverged) and diverged:
-        warnings.warn(
+        warn_unconverged(
             f"{name} diverged after step {state.steps}: a loss or a parameter turned non-finite. "
-            "The last good state is returned. Lower the learning rate, or scale the inputs.",
-            ConvergenceWarning,
-            stacklevel=3,
+            "The last good state is returned. Lower the learning rate, or scale the inputs."
         )
     model = jax.tree.map(lambda leaf: poison(leaf, valid) if is_float(leaf) else leaf, model)
     return Run(

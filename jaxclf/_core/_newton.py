@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core._design import Block, Design, evenly_spaced
+from jaxclf._core._design import Block, Design
 from jaxclf._core._quadratic import Curvature, Move, Quadratic, smooth_step, sparse_step
+from jaxclf._core._sampling import evenly_spaced
 
-MAX_SKETCH_WIDTH = 1024
 _SKETCH_ROWS_PER_COLUMN = 192
 _MAX_TRIALS = 40
 
@@ -115,8 +115,7 @@ def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
         return totals, curvature * squares.times(precision)
 
     (gradient, diagonal), leverage = design.sweep(visit, at.loss.slope, curvature.diagonal)
-    narrow = design.width <= MAX_SKETCH_WIDTH
-    sketch = _sketch(design, curvature.diagonal, leverage) if narrow else None
+    sketch = _sketch(design, curvature.diagonal, leverage) if design.is_narrow else None
     return Quadratic(
         design=design,
         value=at.loss.value + problem.penalty(at.theta),
@@ -134,12 +133,17 @@ def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
 def _sketch(design: Design, curvature: jax.Array, leverage: jax.Array) -> jax.Array:
     """The loss's Hessian from rows drawn by leverage, so rare columns and classes are in it."""
     count = max(4096, _SKETCH_ROWS_PER_COLUMN * design.width)
-    if len(curvature) <= 2 * count:
-        return design.gram(curvature)
+
+    def local(part: Design, curvature: jax.Array, mass: jax.Array) -> tuple[jax.Array, tuple]:
+        own = -(-count * len(part.live) // len(design.live))
+        if len(curvature) <= 2 * own:
+            return part.gram(curvature), ()
+        picked = evenly_spaced(mass, own)
+        weights = jnp.where(mass[picked] > 0, curvature[picked] / mass[picked], 0)
+        return part.rows(picked).gram(weights * (mass.sum() / own)), ()
+
     mass = curvature / curvature.sum() + leverage / design.width
-    picked = evenly_spaced(mass, count)
-    weights = jnp.where(mass[picked] > 0, curvature[picked] / mass[picked], 0)
-    return design.rows(picked).gram(weights * (mass.sum() / count))
+    return design.by_device(local, curvature, mass)[0].sum(axis=0)
 
 
 class _Bracket(NamedTuple):

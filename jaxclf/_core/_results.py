@@ -1,6 +1,8 @@
 """What fitting, training and estimating return."""
 
 import dataclasses
+import inspect
+import warnings
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -12,6 +14,14 @@ Model = TypeVar("Model")
 
 class ConvergenceWarning(UserWarning):
     """An untraced fit did not reach its optimum, or a run diverged. The message says why."""
+
+
+def warn_unconverged(message: str) -> None:
+    """Blame the first caller outside jaxclf, however many wrappers lie between."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("jaxclf."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)
 
 
 @jax.tree_util.register_dataclass

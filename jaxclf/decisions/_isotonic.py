@@ -17,6 +17,7 @@ from jaxclf._core import (
     class_mass,
     cuts,
     namespace,
+    on_mesh,
     poison,
     running_total,
     sort_by_key,
@@ -34,6 +35,7 @@ class Isotonic(ShareModel):
     scores: Array
     probabilities: Array
 
+    @on_mesh
     def predict_proba(self, scores: ArrayLike) -> jax.Array:
         """P(y = 1) for each score."""
         knots, heights = (as_array("model", part) for part in (self.scores, self.probabilities))
@@ -55,6 +57,7 @@ class Isotonic(ShareModel):
         return jnp.asarray(values.reshape(knots.shape[:-1] + scores.shape), float)
 
 
+@on_mesh
 def fit_isotonic(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -93,7 +96,7 @@ def fit_isotonic(
 
 
 @jax.jit
-def _pool(at: jax.Array, hits: jax.Array, misses: jax.Array) -> tuple[jax.Array, ...]:
+def _pool(at: jax.Array, hits: jax.Array, misses: jax.Array) -> tuple[Array, Array, Array]:
     """Quickhull: each round, every chord takes the point furthest below it as a new corner.
 
     That needs a few parallel rounds, where pooling adjacent violators takes a step for each row.

@@ -1,7 +1,6 @@
 """Platt scaling."""
 
 import dataclasses
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,6 @@ import numpy as np
 from jaxclf._core import (
     Array,
     ArrayLike,
-    ConvergenceWarning,
     Curvature,
     Expansion,
     Fit,
@@ -23,10 +21,12 @@ from jaxclf._core import (
     is_traced,
     minimise,
     namespace,
+    on_mesh,
     poison,
     require_rows,
     standardise,
     to_device,
+    warn_unconverged,
 )
 from jaxclf.decisions._scores import check_one_scorer, read_scores
 
@@ -49,6 +49,7 @@ class Platt(LogOddsModel):
         return jnp.asarray((slope * scores + intercept).clip(-largest, largest), float)
 
 
+@on_mesh
 def fit_platt(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -78,7 +79,7 @@ def fit_platt(
         line = jax.tree.map(np.float64, line)
         if not fit.converged:
             message = "fit_platt did not converge: rounding errors stopped it. Clip the outliers."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn_unconverged(message)
     slope, at_centre, centre = line
     intercept = at_centre - slope * (centre + namespace(centre).asarray(origin[0], centre.dtype))
     return dataclasses.replace(fit, model=Platt(slope=slope, intercept=intercept))

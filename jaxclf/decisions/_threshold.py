@@ -16,12 +16,14 @@ from jaxclf._core import (
     is_traced,
     namespace,
     narrow_upwards,
+    on_mesh,
     order_keys,
     take,
 )
 from jaxclf.metrics import Confusion, confusion_curve
 
 
+@on_mesh
 def best_threshold(
     scores: ArrayLike,
     labels: ArrayLike,

@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jaxclf._core import ArrayLike, LogOddsModel, as_array, poison, require
+from jaxclf._core import ArrayLike, LogOddsModel, as_array, on_mesh, poison, require
 from jaxclf.factorisation._groups import Groups
 from jaxclf.factorisation._regressions import Regressions
 from jaxclf.factorisation._responses import check_indices, read_indices
@@ -29,6 +29,7 @@ class CellModel(abc.ABC):
         rows, columns = jax.eval_shape(_biases, self)
         return rows.shape[-1], columns.shape[-1]
 
+    @on_mesh
     def __call__(self, rows: ArrayLike, columns: ArrayLike) -> jax.Array:
         """The log-odds of the cells `(rows, columns)`: two arrays of indices that broadcast."""
         rows, columns = read_indices("rows", rows), read_indices("columns", columns)

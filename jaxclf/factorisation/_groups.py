@@ -4,6 +4,7 @@ Each group is cut into blocks of one width, and only its last block is padded. W
 linear in the responses, however unequal the groups.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -14,7 +15,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core import dot, namespace, sort_by_key
+from jaxclf._core import (
+    Axes,
+    by_shard,
+    dot,
+    namespace,
+    row_axes,
+    shard_count,
+    sort_by_key,
+    within_shard,
+)
 from jaxclf.factorisation._responses import Responses
 
 _NARROWEST, _WIDEST = 8, 64
@@ -31,11 +41,20 @@ class Chunk(NamedTuple):
 
     def lookup(self, table: jax.Array) -> jax.Array:
         """For each response, its partner's entry in `table`."""
-        return table.at[self.partners].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return (
+            within_shard(table)
+            .at[self.partners]
+            .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
 
 
-class Groups(NamedTuple):
-    """Shapes depend only on the numbers of responses and groups, so all this can be traced."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    """Shapes depend only on the numbers of responses and groups, so all this can be traced.
+
+    On a mesh, each device groups the responses that it holds, and their arrays are joined.
+    """
 
     first_block: jax.Array
     """`(groups + 1,)`."""
@@ -45,10 +64,11 @@ class Groups(NamedTuple):
     """`(blocks, width)`: each response's index on the other side."""
     signed: jax.Array
     """`(blocks, width)`."""
+    axes: Axes = dataclasses.field(metadata={"static": True})
 
     @property
     def size(self) -> int:
-        return len(self.first_block) - 1
+        return len(self.first_block) // shard_count(self.axes) - 1
 
     def mass(self, sign: int | None = None) -> jax.Array:
         """Each group's total weight, or that of its positives (1) or negatives (-1)."""
@@ -57,7 +77,9 @@ class Groups(NamedTuple):
 
     def scaled(self, factor: Callable[[jax.Array, jax.Array], jax.Array]) -> "Groups":
         """Multiply each response's weight by `factor(group, partner)`."""
-        return self._replace(signed=self.signed * factor(self.owners[:, None], self.partners))
+        return dataclasses.replace(
+            self, signed=self.signed * factor(self.owners[:, None], self.partners)
+        )
 
     def add_to(
         self, table: jax.Array, groups: jax.Array, value: Callable[[jax.Array], jax.Array]
@@ -66,6 +88,10 @@ class Groups(NamedTuple):
 
         The value of padding, which is 0, must be 0. A group past the last has no responses.
         """
+        if self.axes:
+            return table + self._summed(
+                lambda own: own.add_to(0 * table, within_shard(groups), value)
+            )
         first, last = (self.first_block.at[groups + end].get(mode="clip") for end in (0, 1))
         ends = jnp.cumsum(last - first)
         size = _chunk_size(min(len(self.owners), 4 * len(groups) + 16), self.partners.shape[1])
@@ -93,26 +119,40 @@ class Groups(NamedTuple):
         `own` is a pytree with an entry for each group, and both functions get the entries that
         concern them. Totals exist for only `tile` groups at a time, so they may be large.
         """
-        size = _chunk_size(len(self.owners) // 2, self.partners.shape[1])
-
-        def visit_chunk(start: Any) -> tuple[jax.Array, Any]:
-            owners, partners, signed = _window(self[1:], start, size)
-            chunk = Chunk(partners, jnp.where(signed < 0, -1, jnp.ones_like(signed)), abs(signed))
-            return owners, visit(chunk, jax.tree.map(lambda a: a.at[owners].get(mode="clip"), own))
 
         def sum_tile(first: Any, groups: int) -> Any:
-            def add(state: tuple) -> tuple:
-                start, totals = state
-                owners, terms = visit_chunk(start)
-                add_to = functools.partial(_add_sorted, owners - first)
-                return start + size, jax.tree.map(add_to, totals, terms)
-
-            end = self.first_block[first + groups]
-            start = self.first_block[first], _zeros(jax.eval_shape(visit_chunk, 0)[1], groups)
-            _, totals = lax.while_loop(lambda state: state[0] < end, add, start)
+            totals = self._summed(
+                lambda part: part._totals(visit, *within_shard((own, first)), groups)
+            )
             return finish(totals, _window(own, first, groups))
 
         return in_tiles(sum_tile, self.size, tile or self.size)
+
+    def _summed(self, local: Callable[["Groups"], Any]) -> Any:
+        def total(part: Groups) -> tuple[Any, tuple]:
+            return lax.psum(local(part), self.axes), ()
+
+        return by_shard(total, self.axes, dataclasses.replace(self, axes=()))[0]
+
+    def _totals(self, visit: Callable[[Chunk, Any], Any], own: Any, first: Any, groups: int) -> Any:
+        size = _chunk_size(len(self.owners) // 2, self.partners.shape[1])
+
+        def visit_chunk(start: Any) -> tuple[jax.Array, Any]:
+            owners, partners, signed = _window(
+                (self.owners, self.partners, self.signed), start, size
+            )
+            chunk = Chunk(partners, jnp.where(signed < 0, -1, jnp.ones_like(signed)), abs(signed))
+            return owners, visit(chunk, jax.tree.map(lambda a: a.at[owners].get(mode="clip"), own))
+
+        def add(state: tuple) -> tuple:
+            start, totals = state
+            owners, terms = visit_chunk(start)
+            add_to = functools.partial(_add_sorted, owners - first)
+            return start + size, jax.tree.map(add_to, totals, terms)
+
+        end = self.first_block[first + groups]
+        start = self.first_block[first], _zeros(jax.eval_shape(visit_chunk, 0)[1], groups)
+        return lax.while_loop(lambda state: state[0] < end, add, start)[1]
 
 
 def sum_last(terms: jax.Array) -> jax.Array:
@@ -142,7 +182,14 @@ def group(responses: Responses, count: int) -> Groups:
     """Group by row, in NumPy if the responses are on the host. Those of weight 0 are left out."""
     if namespace(responses) is np:
         return jax.device_put(_group(responses, count))
-    return jax.jit(_group, static_argnums=1)(responses, count)
+    return _group_on_devices(responses, count)
+
+
+@jax.jit(static_argnums=1)
+def _group_on_devices(responses: Responses, count: int) -> Groups:
+    axes = row_axes(len(responses.rows))
+    _, groups = by_shard(lambda own: ((), _group(own, count)), axes, responses)
+    return dataclasses.replace(groups, axes=axes)
 
 
 def _group(responses: Responses, count: int) -> Groups:
@@ -168,6 +215,7 @@ def _group(responses: Responses, count: int) -> Groups:
         owners=owners,
         partners=xp.take(responses.columns, source, mode="clip"),
         signed=xp.where(filled, xp.take(responses.signed, source, mode="clip"), 0),
+        axes=(),
     )
 
 

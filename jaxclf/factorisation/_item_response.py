@@ -1,7 +1,6 @@
 """The one- and two-parameter logistic models of item response theory."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import jax
@@ -11,11 +10,12 @@ import numpy as np
 from jaxclf._core import (
     Array,
     ArrayLike,
-    ConvergenceWarning,
     Fit,
     check_option,
     is_traced,
+    on_mesh,
     poison,
+    warn_unconverged,
 )
 from jaxclf.factorisation._cells import CellModel
 from jaxclf.factorisation._groups import Groups, group
@@ -92,6 +92,7 @@ class ItemResponse(CellModel):
         )
 
 
+@on_mesh
 def fit_item_response(
     rows: ArrayLike,
     columns: ArrayLike,
@@ -149,7 +150,7 @@ def fit_item_response(
     fit = _report(exam, end, valid)
     if not is_traced(fit) and not fit.converged:
         message = f"fit_item_response did not converge: {_diagnose(exam, end)}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn_unconverged(message)
     if not standard_errors:
         return fit
     slopes, places = (
@@ -177,7 +178,7 @@ def _report(exam: Exam, end: Search, valid: jax.Array) -> Fit[ItemResponse]:
 def _unlinked(exam: Exam) -> jax.Array:
     """Whether nothing can settle a slope: no prior, and no student with a second answer."""
     rows = exam.by_row
-    answers = rows._replace(signed=jnp.sign(rows.signed)).mass()
+    answers = dataclasses.replace(rows, signed=jnp.sign(rows.signed)).mass()
     shared = (answers > 1)[exam.by_column.partners]
     linked = exam.by_column.scaled(lambda *_: shared.astype(exam.l2.dtype)).mass() > 0
     alone = (exam.by_column.mass() > 0) & ~linked

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core import Array, ArrayLike, as_float, namespace, poison, ratio, require
+from jaxclf._core import Array, ArrayLike, as_float, namespace, on_mesh, poison, ratio, require
 from jaxclf.factorisation._recommend import Recommendations
 from jaxclf.factorisation._responses import MAX_SIZE, check_indices, check_responses, read_indices
 
 
+@on_mesh
 def precision_at_k(
     recommended: ArrayLike, rows: ArrayLike, columns: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
@@ -28,6 +29,7 @@ def precision_at_k(
     return hits.mean_over_rows(as_float(hits.place < hits.k) / hits.k)
 
 
+@on_mesh
 def ndcg_at_k(
     recommended: ArrayLike, rows: ArrayLike, columns: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:

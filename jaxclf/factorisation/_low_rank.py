@@ -1,7 +1,6 @@
 """The low-rank logistic model."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import jax
@@ -10,13 +9,14 @@ import jax.numpy as jnp
 from jaxclf._core import (
     Array,
     ArrayLike,
-    ConvergenceWarning,
     Fit,
     check_count,
     check_key,
     check_option,
     is_traced,
+    on_mesh,
     poison,
+    warn_unconverged,
 )
 from jaxclf.factorisation._alternation import Descent, Problem, begin, descend
 from jaxclf.factorisation._cells import CellModel
@@ -97,6 +97,7 @@ class LowRank(CellModel):
         return dataclasses.replace(self, row_factors=theta[:, :-1], row_biases=theta[:, -1])
 
 
+@on_mesh
 def fit_low_rank(
     key: jax.Array,
     rows: ArrayLike,
@@ -178,7 +179,7 @@ def fit_low_rank(
     fit = _report(problem, end, bounded, valid, bool(biases))
     if not is_traced(fit) and not fit.converged:
         reason = _OUT_OF_STEPS if bounded else _ONE_CLASS
-        warnings.warn(f"fit_low_rank did not converge: {reason}", ConvergenceWarning, stacklevel=2)
+        warn_unconverged(f"fit_low_rank did not converge: {reason}")
     return fit
 
 

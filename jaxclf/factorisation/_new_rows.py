@@ -1,7 +1,6 @@
 """Rows fitted against fixed columns: fold-in, and scores that all rows can be compared on."""
 
 import dataclasses
-import warnings
 from typing import Any, TypeVar
 
 import jax
@@ -11,11 +10,12 @@ import numpy as np
 from jaxclf._core import (
     Array,
     ArrayLike,
-    ConvergenceWarning,
     check_count,
     dot,
     is_traced,
+    on_mesh,
     poison,
+    warn_unconverged,
 )
 from jaxclf.factorisation._cells import CellModel, check_model, rows_per_tile
 from jaxclf.factorisation._groups import Groups, group, in_tiles
@@ -34,6 +34,7 @@ class StandardisedScores:
     standard_error: Array
 
 
+@on_mesh
 def fold_in(
     model: Model,
     rows: ArrayLike,
@@ -64,6 +65,7 @@ def fold_in(
     return folded
 
 
+@on_mesh
 def standardised_scores(
     model: CellModel,
     rows: ArrayLike,
@@ -113,7 +115,7 @@ def _read(
 def _warn_of_nan(result: Any) -> None:
     if not is_traced(result) and any(np.isnan(leaf).any() for leaf in jax.tree.leaves(result)):
         message = "Some rows did not converge, and are NaN. Fit the model with a larger `l2`."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn_unconverged(message)
 
 
 @jax.jit

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core import Array, ArrayLike, check_count, dot, poison
+from jaxclf._core import Array, ArrayLike, check_count, dot, on_mesh, poison
 from jaxclf.factorisation._cells import CellModel, check_model, rows_per_tile
 from jaxclf.factorisation._groups import Groups, group, in_tiles
 from jaxclf.factorisation._responses import MAX_SIZE, check_indices, check_responses, read_indices
@@ -25,6 +25,7 @@ class Recommendations:
     scores: Array
 
 
+@on_mesh
 def recommend(
     model: CellModel,
     *,

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from jaxclf._core import check_count, check_key, check_network
+from jaxclf._core import check_count, check_key, check_network, on_mesh
 from jaxclf.gan import _images, _vectors
 from jaxclf.gan._units import Units
 
@@ -29,6 +29,7 @@ class GAN:
     shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
     latent: int = dataclasses.field(metadata={"static": True})
 
+    @on_mesh
     def sample(self, key: jax.Array, n: int) -> jax.Array:
         """`(n, *shape)` examples, in the training data's units and within its range.
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax.scipy.special import ndtr
 
-from jaxclf._core import Array, ArrayLike, check_choice, check_key, namespace, poison
+from jaxclf._core import Array, ArrayLike, check_choice, check_key, namespace, on_mesh, poison
 from jaxclf.gan._games import labelled
 from jaxclf.gan._units import read_examples, units_of
 from jaxclf.losses import logistic_loss
@@ -54,6 +54,7 @@ class CopyingTest:
     p_value: jax.Array
 
 
+@on_mesh
 def two_sample_test(
     key: jax.Array, real: ArrayLike, generated: ArrayLike, *, classifier: Any = "mlp"
 ) -> TwoSampleTest:
@@ -92,6 +93,7 @@ def two_sample_test(
     return TwoSampleTest(**dict(zip(("accuracy", "auc", "p_value"), results, strict=True)))
 
 
+@on_mesh
 def copying_test(generated: ArrayLike, *, training: ArrayLike, held_out: ArrayLike) -> CopyingTest:
     """Do generated examples lie nearer to the training examples than unseen real ones do?
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxclf._core import Cursor, Learner, Outcome, all_finite, is_float, poison
+from jaxclf._core import Cursor, Learner, Outcome, all_finite, divided, is_float, poison
 from jaxclf.gan._games import GAMES, labelled, scores_and_steepness
 from jaxclf.gan._units import Units
 from jaxclf.metrics import roc_auc
@@ -45,21 +45,21 @@ class Step:
         key = jax.random.fold_in(
             jax.random.wrap_key_data(state.noise_key, impl="threefry2x32"), time
         )
-        noise = jax.random.normal(key, (turns, size, self.latent))
+        noises = jax.random.normal(key, (turns, size, self.latent))
         rows, cursor = state.cursor.draw(
             len(data.x), jnp.arange(turns * size, dtype=jnp.int32), turns * size
         )
-        real = data.x[rows.reshape(turns, size)]
 
         judge, generator = state.discriminator, state.generator
         for turn in range(turns):
-            fake = state.units.clipped(generator.network(noise[turn]))
-            judge, total, (judge_loss, scores) = self._improve_judge(judge, real[turn], fake, data)
+            real, noise = divided((data.x[rows[turn * size : (turn + 1) * size]], noises[turn]))
+            fake = state.units.clipped(generator.network(noise))
+            judge, total, (judge_loss, scores) = self._improve_judge(judge, real, fake, data)
 
         def generator_loss(network: Any) -> tuple[jax.Array, None]:
             # The last turn's noise again, so that the compiler shares that forward pass.
-            fake = state.units.clipped(network(noise[-1]))
-            return GAMES[self.game].generator(judge.network(real[-1]), judge.network(fake)), None
+            fake = state.units.clipped(network(noise))
+            return GAMES[self.game].generator(judge.network(real), judge.network(fake)), None
 
         generator, loss, _ = generator.descend(self.generator_optimizer, generator_loss)
         average = _averaged(state.average, generator.network, data.average, time)

@@ -22,6 +22,7 @@ from jaxclf._core import (
     check_penalty,
     finish_run,
     is_traced,
+    on_mesh,
     repeat,
 )
 from jaxclf.gan._games import GAMES
@@ -38,6 +39,7 @@ def _learning_rate(step: jax.Array) -> jax.Array:
 _ADAM = optax.adam(_learning_rate, b1=0.0, b2=0.99)
 
 
+@on_mesh
 def train_gan(
     key: jax.Array,
     gan: GAN,

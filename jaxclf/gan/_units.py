@@ -23,6 +23,8 @@ _PILE = 0.02
 """The share of the examples at an end of their range that shows it to be a wall."""
 _FURTHEST = 8
 """No example lies more than about this far from 0, once it is scaled."""
+_SAMPLE = 1021
+"""How many examples tell a column's usual distances."""
 _LONG_TAIL = 50
 """A column that reaches this many usual distances from its median is put on a log-like scale."""
 
@@ -46,7 +48,9 @@ class Warp:
 
 
 def _warp_of(x: Array) -> Warp:
-    xp = namespace(x)
+    xp, low, high = namespace(x), x.min(axis=0, keepdims=True), x.max(axis=0, keepdims=True)
+    x = x[np.linspace(0, len(x) - 1, min(len(x), _SAMPLE)).astype(np.int32)]
+    middle = xp.median(x, axis=0, keepdims=True)
 
     def distance(pivot: Array, share: float) -> Array:
         """A quantile of each column's distances from the pivot that are not 0."""
@@ -55,7 +59,6 @@ def _warp_of(x: Array) -> Warp:
         index = len(x) - 1 - ((1 - share) * xp.maximum(apart - 1, 0).astype(float)).astype(int)
         return xp.take_along_axis(gaps, index, axis=0)
 
-    low, middle, high = xp.quantile(x, xp.asarray([0, 0.5, 1]), axis=0, keepdims=True)
     below, above = (
         gap > _LONG_TAIL * distance(middle, 0.5) for gap in (middle - low, high - middle)
     )

@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxclf._core import ArrayLike, check_examples, check_penalty
+from jaxclf._core import ArrayLike, check_examples, check_penalty, on_mesh
 from jaxclf.losses._batch import Batch, check_smoothing, evaluate
 
 
+@on_mesh
 def logistic_loss(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -33,6 +34,7 @@ def logistic_loss(
     return evaluate(_logistic, check_examples(scores, labels, weights, where))
 
 
+@on_mesh
 def hinge_loss(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -55,6 +57,7 @@ def hinge_loss(
     return evaluate(_hinge, examples, check_smoothing(smoothing))
 
 
+@on_mesh
 def focal_loss(
     scores: ArrayLike,
     labels: ArrayLike,

@@ -12,6 +12,7 @@ from jaxclf._core import (
     check_choice,
     check_examples,
     check_option,
+    on_mesh,
 )
 from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
 from jaxclf.losses._hardest import keep_hardest
@@ -19,6 +20,7 @@ from jaxclf.losses._pair_sums import line_up, summarise
 from jaxclf.losses._surrogates import DEFAULT_MARGINS, SIGMOID, margin_objective, pair_mean
 
 
+@on_mesh
 def auc_loss(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -33,14 +35,14 @@ def auc_loss(
 
     Here d is the positive's score less the negative's. It takes O(n log n) time and O(n) memory.
 
-    | `surrogate` | Formula | Default `margin` |
-    |---|---|---|
-    | `"hinge"` | `max(0, z)` | 1 |
-    | `"squared_hinge"` | `max(0, z) ** 2` | 1 |
-    | `"square"` | `z ** 2` | 1 |
-    | `"exponential"` | `exp(z)` | 0 |
-    | `"logistic"` | `log(1 + exp(z))` | 0 |
-    | `"sigmoid"` | `1 / (1 + exp(-z))` | 0 |
+    - `"hinge"`: `max(0, z)`
+    - `"squared_hinge"`: `max(0, z) ** 2`
+    - `"square"`: `z ** 2`
+    - `"exponential"`: `exp(z)`
+    - `"logistic"`: `log(1 + exp(z))`
+    - `"sigmoid"`: `1 / (1 + exp(-z))`
+
+    `margin` defaults to 1 for the first three, and to 0 for the others.
 
     Args:
         scores: `(..., n)`.
@@ -62,6 +64,7 @@ def auc_loss(
     return evaluate(pair_mean, examples, *options, surrogate=surrogate)
 
 
+@on_mesh
 def partial_auc_loss(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -90,6 +93,7 @@ def partial_auc_loss(
     return evaluate(_partial_pair_mean, examples, *options, surrogate=surrogate)
 
 
+@on_mesh
 def average_precision_loss(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -115,6 +119,7 @@ def average_precision_loss(
     return evaluate(_soft_imprecision, examples, check_positive("temperature", temperature))
 
 
+@on_mesh
 def auc_margin_loss(
     scores: ArrayLike,
     labels: ArrayLike,

@@ -18,6 +18,7 @@ from jaxclf._core import (
     check_examples,
     cuts,
     namespace,
+    on_mesh,
     poison,
     ratio,
     running_total,
@@ -46,6 +47,7 @@ class Reliability:
     weight: Array
 
 
+@on_mesh
 def reliability_curve(
     probabilities: ArrayLike,
     labels: ArrayLike,
@@ -72,6 +74,7 @@ def reliability_curve(
     return _by_bin(_reliability, examples, bins, strategy)
 
 
+@on_mesh
 def calibration_error(
     probabilities: ArrayLike,
     labels: ArrayLike,

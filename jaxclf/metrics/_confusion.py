@@ -17,6 +17,7 @@ from jaxclf._core import (
     exceeds,
     is_float,
     namespace,
+    on_mesh,
     poison,
     ratio,
     require,
@@ -172,6 +173,7 @@ def poison_counts(counts: Confusion, valid: Any) -> Confusion:
     return counts if valid is True else jax.tree.map(mark, counts)
 
 
+@on_mesh
 def confusion(
     scores: ArrayLike,
     labels: ArrayLike,

@@ -14,6 +14,7 @@ from jaxclf._core import (
     cuts,
     is_float,
     namespace,
+    on_mesh,
     poison,
     running_total,
     sort_by_key,
@@ -31,6 +32,7 @@ class Curve:
     confusion: Confusion
 
 
+@on_mesh
 def confusion_curve(
     scores: ArrayLike,
     labels: ArrayLike,

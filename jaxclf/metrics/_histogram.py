@@ -19,6 +19,7 @@ from jaxclf._core import (
     check_examples,
     is_float,
     namespace,
+    on_mesh,
     order_keys,
     poison,
     ratio,
@@ -64,6 +65,7 @@ class ScoreHistogram:
         """`coarse + fine`; in float64 if the histogram is in host memory."""
         return as_float(as_array("coarse", self.coarse)) + as_float(as_array("fine", self.fine))
 
+    @on_mesh
     def roc_auc(self) -> Interval:
         """Bounds that are certain to hold the exact AUC, and their midpoint as the estimate.
 
@@ -83,6 +85,7 @@ class ScoreHistogram:
         return jax.tree.map(jnp.asarray, bounds) if isinstance(self.fine, jax.Array) else bounds
 
 
+@on_mesh
 def score_histogram(
     scores: ArrayLike,
     labels: ArrayLike,

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from jaxclf._core import Array, ArrayLike, Examples, check_examples, namespace, poison
+from jaxclf._core import Array, ArrayLike, Examples, check_examples, namespace, on_mesh, poison
 
 
+@on_mesh
 def log_loss(
     probabilities: ArrayLike,
     labels: ArrayLike,
@@ -33,6 +34,7 @@ def log_loss(
     return examples.evaluate(_log_loss, 1 - examples.scores)
 
 
+@on_mesh
 def brier_score(
     probabilities: ArrayLike,
     labels: ArrayLike,

@@ -11,12 +11,14 @@ from jaxclf._core import (
     check_examples,
     check_option,
     namespace,
+    on_mesh,
     poison,
     ratio,
     stretches,
 )
 
 
+@on_mesh
 def roc_auc(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -42,6 +44,7 @@ def roc_auc(
     return check_examples(scores, labels, weights, where).evaluate(_roc_auc)
 
 
+@on_mesh
 def pairwise_disagreement(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -60,6 +63,7 @@ def pairwise_disagreement(
     return check_examples(scores, labels, weights, where).evaluate(_disagreement)
 
 
+@on_mesh
 def partial_auc(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -85,6 +89,7 @@ def partial_auc(
     return examples.evaluate(_mcclish_auc if mcclish else _partial_auc, max_fpr)
 
 
+@on_mesh
 def average_precision(
     scores: ArrayLike,
     labels: ArrayLike,

@@ -33,7 +33,11 @@ def labelled(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
 def series(ax: Axes, x: ArrayLike, y: ArrayLike, label: str | None, **style: Any) -> Line2D:
     """Draw a line in the next colour."""
     dash, colour = divmod(sum(line.get_gid() == "series" for line in ax.lines), len(COLOURS))
-    look = {"color": COLOURS[colour], "linestyle": _DASHES[dash % len(_DASHES)], "gid": "series"}
+    look: dict[str, Any] = {
+        "color": COLOURS[colour],
+        "linestyle": _DASHES[dash % len(_DASHES)],
+        "gid": "series",
+    }
     (line,) = ax.plot(x, y, label=label, **look | style)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(frameon=False)
@@ -41,9 +45,9 @@ def series(ax: Axes, x: ArrayLike, y: ArrayLike, label: str | None, **style: Any
 
 
 def guide(ax: Axes, x: ArrayLike, y: ArrayLike, label: str, dash: str = ":") -> None:
-    """Draw a grey line to compare with, unless it is there already."""
-    if all(line.get_label() != label for line in ax.lines):
-        ax.plot(x, y, color="#666666", linestyle=dash, linewidth=1, label=label)
+    """Draw a grey line to compare with, under one entry of the legend."""
+    hidden = "_" if any(line.get_label() == label for line in ax.lines) else ""
+    ax.plot(x, y, color="#666666", linestyle=dash, linewidth=1, label=hidden + label)
 
 
 def thinned(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

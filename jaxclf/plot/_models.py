@@ -11,14 +11,14 @@ from jaxclf._core import ArrayLike, Fit, Run, as_array, check_count
 from jaxclf.factorisation import ItemResponse
 from jaxclf.plot._canvas import Axes, labelled, series
 
-_MOST_NAMED = 14
+_MOST_NAMED = 21
 _MOST_POINTS = 1000
 
 
 def item_curves(
     model: ItemResponse, *, names: Iterable[Any] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Each item's chance of a right answer against ability. Up to 14 items get a legend."""
+    """Each item's chance of a right answer against ability. Up to 21 items get a legend."""
     if not isinstance(model, ItemResponse) or np.ndim(model.difficulty) != 1:
         raise ValueError("`model` must be one `ItemResponse`. From a fit, pass `fit.model`.")
     slopes, places = (np.asarray(part) for part in (model.discrimination, model.difficulty))
@@ -33,6 +33,7 @@ def item_curves(
     else:
         for title, curve in zip(titles, chances, strict=True):
             series(ax, ability, curve, title)
+        ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     ax.set(xlim=(-4, 4), ylim=(0, 1))
     return ax
 
@@ -41,7 +42,7 @@ def history(result: Run | Fit, *, ax: Axes | None = None) -> Axes:
     """What a run recorded, or a factorisation's objective. Long runs are averaged in windows."""
     if not isinstance(result, Run | Fit) or result.history is None or np.ndim(result.steps):
         raise ValueError("`result` must be one `Run`, or the `Fit` of a factorisation.")
-    records = result.history
+    records: Any = result.history
     if not isinstance(records, dict):
         records = {"objective": records[: int(result.steps)]}
     ax = labelled(ax, "Step", "Value")
@@ -71,7 +72,7 @@ def samples(images: ArrayLike, *, columns: int | None = None, ax: Axes | None = 
     low, high = (0, 255) if as_is else (float(images.min()), float(images.max()))
     columns = math.ceil(count**0.5) if columns is None else check_count("columns", columns)
     shades = (images.astype(float) - low) / (high - low or 1)
-    framed = np.pad(shades, [(0, -count % columns), (0, 1), (0, 1), (0, 0)], constant_values=1)
+    framed = np.pad(shades, [(0, -count % columns), (0, 1), (0, 1), (0, 0)], constant_values=0.25)
     rows = framed.reshape(-1, columns, height + 1, width + 1, channels)
     ax = labelled(ax, "", "")
     ax.imshow(np.hstack(list(np.hstack(list(rows))))[:-1, :-1], cmap="gray", vmin=0, vmax=1)

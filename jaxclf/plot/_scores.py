@@ -120,7 +120,8 @@ def scores_by_class(
         ax.stairs(ratio(totals, totals.sum()), edges, color=colour, label=name, **look)
     if threshold is not None:
         ax.axvline(float(threshold), color="black", linestyle=":", label=_at(threshold))
-    ax.legend(frameon=False)
+    ax.margins(y=0.3)
+    ax.legend(frameon=False, loc="upper left")
     return ax
 
 
@@ -139,8 +140,9 @@ def reliability(
     rows = _on_host(probabilities, labels, weights, where, probabilities=True)
     curve = metrics.reliability_curve(rows.pop("scores"), **rows, bins=bins, strategy=strategy)
     ax = labelled(ax, "Mean predicted probability", "Share of positives")
-    guide(ax, [0, 1], [0, 1], "calibrated")
     filled = curve.weight > 0
+    top = np.concatenate([curve.probability[filled], curve.frequency[filled]]).max(initial=0)
+    guide(ax, [0, top], [0, top], "calibrated")
     series(ax, curve.probability[filled], curve.frequency[filled], label, marker="o")
     return ax
 

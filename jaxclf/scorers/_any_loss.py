@@ -23,6 +23,7 @@ from jaxclf._core import (
     check_table,
     is_traced,
     minimise,
+    on_mesh,
     require_both_classes,
     select,
     separation_test,
@@ -37,6 +38,7 @@ _GAPS = {4: (5e-6, 2e-4), 8: (1e-9, 1e-6)}
 """By the float's bytes: the share of the objective that smoothing should, and may, account for."""
 
 
+@on_mesh
 def fit_linear(
     x: ArrayLike,
     labels: ArrayLike,
@@ -68,7 +70,7 @@ def fit_linear(
     >>> print(fit.converged, f"{fit.model.coef[0]:.3f} {fit.model.intercept:.3f}")
     True 0.500 -0.500
     """
-    table = check_table(x, labels, weights, where)
+    table = check_table(x, labels, weights, where, sparse=True)
     l2, valid_l2 = check_penalty("l2", l2)
     max_steps, valid_steps = check_max_steps(max_steps)
     valid = table.valid & require_both_classes(table)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from jax import lax
 from jaxclf._core import (
     Array,
     accumulate,
+    aligned_zeros,
     is_float,
     loop_on_cpu,
     namespace,
@@ -21,7 +23,6 @@ from jaxclf._core import (
     sort_by_key,
     take,
 )
-from jaxclf.scorers._parts import aligned_zeros
 
 _STRIP_ROWS, _STRIP_COLUMNS = 2048, 4
 
@@ -74,13 +75,18 @@ def _sort_on_device(x: jax.Array) -> SortedColumns:
 
 
 def _sort_column(values: Array) -> SortedColumns:
+    keys, order, present = sorted_keys(values)
+    return SortedColumns(order, keys[1:] != keys[:-1], present)
+
+
+def sorted_keys(values: Array) -> tuple[Array, Array, Array]:
+    """A column's keys and rows in order, with NaN last, and how many are not NaN."""
     xp = namespace(values)
     values = values.astype(np.float32) if values.dtype.itemsize < 4 else values
     keys, present = order_keys(values), values == values
     if is_float(values) and (xp is jnp or not present.all()):
         keys = xp.where(present, keys, np.iinfo(keys.dtype).max)
-    keys, order = sort_by_key(keys)
-    return SortedColumns(order, keys[1:] != keys[:-1], xp.count_nonzero(present))
+    return *sort_by_key(keys), xp.count_nonzero(present)
 
 
 def running_sum(values: jax.Array) -> jax.Array:
@@ -126,10 +132,25 @@ def _bin_column(column: SortedColumns, weights: jax.Array | None, bins: int) -> 
         hit = value[jnp.searchsorted(mass_before, quantiles) - 1]
         return hit, mass_before[start(jnp.stack([hit, hit + 1]))]
 
+    hit, after = quantile_cuts(value_at, total, bins)
+    cuts = lax.cummax(jnp.where(after, hit + 1, hit))
+    cuts = jnp.where(distinct <= bins, jnp.arange(1, bins, dtype=jnp.int32), cuts)
+    first = jnp.minimum(jnp.concatenate([jnp.zeros(1, jnp.int32), cuts, distinct[None]]), distinct)
+    starts, lasts = start(jnp.stack([first, first - 1]))
+    return Bins(codes_from(order, starts), order[starts[:-1]], order[lasts[1:]])
+
+
+def quantile_cuts(
+    value_at: Callable[[jax.Array], tuple[jax.Array, jax.Array]], total: jax.Array, bins: int
+) -> tuple[jax.Array, jax.Array]:
+    """The value beside which each cut falls, and whether it falls after it."""
+
     def spare_heavy_values(_: int, state: tuple) -> tuple:
         """A value that holds many rows needs two cuts. The other values share the rest."""
         hit, (before, after) = value_at(state[0])
-        heavy = (jnp.diff(hit, prepend=-1) > 0) & (after - before > 2 * state[1])
+        heavy = jnp.pad(hit[1:] != hit[:-1], (1, 0), constant_values=True) & (
+            after - before > 2 * state[1]
+        )
         light = total - jnp.sum(after - before, where=heavy)
         gap = light / jnp.maximum(bins - 2 * heavy.sum(dtype=total.dtype), 1)
         skipped = running_sum(jnp.pad(jnp.where(heavy, after - before - 2 * gap, 0), (1, 0)))
@@ -141,13 +162,12 @@ def _bin_column(column: SortedColumns, weights: jax.Array | None, bins: int) -> 
     quantiles, _ = lax.fori_loop(0, 3, spare_heavy_values, (total * numbers / bins, total / bins))
     # Each quantile falls among the rows of one value, and moves to the nearer end of those.
     hit, ends = value_at(quantiles)
-    cuts = lax.cummax(jnp.where(quantiles < ends.mean(axis=0), hit, hit + 1))
-    cuts = jnp.where(distinct <= bins, jnp.arange(1, bins, dtype=jnp.int32), cuts)
-    first = jnp.minimum(jnp.concatenate([jnp.zeros(1, jnp.int32), cuts, distinct[None]]), distinct)
+    return hit, quantiles >= ends.mean(axis=0)
 
-    starts, lasts = start(jnp.stack([first, first - 1]))
+
+def codes_from(order: jax.Array, starts: jax.Array) -> jax.Array:
+    """Each row's bin, given the place in `order` at which each bin starts."""
     steps = jnp.zeros(len(order), jnp.int32).at[starts[1:]].add(1, mode="drop")
-    codes = running_sum(steps).astype(np.min_scalar_type(bins))
+    codes = running_sum(steps).astype(np.min_scalar_type(len(starts) - 1))
     by_row = jnp.zeros_like(codes).at[order]
-    codes = by_row.set(codes, mode="promise_in_bounds", wrap_negative_indices=False)
-    return Bins(codes, order[starts[:-1]], order[lasts[1:]])
+    return by_row.set(codes, mode="promise_in_bounds", wrap_negative_indices=False)

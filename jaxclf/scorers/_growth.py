@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core import running_total
+from jaxclf._core import Axes, running_total, shard_count
 from jaxclf.scorers._splits import Splits, best_splits
 
 _UNCHECKED: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -66,11 +66,17 @@ class Grower:
     """No less than `max_depth`, and never traced."""
     bins: int
     criterion: str
+    axes: Axes
+    """If there are any, the arrays hold one device's rows."""
+
+    @property
+    def _most_leaves(self) -> int:
+        return min(2**self.depth_limit, len(self.positive) * shard_count(self.axes))
 
     @property
     def width(self) -> int:
         """The most nodes that a level can have open. Each holds a row of either class."""
-        return max(1, min(2**self.depth_limit, len(self.positive)) // 2)
+        return max(1, self._most_leaves // 2)
 
     @property
     def _cells_per_column(self) -> int:
@@ -80,8 +86,9 @@ class Grower:
     def grow(self) -> tuple[Nodes, jax.Array]:
         """The tree and its depth."""
         rows = len(self.positive)
-        capacity = 2 * min(2**self.depth_limit, rows) - 1
+        capacity = 2 * self._most_leaves - 1
         root = jnp.stack([self.weights.sum(where=side) for side in (~self.positive, self.positive)])
+        root = lax.psum(root, self.axes)
         nodes = Nodes(
             feature=jnp.full(capacity, -1, jnp.int32),
             below=jnp.zeros(capacity, jnp.int32),
@@ -169,7 +176,7 @@ class Grower:
 
         def of_batch(batch: jax.Array) -> Splits:
             histograms = self._histograms(level, (batch * count).astype(jnp.int32), count)
-            return best_splits(histograms, self.criterion, self.min_leaf)
+            return best_splits(lax.psum(histograms, self.axes), self.criterion, self.min_leaf)
 
         def visit(batch: jax.Array, splits: Splits) -> Splits:
             return jax.tree.map(lambda old, new: old.at[batch].set(new), splits, of_batch(batch))

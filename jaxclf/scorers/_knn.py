@@ -19,6 +19,7 @@ from jaxclf._core import (
     is_float,
     is_traced,
     namespace,
+    on_mesh,
     poison,
     require,
     require_finite,
@@ -77,6 +78,7 @@ class KNN(ShareModel):
         every_k = self.neighbours(x).probabilities
         return lax.index_in_dim(every_k, -1, self.weights.ndim - 1, keepdims=False)
 
+    @on_mesh
     def neighbours(self, x: ArrayLike) -> Neighbours:
         """The k nearest training rows to each row of `x`.
 
@@ -95,6 +97,7 @@ class KNN(ShareModel):
             probabilities=found.probabilities.reshape(*stack, self.k, *shape),
         )
 
+    @on_mesh
     def leave_one_out(self) -> Neighbours:
         """Each training row's neighbours among the other rows, from one search.
 
@@ -116,6 +119,7 @@ class KNN(ShareModel):
         return _answer(self, None)
 
 
+@on_mesh
 def fit_knn(
     x: ArrayLike,
     labels: ArrayLike,

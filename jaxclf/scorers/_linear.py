@@ -1,16 +1,20 @@
 """The linear scorer."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import issparse
 
 from jaxclf._core import (
     Array,
     ArrayLike,
     LogOddsModel,
+    Strips,
     as_array,
+    broken_rows,
     is_float,
     is_traced,
     namespace,
@@ -24,7 +28,8 @@ from jaxclf._core import (
 class Linear(LogOddsModel):
     """The scores `x @ coef + intercept`.
 
-    `x` has shape `(..., d)`. A stack of models from `vmap`, with `coef` of shape `(k, d)`, gives
+    `x` has shape `(..., d)`, or is a SciPy sparse matrix.
+    A stack of models from `vmap`, with `coef` of shape `(k, d)`, gives
     scores of shape `(k, ...)`. Host data is scored in float64 and then rounded, so columns far
     from zero lose nothing. For their sake, a large fitted `intercept` is a NumPy float64.
 
@@ -41,13 +46,18 @@ class Linear(LogOddsModel):
 
     def __call__(self, x: ArrayLike) -> jax.Array:
         coef, intercept = as_array("coef", self.coef), as_array("intercept", self.intercept)
-        x = read_features(x, coef.shape[-1])
+        x = read_features(x, coef.shape[-1], sparse=True)
         single = all(is_float(array) and array.dtype.itemsize <= 4 for array in (x, coef))
         dtype = jnp.float32 if single else jnp.result_type(float)
         intercept = intercept.reshape(intercept.shape + (1,) * (x.ndim - 1))
+        if issparse(x):
+            broken_rows(x, None)
         if namespace(x, coef, intercept) is np:
             with np.errstate(over="ignore", invalid="ignore"):
                 scores = (_host_product(coef, x) + intercept).astype(dtype)
+        elif issparse(x):
+            times = jnp.vectorize(Strips.of(x, x.data.astype(dtype)).times, signature="(d)->(n)")
+            scores = times(jnp.asarray(coef, dtype)) + jnp.asarray(intercept, dtype)
         else:
             scores = jnp.tensordot(
                 jnp.asarray(coef, dtype), jnp.asarray(x, dtype), (-1, -1), precision="highest"
@@ -55,12 +65,16 @@ class Linear(LogOddsModel):
             scores += jnp.asarray(intercept, dtype)
         if is_traced(scores):
             return jnp.asarray(scores + 0 * scores)  # An infinite input gives NaN too.
-        if not np.isfinite(scores).all():
+        if not (issparse(x) or namespace(scores).isfinite(scores).all()):
             require_finite(x)
         return jnp.asarray(scores)
 
 
-def _host_product(coef: Array, x: Array) -> np.ndarray:
+def _host_product(coef: Array, x: Any) -> np.ndarray:
     """`tensordot` in float64, without a float64 copy of `x`."""
+    if issparse(x):
+        return (x @ coef.reshape(-1, x.shape[1]).T.astype(float)).T.reshape(
+            *coef.shape[:-1], x.shape[0]
+        )
     models, rows = coef.reshape(-1, coef.shape[-1]), x.reshape(-1, x.shape[-1])
     return np.einsum("kd,nd->kn", models, rows, dtype=float).reshape(coef.shape[:-1] + x.shape[:-1])

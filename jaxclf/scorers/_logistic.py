@@ -1,11 +1,11 @@
 """Logistic regression."""
 
-import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from scipy.sparse import issparse
 
 from jaxclf._core import (
     ArrayLike,
@@ -19,8 +19,10 @@ from jaxclf._core import (
     check_penalty,
     check_table,
     implicit_optimum,
+    is_float,
     is_traced,
     minimise,
+    on_mesh,
     poison,
     separation_test,
     to_device,
@@ -30,6 +32,7 @@ from jaxclf.scorers._scaled import Scaled, Solution, as_fit, check_max_steps, sc
 from jaxclf.scorers._standard_errors import MAX_COLUMNS, standard_errors_of
 
 
+@on_mesh
 def fit_logistic(
     x: ArrayLike,
     labels: ArrayLike,
@@ -49,7 +52,7 @@ def fit_logistic(
     differentiated in `x`, `l2`, `l1` and `weights`; standard errors count as constants.
 
     Args:
-        x: `(n, d)` features, or `(n,)` for one column.
+        x: `(n, d)` features, dense or a SciPy sparse matrix, or `(n,)` for one column.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         l2: scikit-learn's `1 / C`.
         l1: gives exact zeros. Pass `l2=0` as well for the pure lasso.
@@ -65,11 +68,11 @@ def fit_logistic(
     >>> print(fit.converged, f"{fit.model.coef[0]:.4f}")
     True 0.6748
     """
-    table = check_table(x, labels, weights, where)
+    table = check_table(x, labels, weights, where, sparse=True)
     (l2, valid_l2), (l1, valid_l1) = check_penalty("l2", l2), check_penalty("l1", l1)
     max_steps, valid_steps = check_max_steps(max_steps)
-    if standard_errors and table.x.shape[1] > MAX_COLUMNS:
-        raise ValueError(f"`standard_errors` takes at most {MAX_COLUMNS:,} columns.")
+    if standard_errors and (table.x.shape[1] > MAX_COLUMNS or issparse(table.x)):
+        raise ValueError(f"`standard_errors` takes a dense `x` of at most {MAX_COLUMNS:,} columns.")
     penalised = any(not is_traced(penalty) and penalty > 0 for penalty in (l2, l1))
     on_device, origin = to_device(table, shift=fit_intercept)
     solution = _solve(
@@ -126,7 +129,7 @@ def _solve(
     end = end._replace(status=audit(problem, end))
     solution = data.solution(end, end.loss.value + problem.penalty(end.theta))
     if differentiable:
-        inputs = jax.tree.map(lambda each: poison(each, data.valid), inputs)
+        inputs = jax.tree.map(lambda a: poison(a, data.valid) if is_float(a) else a, inputs)
         theta, objective = _follow_inputs(data, problem, end, *inputs)
         solution = data.solution(end._replace(theta=theta), objective)
     if not standard_errors:
@@ -154,8 +157,7 @@ def _follow_inputs(
     """The optimum and its objective, as differentiable functions of the inputs."""
     weights = (weights / data.unit).astype(x.dtype)
     # A row of weight 0 has a derivative too.
-    usable = jnp.isfinite(x).all(axis=1)
-    design = dataclasses.replace(data.design, x=jnp.where(usable[:, None], x, 0), live=usable)
+    design = data.design.with_all_rows(x)
     moving = problem._replace(
         l2=data.per_parameter(l2, 2), l1=None if l1 is None else data.per_parameter(l1, 1)
     )

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxclf._core import Array, is_float, namespace, order_keys
+from jaxclf._core import Array, aligned_zeros, is_float, namespace, order_keys
 
 Parts: TypeAlias = tuple[jax.Array, ...]
 
@@ -65,10 +65,3 @@ def _split(x: Array, dtype: np.dtype, count: int) -> list[Array]:
         parts.append(rest.astype(dtype))
         rest = rest - parts[-1].astype(rest.dtype)
     return parts
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Memory that XLA takes as it is, without a slow copy."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    buffer = np.zeros(size + 64, np.uint8)
-    return buffer[-buffer.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

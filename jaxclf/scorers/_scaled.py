@@ -1,20 +1,20 @@
 """What the linear fits share: from a user's table to the solver's units, and back to a `Fit`."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from scipy.sparse import issparse
 
 from jaxclf._core import (
     Array,
     ArrayLike,
-    ConvergenceWarning,
     Design,
     Fit,
     Iterate,
+    SparseMatrix,
     Status,
     Table,
     check_option,
@@ -23,6 +23,7 @@ from jaxclf._core import (
     poison,
     require_finite,
     standardise,
+    warn_unconverged,
 )
 from jaxclf.scorers._linear import Linear
 
@@ -93,13 +94,14 @@ class Scaled(NamedTuple):
 
 
 def scale(
-    x: jax.Array, positive: jax.Array, weights: jax.Array, valid: jax.Array, *, fit_intercept: bool
+    x: Any, positive: jax.Array, weights: jax.Array, valid: jax.Array, *, fit_intercept: bool
 ) -> Scaled:
     # Without the barrier the compiler works through closed-over data itself, very slowly.
     x, positive, weights = lax.optimization_barrier((x, positive, weights))
     unit = weights.max()
     weights, sign = (weights / unit).astype(x.dtype), jnp.where(positive, 1, -1).astype(x.dtype)
-    design = standardise(x, weights > 0, intercept=fit_intercept)
+    make = SparseMatrix.design if isinstance(x, SparseMatrix) else standardise
+    design = make(x, weights > 0, intercept=fit_intercept)
     return Scaled(design, sign, weights, unit, valid & jnp.all(design.spread <= _largest_spread(x)))
 
 
@@ -117,7 +119,7 @@ def as_fit(
         _check_columns(table, np.asarray(solution.spread), origin, penalised)
         if not converged:
             reason = _FAILURES[Status(int(solution.status))]
-            warnings.warn(f"{name} did not converge: {reason}", ConvergenceWarning, stacklevel=3)
+            warn_unconverged(f"{name} did not converge: {reason}")
         exact_centre = np.asarray(solution.centre, float) + origin
         intercept = float(solution.score_at_centre) - exact_centre @ np.asarray(
             solution.coef, float
@@ -141,7 +143,9 @@ def _check_columns(table: Table, spread: np.ndarray, origin: np.ndarray, penalis
     """Raise for what the solver's first pass found, which spares the data a pass of its own."""
     limit = _largest_spread(spread)
     beyond = ~(spread <= limit)
-    if beyond.any():
+    if issparse(table.x):
+        beyond |= (spread > 0) & (spread < 1 / limit) & (not penalised)
+    elif beyond.any():
         require_finite(table.x, table.where)
     elif not penalised:
         # Only a penalty makes it right to ignore a column too faint for the solver's floats.

@@ -130,7 +130,8 @@ def _even_share(total: int, most: int) -> int:
 def _smallest(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
     """The least values and their places, the earlier first in a tie."""
     # XLA on a CPU sorts everything instead if it can merge a later slice into `top_k`.
-    negated, places = lax.optimization_barrier(lax.top_k(-values, count))
+    # One barrier around both would crash its partitioner.
+    negated, places = map(lax.optimization_barrier, lax.top_k(-values, count))
     return -negated, places
 
 

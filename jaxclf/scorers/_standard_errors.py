@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxclf._core import Design, dot, lapack
+from jaxclf._core import Design, dot, lapack, triangular_factor
 
 MAX_COLUMNS = 2000
 
@@ -24,19 +24,24 @@ def standard_errors_of(
     )
     seen = fitted & (diagonal + l2 > 0)
     unit = jnp.where(seen, lax.rsqrt(diagonal + l2), 0)
-    rows = len(curvature)
-    size = min(rows, max(1024, 4 * design.width))
 
-    def absorb(block: jax.Array, factor: jax.Array) -> jax.Array:
-        index = block * size + jnp.arange(size, dtype=jnp.int32)
-        root = jnp.where(index < rows, jnp.sqrt(curvature[index]), 0)
-        weighted = design.rows(index).dense() * root[:, None] * unit[None]
-        return lapack(lambda a: jnp.linalg.qr(a, mode="r"))(jnp.concatenate([factor, weighted]))
+    def local(part: Design, curvature: jax.Array) -> tuple[jax.Array, tuple]:
+        rows = len(curvature)
+        size = min(rows, max(1024, 4 * design.width))
+
+        def absorb(block: jax.Array, factor: jax.Array) -> jax.Array:
+            index = block * size + jnp.arange(size, dtype=jnp.int32)
+            root = jnp.where(index < rows, jnp.sqrt(curvature[index]), 0)
+            weighted = part.rows(index).dense() * root[:, None] * unit[None]
+            return triangular_factor(jnp.concatenate([factor, weighted]))
+
+        empty = jnp.zeros((design.width, design.width), unit.dtype)
+        return lax.fori_loop(jnp.int32(0), jnp.int32(-(-rows // size)), absorb, empty), ()
 
     # This ridge is above rounding, so collinear columns leave the errors of the others alone.
     ridge = 16 * eps
-    start = jnp.diag(jnp.where(seen, jnp.sqrt(l2 * unit * unit + ridge**2), 1))
-    factor = lax.fori_loop(jnp.int32(0), jnp.int32(-(-rows // size)), absorb, start)
+    penalty = jnp.diag(jnp.where(seen, jnp.sqrt(l2 * unit * unit + ridge**2), 1))
+    factor = triangular_factor(jnp.concatenate([penalty, *design.by_device(local, curvature)[0]]))
 
     identity = jnp.eye(design.width, dtype=unit.dtype)
     contrasts = identity.at[-1, :-1].set(-centre) * unit[None]

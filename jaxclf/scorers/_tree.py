@@ -14,15 +14,19 @@ from jax import lax
 from jaxclf._core import (
     Array,
     ArrayLike,
+    Axes,
     Fit,
     ShareModel,
+    by_shard,
     check_choice,
     check_count,
     check_option,
     is_traced,
     namespace,
+    on_mesh,
     poison,
     require,
+    row_axes,
 )
 from jaxclf.scorers._bins import SortedColumns, bin_columns, sort_columns
 from jaxclf.scorers._growth import Grower, pack_rows
@@ -33,6 +37,7 @@ from jaxclf.scorers._shares import (
     read_table,
 )
 from jaxclf.scorers._splits import IMPURITIES
+from jaxclf.scorers._spread_bins import bin_spread_columns
 
 _MAX_ROWS = 2**30
 _MAX_HISTOGRAM_CELLS = 2**24
@@ -67,6 +72,7 @@ class Tree(ShareModel):
     weight: jax.Array
     importances: jax.Array
 
+    @on_mesh
     def predict_proba(self, x: ArrayLike) -> jax.Array:
         """The share of positives in the leaf that each row of `x` reaches."""
         x, shape = read_queries(x, self.importances.shape[-1])
@@ -141,6 +147,7 @@ def _leaf_shares(tree: Tree, x: Parts) -> jax.Array:
     return over_stack(of_tree, tree.share.ndim - 1)(tree, x)
 
 
+@on_mesh
 def fit_tree(
     x: ArrayLike,
     labels: ArrayLike,
@@ -203,8 +210,9 @@ def fit_tree(
     scaled = None if weights is None and where is None else xp.ldexp(table.weights, -exponent)
     exponent = 0 * exponent if scaled is None else exponent
     x = lax.stop_gradient(table.x) if is_traced(table.x) else table.x
+    axes = row_axes(rows) if isinstance(x, jax.Array) else ()
     grown = _grow(
-        sort_columns(x),
+        x if axes else sort_columns(x),
         table.positive,
         scaled,
         xp.minimum(xp.ldexp(min_leaf, -exponent), rows),
@@ -213,6 +221,7 @@ def fit_tree(
         depth_limit=depth_limit,
         bins=bins,
         criterion=criterion,
+        axes=axes,
     )
     threshold, remainder, apart = _thresholds(_values_at(x, grown.rows, grown.feature), grown)
     valid &= require(
@@ -253,43 +262,51 @@ class _Grown(NamedTuple):
     depth: jax.Array
 
 
-@functools.partial(jax.jit, static_argnames=["depth_limit", "bins", "criterion"])
-def _grow(*arguments: Any, depth_limit: int, bins: int, criterion: str) -> _Grown:
+@functools.partial(jax.jit, static_argnames=["depth_limit", "bins", "criterion", "axes"])
+def _grow(*arguments: Any, depth_limit: int, bins: int, criterion: str, axes: Axes) -> _Grown:
     dtype = jnp.result_type(float)
 
     # Batched loops would all run as long as the longest, and multiply the memory.
     @jax.custom_batching.sequential_vmap
     @jax.enable_x64(True)
     def grow(
-        columns: SortedColumns,
+        columns: SortedColumns | jax.Array,
         positive: jax.Array,
         weights: jax.Array | None,
         min_leaf: jax.Array,
         max_depth: jax.Array,
         exponent: jax.Array,
     ) -> _Grown:
-        weights = None if weights is None else weights.astype(float)
-        binned = bin_columns(columns, weights, bins)
-        nodes, depth = Grower(
-            codes=binned.codes,
-            words=pack_rows(binned.codes),
-            positive=positive,
-            weights=jnp.ones(len(positive)) if weights is None else weights,
-            # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
-            min_leaf=min_leaf.astype(float) * (1 - 2 * float(jnp.finfo(dtype).eps)),
-            max_depth=max_depth.astype(jnp.int32),
-            depth_limit=depth_limit,
-            bins=bins,
-            criterion=criterion,
-        ).grow()
+        def local(columns: Any, positive: jax.Array, weights: jax.Array | None) -> tuple:
+            mass = jnp.ones(len(positive)) if weights is None else weights.astype(float)
+            if axes:
+                binned = bin_spread_columns(columns, mass, bins, axes)
+            else:
+                binned = bin_columns(columns, None if weights is None else mass, bins)
+            grower = Grower(
+                codes=binned.codes,
+                words=pack_rows(binned.codes),
+                positive=positive,
+                weights=mass,
+                # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
+                min_leaf=min_leaf.astype(float) * (1 - 2 * float(jnp.finfo(dtype).eps)),
+                max_depth=max_depth.astype(jnp.int32),
+                depth_limit=depth_limit,
+                bins=bins,
+                criterion=criterion,
+                axes=axes,
+            )
+            return (*grower.grow(), binned.lowest, binned.highest), ()
+
+        (nodes, depth, lowest, highest), _ = by_shard(local, axes, columns, positive, weights)
         splits, weight = nodes.feature >= 0, nodes.classes.sum(axis=1)
         impurity = IMPURITIES[criterion](*nodes.classes.T)
         fall = impurity - impurity[nodes.children].sum(axis=1)
         fall = jnp.where(splits & (fall > 1e-13 * impurity), fall, 0)
-        importances = jnp.zeros(len(binned.codes)).at[nodes.feature].add(fall)
+        importances = jnp.zeros(len(lowest)).at[nodes.feature].add(fall)
         nearest = (
-            binned.highest[nodes.feature, nodes.below],
-            binned.lowest[nodes.feature, nodes.above],
+            highest[nodes.feature, nodes.below],
+            lowest[nodes.feature, nodes.above],
         )
         unit = 2.0 ** exponent.astype(float)
         return _Grown(

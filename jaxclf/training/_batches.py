@@ -7,14 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core import (
-    Array,
     Cursor,
     Table,
+    cumulative,
+    divided,
     is_float,
     is_too_wide,
     namespace,
     require_finite,
-    running_total,
+    row_axes,
+    rows_reaching,
     scramble,
 )
 
@@ -27,7 +29,7 @@ class Rows(NamedTuple):
     weights: jax.Array | None
 
     def take(self, index: jax.Array) -> "Rows":
-        return jax.tree.map(lambda array: array.at[index].get(mode="promise_in_bounds"), self)
+        return divided(jax.tree.map(lambda a: a.at[index].get(mode="promise_in_bounds"), self))
 
 
 def rows_of(table: Table, *, weighted: bool) -> tuple[Rows, Any]:
@@ -46,19 +48,24 @@ def rows_of(table: Table, *, weighted: bool) -> tuple[Rows, Any]:
 class Pool(NamedTuple):
     """Some rows, of which an epoch is as many draws as there are rows."""
 
-    members: jax.Array
     size: jax.Array
-    mass_before: Array | None
+    total: jax.Array
+    running: jax.Array
+    """How many members, or how much of their weight, there is up to each row."""
+    members: jax.Array | None
+    """Without weights, on one device, a list of them spares the search."""
 
     def draw(self, cursor: Cursor, slots: jax.Array, taken: Any) -> tuple[jax.Array, Cursor]:
         """With weights, a place stands for an equal slice of their total, as if rows repeated."""
         places, after = cursor.draw(self.size, slots, taken)
-        if self.mass_before is not None:
-            bits = scramble(scramble(cursor.seed) + (cursor.offset + slots).astype(jnp.uint32))
-            within = (bits >> 8).astype(float) * 2.0**-24
-            mass = (places.astype(float) + within) * self.mass_before[-1] / self.size.astype(float)
-            places = jnp.clip(jnp.searchsorted(self.mass_before, mass) - 1, 0, self.size - 1)
-        return self.members[places], after
+        if self.members is not None:
+            return self.members[places], after
+        if not is_float(self.running):
+            return rows_reaching(self.running, places + 1), after
+        bits = scramble(scramble(cursor.seed) + (cursor.offset + slots).astype(jnp.uint32))
+        within = ((bits >> 9).astype(float) + 0.5) * 2.0**-23
+        share = jnp.minimum((places.astype(float) + within) / self.size.astype(float), 1)
+        return rows_reaching(self.running, share * self.total), after
 
 
 class Pools(NamedTuple):
@@ -88,9 +95,8 @@ def pools_of(table: Table, size: int, positive_share: Any, *, weighted: bool) ->
 
 @jax.jit
 def _pool(mask: jax.Array, weights: jax.Array | None) -> Pool:
-    members = jnp.flatnonzero(mask, size=len(mask)).astype(jnp.int32)
-    size = mask.sum(dtype=jnp.int32)
-    if weights is None:
-        return Pool(members, size, None)
-    mass = jnp.where(jnp.arange(len(mask), dtype=jnp.int32) < size, weights[members], 0)
-    return Pool(members, size, running_total(mass))
+    running = cumulative(mask if weights is None else jnp.where(mask, weights, 0))
+    members = None
+    if weights is None and not row_axes(len(mask)):
+        members = jnp.flatnonzero(mask, size=len(mask)).astype(jnp.int32)
+    return Pool(mask.sum(dtype=jnp.int32), running.max(), running, members)

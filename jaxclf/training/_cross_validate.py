@@ -24,7 +24,10 @@ from jaxclf._core import (
     check_table,
     is_too_wide,
     is_traced,
+    on_mesh,
     poison,
+    require,
+    warn_unconverged,
 )
 from jaxclf.metrics import roc_auc
 
@@ -47,6 +50,7 @@ class CrossValidation:
     converged: jax.Array
 
 
+@on_mesh
 def cross_validate(
     fit: Callable[..., Fit],
     x: ArrayLike,
@@ -98,6 +102,11 @@ def cross_validate(
             f"`folds` must be bool masks of shape (folds, {len(table.x)}), such as "
             f"`stratified_folds` gives, not {folds.dtype} of shape {folds.shape}."
         )
+    disjoint = require(
+        jnp.all(folds.sum(axis=-2) <= 1),
+        "`folds` must be True for held-out rows, and hold each out once at most. For test sets "
+        "that overlap, use the shape (repeats, 1, n).",
+    )
     static = [static] if isinstance(static, str) else static
     values = {name: _read_values(name, each, name in static) for name, each in (grid or {}).items()}
     fixed = tuple((name, each) for name, each in values.items() if isinstance(each, tuple))
@@ -106,9 +115,9 @@ def cross_validate(
     plan = _Plan(fit, named, tuple(values), fixed, batch_size)
     live = np.ones(len(table.x), bool) if table.where is None else table.where
     rows = _Rows(inputs, table.positive, None if weights is None else table.weights, live)
-    study = _study(rows, folds, numbers, table.valid, plan)
-    if not is_traced(study) and not study.converged.all():
-        _explain(plan, rows, folds, values, np.asarray(study.converged))
+    study = _study(rows, folds, numbers, table.valid & disjoint, plan)
+    if not is_traced(study):
+        _explain(plan, rows, folds, values, study)
     return study
 
 
@@ -198,28 +207,46 @@ def _one_deal(plan: _Plan, rows: _Rows, deal: jax.Array, setting: dict) -> Cross
     def one_fold(scores: jax.Array, held_out: jax.Array) -> tuple[jax.Array, tuple]:
         fit = rows.fit_without(held_out, plan.fit, setting)
         own, held_out = fit.model(*rows.inputs), held_out & rows.where
-
-        def measure(metric: Metric) -> Any:
-            wants_shares = "probabilities" in inspect.signature(metric).parameters
-            given = fit.model.predict_proba(*rows.inputs) if wants_shares else own
-            return metric(given, rows.labels, weights=rows.weights, where=held_out)
-
-        metric = plan.metric
-        measured = measure(metric) if callable(metric) else {k: measure(m) for k, m in metric}
+        measured = _measure(plan, rows, fit.model, own, held_out)
         return jnp.where(held_out, as_float(own), scores), (measured, fit.converged)
 
     scores, (metrics, converged) = lax.scan(one_fold, jnp.full(deal.shape[1], jnp.nan, float), deal)
     return CrossValidation(metrics=metrics, scores=scores, converged=converged)
 
 
-def _explain(plan: _Plan, rows: _Rows, folds: Array, values: dict, converged: np.ndarray) -> None:
+def _measure(plan: _Plan, rows: _Rows, model: Any, scores: jax.Array, held_out: Array) -> Any:
+    def one(metric: Metric) -> Any:
+        wants_shares = "probabilities" in inspect.signature(metric).parameters
+        given = model.predict_proba(*rows.inputs) if wants_shares else scores
+        return metric(given, rows.labels, weights=rows.weights, where=held_out)
+
+    return one(plan.metric) if callable(plan.metric) else {k: one(m) for k, m in plan.metric}
+
+
+def _explain(plan: _Plan, rows: _Rows, folds: Array, values: dict, study: CrossValidation) -> None:
     """Run the first failure again, untraced, so that it can raise or warn with its own cause."""
-    index = np.unravel_index(converged.argmin(), converged.shape)
+    converged = np.asarray(study.converged)
+    gaps = [np.isnan(m).reshape(*converged.shape, -1) for m in jax.tree.leaves(study.metrics)]
+    failed = np.any([gap.all(axis=-1) for gap in gaps], axis=0) if converged.all() else ~converged
+    if not failed.any():
+        return
+    index = np.unravel_index(failed.argmax(), failed.shape)
     setting = {name: values[name][at] for name, at in zip(values, index, strict=False)}
+    held_out = folds[index[len(values) :]]
     with warnings.catch_warnings(record=True) as causes:
         warnings.simplefilter("always", ConvergenceWarning)
-        rows.fit_without(folds[index[len(values) :]], plan.fit, setting)
-    place = "".join(f", {name}={value}" for name, value in setting.items())
-    cause = causes[0].message if causes else "Standardise the columns, or switch x64 on."
-    message = f"{(~converged).sum()} fits did not converge, first at fold {index[-1]}{place}."
-    warnings.warn(f"{message} {cause}", ConvergenceWarning, stacklevel=3)
+        model = rows.fit_without(held_out, plan.fit, setting).model
+    place = f"first at fold {index[-1]}" + "".join(f", {k}={v}" for k, v in setting.items())
+    if not converged.all():
+        cause = causes[0].message if causes else "Standardise the columns, or switch x64 on."
+        warn_unconverged(f"{failed.sum()} fits did not converge, {place}. {cause}")
+        return
+    try:
+        _measure(plan, rows, model, model(*rows.inputs), held_out & rows.where)
+    except ValueError as error:
+        advice = "A metric gets scores, unless its first argument is named `probabilities`."
+        raise ValueError(f"In `metric`: {error} {advice}") from None
+    warn_unconverged(
+        f"A metric is NaN for {failed.sum()} fits, {place}, as it is when a fold lacks a class. "
+        "Use fewer folds, or measure the out-of-fold `scores` together."
+    )

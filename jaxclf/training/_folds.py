@@ -9,6 +9,7 @@ from jaxclf._core import (
     check_count,
     check_key,
     check_rows,
+    on_mesh,
     read_groups,
     read_rows,
     require,
@@ -19,6 +20,7 @@ from jaxclf._core import (
 _MAX_CELLS = 2**33
 
 
+@on_mesh
 def stratified_folds(
     key: jax.Array,
     labels: ArrayLike,
@@ -59,7 +61,7 @@ def stratified_folds(
     most = _MAX_CELLS // (folds * max(rows, 1))
     deals = check_count("repeats", 1 if repeats is None else repeats, most=most)
     live = np.ones(rows, bool) if where is None else where
-    groups = None if groups is None else read_groups(groups, rows)
+    groups = None if groups is None else read_groups(groups, rows, where)
     masks = _deal(jax.random.split(key, deals), positive, live, groups, folds=folds) & valid
     require(masks.any(axis=-1), f"There are fewer rows or groups than the {folds} `folds`.")
     return masks[0] if repeats is None else masks

@@ -20,6 +20,7 @@ from jaxclf._core import (
     check_option,
     check_table,
     finish_run,
+    on_mesh,
     repeat,
     require_both_classes,
     select,
@@ -33,6 +34,7 @@ Model = TypeVar("Model")
 _HIGHER_IS_BETTER = roc_auc, partial_auc, average_precision
 
 
+@on_mesh
 def train(
     key: jax.Array,
     model: Model,

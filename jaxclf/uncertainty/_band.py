@@ -17,6 +17,7 @@ from jaxclf._core import (
     check_count,
     check_examples,
     namespace,
+    on_mesh,
     poison,
     ratio,
     stretches,
@@ -33,6 +34,7 @@ class RocBand:
     tpr: Interval
 
 
+@on_mesh
 def roc_band(
     key: jax.Array,
     scores: ArrayLike,

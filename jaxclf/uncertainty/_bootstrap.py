@@ -22,7 +22,9 @@ from jaxclf._core import (
     check_key,
     check_share,
     cuts,
+    is_too_wide,
     known_curve,
+    on_mesh,
     poison,
     read_groups,
     running_total,
@@ -36,6 +38,7 @@ from jaxclf.uncertainty._resampling import Urn
 _ACCELERATOR_CELLS = 2**24
 
 
+@on_mesh
 def bootstrap(
     key: jax.Array,
     metric: Callable[..., Any],
@@ -65,7 +68,8 @@ def bootstrap(
         method: `"percentile"`, or `"bca"` to correct for bias and skew. BCa's acceleration comes
             from the metric's gradient in the weights.
         stratified: keep each class's size; with `groups`, the number that hold a positive. Turn it
-            off if the share of positives is itself uncertain and matters, as to precision.
+            off if the share of positives is itself uncertain. That matters to error,
+            precision, log loss and Brier score, but not to AUC or recall.
         groups: `(n,)` ids. Rows with one id are drawn together, with their weights.
         baseline: another model's scores, for the paired difference `metric` less its metric.
         weights: `(n,)`. They count rows. For sampling weights, pass `groups=np.arange(n)` too.
@@ -104,15 +108,14 @@ def bootstrap(
     estimate = _contrast([metric(_filled(each), labels, **options) for each in models])
     for each in models:
         valid &= jnp.all(each.valid)
-    low, high, undefined = _bounds(
-        key,
-        [(jnp.asarray(_filled(each.narrowed())), each.narrowed().keys()) for each in models],
-        labels,
-        weights,
-        None if groups is None else read_groups(groups, len(labels)),
-        level,
-        _Plan(metric, by_weight, resamples, method, bool(stratified), rows.weights is not None),
-    )
+    groups = None if groups is None else read_groups(groups, len(labels), rows.where)
+    plan = _Plan(metric, by_weight, resamples, method, bool(stratified), rows.weights is not None)
+    keys, dtype = [each.narrowed().keys() for each in models], jnp.result_type(float)
+    # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
+    with jax.enable_x64(dtype.itemsize == 8 or any(is_too_wide(each.scores) for each in models)):
+        pairs = list(zip(map(_filled, models), keys, strict=True))
+        *ends, undefined = _bounds(key, pairs, labels, weights, groups, level, plan)
+        low, high = jax.tree.map(lambda bound: bound.astype(dtype), ends)
     low, high = jax.tree.map(lambda bound: poison(bound, valid), (low, high))
     return Interval(estimate=estimate, low=low, high=high, undefined=undefined)
 
@@ -145,6 +148,7 @@ def _bounds(
     level: jax.Array,
     plan: _Plan,
 ) -> tuple[Any, Any, Any]:
+    weights, level = weights.astype(float), level.astype(float)
     positive, rows = labels == jnp.ones_like(labels), len(labels)
     urn = Urn.of(positive & plan.stratified, weights > 0, groups)
     row_at = jnp.zeros(rows, jnp.int32).at[urn.place].set(jnp.arange(rows, dtype=jnp.int32))
@@ -180,11 +184,11 @@ def _bounds(
         acceleration = acceleration_of(lambda w: ravel_pytree(measure(w))[0], weights, urn, groups)
         tails = corrected_tails(tails, values, estimate, acceleration)
     low, high = quantiles(values, defined, tails).T
-    undefined = rebuild(as_float(plan.resamples - defined))
+    undefined = rebuild((plan.resamples - defined).astype(float))
     return rebuild(low), rebuild(high), jax.tree.map(lambda n: n.astype(jnp.int32), undefined)
 
 
-def _sort_once(keys: jax.Array, positive: jax.Array) -> Callable[[Array], Stretch]:
+def _sort_once(keys: Array, positive: jax.Array) -> Callable[[Array], Stretch]:
     """The curve as a function of the rows' weights. It costs nothing if no metric asks for it."""
     keys, order = sort_by_key(~keys)
     at, hit = cuts(keys), positive[order]

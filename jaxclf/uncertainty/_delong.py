@@ -21,6 +21,7 @@ from jaxclf._core import (
     check_share,
     class_mass,
     namespace,
+    on_mesh,
     poison,
     ratio,
     read_rows,
@@ -53,6 +54,7 @@ class Comparison:
     p_value: Array
 
 
+@on_mesh
 def delong(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -82,6 +84,7 @@ def delong(
     return examples.evaluate(_logit_interval if logit else _interval, level)
 
 
+@on_mesh
 def delong_test(
     scores_a: ArrayLike,
     scores_b: ArrayLike,
@@ -105,6 +108,7 @@ def delong_test(
     return a.also_valid(valid).evaluate(_compare, b.evaluate(_placements), level)
 
 
+@on_mesh
 def delong_covariance(
     scores: ArrayLike,
     labels: ArrayLike,

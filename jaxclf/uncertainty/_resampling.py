@@ -37,7 +37,8 @@ class Urn(NamedTuple):
         bits = scramble(scramble(slots.astype(jnp.uint32) + seeds[0]) ^ seeds[1])
         start = jnp.where(slots < self.first_stratum, 0, self.first_stratum)
         size = jnp.where(slots < self.first_stratum, self.first_stratum, self.both_strata - start)
-        offset = jax.lax.mulhi(bits, size.astype(jnp.uint32)).astype(jnp.int32)
+        with jax.enable_x64(True):  # `lax.mulhi` cannot be sharded.
+            offset = (bits.astype(jnp.uint64) * size.astype(jnp.uint64) >> 32).astype(jnp.int32)
         return jnp.where(slots < self.both_strata, start + offset, slots)
 
     def counts(self, drawn: jax.Array) -> jax.Array:

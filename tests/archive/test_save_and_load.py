@@ -90,6 +90,8 @@ def test_a_users_own_types_need_like(path):
         load(path)
     with pytest.raises(ValueError, match=r"`like` has shape \(5,\)"):
         load(path, like=tree(0, size=5))
+    with pytest.raises(ValueError, match="`like` has 'other'"):
+        load(path, like=tree(0) | {"other": 1})
     with pytest.raises(ValueError, match="`like` has a ScaleByAdamState"):
         load(path, like={"net": tree(0)["opt"][0]})
 

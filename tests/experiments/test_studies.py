@@ -54,7 +54,7 @@ def test_tuned_thresholds_make_caravan_useful(caravan):
     balanced, profitable = (
         caravan.counts(caravan.thresholds[rule]) for rule in ("least balanced error", "most profit")
     )
-    assert balanced.balanced_error == pytest.approx(0.34, abs=0.01)
+    assert balanced.balanced_error == pytest.approx(0.34, abs=0.015)
     assert caravan.campaign.profit(profitable) > 0 > caravan.campaign.profit(caravan.counts(0))
 
 

@@ -231,7 +231,13 @@ def test_vmap_never_batches_a_lapack_call_on_a_cpu():
     """Two of them at once can deadlock XLA's threads."""
     x, labels = np.eye(7, 4, dtype=np.float32), np.arange(7) < 3
     fit = jax.vmap(jax.vmap(lambda l2: fit_logistic(x, labels, l2=l2, standard_errors=True)))
-    lowered = jax.jit(fit).trace(np.ones((2, 3))).lower(lowering_platforms=["cpu"])
+    lowered = jax.jit(fit).trace(np.ones((2, 3))).lower(lowering_platforms=("cpu",))
     calls = [line for line in lowered.as_text().splitlines() if "@lapack" in line]
     assert calls
     assert not [line for line in calls if "x5x5x" in line]
+
+
+def test_columns_that_the_lasso_leaves_at_zero_may_be_collinear():
+    pixels, digit = datasets.digits()
+    x = np.float32(np.hstack([pixels, pixels[:, :8] + pixels[:, 8:16]]))
+    assert fit_logistic(x, digit % 2, l2=0, l1=1e5).converged

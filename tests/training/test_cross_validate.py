@@ -105,3 +105,16 @@ def test_failures_name_their_cause(folds):
         run(X + np.array([0, 1.7e9, 0]), LABELS)
     with pytest.raises(ValueError, match="bool masks"):
         run(X, LABELS, folds=5)
+
+
+def test_undefined_metrics_and_training_masks_are_pointed_out():
+    scores, labels = np.arange(12.0) - 6, np.isin(np.arange(12), [3, 8])
+    ids = np.where(np.arange(12) > 0, np.arange(12), np.nan)
+    folds = stratified_folds(jax.random.key(0), labels, folds=3, groups=ids, where=ids > 0)
+    study = partial(cross_validate, fit_isotonic, scores, labels)
+    with pytest.warns(ConvergenceWarning, match="NaN for 1 fits"):
+        study(folds=folds)
+    with pytest.raises(ValueError, match="named `probabilities`"):
+        study(folds=folds, metric=lambda p, y, **rows: metrics.log_loss(p, y, **rows))
+    with pytest.raises(ValueError, match="True for held-out rows"):
+        study(folds=~folds)

@@ -163,3 +163,13 @@ def test_the_band_holds_the_true_curve_at_most_rates():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         bootstrap(KEY, lambda s, y: s.mean(), SCORES, LABELS, **options)
+
+
+def test_float64_scores_stay_on_their_side_of_a_threshold():
+    labels = np.arange(40) % 2
+
+    def recall(scores, labels):
+        return metrics.confusion(scores, labels, threshold=0.7).tpr
+
+    interval = bootstrap(KEY, recall, np.where(labels, 0.7, 0.1), labels, resamples=9)
+    assert (interval.low, interval.estimate, interval.high) == (0, 0, 0)

@@ -1,0 +1,41 @@
+"""Rows that divide evenly among devices."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxclf._core import Array, ArrayLike, as_array, check_count, namespace, on_mesh
+
+
+@on_mesh
+def pad_rows(
+    *arrays: ArrayLike, multiple: int, where: ArrayLike | None = None
+) -> tuple[Array, ...]:
+    """Lengthen the first axis of each array to a multiple, and add a mask of the real rows.
+
+    The new rows repeat the last one, so they are valid input to a model as well.
+
+    Args:
+        arrays: such as `x, labels`, all of one length.
+        multiple: such as the number of devices.
+        where: a mask of your own, which the result then includes.
+
+    >>> import jaxclf
+    >>> scores, labels, where = jaxclf.pad_rows([0.1, 0.7, 0.4], [0, 1, 0], multiple=2)
+    >>> print(scores, labels, where)
+    [0.1 0.7 0.4 0.4] [0 1 0 0] [ True  True  True False]
+    """
+    given = [as_array(f"arrays[{index}]", array) for index, array in enumerate(arrays)]
+    masks = [] if where is None else [as_array("where", where)]
+    lengths = {array.shape[:1] for array in given + masks}
+    if len(lengths) != 1 or lengths & {(), (0,)} or not given:
+        shapes = [array.shape for array in given + masks]
+        raise ValueError(f"The arrays must have one number of rows, but have shapes {shapes}.")
+    rows = len(given[0])
+    more = -rows % check_count("multiple", multiple)
+
+    def padded(array: Array, mode: str) -> Any:
+        return namespace(array).pad(array, [(0, more)] + [(0, 0)] * (array.ndim - 1), mode)
+
+    mask = padded(masks[0] if masks else np.ones(rows, bool), "constant")
+    return *(padded(array, "edge") for array in given), mask

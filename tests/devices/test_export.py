@@ -1,0 +1,65 @@
+"""Programs for accelerators, read without the hardware."""
+
+import re
+
+import jax
+import pytest
+
+import jaxclf
+from tests.devices.jobs import JOBS, make_rows
+
+ROWS = make_rows(100_000)
+FULL_PRECISION = [
+    "fit_logistic",
+    "fit_linear",
+    "fit_knn",
+    "fit_low_rank",
+    "fit_item_response",
+    "fold_in",
+]
+FULL_PRECISION += ["standardised_scores", "recommend", "delong_covariance", "fit_platt"]
+HOST_ONLY = {"to_triples"}
+
+
+def equations(program):
+    for equation in getattr(program, "eqns", ()):
+        inner = equation.params.values()
+        if (platforms := equation.params.get("branches_platforms")) is not None:
+            inner = [equation.params["branches"][platforms.index(None)]]
+        yield equation
+        for value in inner:
+            for each in value if isinstance(value, tuple | list) else [value]:
+                yield from equations(each)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_it_lowers_for_cuda_and_tpu_without_callbacks_or_long_scans(name):
+    job = jax.jit(JOBS[name])
+    text = jax.export.export(job, platforms=["cuda", "tpu"])(ROWS).mlir_module()
+    assert not re.search(r"custom_call @\w*(callback|lapack)", text)
+    scans = [each for each in equations(job.trace(ROWS).jaxpr) if each.primitive.name == "scan"]
+    assert max((scan.params["length"] for scan in scans), default=0) <= 1024
+    if name in FULL_PRECISION:
+        products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+        assert products
+        assert [line for line in products if "HIGHEST" not in line and "f32>" in line] == []
+
+
+def test_every_public_function_has_a_job():
+    spaces = set(jaxclf.__all__) & set(dir(jaxclf)) - {"datasets"}
+    names = {name for space in spaces for name in getattr(getattr(jaxclf, space), "__all__", ())}
+    inside_others = {"init_mlp", "init_gan", "stratified_folds"}
+    assert set(filter(str.islower, names)) - set(JOBS) == HOST_ONLY | inside_others
+
+
+@pytest.mark.usefixtures("quick_compile")
+@pytest.mark.parametrize(
+    "name",
+    ["fit_logistic", "fit_tree", "fit_low_rank", "train in batches", "train_gan", "bootstrap"],
+)
+def test_a_second_untraced_call_compiles_nothing(name, caplog):
+    rows = make_rows(404)
+    JOBS[name](rows)
+    with jax.log_compiles():
+        JOBS[name](rows._replace(x=rows.x[::-1].copy(), labels=~rows.labels))
+    assert "Compiling" not in caplog.text
