@@ -92,12 +92,13 @@ def _hides_unbounded_move(problem: Problem, at: Iterate) -> jax.Array:
     """
     assert problem.unbounded is not None
     tempered = at._replace(scores=jnp.clip(at.scores, -_FLATTEST_SCORE, _FLATTEST_SCORE))
-    model, unbounded = quadratic_model(problem, tempered), problem.unbounded
-    downhill = -jnp.sign(at.loss.slope)
+    downhill, unbounded = -jnp.sign(at.loss.slope), problem.unbounded
 
     def probe(state: tuple) -> tuple:
         push, _, count = state
         gradient = problem.design.transposed_times(-downhill * push)
+        # Tied to the loop, so that a penalised fit, which never enters it, builds no model.
+        model = quadratic_model(problem, lax.optimization_barrier((tempered, push))[0])
         pushed = dataclasses.replace(model, value=jnp.sum(push), negligible=jnp.inf)
         move, _ = smooth_step(pushed, gradient, jnp.ones_like(at.theta, bool))
         gain = jnp.maximum(downhill * move.scores, 0)

@@ -65,13 +65,21 @@ def _map_arrays(change: Callable[[jax.Array], jax.Array], tree: Any) -> Any:
 
 def _call_traced(call: Callable[[list], T], leaves: list, mesh: AbstractMesh) -> T:
     def recast(tree: Any, target: AbstractMesh) -> Any:
+        if not mesh.explicit_axes:
+            return _map_arrays(_pinned, tree)
         sharding = NamedSharding(target, PartitionSpec())
-        return _map_arrays(lambda x: jax.reshard(x, sharding), tree) if mesh.explicit_axes else tree
+        return _map_arrays(lambda x: jax.reshard(x, sharding), tree)
 
     with jax.sharding.use_abstract_mesh(_automatic(mesh)):
         result = call(recast(leaves, _automatic(mesh)))
     with jax.sharding.use_abstract_mesh(mesh):
         return recast(result, mesh)
+
+
+def _pinned(x: jax.Array) -> jax.Array:
+    """Tell `jit` the devices of an array that it closes over."""
+    known = not is_traced(x) and isinstance(x.sharding, NamedSharding)
+    return lax.with_sharding_constraint(x, x.sharding) if known else x
 
 
 def _call_concrete(call: Callable[[list], T], leaves: list, _: AbstractMesh) -> T:

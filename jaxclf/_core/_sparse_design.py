@@ -1,4 +1,4 @@
-"""A sparse matrix as the solver sees it. It is scaled on the host, and only full columns move."""
+"""A sparse matrix as the solver sees it. It is scaled on the host, and only well filled columns move."""
 
 import dataclasses
 from collections.abc import Callable
@@ -50,7 +50,7 @@ class SparseMatrix:
 def sparse_to_device(
     x: scipy.sparse.csr_array, kept: Array, dtype: np.dtype, *, shift: bool
 ) -> tuple[SparseMatrix, np.ndarray]:
-    """`(x - origin, origin)`. Only a column without zeros can be shifted and stay sparse."""
+    """`(x - origin, origin)`. A shift fills a column, so only those over half full get one."""
     broken, rows = broken_rows(x, kept), x.shape[0]
     dropped = broken if is_traced(kept) else ~np.asarray(kept)
     if dropped.any():
@@ -59,6 +59,11 @@ def sparse_to_device(
         x.eliminate_zeros()
     x = x.astype(np.promote_types(x.dtype, dtype), copy=False)
     columns = x.tocsc()
+    origin = np.zeros(x.shape[1], x.dtype)
+    if shift and len(full := np.flatnonzero(np.diff(columns.indptr) > rows / 2)):
+        origin[full] = [np.median(columns[:, [at]].toarray()[~dropped]) for at in full]
+        x = x - scipy.sparse.csr_array(~dropped[:, None]) @ scipy.sparse.csr_array(origin[None])
+        columns = x.tocsc()
     lengths = np.diff(columns.indptr)
 
     def per_column(combine: np.ufunc, values: np.ndarray) -> np.ndarray:
@@ -66,11 +71,6 @@ def sparse_to_device(
         totals[lengths > 0] = combine.reduceat(values, columns.indptr[:-1][lengths > 0])
         return totals
 
-    origin = np.zeros(len(lengths), x.dtype)
-    for column in np.flatnonzero((lengths == rows) & (lengths > 0) & shift):
-        values = columns.data[slice(*columns.indptr[column : column + 2])]
-        origin[column] = np.median(values)
-        values -= origin[column]
     sizes = np.abs(columns.data)
     spread = per_column(np.maximum, sizes)
     scale = np.ldexp(1.0, np.frexp(np.maximum(spread, SMALLEST_SCALE))[1])
@@ -80,7 +80,7 @@ def sparse_to_device(
     inverse = (1 / scale).astype(x.dtype)
     columns.data *= np.repeat(inverse, lengths)
     by_column = Strips.of(columns, columns.data.astype(dtype, copy=False))
-    values = (x.data - origin[x.indices] if origin.any() else x.data) * inverse[x.indices]
+    values = x.data * inverse[x.indices]
     with np.errstate(over="ignore"):
         matrix = SparseMatrix(
             by_row=Strips.of(x, values.astype(dtype, copy=False)),

@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from scipy.sparse import issparse
 
@@ -18,12 +19,14 @@ from jaxclf._core import (
     audit,
     check_penalty,
     check_table,
+    dot,
     implicit_optimum,
     is_float,
     is_traced,
     minimise,
     on_mesh,
     poison,
+    select,
     separation_test,
     to_device,
 )
@@ -42,6 +45,7 @@ def fit_logistic(
     fit_intercept: bool = True,
     standard_errors: bool = False,
     max_steps: ArrayLike = 100,
+    start: Linear | None = None,
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> Fit[Linear]:
@@ -60,6 +64,7 @@ def fit_logistic(
         standard_errors: also fill in `Fit.standard_errors`, from the objective's inverse Hessian.
             They are inf for collinear columns and NaN for what was not fitted or did not converge.
         max_steps: the most Newton steps to take.
+        start: a model near the optimum, to save steps. It is ignored if the prior does better.
         weights: `(n,)`. Weight 2 equals a repeated row.
         where: `(n,)`, True for the rows to keep.
 
@@ -73,6 +78,8 @@ def fit_logistic(
     max_steps, valid_steps = check_max_steps(max_steps)
     if standard_errors and (table.x.shape[1] > MAX_COLUMNS or issparse(table.x)):
         raise ValueError(f"`standard_errors` takes a dense `x` of at most {MAX_COLUMNS:,} columns.")
+    if start is not None and np.shape(getattr(start, "coef", None)) != table.x.shape[1:]:
+        raise ValueError(f"`start` must be one `Linear` of {table.x.shape[1]} columns.")
     penalised = any(not is_traced(penalty) and penalty > 0 for penalty in (l2, l1))
     on_device, origin = to_device(table, shift=fit_intercept)
     solution = _solve(
@@ -84,6 +91,7 @@ def fit_logistic(
         max_steps,
         table.valid & valid_l2 & valid_l1 & valid_steps,
         origin,
+        start,
         fit_intercept=bool(fit_intercept),
         penalised=penalised,
         standard_errors=bool(standard_errors),
@@ -102,6 +110,7 @@ def _solve(
     max_steps: jax.Array,
     valid: jax.Array,
     origin: jax.Array,
+    start: Linear | None,
     *,
     fit_intercept: bool,
     penalised: bool,
@@ -124,8 +133,10 @@ def _solve(
     prior = jnp.log(positives) - jnp.log(negatives)
     status = data.first_status(unbounded=fit_intercept & ~jnp.isfinite(prior))
     prior = design.ones * jnp.nan_to_num(prior, posinf=20, neginf=-20)
-    start = jnp.zeros(design.width, x.dtype).at[-1].set(prior), jnp.where(design.live, prior, 0)
-    end = minimise(problem, *start, status, max_steps.astype(jnp.int32))
+    first = jnp.zeros(design.width, x.dtype).at[-1].set(prior), jnp.where(design.live, prior, 0)
+    if start is not None:
+        first = _better_start(problem, first, lax.stop_gradient(start), origin)
+    end = minimise(problem, *first, status, max_steps.astype(jnp.int32))
     end = end._replace(status=audit(problem, end))
     solution = data.solution(end, end.loss.value + problem.penalty(end.theta))
     if differentiable:
@@ -143,6 +154,18 @@ def _solve(
     scaled = standard_errors_of(design, curvature, problem.l2, fitted, centre)
     scaled = poison(scaled * lax.rsqrt(data.unit).astype(x.dtype), end.status == Status.CONVERGED)
     return solution._replace(errors=Linear(coef=scaled[:-1] / design.scale, intercept=scaled[-1]))
+
+
+def _better_start(problem: Problem, prior: tuple, model: Linear, origin: jax.Array) -> tuple:
+    design = problem.design
+    coef, intercept, origin = (
+        jnp.asarray(part, design.scale.dtype) for part in (model.coef, model.intercept, origin)
+    )
+    at_centre = design.ones * (intercept + dot(design.centre + origin, coef))
+    theta = jnp.append(coef * design.scale, at_centre)
+    warm = theta, design.scores(theta)
+    ours, theirs = (problem.loss(s).value + problem.penalty(t) for t, s in (warm, prior))
+    return select(ours < theirs, warm, prior)
 
 
 def _follow_inputs(

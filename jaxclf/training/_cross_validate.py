@@ -68,7 +68,8 @@ def cross_validate(
 
     Args:
         fit: called as `fit(x, labels, weights=, where=, **setting)`. Bind its other options with
-            `functools.partial`. The same objects as `fit` and `metric` compile once.
+            `functools.partial`. The same objects as `fit` and `metric` compile once. If it has
+            the option `start=None`, each setting starts from the model of the one before.
         x: `(n, ...)`, or a tuple of such arguments, as `(rows, columns)` for a factorisation.
         labels: `(n,)`.
         folds: `(folds, n)` or `(repeats, folds, n)` masks of held-out rows.
@@ -175,15 +176,9 @@ def _study(
     settings = {name: numbers[name][at] for name, at in zip(numbers, places, strict=True)}
 
     def trials(fixed: dict) -> CrossValidation:
-        def trial(item: tuple) -> CrossValidation:
-            deals = folds.reshape(-1, *folds.shape[-2:])
-            each = lax.map(lambda deal: _one_deal(plan, rows, deal, item[1] | fixed), deals)
-            return each if folds.ndim == 3 else jax.tree.map(lambda part: part[0], each)
-
-        batch = min(plan.batch_size, count)
-        return lax.map(
-            trial, (jnp.arange(count), settings), batch_size=batch if batch > 1 else None
-        )
+        deals = folds.reshape(-1, *folds.shape[-2:])
+        each = lax.map(lambda deal: _one_deal(plan, rows, deal, count, settings, fixed), deals)
+        return jax.tree.map(lambda part: part.swapaxes(0, 1) if folds.ndim == 3 else part[0], each)
 
     static = dict(plan.static)
     choices = itertools.product(*static.values())
@@ -203,14 +198,34 @@ def _study(
     return CrossValidation(metrics=metrics, scores=scores, converged=study.converged & valid)
 
 
-def _one_deal(plan: _Plan, rows: _Rows, deal: jax.Array, setting: dict) -> CrossValidation:
-    def one_fold(scores: jax.Array, held_out: jax.Array) -> tuple[jax.Array, tuple]:
-        fit = rows.fit_without(held_out, plan.fit, setting)
-        own, held_out = fit.model(*rows.inputs), held_out & rows.where
-        measured = _measure(plan, rows, fit.model, own, held_out)
-        return jnp.where(held_out, as_float(own), scores), (measured, fit.converged)
+def _one_deal(
+    plan: _Plan, rows: _Rows, deal: jax.Array, count: int, settings: dict, fixed: dict
+) -> CrossValidation:
+    """The results have an axis for the `count` settings, and then one for the folds."""
 
-    scores, (metrics, converged) = lax.scan(one_fold, jnp.full(deal.shape[1], jnp.nan, float), deal)
+    def one_fold(scores: jax.Array, held_out: jax.Array) -> tuple[jax.Array, tuple]:
+        def trial(start: Any, item: tuple) -> tuple[Any, tuple]:
+            warm = {} if start is None else {"start": start}
+            fit = rows.fit_without(held_out, plan.fit, item[1] | fixed | warm)
+            own = fit.model(*rows.inputs)
+            measured = _measure(plan, rows, fit.model, own, held_out & rows.where)
+            return fit.model, (as_float(own), measured, fit.converged)
+
+        items, batch = (jnp.arange(count), settings), min(plan.batch_size, count)
+        start = inspect.signature(plan.fit).parameters.get("start")
+        if batch == 1 and start is not None and start.default is None:
+            first = jax.tree.map(lambda values: values[0], items)
+            shapes, _ = jax.eval_shape(trial, None, first)
+            blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+            _, (own, *results) = lax.scan(trial, blank, items)
+        else:
+            own, *results = lax.map(
+                lambda item: trial(None, item)[1], items, batch_size=batch if batch > 1 else None
+            )
+        return jnp.where((held_out & rows.where)[None], own, scores), tuple(results)
+
+    scores, results = lax.scan(one_fold, jnp.full((count, deal.shape[1]), jnp.nan, float), deal)
+    metrics, converged = jax.tree.map(lambda part: part.swapaxes(0, 1), results)
     return CrossValidation(metrics=metrics, scores=scores, converged=converged)
 
 

@@ -69,6 +69,12 @@ class OnFourDevices:
         tree = scorers.fit_tree(*padded[:2], max_depth=None, where=padded[2]).model
         assert tree.to_text() == scorers.fit_tree(x, labels, max_depth=None).model.to_text()
 
+    def test_jit_may_close_over_sharded_rows(self):
+        def objective(rows):
+            return jax.jit(lambda l2: scorers.fit_logistic(rows.x, rows.labels, l2=l2).objective)(2)
+
+        assert_close(objective(shard(ROWS, AxisType.Auto)[1]), objective(ROWS), 1e-5)
+
     def test_bad_values_still_raise(self):
         _, (scores, labels) = shard((np.float32([0, 1, np.nan, 3]), np.arange(4) % 2))
         with pytest.raises(ValueError, match="holds nan in row 2"):

@@ -241,3 +241,13 @@ def test_columns_that_the_lasso_leaves_at_zero_may_be_collinear():
     pixels, digit = datasets.digits()
     x = np.float32(np.hstack([pixels, pixels[:, :8] + pixels[:, 8:16]]))
     assert fit_logistic(x, digit % 2, l2=0, l1=1e5).converged
+
+
+def test_a_start_saves_steps_and_a_bad_one_does_no_harm():
+    x, labels = problem()
+    cold = fit_logistic(x + 50, labels)
+    for factor in 1.01, -30, np.nan:
+        start = jax.tree.map(lambda part, f=factor: np.float32(part) * np.float32(f), cold.model)
+        warm = fit_logistic(x + 50, labels, start=start)
+        assert_close(warm.model.coef, cold.model.coef, 1e-4)
+        assert warm.steps < cold.steps if factor == 1.01 else warm.steps == cold.steps

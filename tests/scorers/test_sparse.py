@@ -52,6 +52,12 @@ def test_a_traced_grid_and_its_gradient_equal_the_dense_ones():
     assert_close(run(X[:, 2:6]), run(DENSE[:, 2:6]), 2e-3)
 
 
+def test_a_timestamp_with_a_gap_keeps_its_digits():
+    x = np.column_stack([DENSE[:, 2], 1.7e9 + 5 * DENSE[:, 3] + 3 * LABELS])
+    x[np.argmin(LABELS), 1] = 0
+    assert_close(*(fit_logistic(each, LABELS).objective for each in (sparse.csr_array(x), x)), 1e-5)
+
+
 def test_any_loss_and_indicators():
     x = X[:, 1:9] > 0
     fits = [fit_linear(each, LABELS, loss=focal_loss) for each in (x, x.toarray())]
