@@ -78,7 +78,7 @@ def fit_logistic(
     max_steps, valid_steps = check_max_steps(max_steps)
     if standard_errors and (table.x.shape[1] > MAX_COLUMNS or issparse(table.x)):
         raise ValueError(f"`standard_errors` takes a dense `x` of at most {MAX_COLUMNS:,} columns.")
-    if start is not None and np.shape(getattr(start, "coef", None)) != table.x.shape[1:]:
+    if start is not None and np.shape(getattr(start, "coef", ())) != table.x.shape[1:]:
         raise ValueError(f"`start` must be one `Linear` of {table.x.shape[1]} columns.")
     penalised = any(not is_traced(penalty) and penalty > 0 for penalty in (l2, l1))
     on_device, origin = to_device(table, shift=fit_intercept)
