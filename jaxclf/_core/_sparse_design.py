@@ -1,4 +1,4 @@
-"""A sparse matrix as the solver sees it. It is scaled on the host, and only well filled columns move."""
+"""A sparse matrix as the solver sees it. It is centred and scaled on the host."""
 
 import dataclasses
 from collections.abc import Callable
