@@ -28,3 +28,11 @@ def quick_compile() -> Iterator[None]:
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def drop_old_programs() -> None:
+    """Each compiled kernel maps memory, and Linux allows a process only so many maps."""
+    if len(jax.devices()[0].client.live_executables()) > 300:
+        jax.clear_caches()
+        gc.collect()
