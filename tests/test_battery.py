@@ -198,7 +198,7 @@ def test_gradients_skip_masked_rows_and_show_invalid_input(loss):
     scores, labels, weights, where = scored()
     gradient = jax.jit(jax.grad(loss))
     expected = gradient(scores, labels, weights=np.where(where, weights, 0), where=where | True)
-    scores[~where] = np.nan
+    scores = np.where(where, scores, np.nan)  # JAX may still be reading the old array.
     assert_close(gradient(scores, labels, weights=weights, where=where), expected, TOLERANCE)
     assert not expected[~where].any()
     labels[where.argmax()] = 2
