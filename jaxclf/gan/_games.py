@@ -46,10 +46,3 @@ GAMES = {
     ),
     "auc": Game(_all_pairs, lambda real, fake: _all_pairs(fake, real)),
 }
-
-
-def scores_and_steepness(discriminator: Callable, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each example's score, and the squared norm of its gradient over all of the example's axes."""
-    scores, pull_back = jax.vjp(discriminator, x)
-    (gradients,) = pull_back(jnp.ones_like(scores))
-    return scores, jnp.sum(gradients.reshape(len(x), -1) ** 2, axis=1)

@@ -64,12 +64,17 @@ class ImageDiscriminator:
     head: MLP
 
     def __call__(self, images: jax.Array) -> jax.Array:
+        return self.homogeneous(images, jnp.ones(len(images), self.head.biases[0].dtype))
+
+    def homogeneous(self, images: jax.Array, unit: jax.Array) -> jax.Array:
+        """The scores with each image's biases times its `unit`. Between kinks, this is linear."""
         images = images.reshape(*images.shape[:3], -1)
         margins = [(0, -side % 2 ** len(self.kernels)) for side in images.shape[1:3]]
         images = jnp.pad(images, [(0, 0), *margins, (0, 0)])
         for kernel, bias in zip(self.kernels, self.biases, strict=True):
-            images = _leaky(_matmul(_patches(images), kernel) + bias[None, None, None])
-        return self.head(images.reshape(len(images), -1))
+            shift = unit[:, None, None, None] * bias[None, None, None]
+            images = _leaky(_matmul(_patches(images), kernel) + shift)
+        return self.head(images.reshape(len(images), -1)) + (unit - 1) * self.head.biases[0]
 
 
 def _halvings(shape: tuple[int, ...]) -> int:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import optax
 
 from jaxclf._core import Cursor, Learner, Outcome, all_finite, divided, is_float, poison
-from jaxclf.gan._games import GAMES, labelled, scores_and_steepness
+from jaxclf.gan._games import GAMES, labelled
+from jaxclf.gan._steepness import scores_and_steepness
 from jaxclf.gan._units import Units
 from jaxclf.metrics import roc_auc
 

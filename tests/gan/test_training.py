@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from scipy.special import log_expit
 
 from jaxclf import ConvergenceWarning
-from jaxclf.gan import _games, _images, init_gan, train_gan
+from jaxclf.gan import _games, _images, _steepness, init_gan, train_gan
 from tests.support import assert_close
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -50,8 +50,27 @@ def test_each_game_moves_the_generator_onto_the_data(game):
 
 def test_steepness_is_taken_over_all_axes_of_an_example():
     images = jnp.ones((3, 1, 2, 2))
-    _, steepness = _games.scores_and_steepness(lambda x: x.sum(axis=(1, 2, 3)) / 2, images)
+    _, steepness = _steepness.scores_and_steepness(lambda x: x.sum(axis=(1, 2, 3)) / 2, images)
     assert_close(steepness, np.ones(3))
+
+
+@pytest.mark.parametrize("shape", [(9, 12), (16, 16, 3)])
+def test_the_image_penalty_has_the_derivatives_that_autodiff_gives(shape):
+    rng = np.random.default_rng(0)
+    network = jax.tree.map(
+        lambda a: a + np.float32(rng.normal(0, 0.1, a.shape)),
+        init_gan(KEY, shape=shape, width=3).discriminator,
+    )
+
+    def objective(network, x, disguise):
+        scores, steepness = _steepness.scores_and_steepness(disguise(network), x)
+        return jnp.sum(jnp.sin(scores) + steepness**2)
+
+    gradient = jax.jit(jax.grad(objective, (0, 1)), static_argnums=2)
+    x = np.float32(rng.normal(size=(5, *shape)))
+    ours, plain = (gradient(network, x, f) for f in (lambda n: n, lambda n: n.__call__))
+    for actual, expected in zip(jax.tree.leaves(ours), jax.tree.leaves(plain), strict=True):
+        assert np.abs(actual - expected).max() < 1e-4 * np.abs(expected).max()
 
 
 def test_a_constant_discriminator_has_finite_gradients():
