@@ -36,10 +36,10 @@ class Isotonic(ShareModel):
     probabilities: Array
 
     @on_mesh
-    def predict_proba(self, scores: ArrayLike) -> jax.Array:
-        """P(y = 1) for each score."""
+    def predict_proba(self, x: ArrayLike) -> jax.Array:
+        """P(y = 1) for each score in `x`."""
         knots, heights = (as_array("model", part) for part in (self.scores, self.probabilities))
-        scores = as_float(read_scores(scores))
+        scores = as_float(read_scores(x))
         xp = namespace(scores, knots, heights)
         scores, knots, heights = (xp.asarray(part, float) for part in (scores, knots, heights))
 
