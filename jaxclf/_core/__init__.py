@@ -1,5 +1,6 @@
 """What the public namespaces are built from. Nothing here is public."""
 
+from jaxclf._core._algebra import dot, lapack, sum_last, triangular_factor
 from jaxclf._core._arrays import (
     Array,
     ArrayLike,
@@ -11,6 +12,7 @@ from jaxclf._core._arrays import (
     is_traced,
     namespace,
     narrow_upwards,
+    opaque,
     ratio,
     select,
 )
@@ -30,8 +32,8 @@ from jaxclf._core._checks import (
     require_rows,
     takes_argument,
 )
-from jaxclf._core._cpu_loops import accumulate, lapack, loop_on_cpu
-from jaxclf._core._design import Design, dot, standardise, triangular_factor
+from jaxclf._core._cpu_loops import accumulate, loop_on_cpu
+from jaxclf._core._design import Design, standardise
 from jaxclf._core._examples import Examples, check_examples, known_curve
 from jaxclf._core._features import (
     Table,
@@ -44,6 +46,7 @@ from jaxclf._core._features import (
 from jaxclf._core._groups import read_groups
 from jaxclf._core._implicit import implicit_optimum
 from jaxclf._core._learner import Learner, check_network, check_optimizer
+from jaxclf._core._logistic import Logistic, logistic_terms
 from jaxclf._core._loop import Outcome, all_finite, finish_run, repeat
 from jaxclf._core._loss import Loss
 from jaxclf._core._mesh import (
@@ -84,6 +87,7 @@ __all__ = [
     "Iterate",
     "Learner",
     "LogOddsModel",
+    "Logistic",
     "Loss",
     "Outcome",
     "Problem",
@@ -127,12 +131,14 @@ __all__ = [
     "is_traced",
     "known_curve",
     "lapack",
+    "logistic_terms",
     "loop_on_cpu",
     "minimise",
     "missing_extra",
     "namespace",
     "narrow_upwards",
     "on_mesh",
+    "opaque",
     "order_keys",
     "order_with_flags",
     "poison",
@@ -156,6 +162,7 @@ __all__ = [
     "sort_by_key",
     "standardise",
     "stretches",
+    "sum_last",
     "take",
     "takes_argument",
     "tally",

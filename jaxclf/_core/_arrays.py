@@ -4,7 +4,7 @@ Concrete data in host memory is held as NumPy arrays, and everything else (trace
 accelerator or on several devices) as JAX arrays. Arithmetic is written once, over `namespace`.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 
 Array: TypeAlias = jax.Array | np.ndarray
 ArrayLike: TypeAlias = Any
+T = TypeVar("T")
 
 _NOT_NUMBERS = (
     "Convert it to numbers; encode categories first, as with `get_dummies` or `to_dummies`."
@@ -40,6 +41,11 @@ def as_float(array: ArrayLike) -> Array:
 def select(condition: jax.Array, a: Any, b: Any) -> Any:
     """One of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), a, b)
+
+
+def opaque(tree: T) -> T:
+    """Hide values from the compiler, which would work through closed-over data itself, slowly."""
+    return jax.lax.optimization_barrier(tree)
 
 
 def is_too_wide(array: Array) -> bool:

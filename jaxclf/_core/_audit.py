@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core._cpu_loops import lapack
-from jaxclf._core._design import Design, dot, triangular_factor
+from jaxclf._core._algebra import dot, lapack, triangular_factor
+from jaxclf._core._design import Design
 from jaxclf._core._newton import Iterate, Problem, Status, quadratic_model
 from jaxclf._core._quadratic import smooth_step
 from jaxclf._core._sampling import evenly_spaced

@@ -20,16 +20,6 @@ def loop_on_cpu(loop: Callable[..., T], parallel: Callable[..., T], *arguments: 
     return lax.platform_dependent(*arguments, cpu=loop, default=parallel)
 
 
-def lapack(factorise: Callable[..., T]) -> Callable[..., T]:
-    """Wrap a factorisation, so that `vmap` on a CPU takes one matrix after another.
-
-    jaxlib's batched LAPACK blocks a thread of XLA's pool until others have done its work. Two such
-    calls at once deadlock a pool of two.
-    """
-    in_turn = jax.custom_batching.sequential_vmap(lambda *arrays: factorise(*arrays))
-    return partial(lax.platform_dependent, cpu=in_turn, default=factorise)
-
-
 def accumulate(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
     """Each prefix of the last axis, combined from left to right and starting from 0."""
 

@@ -4,7 +4,6 @@ It is never built. Each pass standardises one block of rows at a time, in cache.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core._cpu_loops import lapack
+from jaxclf._core._algebra import dot
+from jaxclf._core._arrays import namespace
 from jaxclf._core._mesh import by_shard, row_axes, within_shard
 from jaxclf._core._sampling import evenly_spaced
 from jaxclf._core._sort import order_keys
@@ -20,20 +20,8 @@ from jaxclf._core._sort import order_keys
 SAMPLE_ROWS = 31
 _MAX_NARROW_WIDTH = 1024
 _BLOCK_CELLS = 2**19
-SMALLEST_SCALE = 2.0**-50
+_SMALLEST_SCALE = 2.0**-50
 """Keeps `l2 / scale**2` finite."""
-
-
-def dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    """A matmul that accelerators may not round to TF32. On a CPU, asking for that only slows it."""
-    highest = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
-    return lax.platform_dependent(a, b, cpu=jnp.matmul, default=highest)
-
-
-@lapack
-def triangular_factor(rows: jax.Array) -> jax.Array:
-    """The R of a QR factorisation."""
-    return jnp.linalg.qr(rows, mode="r")
 
 
 @jax.tree_util.register_dataclass
@@ -164,6 +152,12 @@ class Block:
         return Block(self.columns**2, self.ones)
 
 
+def scale_of(spread: Any) -> Any:
+    """The next power of two, which scales without rounding."""
+    xp = namespace(spread)
+    return xp.ldexp(xp.ones_like(spread), xp.frexp(xp.maximum(spread, _SMALLEST_SCALE))[1])
+
+
 def standardise(x: jax.Array, live: jax.Array, *, intercept: bool) -> Design:
     """Centre on medians, which outliers cannot drag and which keep a rare indicator sparse."""
     picked = evenly_spaced(live.astype(x.dtype), SAMPLE_ROWS)
@@ -178,8 +172,7 @@ def standardise(x: jax.Array, live: jax.Array, *, intercept: bool) -> Design:
         lambda block: (order_keys(jnp.abs(block.columns)).max(axis=0), ()), combine=jnp.max
     )
     spread = magnitudes.view(x.dtype)
-    # A power of two scales without rounding.
-    scale = jnp.ldexp(ones, jnp.frexp(jnp.maximum(spread, SMALLEST_SCALE))[1])
+    scale = scale_of(spread)
     distances = jnp.abs(sample - centre[None])
     typical = jnp.nanquantile(jnp.where(distances > 0, distances, jnp.nan), 0.5, 0, method="lower")
     typical = jnp.where(typical > 0, typical, jnp.where(spread > 0, spread, scale)) / scale

@@ -39,8 +39,9 @@ def on_mesh(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
             args, kwargs = jax.tree.unflatten(structure, leaves)
             return function(*args, **kwargs)
 
-        traced = is_traced(leaves, jnp.zeros(()))
-        return (_call_traced if traced else _call_concrete)(call, leaves, mesh)
+        if is_traced(leaves, jnp.zeros(())):
+            return _call_traced(call, leaves, mesh)
+        return _call_concrete(call, leaves)
 
     return wrapper
 
@@ -82,7 +83,7 @@ def _pinned(x: jax.Array) -> jax.Array:
     return lax.with_sharding_constraint(x, x.sharding) if known else x
 
 
-def _call_concrete(call: Callable[[list], T], leaves: list, _: AbstractMesh) -> T:
+def _call_concrete(call: Callable[[list], T], leaves: list) -> T:
     shardings = [x.sharding for x in leaves if isinstance(x, jax.Array)]
     placed = [each.mesh for each in shardings if isinstance(each, NamedSharding)]
     mesh: Any = placed[0] if placed else jax.sharding.get_mesh()

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxclf._core._algebra import dot, lapack
 from jaxclf._core._arrays import select
-from jaxclf._core._cpu_loops import lapack
-from jaxclf._core._design import Block, Design, dot
+from jaxclf._core._design import Block, Design
 from jaxclf._core._sort import order_keys, sort_by_key
 
 _FORCING = 1e-2

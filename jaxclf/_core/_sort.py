@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core._arrays import Array, as_float, is_float, namespace, narrow_upwards
+from jaxclf._core._arrays import Array, as_float, is_float, namespace, narrow_upwards, opaque
 from jaxclf._core._cpu_loops import FEWEST_RADIX_ROWS, loop_on_cpu, radix_sort
 from jaxclf._core._host_sort import sort_on_host, take_on_host
 
@@ -90,8 +90,7 @@ def _row_numbers(keys: Array) -> jax.Array:
 
 def _sort_in_jax(keys: Array, tags: Array, *, flagged: bool) -> tuple[jax.Array, jax.Array]:
     """If `flagged`, negative tags lead their ties."""
-    # Without the barrier the compiler sorts closed-over scores itself, very slowly.
-    keys, tags = lax.optimization_barrier((keys, tags.astype(jnp.int32)))
+    keys, tags = opaque((keys, tags.astype(jnp.int32)))
     if keys.dtype.itemsize == 8:
         both = lax.sort(
             (jnp.asarray(keys), jnp.asarray(tags)), is_stable=False, num_keys=1 + flagged

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxclf._core._arrays import Array, is_traced
-from jaxclf._core._design import SMALLEST_SCALE, Design
+from jaxclf._core._design import Design, scale_of
 from jaxclf._core._sparse import Strips, broken_rows
 
 
@@ -73,7 +73,7 @@ def sparse_to_device(
 
     sizes = np.abs(columns.data)
     spread = per_column(np.maximum, sizes)
-    scale = np.ldexp(1.0, np.frexp(np.maximum(spread, SMALLEST_SCALE))[1])
+    scale = scale_of(spread)
     typical = np.where(spread > 0, per_column(np.add, sizes) / np.maximum(lengths, 1) / scale, 1)
     del sizes
 

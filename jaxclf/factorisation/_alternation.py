@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core import run_in_stages
+from jaxclf._core import Logistic, opaque, run_in_stages
 from jaxclf.factorisation._gauge import Parameters, balance, centre_rows
 from jaxclf.factorisation._groups import Groups
 from jaxclf.factorisation._newton import safe_length
-from jaxclf.factorisation._regressions import Loss, Regressions, ridge
+from jaxclf.factorisation._regressions import Regressions, ridge
 from jaxclf.factorisation._weak_negatives import Background, background
 
 _START_SPREAD = 0.1
@@ -48,7 +48,7 @@ class Problem(NamedTuple):
         penalty = ridge(features.shape[1], self.l2, self.bias_l2)
         return Regressions(side.groups, features, offsets, self.ones, penalty, side.background)
 
-    def loss(self, theta: Parameters) -> Loss:
+    def loss(self, theta: Parameters) -> Logistic:
         return self.regressions(self.sides()[0], theta).loss(theta.rows)
 
 
@@ -61,7 +61,7 @@ class _Side(NamedTuple):
 
 class Descent(NamedTuple):
     theta: Parameters
-    loss: Loss
+    loss: Logistic
     objective: jax.Array
     history: jax.Array
     steps: jax.Array
@@ -81,7 +81,7 @@ def begin(key: jax.Array, problem: Problem, rank: int, history: int) -> Descent:
     )
     return Descent(
         theta=theta,
-        loss=Loss(zero, zero, zero + 1),
+        loss=Logistic(zero, zero, zero + 1),
         objective=zero + jnp.inf,
         history=jnp.zeros(history, zero.dtype),
         steps=jnp.int32(0),
@@ -101,8 +101,7 @@ def descend(problem: Problem, start: Descent, *, steps: int, title: str) -> Desc
 
 @jax.jit
 def _advance(problem: Problem, state: Descent, stop: Any) -> tuple[Descent, jax.Array]:
-    # Without the barrier the compiler works through closed-over data itself, very slowly.
-    problem = lax.optimization_barrier(problem)
+    problem = opaque(problem)
     sides = problem.sides()
 
     def done(state: Descent) -> jax.Array:

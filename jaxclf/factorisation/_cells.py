@@ -11,8 +11,6 @@ from jaxclf.factorisation._groups import Groups
 from jaxclf.factorisation._regressions import Regressions
 from jaxclf.factorisation._responses import check_indices, read_indices
 
-_TILE_CELLS = 2**21
-
 
 class CellModel(abc.ABC):
     """Log-odds for the cells of a table."""
@@ -82,11 +80,6 @@ def check_model(model: Any) -> int:
     finite = jnp.isfinite(factors).all() & jnp.isfinite(biases).all()
     require(finite, "`model` holds NaN or infinite parameters for some of its columns.")
     return len(biases)
-
-
-def rows_per_tile(columns: int) -> int:
-    """How many rows to score against all columns at once."""
-    return max(1, _TILE_CELLS // columns)
 
 
 def _biases(model: CellModel) -> tuple[jax.Array, jax.Array]:

@@ -18,14 +18,15 @@ from jax import lax
 from jaxclf._core import (
     Axes,
     by_shard,
-    dot,
     namespace,
+    opaque,
     row_axes,
     shard_count,
     sort_by_key,
     within_shard,
 )
 from jaxclf.factorisation._responses import Responses
+from jaxclf.factorisation._tiles import in_tiles
 
 _NARROWEST, _WIDEST = 8, 64
 _CHUNK_RESPONSES = 2**16
@@ -155,29 +156,6 @@ class Groups:
         return lax.while_loop(lambda state: state[0] < end, add, start)[1]
 
 
-def sum_last(terms: jax.Array) -> jax.Array:
-    """Sum the last axis. On a CPU, XLA fuses a plain sum into a loop that is four times slower."""
-    return dot(terms, jnp.ones(terms.shape[-1], terms.dtype))
-
-
-def in_tiles(compute: Callable[[Any, int], Any], count: int, most: int) -> Any:
-    """Join `compute(first, size)` over tiles of one size, at most `most`, that cover `count`."""
-    tiles = -(-count // max(most, 1))
-    size = -(-count // tiles)
-    if tiles == 1:
-        return compute(jnp.int32(0), count)
-    results = lax.map(
-        lambda first: compute(first, size),
-        jnp.minimum(jnp.arange(tiles, dtype=jnp.int32) * size, count - size),
-    )
-
-    def join(parts: jax.Array) -> jax.Array:
-        whole = parts[:-1].reshape((tiles - 1) * size, *parts.shape[2:])
-        return jnp.concatenate([whole[: count - size], parts[-1]])
-
-    return jax.tree.map(join, results)
-
-
 def group(responses: Responses, count: int) -> Groups:
     """Group by row, in NumPy if the responses are on the host. Those of weight 0 are left out."""
     if namespace(responses) is np:
@@ -194,8 +172,7 @@ def _group_on_devices(responses: Responses, count: int) -> Groups:
 
 def _group(responses: Responses, count: int) -> Groups:
     xp, n = namespace(responses), len(responses.rows)
-    if xp is jnp:  # Or the compiler would work through closed-over data itself, very slowly.
-        responses = lax.optimization_barrier(responses)
+    responses = opaque(responses) if xp is jnp else responses
     width = _block_width(n / count)
     most = n // width + min(count, n)
     blocks = most + _chunk_size(most, width)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core import dot, run_in_stages
-from jaxclf.factorisation._groups import Chunk, Groups, sum_last
+from jaxclf._core import dot, opaque, run_in_stages, sum_last
+from jaxclf.factorisation._groups import Chunk, Groups
 from jaxclf.factorisation._newton import solve
 from jaxclf.factorisation._quadrature import Grid, Posterior, integrate, prior, sum_over_combs
 
@@ -89,8 +89,7 @@ def _begin(exam: Exam, valid: jax.Array) -> Search:
 
 @jax.jit
 def _advance(exam: Exam, state: Search, stop: Any, tol: Any) -> tuple[Search, jax.Array]:
-    # Without the barrier the compiler works through closed-over data itself, very slowly.
-    exam = lax.optimization_barrier(exam)
+    exam = opaque(exam)
     unbounded = exam.unbounded()
 
     def done(state: Search) -> jax.Array:

@@ -17,10 +17,11 @@ from jaxclf._core import (
     poison,
     warn_unconverged,
 )
-from jaxclf.factorisation._cells import CellModel, check_model, rows_per_tile
-from jaxclf.factorisation._groups import Groups, group, in_tiles
+from jaxclf.factorisation._cells import CellModel, check_model
+from jaxclf.factorisation._groups import Groups, group
 from jaxclf.factorisation._newton import solve
 from jaxclf.factorisation._responses import MAX_SIZE, check_responses
+from jaxclf.factorisation._tiles import in_tiles, rows_per_tile
 
 Model = TypeVar("Model", bound=CellModel)
 

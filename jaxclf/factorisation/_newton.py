@@ -13,18 +13,23 @@ def solve(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
     The batch goes last, so that each elimination is plain vector arithmetic on any device.
     """
     size = vectors.shape[1]
-    index = jnp.arange(size)
     # A little more on the diagonal keeps pivots positive where rounding swamps the penalty.
     lift = 1 + 8 * jnp.finfo(vectors.dtype).eps * jnp.eye(size, dtype=vectors.dtype)
     system = jnp.concatenate([matrices * lift[None], vectors[..., None]], axis=2)
 
-    def eliminate(pivot: jax.Array, system: jax.Array) -> jax.Array:
-        row = (system[pivot] / system[pivot, pivot][None])[None]
-        return jnp.where(
-            (index == pivot)[:, None, None], row, system - system[:, pivot, None] * row
-        )
+    def lines(system: jax.Array, pivot: Any) -> tuple[jax.Array, jax.Array]:
+        return system[pivot] / system[pivot, pivot][None], system[:, pivot]
 
-    return lax.fori_loop(0, size, eliminate, system.transpose(1, 2, 0))[:, -1].T
+    # With the pivot's row and column read a step ahead, XLA updates the system in place.
+    def eliminate(pivot: jax.Array, state: tuple) -> tuple:
+        system, row, column = state
+        system = lax.dynamic_update_index_in_dim(
+            system - column[:, None] * row[None], row, pivot, 0
+        )
+        return system, *lines(system, jnp.minimum(pivot + 1, size - 1))
+
+    system = system.transpose(1, 2, 0)
+    return lax.fori_loop(0, size, eliminate, (system, *lines(system, 0)))[0][:, -1].T
 
 
 def safe_length(reach: jax.Array, relaxation: Any = 1) -> jax.Array:

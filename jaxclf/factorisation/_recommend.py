@@ -8,9 +8,10 @@ import numpy as np
 from jax import lax
 
 from jaxclf._core import Array, ArrayLike, check_count, dot, on_mesh, poison
-from jaxclf.factorisation._cells import CellModel, check_model, rows_per_tile
-from jaxclf.factorisation._groups import Groups, group, in_tiles
+from jaxclf.factorisation._cells import CellModel, check_model
+from jaxclf.factorisation._groups import Groups, group
 from jaxclf.factorisation._responses import MAX_SIZE, check_indices, check_responses, read_indices
+from jaxclf.factorisation._tiles import in_tiles, rows_per_tile
 
 
 @jax.tree_util.register_dataclass

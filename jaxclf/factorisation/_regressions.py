@@ -7,21 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core import dot, poison
-from jaxclf.factorisation._groups import Chunk, Groups, sum_last
+from jaxclf._core import Logistic, dot, logistic_terms, poison, sum_last
+from jaxclf.factorisation._groups import Chunk, Groups
 from jaxclf.factorisation._newton import safe_length, solve
 from jaxclf.factorisation._weak_negatives import Background
 
 _TILE_CELLS = 2**19
 _MAX_STEPS = 1000
-
-
-class Loss(NamedTuple):
-    """A logistic loss, and its first two derivatives in a shift of the scores."""
-
-    value: jax.Array
-    slope: jax.Array
-    curvature: jax.Array
 
 
 class Step(NamedTuple):
@@ -80,7 +72,7 @@ class Regressions(NamedTuple):
 
         def visit(chunk: Chunk, own: tuple) -> tuple:
             features, scores = self._scores(chunk, own[0])
-            _, slope, curvature = _logistic(chunk, scores)
+            _, slope, curvature = logistic_terms(scores, chunk.sign, chunk.weights)
             # One matmul gives all three, and its width is the rank, often a whole vector register.
             weighted = features.mT * curvature[:, None]
             left = jnp.concatenate([weighted, curvature[:, None], slope[:, None]], axis=1)
@@ -104,11 +96,11 @@ class Regressions(NamedTuple):
         tile = _TILE_CELLS // (rank + 2) ** 2
         return self.groups.sum(visit, (theta, share, *more), assemble, tile=tile)
 
-    def loss(self, theta: jax.Array) -> Loss:
-        """The loss summed over all groups, without the penalty."""
+    def loss(self, theta: jax.Array) -> Logistic:
+        """The loss summed over all groups, without the penalty, as all scores shift together."""
 
         def visit(chunk: Chunk, theta: jax.Array) -> list:
-            terms = _logistic(chunk, self._scores(chunk, theta)[1])
+            terms = logistic_terms(self._scores(chunk, theta)[1], chunk.sign, chunk.weights)
             return [sum_last(term) for term in terms]
 
         value, slope, curvature = (total.sum() for total in self.groups.sum(visit, theta))
@@ -119,7 +111,7 @@ class Regressions(NamedTuple):
             value += jnp.sum(pull * theta) / 2
             slope += pull[:, -2].sum()
             curvature += share.sum() * gram[-2, -2]
-        return Loss(value, slope, curvature)
+        return Logistic(value, slope, curvature)
 
     def _scores(self, chunk: Chunk, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
         features = chunk.lookup(self.features)
@@ -134,15 +126,3 @@ def _with_ones(theta: jax.Array) -> jax.Array:
 def ridge(rank: int, l2: Any, bias_l2: Any) -> jax.Array:
     """The penalty on each of a row's factors, and on its bias."""
     return jnp.where(jnp.arange(rank + 1) < rank, l2, bias_l2)
-
-
-def _logistic(chunk: Chunk, scores: jax.Array) -> Loss:
-    margin = chunk.sign * scores
-    # Were this to underflow, a fit on its way to infinity would seem to have come to rest.
-    tail = jnp.exp(-jnp.minimum(jnp.abs(margin), 60))
-    likelier = 1 / (1 + tail)
-    return Loss(
-        value=chunk.weights * (jnp.maximum(-margin, 0) + jnp.log1p(tail)),
-        slope=-chunk.sign * chunk.weights * jnp.where(margin > 0, tail, 1) * likelier,
-        curvature=chunk.weights * tail * likelier**2,
-    )

@@ -5,7 +5,8 @@ from jaxclf.scorers._knn import KNN, Neighbours, fit_knn
 from jaxclf.scorers._linear import Linear
 from jaxclf.scorers._logistic import fit_logistic
 from jaxclf.scorers._mlp import MLP, init_mlp
-from jaxclf.scorers._tree import Tree, fit_tree
+from jaxclf.scorers._tree import Tree
+from jaxclf.scorers._tree_fit import fit_tree
 
 __all__ = [
     "KNN",

@@ -23,6 +23,7 @@ from jaxclf._core import (
     implicit_optimum,
     is_float,
     is_traced,
+    logistic_terms,
     minimise,
     on_mesh,
     poison,
@@ -202,19 +203,10 @@ def _with_value(value: jax.Array, same: jax.Array) -> jax.Array:
 _with_value.defjvp(lambda primals, tangents: (_with_value(*primals), tangents[1]))
 
 
-def _tail(scores: jax.Array) -> jax.Array:
-    # Were this to underflow, a fit on its way to infinity would seem to have come to rest.
-    return jnp.exp(-jnp.minimum(jnp.abs(scores), 60))
-
-
 def _expand_loss(data: Scaled, scores: jax.Array) -> Expansion:
-    margin, tail = data.sign * scores, _tail(scores)
-    return Expansion(
-        value=jnp.sum(data.weights * (jnp.maximum(-margin, 0) + jnp.log1p(tail))),
-        slope=-data.sign * data.weights * jnp.where(margin > 0, tail, 1) / (1 + tail),
-    )
+    terms = logistic_terms(scores, data.sign, data.weights)
+    return Expansion(terms.value.sum(), terms.slope)
 
 
 def _curvature(data: Scaled, scores: jax.Array) -> Curvature:
-    tail = _tail(scores)
-    return Curvature(data.weights * tail / (1 + tail) ** 2)
+    return Curvature(logistic_terms(scores, data.sign, data.weights).curvature)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from scipy.sparse import issparse
 
 from jaxclf._core import (
@@ -20,6 +19,7 @@ from jaxclf._core import (
     check_option,
     dot,
     is_traced,
+    opaque,
     poison,
     require_finite,
     standardise,
@@ -96,8 +96,7 @@ class Scaled(NamedTuple):
 def scale(
     x: Any, positive: jax.Array, weights: jax.Array, valid: jax.Array, *, fit_intercept: bool
 ) -> Scaled:
-    # Without the barrier the compiler works through closed-over data itself, very slowly.
-    x, positive, weights = lax.optimization_barrier((x, positive, weights))
+    x, positive, weights = opaque((x, positive, weights))
     unit = weights.max()
     weights, sign = (weights / unit).astype(x.dtype), jnp.where(positive, 1, -1).astype(x.dtype)
     make = SparseMatrix.design if isinstance(x, SparseMatrix) else standardise

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core import dot, running_total, standardise
+from jaxclf._core import dot, opaque, running_total, standardise
 from jaxclf.scorers._parts import Parts
 
 METRICS = ("euclidean", "manhattan", "cosine")
@@ -56,8 +56,7 @@ def search(
 
     @jax.custom_batching.custom_vmap
     def run(rows: Parts, live: jax.Array, queries: Parts) -> tuple[jax.Array, jax.Array]:
-        # Without the barrier the compiler works through closed-over data itself, very slowly.
-        rows, live, queries = lax.optimization_barrier((rows, live, queries))
+        rows, live, queries = opaque((rows, live, queries))
         centre = standardise(rows[0], live, intercept=True).centre
         origin = _origin(rows[0], live) if len(rows) > 1 else jnp.zeros_like(centre)
         dtype = np.promote_types(rows[0].dtype, queries[0].dtype)
