@@ -1,4 +1,8 @@
-"""Plain loops over rows, for a CPU. XLA turns a loop with a tiny body into one tight kernel."""
+"""Plain loops over rows, for a CPU. XLA turns a loop with a tiny body into one tight kernel.
+
+They work in place, because fresh memory costs more than the arithmetic. Each step writes, then
+reads for the next: were it to read first, XLA would copy the array.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +15,8 @@ from jax import lax
 T = TypeVar("T")
 
 FEWEST_RADIX_ROWS = 2**13
+_read = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+_write = partial(lax.dynamic_update_index_in_dim, allow_negative_indices=False)
 
 
 def loop_on_cpu(loop: Callable[..., T], parallel: Callable[..., T], *arguments: Any) -> T:
@@ -23,11 +29,16 @@ def loop_on_cpu(loop: Callable[..., T], parallel: Callable[..., T], *arguments: 
 def accumulate(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
     """Each prefix of the last axis, combined from left to right and starting from 0."""
 
-    def step(total: jax.Array, value: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return (combine(total, value),) * 2
+    def step(row: jax.Array, state: tuple) -> tuple:
+        rows, total = state
+        rows = _write(rows, total, row, 0)
+        return rows, combine(total, _read(rows, row + 1))
 
     rows = jnp.moveaxis(values, -1, 0)
-    return jnp.moveaxis(lax.scan(step, rows[:0].sum(axis=0, dtype=rows.dtype), rows)[1], 0, -1)
+    if not len(rows):
+        return values
+    first = combine(jnp.zeros_like(rows[0]), rows[0])
+    return jnp.moveaxis(lax.fori_loop(0, len(rows), step, (rows, first))[0], 0, -1)
 
 
 def radix_sort(keys: jax.Array, tags: jax.Array, *, flagged: bool) -> tuple[jax.Array, jax.Array]:
@@ -39,14 +50,15 @@ def radix_sort(keys: jax.Array, tags: jax.Array, *, flagged: bool) -> tuple[jax.
 
 def _radix_sort(keys: jax.Array, tags: jax.Array, *, flagged: bool) -> tuple[jax.Array, jax.Array]:
     bits, sign = 16 if len(keys) >= 2**16 else 11, jnp.int32(-(2**31))
-    rows = jnp.stack([keys, tags], axis=1)
-    for shift in range(0, 32, bits):
-        base = 2**bits
-        digits = lax.shift_right_logical(rows[:, 0] ^ sign, jnp.int32(shift)) & (base - 1)
-        if flagged and shift == 0:
-            digits, base = 2 * digits + (tags >= 0).astype(jnp.int32), 2 * base
-        slots = jnp.zeros_like(rows).at[_places(digits, base)]
-        rows = slots.set(rows, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def deal(rows: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
+        digits = lax.shift_right_logical(rows[:, 0] ^ sign, shift) & (2**bits - 1)
+        if flagged:
+            digits = jnp.where(shift == 0, 2 * digits + (rows[:, 1] >= 0).astype(jnp.int32), digits)
+        slots = jnp.zeros_like(rows).at[_places(digits, 2 ** (bits + flagged))]
+        return slots.set(rows, mode="promise_in_bounds", wrap_negative_indices=False), None
+
+    rows, _ = lax.scan(deal, jnp.stack([keys, tags], 1), jnp.arange(0, 32, bits, jnp.int32))
     return rows[:, 0], rows[:, 1]
 
 
@@ -55,12 +67,10 @@ def _places(digits: jax.Array, base: int) -> jax.Array:
     counts = jnp.zeros(base, jnp.int32).at[digits].add(1, wrap_negative_indices=False)
     free = accumulate(jnp.add, counts) - counts
 
-    # Each step writes, then reads for the next. Were it to read first, XLA would copy `free`.
-    def step(state: tuple, following: jax.Array) -> tuple[tuple, jax.Array]:
-        free, digit, place = state
-        free = lax.dynamic_update_index_in_dim(free, place + 1, digit, 0, **unchecked)
-        onward = lax.dynamic_index_in_dim(free, following, keepdims=False, **unchecked)
-        return (free, following, onward), place
+    def step(row: jax.Array, state: tuple) -> tuple:
+        cells, free, digit, place = state
+        cells, free = _write(cells, place, row, 0), _write(free, place + 1, digit, 0)
+        digit = _read(cells, row + 1)
+        return cells, free, digit, _read(free, digit)
 
-    unchecked = {"allow_negative_indices": False}
-    return lax.scan(step, (free, digits[0], free[digits[0]]), jnp.roll(digits, -1))[1]
+    return lax.fori_loop(0, len(digits), step, (digits, free, digits[0], free[digits[0]]))[0]
