@@ -111,24 +111,27 @@ class Design:
     ) -> tuple[Any, Any]:
         rows = self.x.shape[0]
         on_cpu = jax.default_backend() == "cpu"
-        size = min(rows, max(32, _BLOCK_CELLS // self.width)) if on_cpu else rows
+        count = -(-rows // max(32, _BLOCK_CELLS // self.width)) if on_cpu else 1
+        if count <= 1:
+            return visit(self._standardised(), *vectors)
+        size = -(-rows // count)
 
-        def visit_rows(start: Any, size: int) -> tuple[Any, Any]:
+        def visit_block(first: jax.Array) -> tuple[Any, Any]:
+            # The last block overlaps the one before. A shorter one would be compiled apart.
+            start = jnp.minimum(first, rows - size)
             x, live, *slices = (
                 lax.dynamic_slice_in_dim(array, start, size, allow_negative_indices=False)
                 for array in (self.x, self.live, *vectors)
             )
+            live &= jnp.arange(size, dtype=start.dtype) >= first - start
             return visit(dataclasses.replace(self, x=x, live=live)._standardised(), *slices)
 
-        if size == rows:
-            return visit_rows(0, rows)
-        totals, values = lax.map(lambda i: visit_rows(i * size, size), jnp.arange(rows // size))
-        values = jax.tree.map(jnp.ravel, values)
-        if rest := rows % size:
-            last_totals, last_values = visit_rows(rows - rest, rest)
-            totals = jax.tree.map(lambda a, b: jnp.append(a, b[None], axis=0), totals, last_totals)
-            values = jax.tree.map(jnp.append, values, last_values)
-        return jax.tree.map(lambda parts: combine(parts, axis=0), totals), values
+        def joined(blocks: jax.Array) -> jax.Array:
+            return jnp.append(blocks[:-1], blocks[-1, -rows % size :])
+
+        totals, values = lax.map(visit_block, jnp.arange(0, rows, size))
+        totals = jax.tree.map(lambda parts: combine(parts, axis=0), totals)
+        return totals, jax.tree.map(joined, values)
 
     def _standardised(self) -> "Block":
         columns = (self.x - self.centre[None]) * (1 / self.scale)[None]
