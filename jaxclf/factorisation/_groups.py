@@ -29,8 +29,8 @@ from jaxclf.factorisation._responses import Responses
 from jaxclf.factorisation._tiles import in_tiles
 
 _NARROWEST, _WIDEST = 8, 64
-_CHUNK_RESPONSES = 2**16
-_CHUNK_BLOCKS = 2**12
+_CHUNK_RESPONSES = 2**15
+_CHUNK_BLOCKS = 2**10
 
 
 class Chunk(NamedTuple):

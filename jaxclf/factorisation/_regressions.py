@@ -12,7 +12,7 @@ from jaxclf.factorisation._groups import Chunk, Groups
 from jaxclf.factorisation._newton import safe_length, solve
 from jaxclf.factorisation._weak_negatives import Background
 
-_TILE_CELLS = 2**19
+_TILE_CELLS = 2**18
 _MAX_STEPS = 1000
 
 
