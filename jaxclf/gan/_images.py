@@ -21,9 +21,9 @@ def _patches(images: jax.Array) -> jax.Array:
     n, height, width, channels = images.shape
     padded = jnp.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)))
     blocks = padded.reshape(n, height // 2 + 1, 2, width // 2 + 1, 2 * channels)
-    rows, columns = (slice(None, -1), slice(1, None)), (slice(None, -1), slice(1, None))
-    parts = [blocks[:, r, half, c] for r in rows for half in (0, 1) for c in columns]
-    return jnp.concatenate(parts, axis=-1)
+    blocks, sides = blocks.swapaxes(2, 3), (slice(None, -1), slice(1, None))
+    halves = [jnp.concatenate([blocks[:, r, c] for c in sides], axis=-1) for r in sides]
+    return jnp.concatenate(halves, axis=-2).reshape(n, height // 2, width // 2, -1)
 
 
 def _overlap_add(patches: jax.Array) -> jax.Array:

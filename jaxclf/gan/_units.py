@@ -27,6 +27,8 @@ _SAMPLE = 1021
 """How many examples tell a column's usual distances."""
 _LONG_TAIL = 50
 """A column that reaches this many usual distances from its median is put on a log-like scale."""
+_BLOCK_CELLS = 2**15
+"""Scaled all at once in float64, bytes would briefly take 24 times their memory."""
 
 
 @jax.tree_util.register_dataclass
@@ -84,9 +86,16 @@ class Units:
     def scaled(self, x: Array) -> jax.Array:
         xp = jnp if is_traced(self) else namespace(x)  # NumPy subtracts before it drops digits.
         centre, scale = xp.asarray(self.centre, float), xp.asarray(self.scale, float)
-        return jnp.asarray(
-            (self.warp.applied(xp.asarray(x, float)) - centre) / scale, self.centre.dtype
-        )
+
+        def of(x: Array) -> Array:
+            x = xp.asarray(x, float)
+            x = self.warp.applied(x) if x.ndim == 2 else x
+            return ((x - centre) / scale).astype(self.centre.dtype)
+
+        if xp is jnp:
+            return jnp.asarray(of(x))
+        blocks = np.array_split(x, x.size // _BLOCK_CELLS + 1)
+        return jnp.asarray(np.concatenate([of(block) for block in blocks]))
 
     def clipped(self, scaled: jax.Array) -> jax.Array:
         """A clip can hit a wall exactly. At any other end it would only cut off the gradient."""
@@ -103,14 +112,15 @@ def units_of(x: Array) -> Units:
     narrow = not is_float(x) and x.dtype.itemsize <= 2
     dtype, xp = x.dtype if narrow else jnp.result_type(float), namespace(x)
     over: dict[str, Any] = {"axis": 0 if x.ndim == 2 else None, "keepdims": True}
-    given = xp.asarray(x, float)
+    given = xp.asarray(x, float) if x.ndim == 2 else x
     warp = (
         _warp_of(given)
         if x.ndim == 2
         else Warp(*np.zeros((2, *[1] * x.ndim), jnp.result_type(float)))
     )
     x = warp.applied(given) if x.ndim == 2 else given
-    low, high = x.min(**over), x.max(**over)
+    ends = x.min(**over), x.max(**over)
+    low, high = (xp.asarray(end, float) for end in ends)
     centre, scale = low / 2 + high / 2, high / 2 - low / 2
     if x.ndim == 2:
         unit = (x - centre) / xp.where(scale > 0, scale, 1)
@@ -121,16 +131,17 @@ def units_of(x: Array) -> Units:
 
     def wall(end: Array, otherwise: float) -> jax.Array:
         piled = (x == end).sum(**over) > max(1, int(_PILE * (x.size // end.size)))
-        return jnp.asarray(xp.where(piled, (end - centre) / scale, otherwise), float)
+        return jnp.asarray(xp.where(piled, (end.astype(float) - centre) / scale, otherwise), float)
 
-    least, most = given.min(**over), given.max(**over)
+    least, most = (xp.asarray(end, float) for end in (given.min(**over), given.max(**over)))
+    rounded = xp.round(given) if is_float(given) else given
     return Units(
         warp=jax.tree.map(jnp.asarray, warp),
         centre=jnp.asarray(centre, float),
         scale=jnp.asarray(scale, float),
         ends=(jnp.asarray(narrow_upwards(least)), -jnp.asarray(narrow_upwards(-most))),
-        walls=(wall(low, -np.inf), wall(high, np.inf)),
-        whole=jnp.asarray((given == xp.round(given)).all(**over)),
+        walls=(wall(ends[0], -np.inf), wall(ends[1], np.inf)),
+        whole=jnp.asarray((given == rounded).all(**over)),
         dtype=dtype.name,
     )
 
