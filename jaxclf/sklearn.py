@@ -26,7 +26,7 @@ _FEWEST_ROWS = 256
 
 
 def _padded(rows: Any) -> Any:
-    """Add up to a sixteenth more rows of zeros, so that similar sizes share a compilation."""
+    """Add rows of zeros, so that similar sizes share a compilation."""
     more = -rows.shape[0] % max(_FEWEST_ROWS, 2 ** (rows.shape[0].bit_length() - 5))
     if issparse(rows):
         return vstack([rows, csr_array((more, rows.shape[1]), dtype=rows.dtype)], "csr")
@@ -34,12 +34,15 @@ def _padded(rows: Any) -> Any:
 
 
 class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
-    """Like scikit-learn's own, these work in float64 unless the data are float32."""
+    """These work in float64 unless the data are float32."""
 
     _reading: dict[str, Any] = {"dtype": [np.float64, np.float32]}  # noqa: RUF012
 
     @abc.abstractmethod
     def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit: ...
+
+    def _class_weights(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return compute_sample_weight(getattr(self, "class_weight", None), y)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -61,12 +64,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
             weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
             if weights.shape != y.shape:
                 raise ValueError(f"`sample_weight` must have shape {y.shape}, not {weights.shape}.")
-        class_weight = getattr(self, "class_weight", None)
-        if class_weight == "balanced":
-            totals = np.bincount(labels, weights)
-            weights = weights * (totals.sum() / 2 / np.where(totals > 0, totals, 1))[labels]
-        elif class_weight is not None:
-            weights = weights * compute_sample_weight(class_weight, y)
+        weights = weights * self._class_weights(y, weights)
 
         with jax.enable_x64(True), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ConvergenceWarning)
@@ -125,6 +123,14 @@ class LogisticRegression(_Classifier):
         self.class_weight = class_weight
         self.max_iter = max_iter
 
+    def _class_weights(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """scikit-learn balances the classes' weights here, but their row counts in a tree."""
+        if self.class_weight != "balanced":
+            return super()._class_weights(y, weights)
+        labels = np.unique(y, return_inverse=True)[1]
+        totals = np.bincount(labels, weights)
+        return (totals.sum() / 2 / np.where(totals > 0, totals, 1))[labels]
+
     def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit:
         if not (weights[positive].any() and weights[~positive].any()):
             raise ValueError("Two classes are needed, but the weights leave one a total of zero.")
@@ -168,7 +174,11 @@ class KNeighborsClassifier(_Classifier):
 
 
 class DecisionTreeClassifier(_Classifier):
-    """`scorers.fit_tree`, with scikit-learn's parameters. Leaf sizes are in mean weights."""
+    """`scorers.fit_tree`, with scikit-learn's parameters.
+
+    Under `sample_weight` or `class_weight`, `min_samples_leaf` counts mean weights, where
+    scikit-learn counts rows. A leaf may then hold fewer rows, if they are heavy.
+    """
 
     _reading = _Classifier._reading | {"ensure_all_finite": "allow-nan"}
 

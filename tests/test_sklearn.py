@@ -47,6 +47,11 @@ def test_scikit_learns_own_checks_pass(kind):
             tree.DecisionTreeClassifier(max_depth=2, min_samples_leaf=0.2, criterion="log_loss"),
             {},
         ),
+        (
+            DecisionTreeClassifier(max_depth=1, class_weight="balanced"),
+            tree.DecisionTreeClassifier(max_depth=1, class_weight="balanced"),
+            {"sample_weight": 1 + WEIGHTS * (Y == "ill")},
+        ),
     ],
 )
 def test_the_same_parameters_give_scikit_learns_answers(ours, peer, options):

@@ -5,7 +5,6 @@ from jaxclf._core._arrays import (
     Array,
     ArrayLike,
     aligned_zeros,
-    as_array,
     as_float,
     is_float,
     is_too_wide,
@@ -32,7 +31,7 @@ from jaxclf._core._checks import (
     require_rows,
     takes_argument,
 )
-from jaxclf._core._cpu_loops import accumulate, loop_on_cpu
+from jaxclf._core._cpu_loops import loop_on_cpu
 from jaxclf._core._design import Design, standardise
 from jaxclf._core._examples import Examples, check_examples, known_curve
 from jaxclf._core._features import (
@@ -63,7 +62,17 @@ from jaxclf._core._model import LogOddsModel, ShareModel
 from jaxclf._core._newton import Expansion, Iterate, Problem, Status, minimise
 from jaxclf._core._progress import run_in_stages
 from jaxclf._core._quadratic import Curvature
-from jaxclf._core._ranking import Stretch, class_mass, cuts, running_total, stretches, tie_ends
+from jaxclf._core._ranking import (
+    Stretch,
+    class_mass,
+    cuts,
+    running_max,
+    running_sum,
+    running_total,
+    stretches,
+    tie_ends,
+)
+from jaxclf._core._reading import as_array
 from jaxclf._core._results import ConvergenceWarning, Fit, Interval, Run, warn_unconverged
 from jaxclf._core._sampling import cumulative, rows_reaching
 from jaxclf._core._shuffle import Cursor, scramble
@@ -98,7 +107,6 @@ __all__ = [
     "Stretch",
     "Strips",
     "Table",
-    "accumulate",
     "aligned_zeros",
     "all_finite",
     "as_array",
@@ -154,6 +162,8 @@ __all__ = [
     "row_axes",
     "rows_reaching",
     "run_in_stages",
+    "running_max",
+    "running_sum",
     "running_total",
     "scramble",
     "select",

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core._arrays import Array, ArrayLike, as_array, is_traced, namespace
+from jaxclf._core._arrays import Array, ArrayLike, is_traced, namespace
+from jaxclf._core._reading import as_array
 
 MAX_ROWS = 2**31 - 2
 

@@ -27,7 +27,10 @@ def loop_on_cpu(loop: Callable[..., T], parallel: Callable[..., T], *arguments: 
 
 
 def accumulate(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
-    """Each prefix of the last axis, combined from left to right and starting from 0."""
+    """Each prefix of the last axis, combined from left to right and starting from 0.
+
+    Take no gradient through it: on JAX 0.10 that costs the square of the length.
+    """
 
     def step(row: jax.Array, state: tuple) -> tuple:
         rows, total = state

@@ -14,7 +14,6 @@ import numpy as np
 from jaxclf._core._arrays import (
     Array,
     ArrayLike,
-    as_array,
     as_float,
     is_float,
     is_too_wide,
@@ -23,6 +22,7 @@ from jaxclf._core._arrays import (
     ratio,
 )
 from jaxclf._core._checks import check_rows, read_rows, require_rows
+from jaxclf._core._reading import as_array
 from jaxclf._core._sort import order_keys
 
 T = TypeVar("T")

@@ -12,13 +12,13 @@ from jaxclf._core._arrays import (
     Array,
     ArrayLike,
     aligned_zeros,
-    as_array,
     is_float,
     is_traced,
     namespace,
 )
 from jaxclf._core._checks import check_rows, read_rows, require, shown
 from jaxclf._core._design import SAMPLE_ROWS
+from jaxclf._core._reading import as_array
 from jaxclf._core._sparse import read_sparse
 from jaxclf._core._sparse_design import sparse_to_device
 

@@ -1,4 +1,4 @@
-"""Any callable pytree under any optax optimiser."""
+"""Any callable pytree under an optax optimiser."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

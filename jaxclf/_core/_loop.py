@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core._arrays import is_float, is_traced, select
+from jaxclf._core._arrays import is_compiling, is_float, is_traced, select
 from jaxclf._core._checks import poison
 from jaxclf._core._progress import run_in_stages
 from jaxclf._core._results import Run, warn_unconverged
@@ -65,7 +65,7 @@ def repeat(
     program, (_, record) = jax.make_jaxpr(functools.partial(_once, step), return_shape=True)(
         carry, data
     )
-    if is_traced(carry, data, program.consts, jnp.zeros(())):
+    if is_traced(carry, data, program.consts) or is_compiling():
         if watch is not None:
             raise ValueError("A traced run cannot call back. Train in parts, with `state=`.")
         carry, records = lax.scan(lambda carry, _: _once(step, carry, data), carry, length=steps)

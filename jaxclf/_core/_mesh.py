@@ -10,11 +10,10 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec, get_abstract_mesh
 
-from jaxclf._core._arrays import is_traced
+from jaxclf._core._arrays import is_compiling, is_traced
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
@@ -39,7 +38,7 @@ def on_mesh(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
             args, kwargs = jax.tree.unflatten(structure, leaves)
             return function(*args, **kwargs)
 
-        if is_traced(leaves, jnp.zeros(())):
+        if is_traced(leaves) or is_compiling():
             return _call_traced(call, leaves, mesh)
         return _call_concrete(call, leaves)
 

@@ -4,10 +4,9 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import jax.numpy as jnp
 from tqdm import tqdm
 
-from jaxclf._core._arrays import is_traced
+from jaxclf._core._arrays import is_compiling, is_traced
 
 State = TypeVar("State")
 
@@ -28,7 +27,7 @@ def run_in_stages(
     `advance` takes steps until `stop` have been taken in all, and returns `(state, done)`. If
     `state` or its other `inputs` are traced there is one stage. A bar appears only on long runs.
     """
-    if is_traced(state, inputs, jnp.zeros(())):
+    if is_traced(state, inputs) or is_compiling():
         return advance(state, steps)[0]
     taken, stage = min(1, steps), 1
     state, done = advance(state, taken)  # Compiling is no part of the bar's estimate.

@@ -15,6 +15,12 @@ from jaxclf._core._host_sort import CACHED_ROWS
 from jaxclf._core._sort import sort_by_key, take
 
 
+def running_sum(values: Array) -> Array:
+    """`cumsum` over the last axis, for values that need no gradient."""
+    parallel = partial(jnp.cumsum, axis=-1, dtype=values.dtype)
+    return loop_on_cpu(partial(accumulate, jnp.add), parallel, values)
+
+
 def running_total(values: Array) -> Array:
     """The n + 1 sums of the first 0, 1, ..., n values. Booleans sum to exact integers."""
     if isinstance(values, np.ndarray):
@@ -23,12 +29,11 @@ def running_total(values: Array) -> Array:
         totals[..., 1:] = values
         return np.cumsum(totals, axis=-1, out=totals)
     values = _pad(values.astype(jnp.int32) if values.dtype == bool else values, 0, 1, 0)
-    parallel = partial(jnp.cumsum, axis=-1, dtype=values.dtype)
     if not is_float(values):
-        return loop_on_cpu(partial(accumulate, jnp.add), parallel, values)
+        return running_sum(values)
     # XLA sums in a tree, whose rounding could make a total fall, or rise where nothing was added.
-    rounded = parallel(values)
-    mended = _running_max(lax.stop_gradient(jnp.where(values == 0, 0, rounded)))
+    rounded = jnp.cumsum(values, axis=-1, dtype=values.dtype)
+    mended = running_max(lax.stop_gradient(jnp.where(values == 0, 0, rounded)))
     return mended + (rounded - lax.stop_gradient(rounded))
 
 
@@ -39,7 +44,7 @@ def cuts(sorted_keys: Array) -> Array:
     """
     xp, real = namespace(sorted_keys), _parts_scores(sorted_keys)
     places = xp.broadcast_to(xp.arange(real.shape[-1], dtype=np.int32), real.shape)
-    return _running_max(xp.where(real, places, 0))
+    return running_max(xp.where(real, places, 0))
 
 
 def tie_ends(sorted_keys: Array) -> tuple[Array, Array]:
@@ -103,7 +108,7 @@ def _parts_scores(sorted_keys: Array) -> Array:
     return _pad(differs, True, 1, min(sorted_keys.shape[-1], 1))
 
 
-def _running_max(values: Array) -> Array:
+def running_max(values: Array) -> Array:
     if isinstance(values, np.ndarray):
         return np.maximum.accumulate(values, axis=-1)
     parallel = partial(lax.cummax, axis=values.ndim - 1)

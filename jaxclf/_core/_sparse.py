@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from jaxclf._core._arrays import Array, aligned_zeros, as_array, is_traced
+from jaxclf._core._arrays import Array, aligned_zeros, is_traced
+from jaxclf._core._reading import as_array
 
 _MAX_ENTRIES = 2**30
 _WIDTHS = np.arange(1, 65)

@@ -39,7 +39,7 @@ class Isotonic(ShareModel):
     def predict_proba(self, x: ArrayLike) -> jax.Array:
         """P(y = 1) for each score in `x`."""
         knots, heights = (as_array("model", part) for part in (self.scores, self.probabilities))
-        scores = as_float(read_scores(x))
+        scores = as_float(read_scores(x, "x"))
         xp = namespace(scores, knots, heights)
         scores, knots, heights = (xp.asarray(part, float) for part in (scores, knots, heights))
 

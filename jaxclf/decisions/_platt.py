@@ -42,7 +42,7 @@ class Platt(LogOddsModel):
     intercept: Array
 
     def __call__(self, x: ArrayLike) -> jax.Array:
-        scores, largest = as_float(read_scores(x)), np.finfo(np.float32).max.item()
+        scores, largest = as_float(read_scores(x, "x")), np.finfo(np.float32).max.item()
         axes = (..., *[None] * scores.ndim)
         slope, intercept = (as_array("model", part)[axes] for part in (self.slope, self.intercept))
         scores = scores.clip(-largest, largest)[(None,) * (slope.ndim - scores.ndim)]

@@ -89,7 +89,7 @@ def begin(key: jax.Array, problem: Problem, rank: int, history: int) -> Descent:
     )
 
 
-def descend(problem: Problem, start: Descent, *, steps: int, title: str) -> Descent:
+def descend(problem: Problem, start: Descent, *, steps: int, title: str | None) -> Descent:
     return run_in_stages(
         lambda state, stop: _advance(problem, state, stop),
         start,

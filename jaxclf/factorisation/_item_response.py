@@ -106,6 +106,7 @@ def fit_item_response(
     tol: ArrayLike = 1e-4,
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
+    progress: bool = True,
 ) -> Fit[ItemResponse]:
     """Fit P(correct) = sigmoid(a * (ability - b)), with standard normal abilities integrated out.
 
@@ -124,6 +125,7 @@ def fit_item_response(
         tol: stop once the next step would move no `a` or `a * b` further than this.
         weights: `(n,)`. Weight 2 equals a repeated response, not a second student.
         where: `(n,)`, True for the responses to keep.
+        progress: show a bar if an untraced fit takes more than two seconds.
 
     >>> from jaxclf.datasets import lsat
     >>> from jaxclf.factorisation import fit_item_response, to_triples
@@ -146,7 +148,8 @@ def fit_item_response(
         l2=jnp.asarray(l2, float),
         common_slope=jnp.bool_(common_slope),
     )
-    end = maximise(exam, valid, tol=tol, steps=max_steps)
+    title = "fit_item_response" if progress else None
+    end = maximise(exam, valid, tol=tol, steps=max_steps, title=title)
     fit = _report(exam, end, valid)
     if not is_traced(fit) and not fit.converged:
         message = f"fit_item_response did not converge: {_diagnose(exam, end)}"

@@ -114,6 +114,7 @@ def fit_low_rank(
     tol: ArrayLike = 1e-6,
     weights: ArrayLike | None = None,
     where: ArrayLike | None = None,
+    progress: bool = True,
 ) -> Fit[LowRank]:
     """Minimise the summed log loss plus `l2/2 |factors|^2 + bias_l2/2 |biases|^2`.
 
@@ -138,6 +139,7 @@ def fit_low_rank(
         tol: stop once a sweep can gain no more than this share of the objective.
         weights: `(n,)`. Weight 2 equals a repeated response.
         where: `(n,)`, True for the responses to keep.
+        progress: show a bar if an untraced fit takes more than two seconds.
 
     >>> import jax, numpy as np
     >>> from jaxclf.factorisation import fit_low_rank
@@ -174,8 +176,8 @@ def fit_low_rank(
     start_key, split_key = jax.random.split(key)
     start = begin(start_key, problem, rank, max_steps)
     if l2 is None and rank:
-        problem = problem._replace(l2=choose_penalty(split_key, problem, start))
-    end = descend(problem, start, steps=max_steps, title="fit_low_rank")
+        problem = problem._replace(l2=choose_penalty(split_key, problem, start, progress))
+    end = descend(problem, start, steps=max_steps, title="fit_low_rank" if progress else None)
     fit = _report(problem, end, bounded, valid, bool(biases))
     if not is_traced(fit) and not fit.converged:
         reason = _OUT_OF_STEPS if bounded else _ONE_CLASS

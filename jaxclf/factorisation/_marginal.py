@@ -64,13 +64,13 @@ class Search(NamedTuple):
         return ~(jnp.abs(self.point.items[:, 0]).max() <= _STEEPEST)
 
 
-def maximise(exam: Exam, valid: Any, *, tol: Any, steps: int) -> Search:
+def maximise(exam: Exam, valid: Any, *, tol: Any, steps: int, title: str | None) -> Search:
     return run_in_stages(
         lambda state, stop: _advance(exam, state, stop, tol),
         _begin(exam, valid),
         steps=steps,
         inputs=(exam, tol),
-        title="fit_item_response",
+        title=title,
     )
 
 

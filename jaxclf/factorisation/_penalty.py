@@ -29,13 +29,13 @@ class _Path(NamedTuple):
         return self.highest * _RATIO ** place.astype(self.highest.dtype)
 
 
-def choose_penalty(key: jax.Array, problem: Problem, start: Descent) -> jax.Array:
+def choose_penalty(key: jax.Array, problem: Problem, start: Descent, progress: bool) -> jax.Array:
     """Every candidate is fitted from `start`, to a loose tolerance."""
     train, held_out, path = _split(key, problem)
 
     def try_next(path: _Path) -> _Path:
         candidate = train._replace(l2=path.penalty(path.tried))
-        end = descend(candidate, start, steps=_SWEEPS, title="trying an l2")
+        end = descend(candidate, start, steps=_SWEEPS, title="trying an l2" if progress else None)
         return _record(path, held_out, end)
 
     def advance(path: _Path, stop: int) -> tuple[_Path, Any]:
@@ -49,7 +49,8 @@ def choose_penalty(key: jax.Array, problem: Problem, start: Descent) -> jax.Arra
                 path = try_next(path)
         return path, path.done
 
-    path = run_in_stages(advance, path, steps=_CANDIDATES, inputs=start, title="choosing l2")
+    title = "choosing l2" if progress else None
+    path = run_in_stages(advance, path, steps=_CANDIDATES, inputs=start, title=title)
     return _best(path)
 
 

@@ -38,6 +38,7 @@ def _matmul(values: jax.Array, weights: jax.Array) -> jax.Array:
 
 
 def _leaky(values: jax.Array) -> jax.Array:
+    """`_steepness` needs this to be piecewise linear, and the head to be a single layer."""
     return jax.nn.leaky_relu(values, 0.2)
 
 

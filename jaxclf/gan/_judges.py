@@ -9,8 +9,9 @@ import optax
 from jax.scipy.special import ndtr
 
 from jaxclf._core import Array, ArrayLike, check_choice, check_key, namespace, on_mesh, poison
+from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import labelled
-from jaxclf.gan._units import read_examples, units_of
+from jaxclf.gan._units import units_of
 from jaxclf.losses import logistic_loss
 from jaxclf.metrics import confusion, confusion_curve, roc_auc
 from jaxclf.scorers import fit_knn, fit_logistic, init_mlp
@@ -156,7 +157,8 @@ def _fit_and_score(
         x, labels = labelled(*(sample[: min(map(len, seen))] for sample in seen))
         return classifier(_flat(x), labels).model(_flat(unseen))
     options: dict[str, Any] = {"steps": 2000, "batch_size": 128, "positive_share": 0.5}
-    run = train(for_rows, classifier, x, labels, loss=logistic_loss, optimizer=_ADAM, **options)
+    options |= {"loss": logistic_loss, "optimizer": _ADAM, "progress": False}
+    run = train(for_rows, classifier, x, labels, **options)
     return run.model(unseen)
 
 

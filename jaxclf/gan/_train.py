@@ -25,10 +25,11 @@ from jaxclf._core import (
     on_mesh,
     repeat,
 )
+from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
 from jaxclf.gan._step import Data, State, Step
-from jaxclf.gan._units import read_examples, units_of
+from jaxclf.gan._units import units_of
 
 
 def _learning_rate(step: jax.Array) -> jax.Array:
@@ -72,7 +73,7 @@ def train_gan(
         average: the returned generator is a moving average with this decay. 0 gives the last one.
         batch_size: real examples in a step, and as many generated ones.
         discriminator_steps: how many for each generator step.
-        generator_optimizer, discriminator_optimizer: any of optax's. The default is Adam with
+        generator_optimizer, discriminator_optimizer: as for `train`. The default is Adam with
             `b1=0`, `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`.
         callback: in an untraced run, `callback(step, gan)` is called at multiples of
             `callback_every` steps, to look at samples or to save them.

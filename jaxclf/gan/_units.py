@@ -9,14 +9,10 @@ import numpy as np
 
 from jaxclf._core import (
     Array,
-    ArrayLike,
-    as_array,
     is_float,
     is_traced,
     namespace,
     narrow_upwards,
-    require,
-    require_finite,
 )
 
 _PILE = 0.02
@@ -144,24 +140,3 @@ def units_of(x: Array) -> Units:
         whole=jnp.asarray((given == rounded).all(**over)),
         dtype=dtype.name,
     )
-
-
-def read_examples(
-    name: str, x: ArrayLike, shape: tuple[int, ...] | None = None, *, fewest: int = 2
-) -> tuple[Array, Any]:
-    """Finite examples `(n, *shape)`, and whether they are valid. A vector is one column."""
-    x = as_array(name, x)
-    x = x[:, None] if x.ndim == 1 else x
-    if not x.ndim or len(x) < fewest or not x.size:
-        raise ValueError(f"`{name}` must hold {fewest} or more examples, but has shape {x.shape}.")
-    if shape not in (None, x.shape[1:]):
-        raise ValueError(
-            f"`{name}` must hold examples of shape {shape}, but has shape {x.shape}. "
-            "Examples go on the first axis, and an image's channels on the last."
-        )
-    valid = require_finite(x.reshape(len(x), -1), name=name)
-    if x.dtype == np.float64:
-        limit = float(jnp.finfo(jnp.result_type(float)).max) / 4
-        message = f"`{name}` holds values beyond {limit:.1e}. Rescale it."
-        valid &= require((x.max() < limit) & (x.min() > -limit), message)
-    return x, valid

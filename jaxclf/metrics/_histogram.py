@@ -37,9 +37,8 @@ _NEAREST_TO_ONE = 2.0**-25
 class ScoreHistogram:
     """The weight of each class in each bin. Add two with `+`, or across devices with `psum`.
 
-    Attributes:
-        coarse: `(..., 2, bins)`, negatives then positives: the whole multiples of 4,096.
-        fine: the rest. Held apart, two float32 count exactly up to 2^36 rows a bin.
+    Read `counts`. The fields are private: they hold the whole multiples of 4,096 and the rest, so
+    that two float32 count exactly up to 2^36 rows a bin.
     """
 
     coarse: Array

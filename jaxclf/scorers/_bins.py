@@ -1,6 +1,5 @@
 """Columns as bin numbers. Only the order of values counts, so no dtype loses any."""
 
-import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +12,12 @@ from jax import lax
 
 from jaxclf._core import (
     Array,
-    accumulate,
     aligned_zeros,
     is_float,
-    loop_on_cpu,
     namespace,
     order_keys,
+    running_max,
+    running_sum,
     running_total,
     sort_by_key,
     take,
@@ -89,12 +88,6 @@ def sorted_keys(values: Array) -> tuple[Array, Array, Array]:
     return *sort_by_key(keys), xp.count_nonzero(present)
 
 
-def running_sum(values: jax.Array) -> jax.Array:
-    """`cumsum` over the last axis."""
-    parallel = functools.partial(jnp.cumsum, axis=-1)
-    return loop_on_cpu(functools.partial(accumulate, jnp.add), parallel, values)
-
-
 def bin_columns(columns: SortedColumns, weights: jax.Array | None, bins: int) -> Bins:
     """A bin for each distinct value if there are enough, and else cuts at weighted quantiles.
 
@@ -111,11 +104,7 @@ def _bin_column(column: SortedColumns, weights: jax.Array | None, bins: int) -> 
         total = present.astype(float)
     else:
         mass = jnp.where(places < present, take(weights, order), 0)
-        latest = loop_on_cpu(
-            functools.partial(accumulate, jnp.maximum),
-            lax.cummax,
-            jnp.where(mass > 0, value + 1, 0),
-        )
+        latest = running_max(jnp.where(mass > 0, value + 1, 0))
         value = running_total(jnp.diff(latest, prepend=0) > 0)[1:] - 1
         mass_before = running_sum(jnp.pad(mass, (1, 0)))
         total = mass_before[-1]

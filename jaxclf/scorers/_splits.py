@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf.scorers._bins import running_sum
+from jaxclf._core import running_sum
 
 Impurity = Callable[[jax.Array, jax.Array], jax.Array]
 

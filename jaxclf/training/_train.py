@@ -64,7 +64,8 @@ def train(
         labels: `(n,)`: bool, {0, 1} or {-1, +1}. The loss gets them as 0.0 and 1.0.
         loss: any of `jaxclf.losses`, or your own `loss(scores, labels)`. Without a `batch_size`,
             weights and masks reach it as `weights=`.
-        optimizer: any optax optimiser. Pass the same object again to spare a compilation.
+        optimizer: an optax optimiser, such as `adam` or `lbfgs`. Pass the same object again to
+            spare a compilation.
         steps: how many to take in this call.
         batch_size: rows in a step, from shuffled epochs that run into each other. None takes all.
         positive_share: fills this share of each batch with positives, at least one of each class.

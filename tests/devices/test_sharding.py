@@ -54,9 +54,10 @@ class OnFourDevices:
             actual = jax.device_get(JOBS[name](rows))
         assert_close(actual, jax.device_get(JOBS[name](ROWS)), 1e-4)
 
+    @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
     @pytest.mark.parametrize("name", NEVER_GATHER)
-    def test_nothing_that_crosses_devices_grows_with_the_rows(self, name):
-        _, rows = shard(make_rows(400_004), AxisType.Auto)
+    def test_nothing_that_crosses_devices_grows_with_the_rows(self, name, kind):
+        _, rows = shard(make_rows(400_004), kind)
         program = jax.jit(JOBS[name]).lower(rows).compile().as_text()
         shapes = re.findall(r"\[([\d,]+)\]", " ".join(re.findall(COLLECTIVE, program)))
         assert re.search(COLLECTIVE, program)

@@ -9,7 +9,16 @@ import pytest
 from scipy.special import expit
 
 from jaxclf import ConvergenceWarning, metrics
-from jaxclf.factorisation import _groups, fit_low_rank, fold_in, recommend, standardised_scores
+from jaxclf._core import _progress
+from jaxclf.factorisation import (
+    _groups,
+    fit_item_response,
+    fit_low_rank,
+    fold_in,
+    recommend,
+    standardised_scores,
+    to_triples,
+)
 from tests.factorisation import reference
 from tests.factorisation.reference import RANK, SHAPE, N, assert_low_rank_optimum, tables
 from tests.support import assert_close, logistic_peer
@@ -260,3 +269,13 @@ def test_two_clusters_of_positives_rank_their_own_items_first(users, items, dens
     scores, own = (np.reshape(a, SHAPE)[:users, :items] for a in (model(rows, columns), own))
     lowest_own = np.where(own, scores, np.inf).min(axis=1)
     assert np.all(lowest_own > np.where(own, -np.inf, scores).max(axis=1))
+
+
+@pytest.mark.parametrize("progress", [False, True])
+def test_progress_can_be_switched_off(progress, monkeypatch, capsys):
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0)
+    triples = to_triples(np.random.default_rng(0).random((30, 8)) < 0.5)
+    fit_low_rank(jax.random.key(0), *triples, shape=(30, 8), rank=1, progress=progress)
+    assert bool(capsys.readouterr().err) == progress
+    fit_item_response(*triples, shape=(30, 8), progress=progress)
+    assert bool(capsys.readouterr().err) == progress
