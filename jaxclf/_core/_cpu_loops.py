@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 T = TypeVar("T")
@@ -41,7 +42,9 @@ def accumulate(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Arra
     if not len(rows):
         return values
     first = combine(jnp.zeros_like(rows[0]), rows[0])
-    return jnp.moveaxis(lax.fori_loop(0, len(rows), step, (rows, first))[0], 0, -1)
+    # Python bounds would be int64 where x64 is on, and `vmap` may batch the loop where it is off.
+    rows, _ = lax.fori_loop(np.int32(0), np.int32(len(rows)), step, (rows, first))
+    return jnp.moveaxis(rows, 0, -1)
 
 
 def radix_sort(keys: jax.Array, tags: jax.Array, *, flagged: bool) -> tuple[jax.Array, jax.Array]:
@@ -68,7 +71,7 @@ def _radix_sort(keys: jax.Array, tags: jax.Array, *, flagged: bool) -> tuple[jax
 def _places(digits: jax.Array, base: int) -> jax.Array:
     """Where a stable counting sort puts each row."""
     counts = jnp.zeros(base, jnp.int32).at[digits].add(1, wrap_negative_indices=False)
-    free = accumulate(jnp.add, counts) - counts
+    free = accumulate(jnp.add, jnp.pad(counts[:-1], (1, 0)))
 
     def step(row: jax.Array, state: tuple) -> tuple:
         cells, free, digit, place = state

@@ -59,7 +59,7 @@ def test_ties_one_class_and_infinite_queries(fit):
 
 def test_bad_input(fit):
     scores, labels, _, _ = scored()
-    with pytest.raises(ValueError, match="`scores` holds NaN"):
+    with pytest.raises(ValueError, match="`x` holds NaN"):
         fit(scores, labels).model([np.nan])
     with pytest.raises(ValueError, match="one score for each row"):
         fit(np.stack([scores, scores]), labels)
