@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 T = TypeVar("T")
@@ -33,17 +32,17 @@ def accumulate(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Arra
     Take no gradient through it: on JAX 0.10 that costs the square of the length.
     """
 
-    def step(row: jax.Array, state: tuple) -> tuple:
-        rows, total = state
+    def step(_: jax.Array, state: tuple) -> tuple:
+        rows, total, row = state
         rows = _write(rows, total, row, 0)
-        return rows, combine(total, _read(rows, row + 1))
+        return rows, combine(total, _read(rows, row + 1)), row + 1
 
     rows = jnp.moveaxis(values, -1, 0)
     if not len(rows):
         return values
     first = combine(jnp.zeros_like(rows[0]), rows[0])
-    # Python bounds would be int64 where x64 is on, and `vmap` may batch the loop where it is off.
-    rows, _ = lax.fori_loop(np.int32(0), np.int32(len(rows)), step, (rows, first))
+    # The loop's own counter is int64 where x64 is on, and a batch may be lowered where it is off.
+    rows, *_ = lax.fori_loop(0, len(rows), step, (rows, first, jnp.int32(0)))
     return jnp.moveaxis(rows, 0, -1)
 
 
