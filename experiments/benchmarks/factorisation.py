@@ -39,7 +39,9 @@ def sweeps(n: int, shape: tuple[int, int]) -> Job:
     def ours() -> jax.Array:
         options = {"shape": shape, "rank": RANK, "l2": 4.0, "max_steps": SWEEPS, "tol": 0}
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return fit_low_rank(jax.random.key(0), rows, columns, labels, **options).steps
+            return fit_low_rank(
+                jax.random.key(0), rows, columns, labels, progress=False, **options
+            ).steps
 
     def implicit() -> int:
         from implicit.cpu.als import AlternatingLeastSquares
@@ -63,7 +65,7 @@ def two_parameter(students: int, items: int) -> Job:
     triples = to_triples(table)
 
     def ours() -> tuple:
-        model = fit_item_response(*triples, shape=table.shape, l2=0).model
+        model = fit_item_response(*triples, shape=table.shape, l2=0, progress=False).model
         return model.discrimination, model.difficulty, model.ability_mode
 
     def mirt(**options: str) -> tuple:
