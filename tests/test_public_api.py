@@ -25,8 +25,6 @@ def describe(name, thing):
         fields = getattr(thing, "__dataclass_fields__", ())
         ours = [base for base in thing.__mro__ if base.__module__.startswith("jaxclf")]
         for member in sorted({member for base in ours for member in vars(base)} - set(fields)):
-            if member.endswith("_request"):  # scikit-learn generates these.
-                continue
             if not member.startswith("_") or member in ("__call__", "__add__", "__len__"):
                 yield from describe(f"{name}.{member}", getattr(thing, member))
     else:
