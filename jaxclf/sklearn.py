@@ -37,12 +37,11 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
     """These work in float64 unless the data are float32."""
 
     _reading: dict[str, Any] = {"dtype": [np.float64, np.float32]}  # noqa: RUF012
+    _balances_weights = False
+    """scikit-learn's "balanced" evens out weights in a linear model, but row counts in a tree."""
 
     @abc.abstractmethod
     def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit: ...
-
-    def _class_weights(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return compute_sample_weight(getattr(self, "class_weight", None), y)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -64,7 +63,12 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
             weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
             if weights.shape != y.shape:
                 raise ValueError(f"`sample_weight` must have shape {y.shape}, not {weights.shape}.")
-        weights = weights * self._class_weights(y, weights)
+        class_weight = getattr(self, "class_weight", None)
+        if class_weight == "balanced" and self._balances_weights:
+            totals = np.bincount(labels, weights)
+            weights = weights * (totals.sum() / 2 / np.where(totals > 0, totals, 1))[labels]
+        elif class_weight is not None:
+            weights = weights * compute_sample_weight(class_weight, y)
 
         with jax.enable_x64(True), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ConvergenceWarning)
@@ -107,6 +111,7 @@ class LogisticRegression(_Classifier):
     """
 
     _reading = _Classifier._reading | {"accept_sparse": "csr"}
+    _balances_weights = True
 
     def __init__(
         self,
@@ -122,14 +127,6 @@ class LogisticRegression(_Classifier):
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.max_iter = max_iter
-
-    def _class_weights(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """scikit-learn balances the classes' weights here, but their row counts in a tree."""
-        if self.class_weight != "balanced":
-            return super()._class_weights(y, weights)
-        labels = np.unique(y, return_inverse=True)[1]
-        totals = np.bincount(labels, weights)
-        return (totals.sum() / 2 / np.where(totals > 0, totals, 1))[labels]
 
     def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit:
         if not (weights[positive].any() and weights[~positive].any()):

@@ -156,9 +156,18 @@ def _fit_and_score(
     if callable(classifier) and jax.tree_util.all_leaves([classifier]):
         x, labels = labelled(*(sample[: min(map(len, seen))] for sample in seen))
         return classifier(_flat(x), labels).model(_flat(unseen))
-    options: dict[str, Any] = {"steps": 2000, "batch_size": 128, "positive_share": 0.5}
-    options |= {"loss": logistic_loss, "optimizer": _ADAM, "progress": False}
-    run = train(for_rows, classifier, x, labels, **options)
+    run = train(
+        for_rows,
+        classifier,
+        x,
+        labels,
+        loss=logistic_loss,
+        optimizer=_ADAM,
+        steps=2000,
+        batch_size=128,
+        positive_share=0.5,
+        progress=False,
+    )
     return run.model(unseen)
 
 

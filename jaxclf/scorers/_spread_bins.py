@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core import Axes, from_all, running_total, take
-from jaxclf.scorers._bins import Bins, codes_from, quantile_cuts, running_sum, sorted_keys
+from jaxclf._core import Axes, from_all, running_sum, running_total, take
+from jaxclf.scorers._bins import Bins, codes_from, quantile_cuts, sorted_keys
 
 
 def bin_spread_columns(x: jax.Array, weights: jax.Array, bins: int, axes: Axes) -> Bins:
