@@ -115,6 +115,41 @@ def test_float64_gradients_in_scores_weights_and_margin(surrogate):
     assert_close(gradient, np.array(differences), 1e-7)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-5), (np.float64, 1e-12)])
+@pytest.mark.parametrize("rows", [4095, 4096, 2**14 + 1, 40_009])
+def test_tails_cross_the_edges_of_blocks_and_tiles(rows, dtype, tolerance):
+    rng = np.random.default_rng(rows)
+    tails = jax.jit(partial(_series.tails_ahead, derivatives=(0, 1), transposable=False))
+    some = np.r_[:40, rng.integers(rows, size=40), rows // 2 - 20 : rows // 2 + 20, -40:0] % rows
+    for spacing in 0, 1e-7, 3e-4, 1e-3, 0.1, 3:
+        gaps, mass = rng.exponential([[spacing], [1]], (2, rows)).astype(dtype)
+        with jax.enable_x64(True):
+            actual = np.asarray(tails(gaps, mass))
+        for row in some:
+            distances, later = np.cumsum(gaps[row:-1], dtype=float), mass[row + 1 :]
+            expected = np.logaddexp(0, -distances) @ later, -expit(-distances) @ later
+            np.testing.assert_allclose(actual[:, row], expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("surrogate", ["logistic", "sigmoid"])
+def test_hessian_products_of_long_batches_match_the_pairs(surrogate):
+    rng = np.random.default_rng(0)
+    scores, direction = rng.normal(size=(2, 2, 5000)).astype(np.float32)
+    labels = np.arange(5000) % 100 == 0
+    of_gap = {"logistic": jax.nn.softplus, "sigmoid": jax.nn.sigmoid}[surrogate]
+
+    def pairs(s):
+        return of_gap(s[None, ~labels] - s[labels, None]).mean()
+
+    def products(loss):
+        backwards = jax.grad(lambda s, v: jax.grad(loss)(s) @ v)
+        return jax.jit(jax.vmap(backwards))(scores, direction)
+
+    expected = products(pairs)
+    actual = products(partial(auc_loss, labels=labels, surrogate=surrogate))
+    np.testing.assert_allclose(actual, expected, atol=1e-4 * np.abs(expected).max())
+
+
 def test_the_accelerator_route_agrees(monkeypatch):
     monkeypatch.setattr(_series, "loop_on_cpu", lambda _, tree, *arguments: tree(*arguments))
     rng = np.random.default_rng(0)
