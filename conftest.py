@@ -12,9 +12,16 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000, 20, 100)
 os.environ["MPLBACKEND"] = "agg"
-if jax.__version_info__ < (0, 11):
-    # XLA's older CPU emitters compile twice as fast. Later versions have dropped them.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--xla-defaults", action="store_true", help="compile as users do, slowly")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if jax.__version_info__ < (0, 11) and not config.getoption("xla_defaults"):
+        # XLA's older CPU emitters compile twice as fast. Later versions have dropped them.
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(params=[False, True], ids=["host", "traced"])
@@ -23,9 +30,9 @@ def traced(request: pytest.FixtureRequest) -> bool:
 
 
 @pytest.fixture(scope="module")
-def quick_compile() -> Iterator[None]:
+def quick_compile(pytestconfig: pytest.Config) -> Iterator[None]:
     """For tests whose programs take far longer to optimise than to run. Doctests do not use it."""
-    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_disable_most_optimizations", not pytestconfig.getoption("xla_defaults"))
     yield
     jax.config.update("jax_disable_most_optimizations", False)
 

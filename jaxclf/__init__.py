@@ -12,15 +12,21 @@ from jaxclf import (
     uncertainty,
 )
 from jaxclf._archive import load, load_metadata, save
-from jaxclf._core import ConvergenceWarning, Fit, Interval, Run
+from jaxclf._core.base import ConvergenceWarning, Fit, Interval, Loss, Metric, Reason, Run, Scorer
 from jaxclf._padding import pad_rows
 from jaxclf._report import report
+
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
     "Fit",
     "Interval",
+    "Loss",
+    "Metric",
+    "Reason",
     "Run",
+    "Scorer",
     "datasets",
     "decisions",
     "factorisation",

@@ -3,14 +3,17 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Shaped
 
-from jaxclf._core import Array, ArrayLike, as_array, check_count, namespace, on_mesh
+from jaxclf._core.backend import namespace, on_mesh
+from jaxclf._core.base import Array, PerRow, Stacked
+from jaxclf._core.inputs import as_array, check_count
 
 
 @on_mesh
 def pad_rows(
-    *arrays: ArrayLike, multiple: int, where: ArrayLike | None = None
-) -> tuple[Array, ...]:
+    *arrays: Stacked, multiple: int, where: PerRow | None = None
+) -> tuple[Shaped[Array, "padded ..."], ...]:
     """Lengthen the first axis of each array to a multiple, and add a mask of the real rows.
 
     The new rows repeat the last one, so they are valid input to a model as well.

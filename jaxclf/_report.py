@@ -3,22 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, TextIO
 
+import chex
 import jax
 import numpy as np
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    Examples,
-    Interval,
-    as_float,
-    check_choice,
-    check_examples,
-    exceeds,
-    is_traced,
-    on_mesh,
-    ratio,
-)
+from jaxclf._core.backend import as_float, is_traced, on_mesh, ratio
+from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar
+from jaxclf._core.inputs import Examples, check_choice, check_examples
+from jaxclf._core.order import exceeds
 from jaxclf.metrics import average_precision, confusion, roc_auc
 from jaxclf.uncertainty import bootstrap, delong
 
@@ -35,19 +27,19 @@ _TITLES = {"roc_auc": "ROC AUC", "brier_score": "Brier score", "f1": "F1"}
 
 @on_mesh
 def report(
-    scores: ArrayLike | Mapping[str, ArrayLike],
-    labels: ArrayLike,
+    scores: PerRow | Mapping[str, PerRow],
+    labels: PerRow,
     *,
     scale: str | None = None,
-    threshold: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    threshold: Scalar | Mapping[str, Scalar] | None = None,
     level: float = 0.95,
     resamples: int = 1000,
     stratified: bool = False,
-    groups: ArrayLike | None = None,
-    key: jax.Array | None = None,
+    groups: Ids | None = None,
+    key: chex.PRNGKey | None = None,
     file: TextIO | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> dict[str, dict[str, Interval]]:
     """Print ranking, probability and decision measures, beside the trivial classifier's.
 
@@ -77,13 +69,13 @@ def report(
         raise ValueError("`report` prints, so call it outside `jit`, `vmap` and `grad`.")
     if scale is not None:
         check_choice("scale", scale, _EVEN_ODDS)
-    if len(columns := list(getattr(scores, "columns", ()))) > 1:
-        scores = {name: scores[name] for name in columns}
-    named = dict(scores) if isinstance(scores, Mapping) else {"model": scores}
+    named = _by_model(scores)
     if not named or "trivial" in named:
         raise ValueError("`scores` must hold a model, and none may be named 'trivial'.")
     default = _EVEN_ODDS.get(scale or "") if threshold is None else threshold
-    cuts = threshold if isinstance(threshold, Mapping) else dict.fromkeys(named, default)
+    cuts: Mapping[str, Any] = (
+        threshold if isinstance(threshold, Mapping) else dict.fromkeys(named, default)
+    )
     if cuts.keys() != named.keys():
         raise ValueError(f"`threshold` must name the models {list(named)}, not {list(cuts)}.")
     if len({cut is None for cut in cuts.values()}) > 1:
@@ -124,8 +116,14 @@ def report(
     return table
 
 
+def _by_model(scores: Any) -> dict[str, PerRow]:
+    if len(columns := list(getattr(scores, "columns", ()))) > 1:
+        return {name: scores[name] for name in columns}
+    return dict(scores) if isinstance(scores, Mapping) else {"model": scores}
+
+
 def _measure(
-    key: jax.Array,
+    key: chex.PRNGKey,
     rows: Examples,
     scale: str | None,
     called: Array | None,
@@ -189,7 +187,7 @@ def _trivial(share: float) -> dict[str, Any]:
     }
 
 
-def _as_floats(estimate: ArrayLike, low: ArrayLike, high: ArrayLike) -> Interval:
+def _as_floats(estimate: Scalar, low: Scalar, high: Scalar) -> Interval:
     return Interval(estimate=float(estimate), low=float(low), high=float(high))
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
 from jaxclf import scorers
-from jaxclf._core import ArrayLike, ConvergenceWarning, Fit, check_option, missing_extra
+from jaxclf._core.base import ConvergenceWarning, Features, Fit, Ids, PerRow, SciPySparse
+from jaxclf._core.inputs import check_option, missing_extra
 
 try:
     from sklearn import exceptions
@@ -50,29 +51,31 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         tags.input_tags.sparse = "accept_sparse" in self._reading
         return tags
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Features | SciPySparse, y: Ids, sample_weight: PerRow | None = None) -> Self:
         """Fit to any two class values. The greater, `classes_[1]`, is the positive one."""
-        X, y = validate_data(self, X, y, **self._reading)
-        check_classification_targets(y)
-        classes, labels = np.unique(y, return_inverse=True)
+        x, targets = validate_data(self, X, y, **self._reading)
+        check_classification_targets(targets)
+        classes, labels = np.unique(targets, return_inverse=True)
         if len(classes) != 2:
             found = "1 class" if len(classes) == 1 else f"{len(classes)} classes"
             raise ValueError(f"Only binary classification is supported, but `y` holds {found}.")
-        weights = np.ones(len(y))
+        weights = np.ones(len(targets))
         if sample_weight is not None:
             weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
-            if weights.shape != y.shape:
-                raise ValueError(f"`sample_weight` must have shape {y.shape}, not {weights.shape}.")
+            if weights.shape != targets.shape:
+                raise ValueError(
+                    f"`sample_weight` must have shape {targets.shape}, not {weights.shape}."
+                )
         class_weight = getattr(self, "class_weight", None)
         if class_weight == "balanced" and self._balances_weights:
             totals = np.bincount(labels, weights)
             weights = weights * (totals.sum() / 2 / np.where(totals > 0, totals, 1))[labels]
         elif class_weight is not None:
-            weights = weights * compute_sample_weight(class_weight, y)
+            weights = weights * compute_sample_weight(class_weight, targets)
 
         with jax.enable_x64(True), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ConvergenceWarning)
-            fit = jax.device_get(self._fit(*map(_padded, (X, labels == 1, weights))))
+            fit = jax.device_get(self._fit(*map(_padded, (x, labels == 1, weights))))
         for warning in caught:
             ours = warning.category is ConvergenceWarning
             category = exceptions.ConvergenceWarning if ours else warning.category
@@ -80,22 +83,22 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         self.classes_, self.model_, self.n_iter_ = classes, fit.model, np.array([fit.steps])
         return self
 
-    def _apply(self, method: str, X: ArrayLike) -> np.ndarray:
+    def _apply(self, method: str, X: Features | SciPySparse) -> np.ndarray:
         check_is_fitted(self, "model_")
-        X = validate_data(self, X, reset=False, **self._reading)
+        x = validate_data(self, X, reset=False, **self._reading)
         with jax.enable_x64(True):
-            return np.array(getattr(self.model_, method)(_padded(X)))[: X.shape[0]]
+            return np.array(getattr(self.model_, method)(_padded(x)))[: x.shape[0]]
 
-    def decision_function(self, X: ArrayLike) -> np.ndarray:
+    def decision_function(self, X: Features | SciPySparse) -> np.ndarray:
         """The log-odds of `classes_[1]`."""
         return self._apply("__call__", X)
 
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+    def predict_proba(self, X: Features | SciPySparse) -> np.ndarray:
         """Shape `(n, 2)`, in the order of `classes_`."""
         positive = self._apply("predict_proba", X)
         return np.column_stack([1 - positive, positive])
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: Features | SciPySparse) -> np.ndarray:
         """The more probable class; in a tie, `classes_[0]`."""
         positive = self.decision_function(X) > 0
         return self.classes_[positive.astype(int)]

@@ -1,12 +1,14 @@
 import importlib.metadata
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 
+import jaxclf
 from jaxclf import datasets
 
 
@@ -21,6 +23,22 @@ jax.config.update("jax_num_cpu_devices", 3)
 assert len(jax.devices("cpu")) == 3
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_version_is_the_installed_one():
+    assert jaxclf.__version__ == importlib.metadata.version("jaxclf")
+
+
+def test_no_folder_outgrows_a_glance():
+    for package in Path(jaxclf.__file__).parent.rglob("__init__.py"):
+        assert len(list(package.parent.glob("*.py"))) <= 13, package.parent
+
+
+def test_one_file_chooses_by_device():
+    sources = {path.name: path.read_text() for path in Path(jaxclf.__file__).parent.rglob("*.py")}
+    assert [name for name, text in sources.items() if "default_backend" in text] == []
+    switches = [name for name, text in sources.items() if "platform_dependent" in text]
+    assert switches == ["_platform.py"]
 
 
 def test_digits_are_scikit_learns():

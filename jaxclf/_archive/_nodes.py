@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf._archive._migrations import with_new_fields
 from jaxclf._archive._types import TAGS, TYPES
-from jaxclf._core import Run, is_too_wide
+from jaxclf._core.backend import is_too_wide
+from jaxclf._core.base import Run
 
 Node = dict[str, Any]
 Tensors = dict[str, np.ndarray]
@@ -107,7 +109,7 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
     if isinstance(like, dict | list | tuple) and (absent := guides.keys() - children.keys()):
         raise ValueError(f"`like` has {absent.pop()!r} at {path}, but the file does not.")
     if tag in TYPES:
-        return TYPES[tag](**children)
+        return TYPES[tag](**with_new_fields(tag, children))
     return children if tag == "dict" else _SEQUENCES.get(tag, tuple)(children.values())
 
 

@@ -1,7 +1,7 @@
 """The only types that a file can name. A tag and its fields never change once released."""
 
 from jaxclf import decisions, factorisation, gan, metrics, scorers, training, uncertainty
-from jaxclf._core import Fit, Interval, Run
+from jaxclf._core.base import Fit, Interval, Run
 from jaxclf.gan._images import ImageDiscriminator, ImageGenerator
 from jaxclf.gan._units import Units, Warp
 from jaxclf.gan._vectors import CodedGenerator

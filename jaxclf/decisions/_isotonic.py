@@ -6,24 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Float
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    Fit,
-    ShareModel,
-    as_array,
-    as_float,
-    class_mass,
-    cuts,
-    namespace,
-    on_mesh,
-    poison,
-    running_total,
-    sort_by_key,
-    take,
-    tie_ends,
-)
+from jaxclf._core.backend import as_float, namespace, on_mesh
+from jaxclf._core.base import Array, ArrayLike, Fit, PerRow
+from jaxclf._core.inputs import ShareModel, as_array, nan_unless
+from jaxclf._core.order import Ranking, RunningCounts, running_total, score_keys, take, tie_ends
+from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.decisions._scores import check_one_scorer, read_scores
 
 
@@ -32,8 +21,8 @@ from jaxclf.decisions._scores import check_one_scorer, read_scores
 class Isotonic(ShareModel):
     """Straight lines through rising `scores` and their `probabilities`, level beyond the ends."""
 
-    scores: Array
-    probabilities: Array
+    scores: Float[Array, "*stack n"]
+    probabilities: Float[Array, "*stack n"]
 
     @on_mesh
     def predict_proba(self, x: ArrayLike) -> jax.Array:
@@ -59,11 +48,11 @@ class Isotonic(ShareModel):
 
 @on_mesh
 def fit_isotonic(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerRow,
+    labels: PerRow,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Fit[Isotonic]:
     """The rising function of the scores with the least squared error, and the least log loss.
 
@@ -79,24 +68,22 @@ def fit_isotonic(
     xp, mass, scores = namespace(examples), examples.mass(), as_float(examples.scores)
     if xp is jnp:
         examples = examples.narrowed()
-    keys = examples.keys()
+    keys = score_keys(examples)
     if mass is not None:
         # Rows without weight join the highest score's tie, where they change nothing.
         live = mass.astype(bool)
         top = xp.argmax(xp.where(live, keys, np.iinfo(keys.dtype).min))
         keys, scores = (xp.where(live, part, xp.asarray(part)[top]) for part in (keys, scores))
-    keys, order = sort_by_key(keys)
-    heights, steps, error = _pool(cuts(keys), *class_mass(examples, order))
-    return Fit(
-        model=Isotonic(scores=take(scores, order), probabilities=poison(heights, examples.valid)),
-        converged=jnp.asarray(examples.valid),
-        steps=steps,
-        objective=poison(error, examples.valid),
+    rising = Ranking.of(~keys, examples.positive)
+    heights, steps, error = _lower_hull(rising.cuts, *rising.class_mass(mass))
+    model = Isotonic(
+        scores=take(scores, rising.order), probabilities=nan_unless(heights, examples.valid)
     )
+    return make_fit(model, first_reason(examples.valid), steps, nan_unless(error, examples.valid))
 
 
 @jax.jit
-def _pool(at: jax.Array, hits: jax.Array, misses: jax.Array) -> tuple[Array, Array, Array]:
+def _lower_hull(at: jax.Array, hits: jax.Array, misses: jax.Array) -> tuple[Array, Array, Array]:
     """Quickhull: each round, every chord takes the point furthest below it as a new corner.
 
     That needs a few parallel rounds, where pooling adjacent violators takes a step for each row.
@@ -105,7 +92,7 @@ def _pool(at: jax.Array, hits: jax.Array, misses: jax.Array) -> tuple[Array, Arr
     hits, misses = lax.stop_gradient((hits, misses))
     with jax.enable_x64(True):
         places = jnp.arange(size, dtype=jnp.int32)
-        up, along = (running_total(part.astype(jnp.float64))[at] for part in (hits, misses))
+        up, along, *_ = RunningCounts.of(hits.astype(float), misses.astype(float)).at(at)
 
         def chords(corner: jax.Array) -> tuple[Array, Array, Array]:
             """For the step after each place: its chord's start, rise and run."""

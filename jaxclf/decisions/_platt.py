@@ -5,28 +5,21 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
+from jaxclf._core.backend import as_float, hide_constants, is_traced, namespace, on_mesh
+from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, warn_unconverged
+from jaxclf._core.inputs import LogOddsModel, as_array, check_table, nan_unless, require_rows
+from jaxclf._core.solver import (
+    RUNNING,
     Curvature,
     Expansion,
-    Fit,
-    LogOddsModel,
     Problem,
-    Status,
-    as_array,
-    as_float,
-    check_table,
-    is_traced,
+    Scaled,
+    first_reason,
+    make_fit,
     minimise,
-    namespace,
-    on_mesh,
-    poison,
-    require_rows,
-    standardise,
-    to_device,
-    warn_unconverged,
+    scale_table,
 )
 from jaxclf.decisions._scores import check_one_scorer, read_scores
 
@@ -38,10 +31,10 @@ _MAX_STEPS = 200
 class Platt(LogOddsModel):
     """The log-odds `slope * scores + intercept`. An untraced fit holds both as NumPy float64."""
 
-    slope: Array
-    intercept: Array
+    slope: Float[Array, "*stack"]
+    intercept: Float[Array, "*stack"]
 
-    def __call__(self, x: ArrayLike) -> jax.Array:
+    def __call__(self, x: ArrayLike) -> Float[jax.Array, "..."]:
         scores, largest = as_float(read_scores(x, "x")), np.finfo(np.float32).max.item()
         axes = (..., *[None] * scores.ndim)
         slope, intercept = (as_array("model", part)[axes] for part in (self.slope, self.intercept))
@@ -51,11 +44,11 @@ class Platt(LogOddsModel):
 
 @on_mesh
 def fit_platt(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerRow,
+    labels: PerRow,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Fit[Platt]:
     """Fit a sigmoid to scores that the scorer was not trained on.
 
@@ -70,48 +63,44 @@ def fit_platt(
     """
     examples = check_one_scorer(scores, labels, weights, where)
     scores, advice = examples.scores, "Clip infinite scores, or use `fit_isotonic`."
-    finite = require_rows("scores", scores, abs(scores) < 1e30, examples.where, advice)
+    finite = require_rows(
+        "scores", scores, namespace(scores).abs(scores) < 1e30, examples.where, advice
+    )
     table = check_table(scores, examples.positive, examples.weights, examples.where)
-    x, origin = to_device(table, shift=True)
-    fit, centre = _solve(x, table.positive, table.weights, examples.valid & finite)
-    line = fit.model.slope, fit.model.intercept, centre
+    data = scale_table(table, intercept=True)
+    fit = _solve(data, examples.valid & finite)
+    line = fit.model.slope, fit.model.intercept, data.design.centre[0]
     if not is_traced(fit):
         line = jax.tree.map(np.float64, line)
         if not fit.converged:
             message = "fit_platt did not converge: rounding errors stopped it. Clip the outliers."
             warn_unconverged(message)
     slope, at_centre, centre = line
-    intercept = at_centre - slope * (centre + namespace(centre).asarray(origin[0], centre.dtype))
-    return dataclasses.replace(fit, model=Platt(slope=slope, intercept=intercept))
+    origin = namespace(centre).asarray(data.origin[0], centre.dtype)
+    model = Platt(slope=slope, intercept=at_centre - slope * (centre + origin))
+    return dataclasses.replace(fit, model=model)
 
 
 @jax.jit
-def _solve(
-    x: jax.Array, positive: jax.Array, weights: jax.Array, valid: jax.Array
-) -> tuple[Fit[Platt], jax.Array]:
-    """The line's intercept is its value at the centre, which is returned too."""
-    x, weights = jax.lax.stop_gradient((x, weights.astype(x.dtype)))
-    positives, negatives = weights.sum(where=positive), weights.sum(where=~positive)
-    doubt, sign = 1 / (jnp.where(positive, positives, negatives) + 2), jnp.where(positive, 1, -1)
-    unit, sign = weights.max(), sign.astype(x.dtype)
-    weights, design = weights / unit, standardise(x, weights > 0, intercept=True)
+def _solve(data: Scaled, valid: Array) -> Fit[Platt]:
+    """The line's intercept is its value at the design's centre."""
+    data = hide_constants(jax.lax.stop_gradient(data))
+    design, _, sign, weights, unit = data
+    unit = unit.astype(sign.dtype)
+    smoothing = 1 / (unit * jnp.where(sign > 0, *data.class_weights()) + 2)
 
-    def loss(scores: jax.Array) -> Expansion:
+    def loss(scores: Array) -> Expansion:
         margin = sign * scores
-        value = jnp.sum(weights * (jax.nn.softplus(-margin) + doubt * margin))
-        return Expansion(value, weights * sign * (doubt - jax.nn.sigmoid(-margin)))
+        value = jnp.sum(weights * (jax.nn.softplus(-margin) + smoothing * margin))
+        return Expansion(value, weights * sign * (smoothing - jax.nn.sigmoid(-margin)))
 
-    def curvature(scores: jax.Array) -> Curvature:
+    def curvature(scores: Array) -> Curvature:
         return Curvature(weights * jax.nn.sigmoid(scores) * jax.nn.sigmoid(-scores))
 
-    zeros = jnp.zeros(2, x.dtype)
+    zeros = jnp.zeros(2, sign.dtype)
     problem = Problem(design, loss, curvature, l2=zeros, l1=None, unbounded=None)
-    status = jnp.where(valid, Status.RUNNING, Status.INVALID).astype(jnp.int32)
+    status = first_reason(valid, otherwise=RUNNING)
     end = minimise(problem, zeros, jnp.zeros_like(weights), status, jnp.int32(_MAX_STEPS))
-    slope, intercept = poison(end.theta, valid)
-    return Fit(
-        model=Platt(slope=slope / design.scale[0], intercept=intercept),
-        converged=end.status == Status.CONVERGED,
-        steps=end.steps,
-        objective=poison(end.loss.value * unit, valid),
-    ), design.centre[0]
+    slope, intercept = nan_unless(end.theta, valid)
+    model = Platt(slope=slope / design.scale[0], intercept=intercept)
+    return make_fit(model, end.status, end.steps, nan_unless(end.loss.value * unit, valid))

@@ -1,10 +1,16 @@
 """Correcting log-odds for another share of positives."""
 
-from jaxclf._core import Array, ArrayLike, as_float, check_share, namespace, poison
+from jaxtyping import Float, Real
+
+from jaxclf._core.backend import as_float, namespace
+from jaxclf._core.base import Array, Listed, Scalar
+from jaxclf._core.inputs import check_share, nan_unless
 from jaxclf.decisions._scores import read_scores
 
 
-def shift_prior(log_odds: ArrayLike, *, source: ArrayLike, target: ArrayLike) -> Array:
+def shift_prior(
+    log_odds: Real[Array, "*shape"] | Listed | float, *, source: Scalar, target: Scalar
+) -> Float[Array, "*shape"]:
     """`log_odds + logit(target) - logit(source)`.
 
     This is exact where only the share of positives differs, as after resampling, class weights or
@@ -25,4 +31,4 @@ def shift_prior(log_odds: ArrayLike, *, source: ArrayLike, target: ArrayLike) ->
     shift = xp.log(target) - xp.log1p(-target) - xp.log(source) + xp.log1p(-source)
     scores = as_float(read_scores(log_odds, "log_odds"))
     shifted = namespace(log_odds, shift).asarray(scores) + shift
-    return poison(shifted, valid_source & valid_target)
+    return nan_unless(shifted, valid_source & valid_target)

@@ -1,6 +1,7 @@
 """What the calibrators read."""
 
-from jaxclf._core import Array, ArrayLike, Examples, as_array, check_examples, require
+from jaxclf._core.base import Array, ArrayLike, PerRow
+from jaxclf._core.inputs import Examples, as_array, check_examples, require
 
 
 def read_scores(scores: ArrayLike, name: str = "scores") -> Array:
@@ -10,7 +11,7 @@ def read_scores(scores: ArrayLike, name: str = "scores") -> Array:
 
 
 def check_one_scorer(
-    scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None, where: ArrayLike | None
+    scores: PerRow, labels: PerRow, weights: PerRow | None, where: PerRow | None
 ) -> Examples:
     examples = check_examples(scores, labels, weights, where)
     if examples.scores.ndim != 1 or not len(examples.scores):

@@ -5,33 +5,24 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Real
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    as_array,
-    as_float,
-    exceeds,
-    is_float,
-    is_traced,
-    namespace,
-    narrow_upwards,
-    on_mesh,
-    order_keys,
-    take,
-)
+from jaxclf._core.backend import as_float, is_float, is_traced, namespace, narrow_upwards, on_mesh
+from jaxclf._core.base import Array, PerExample
+from jaxclf._core.inputs import as_array
+from jaxclf._core.order import exceeds, order_keys, take
 from jaxclf.metrics import Confusion, confusion_curve
 
 
 @on_mesh
 def best_threshold(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    cost: Callable[[Confusion], ArrayLike],
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+    cost: Callable[[Confusion], Real[Array, "*batch n+1"]],
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[Array, "*batch"]:
     """The threshold `t` at which calling `scores > t` positive has the least cost.
 
     Every distinct decision is tried. Of equally good ones, that with the fewest positives wins,

@@ -1,12 +1,10 @@
 """Logistic models of a sparse table: exam results, missing answers and recommendations."""
 
-from jaxclf.factorisation._ids import IdMap
+from jaxclf.factorisation._cell_model import StandardisedScores, fold_in, standardised_scores
 from jaxclf.factorisation._item_response import ItemResponse, fit_item_response
-from jaxclf.factorisation._list_metrics import ndcg_at_k, precision_at_k
 from jaxclf.factorisation._low_rank import LowRank, fit_low_rank
-from jaxclf.factorisation._new_rows import StandardisedScores, fold_in, standardised_scores
-from jaxclf.factorisation._recommend import Recommendations, recommend
-from jaxclf.factorisation._wide_table import to_triples
+from jaxclf.factorisation._recommend import Recommendations, ndcg_at_k, precision_at_k, recommend
+from jaxclf.factorisation._responses import IdMap, to_triples
 
 __all__ = [
     "IdMap",

@@ -5,11 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core import Array, ArrayLike, as_array, require, require_finite
+from jaxclf._core.base import Array, Stacked
+from jaxclf._core.inputs import as_array, require, require_finite
 
 
 def read_examples(
-    name: str, x: ArrayLike, shape: tuple[int, ...] | None = None, *, fewest: int = 2
+    name: str, x: Stacked, shape: tuple[int, ...] | None = None, *, fewest: int = 2
 ) -> tuple[Array, Any]:
     """Finite examples `(n, *shape)`, and whether they are valid. A vector is one column."""
     x = as_array(name, x)

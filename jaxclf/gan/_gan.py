@@ -5,9 +5,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import chex
 import jax
+from jaxtyping import Real
 
-from jaxclf._core import check_count, check_key, check_network, on_mesh
+from jaxclf._core.backend import on_mesh
+from jaxclf._core.inputs import check_count, check_key
+from jaxclf._core.loop import check_network
 from jaxclf.gan import _images, _vectors
 from jaxclf.gan._units import Units
 
@@ -30,7 +34,7 @@ class GAN:
     latent: int = dataclasses.field(metadata={"static": True})
 
     @on_mesh
-    def sample(self, key: jax.Array, n: int) -> jax.Array:
+    def sample(self, key: chex.PRNGKey, n: int) -> Real[jax.Array, " n *shape"]:
         """`(n, *shape)` examples, in the training data's units and within its range.
 
         Whole numbers give whole numbers. Integers of up to 16 bits keep their dtype, and all else
@@ -41,13 +45,13 @@ class GAN:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _sample(gan: GAN, key: jax.Array, n: int) -> jax.Array:
+def _sample(gan: GAN, key: chex.PRNGKey, n: int) -> jax.Array:
     scaled = gan.generator(jax.random.normal(key, (n, gan.latent)))
     return scaled if gan.units is None else gan.units.restored(scaled)
 
 
 def init_gan(
-    key: jax.Array,
+    key: chex.PRNGKey,
     *,
     shape: int | Sequence[int],
     latent: int | None = None,

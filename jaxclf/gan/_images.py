@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import math
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -38,7 +39,7 @@ def _matmul(values: jax.Array, weights: jax.Array) -> jax.Array:
 
 
 def _leaky(values: jax.Array) -> jax.Array:
-    """`_steepness` needs this to be piecewise linear, and the head to be a single layer."""
+    """`_gradient_penalty` needs this to be piecewise linear, and the head to be a single layer."""
     return jax.nn.leaky_relu(values, 0.2)
 
 
@@ -91,7 +92,7 @@ def _channels(shape: tuple[int, ...], width: int) -> list[int]:
     return [math.prod(shape[2:]), *(width * 2**level for level in range(_halvings(shape)))]
 
 
-def init_networks(key: jax.Array, shape: tuple[int, ...], latent: int, width: int) -> tuple:
+def init_networks(key: chex.PRNGKey, shape: tuple[int, ...], latent: int, width: int) -> tuple:
     if len(shape) not in (2, 3) or set(shape[:2]) - set(_SIDES) or sum(shape[2:]) > _MAX_CHANNELS:
         raise ValueError(
             "`shape` must be (columns,), (height, width) or (height, width, channels), with sides "
@@ -103,7 +104,7 @@ def init_networks(key: jax.Array, shape: tuple[int, ...], latent: int, width: in
 
 
 def _init_generator(
-    key: jax.Array, shape: tuple[int, ...], latent: int, width: int
+    key: chex.PRNGKey, shape: tuple[int, ...], latent: int, width: int
 ) -> ImageGenerator:
     channels = _channels(shape, width)[::-1]
     first, *keys = jax.random.split(key, len(channels))
@@ -118,7 +119,9 @@ def _init_generator(
     )
 
 
-def _init_discriminator(key: jax.Array, shape: tuple[int, ...], width: int) -> ImageDiscriminator:
+def _init_discriminator(
+    key: chex.PRNGKey, shape: tuple[int, ...], width: int
+) -> ImageDiscriminator:
     channels = _channels(shape, width)
     last, *keys = jax.random.split(key, len(channels))
     layers = list(zip(keys, itertools.pairwise(channels), strict=True))

@@ -3,12 +3,16 @@
 import dataclasses
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
 from jax.scipy.special import ndtr
+from jaxtyping import Float
 
-from jaxclf._core import Array, ArrayLike, check_choice, check_key, namespace, on_mesh, poison
+from jaxclf._core.backend import namespace, on_mesh
+from jaxclf._core.base import Array, Stacked
+from jaxclf._core.inputs import check_choice, check_key, nan_unless
 from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import labelled
 from jaxclf.gan._units import units_of
@@ -31,9 +35,9 @@ class TwoSampleTest:
         p_value: the chance of so high an `auc` if both samples come from one distribution.
     """
 
-    accuracy: jax.Array
-    auc: jax.Array
-    p_value: jax.Array
+    accuracy: Float[jax.Array, ""]
+    auc: Float[jax.Array, ""]
+    p_value: Float[jax.Array, ""]
 
 
 @jax.tree_util.register_dataclass
@@ -50,14 +54,14 @@ class CopyingTest:
         p_value: the chance that fresh real examples would rank so near.
     """
 
-    distance_ratio: jax.Array
-    too_close: jax.Array
-    p_value: jax.Array
+    distance_ratio: Float[jax.Array, ""]
+    too_close: Float[jax.Array, ""]
+    p_value: Float[jax.Array, ""]
 
 
 @on_mesh
 def two_sample_test(
-    key: jax.Array, real: ArrayLike, generated: ArrayLike, *, classifier: Any = "mlp"
+    key: chex.PRNGKey, real: Stacked, generated: Stacked, *, classifier: Any = "mlp"
 ) -> TwoSampleTest:
     """Train a fresh classifier on half of each sample, and measure it on the other halves.
 
@@ -90,12 +94,12 @@ def two_sample_test(
     x, labels = labelled(*unseen)
     scores = _fit_and_score(for_fit, classifier, seen, x)
     accuracy = 1 - confusion(scores, labels, threshold=0).balanced_error
-    results = (poison(r, valid & valid_real) for r in (accuracy, *_rank_test(scores, labels)))
+    results = (nan_unless(r, valid & valid_real) for r in (accuracy, *_rank_test(scores, labels)))
     return TwoSampleTest(**dict(zip(("accuracy", "auc", "p_value"), results, strict=True)))
 
 
 @on_mesh
-def copying_test(generated: ArrayLike, *, training: ArrayLike, held_out: ArrayLike) -> CopyingTest:
+def copying_test(generated: Stacked, *, training: Stacked, held_out: Stacked) -> CopyingTest:
     """Do generated examples lie nearer to the training examples than unseen real ones do?
 
     Args:
@@ -123,9 +127,9 @@ def copying_test(generated: ArrayLike, *, training: ArrayLike, held_out: ArrayLi
     part = jnp.clip((0.05 - nearer) / tied, 0, 1)
     too_close = jnp.mean(jnp.where(found == limit, part, (found < limit).astype(found.dtype)))
     return CopyingTest(
-        distance_ratio=poison(found.mean() / usual.mean(), valid),
-        too_close=poison(too_close, valid),
-        p_value=poison(_rank_test(*labelled(usual, found))[1], valid),
+        distance_ratio=nan_unless(found.mean() / usual.mean(), valid),
+        too_close=nan_unless(too_close, valid),
+        p_value=nan_unless(_rank_test(*labelled(usual, found))[1], valid),
     )
 
 
@@ -141,7 +145,7 @@ def _flat(x: jax.Array) -> jax.Array:
 
 
 def _fit_and_score(
-    key: jax.Array, classifier: Any, seen: list[jax.Array], unseen: jax.Array
+    key: chex.PRNGKey, classifier: Any, seen: list[jax.Array], unseen: jax.Array
 ) -> jax.Array:
     """Scores whose best threshold is 0 when the two classes count alike."""
     (x, labels), (for_weights, for_rows) = labelled(*seen), jax.random.split(key)

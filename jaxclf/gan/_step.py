@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxclf._core import Cursor, Learner, Outcome, all_finite, divided, is_float, poison
+from jaxclf._core.backend import divided, is_float
+from jaxclf._core.inputs import nan_unless
+from jaxclf._core.loop import Cursor, Learner, Outcome, all_finite
 from jaxclf.gan._games import GAMES, labelled
-from jaxclf.gan._steepness import scores_and_steepness
+from jaxclf.gan._gradient_penalty import scores_and_gradient_norms
 from jaxclf.gan._units import Units
 from jaxclf.metrics import roc_auc
 
@@ -33,7 +35,7 @@ class Data(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Step:
+class GameStep:
     game: str
     generator_optimizer: optax.GradientTransformation
     discriminator_optimizer: optax.GradientTransformation
@@ -51,41 +53,57 @@ class Step:
             len(data.x), jnp.arange(turns * size, dtype=jnp.int32), turns * size
         )
 
-        judge, generator = state.discriminator, state.generator
+        discriminator, generator = state.discriminator, state.generator
         for turn in range(turns):
             real, noise = divided((data.x[rows[turn * size : (turn + 1) * size]], noises[turn]))
             fake = state.units.clipped(generator.network(noise))
-            judge, total, (judge_loss, scores) = self._improve_judge(judge, real, fake, data)
+            discriminator, total, (discriminator_loss, scores) = self._discriminator_step(
+                discriminator, real, fake, data
+            )
 
         def generator_loss(network: Any) -> tuple[jax.Array, None]:
             # The last turn's noise again, so that the compiler shares that forward pass.
             fake = state.units.clipped(network(noise))
-            return GAMES[self.game].generator(judge.network(real), judge.network(fake)), None
+            return GAMES[self.game].generator(
+                discriminator.network(real), discriminator.network(fake)
+            ), None
 
         generator, loss, _ = generator.descend(self.generator_optimizer, generator_loss)
         average = _averaged(state.average, generator.network, data.average, time)
         record = {
-            "discriminator_loss": poison(judge_loss, data.valid),
-            "generator_loss": poison(loss, data.valid),
+            "discriminator_loss": nan_unless(discriminator_loss, data.valid),
+            "generator_loss": nan_unless(loss, data.valid),
             "auc": roc_auc(*labelled(*scores)),
         }
         return Outcome(
-            State(generator, judge, average, state.units, state.noise_key, cursor, state.steps + 1),
+            State(
+                generator,
+                discriminator,
+                average,
+                state.units,
+                state.noise_key,
+                cursor,
+                state.steps + 1,
+            ),
             record,
-            all_finite(record, total, generator.network, judge.network),
+            all_finite(record, total, generator.network, discriminator.network),
         )
 
-    def _improve_judge(self, judge: Learner, real: jax.Array, fake: jax.Array, data: Data) -> tuple:
+    def _discriminator_step(
+        self, discriminator: Learner, real: jax.Array, fake: jax.Array, data: Data
+    ) -> tuple:
         def objective(network: Any) -> tuple[jax.Array, tuple]:
-            scores, steepness = scores_and_steepness(network, jnp.concatenate([real, fake]))
+            scores, squared_norms = scores_and_gradient_norms(
+                network, jnp.concatenate([real, fake])
+            )
             halves = jnp.split(scores, 2)
             total = loss = GAMES[self.game].discriminator(*halves)
-            for weight, half in zip(data.penalties, jnp.split(steepness, 2), strict=True):
+            for weight, half in zip(data.penalties, jnp.split(squared_norms, 2), strict=True):
                 if weight is not None:
                     total += weight.astype(half.dtype) / 2 * half.mean()
             return total, (loss, halves)
 
-        return judge.descend(self.discriminator_optimizer, objective)
+        return discriminator.descend(self.discriminator_optimizer, objective)
 
 
 def _averaged(average: Any, latest: Any, decay: jax.Array, time: jax.Array) -> Any:

@@ -4,31 +4,19 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    Cursor,
-    Learner,
-    Run,
-    check_choice,
-    check_count,
-    check_key,
-    check_optimizer,
-    check_option,
-    check_penalty,
-    finish_run,
-    is_traced,
-    on_mesh,
-    repeat,
-)
+from jaxclf._core.backend import is_traced, on_mesh
+from jaxclf._core.base import Array, Run, Scalar, Stacked
+from jaxclf._core.inputs import check_choice, check_count, check_key, check_option, check_penalty
+from jaxclf._core.loop import Cursor, Learner, check_optimizer, finish_run, repeat
 from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
-from jaxclf.gan._step import Data, State, Step
+from jaxclf.gan._step import Data, GameStep, State
 from jaxclf.gan._units import units_of
 
 
@@ -42,15 +30,15 @@ _ADAM = optax.adam(_learning_rate, b1=0.0, b2=0.99)
 
 @on_mesh
 def train_gan(
-    key: jax.Array,
+    key: chex.PRNGKey,
     gan: GAN,
-    x: ArrayLike,
+    x: Stacked,
     *,
     steps: int,
     game: str = "non_saturating",
-    r1: ArrayLike = 0.25,
-    r2: ArrayLike = 0.25,
-    average: ArrayLike = 0.999,
+    r1: Scalar = 0.25,
+    r2: Scalar = 0.25,
+    average: Scalar = 0.999,
     batch_size: int = 64,
     discriminator_steps: int = 1,
     generator_optimizer: optax.GradientTransformation | None = None,
@@ -98,7 +86,7 @@ def train_gan(
         raise ValueError(f"`gan` must come from `init_gan`, but is a {type(gan).__name__}.")
     check_choice("game", game, GAMES)
     check_networks(gan)
-    step = Step(
+    step = GameStep(
         game=game,
         generator_optimizer=check_optimizer("generator_optimizer", generator_optimizer or _ADAM),
         discriminator_optimizer=check_optimizer(
@@ -135,7 +123,7 @@ def train_gan(
     return finish_run("train_gan", model(state), losses, history, state, diverged, valid)
 
 
-def _first_state(key: jax.Array, gan: GAN, x: Array, step: Step, state: Any) -> State:
+def _first_state(key: chex.PRNGKey, gan: GAN, x: Array, step: GameStep, state: Any) -> State:
     if isinstance(state, State):
         state.generator.check_resumes("generator", gan.generator, step.generator_optimizer)
         state.discriminator.check_resumes(

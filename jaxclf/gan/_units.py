@@ -7,13 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core import (
-    Array,
-    is_float,
-    is_traced,
-    namespace,
-    narrow_upwards,
-)
+from jaxclf._core.backend import host_tiles, is_float, is_traced, namespace, narrow_upwards
+from jaxclf._core.base import Array
 
 _PILE = 0.02
 """The share of the examples at an end of their range that shows it to be a wall."""
@@ -23,8 +18,6 @@ _SAMPLE = 1021
 """How many examples tell a column's usual distances."""
 _LONG_TAIL = 50
 """A column that reaches this many usual distances from its median is put on a log-like scale."""
-_BLOCK_CELLS = 2**15
-"""Scaled all at once in float64, bytes would briefly take 24 times their memory."""
 
 
 @jax.tree_util.register_dataclass
@@ -41,8 +34,8 @@ class Warp:
         return xp.where(knee > 0, xp.arcsinh((x - pivot) / xp.where(knee > 0, knee, 1)), x)
 
     def undone(self, x: jax.Array) -> jax.Array:
-        bent = self.knee > 0
-        return jnp.where(bent, jnp.sinh(jnp.where(bent, x, 0)) * self.knee + self.pivot, x)
+        warped = self.knee > 0
+        return jnp.where(warped, jnp.sinh(jnp.where(warped, x, 0)) * self.knee + self.pivot, x)
 
 
 def _warp_of(x: Array) -> Warp:
@@ -90,8 +83,8 @@ class Units:
 
         if xp is jnp:
             return jnp.asarray(of(x))
-        blocks = np.array_split(x, x.size // _BLOCK_CELLS + 1)
-        return jnp.asarray(np.concatenate([of(block) for block in blocks]))
+        # Scaled all at once in float64, bytes would briefly take 24 times their memory.
+        return jnp.asarray(np.concatenate([of(x[tile]) for tile in host_tiles(len(x), x[0].size)]))
 
     def clipped(self, scaled: jax.Array) -> jax.Array:
         """A clip can hit a wall exactly. At any other end it would only cut off the gradient."""

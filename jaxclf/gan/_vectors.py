@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtr
@@ -30,21 +31,23 @@ class CodedGenerator:
         return self.network(jnp.concatenate([_FAINT * noise[:, 1:], self.codes[picked]], axis=1))
 
 
-def init_networks(key: jax.Array, columns: int, latent: int, width: int | None) -> tuple:
+def init_networks(key: chex.PRNGKey, columns: int, latent: int, width: int | None) -> tuple:
     keys, few = jax.random.split(key, 4), columns <= FEW_COLUMNS
     hidden = (width or 64,) * 3 if few else (width or 128,) * 2
 
-    def mlp(key: jax.Array, inputs: int, outputs: int | None) -> MLP:
+    def mlp(key: chex.PRNGKey, inputs: int, outputs: int | None) -> MLP:
         return init_mlp(key, inputs=inputs, hidden=hidden, outputs=outputs, activation="leaky_relu")
 
-    judge = mlp(keys[0], columns, None)
+    discriminator = mlp(keys[0], columns, None)
     if not few:
-        return mlp(keys[1], latent, columns), judge
+        return mlp(keys[1], latent, columns), discriminator
     # Kinks that all pass through the origin could not tell nearby clusters apart.
-    judge = dataclasses.replace(
-        judge,
-        weights=(4 * judge.weights[0], *judge.weights[1:]),
-        biases=(2 * jax.random.normal(keys[2], hidden[:1]), *judge.biases[1:]),
+    discriminator = dataclasses.replace(
+        discriminator,
+        weights=(4 * discriminator.weights[0], *discriminator.weights[1:]),
+        biases=(2 * jax.random.normal(keys[2], hidden[:1]), *discriminator.biases[1:]),
     )
     codes = _FAINT * jax.random.normal(keys[3], _CODES)
-    return CodedGenerator(codes=codes, network=mlp(keys[1], latent - 1 + _CODES[1], columns)), judge
+    return CodedGenerator(
+        codes=codes, network=mlp(keys[1], latent - 1 + _CODES[1], columns)
+    ), discriminator

@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core import Array, ArrayLike, Examples, check_option, is_float, is_traced, poison
+from jaxclf._core.backend import is_float, is_traced
+from jaxclf._core.base import Array, ArrayLike, Scalar
+from jaxclf._core.inputs import Examples, check_option, nan_unless
 
 _FAR = 1e18
 """Its square is finite, so a weight of 0 can still cancel it."""
@@ -77,7 +79,7 @@ def _evaluate(
     vectors = examples.fill_masked(scores, 0), examples.positive, mass
     value = jnp.vectorize(one, signature="(n),(n),(n)->()")(*vectors)
     # Flat parts of a loss select their gradient away, so the sum carries the NaN to every row.
-    nothing = poison(jnp.zeros_like(value), examples.valid)
+    nothing = nan_unless(jnp.zeros_like(value), examples.valid)
     return value + nothing * _with_unit_gradient(scores).sum(axis=-1)
 
 
@@ -101,7 +103,7 @@ def centred(examples: Examples) -> Examples:
     return dataclasses.replace(examples, scores=scores - np.ma.filled(middle, 0))
 
 
-def check_smoothing(smoothing: ArrayLike | None) -> tuple[Array | None, Any]:
+def check_smoothing(smoothing: Scalar | None) -> tuple[Array | None, Any]:
     return (None, True) if smoothing is None else check_positive("smoothing", smoothing)
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core import order_keys, running_total, sort_by_key, take
+from jaxclf._core.order import order_keys, running_total, sort_by_key, take
 from jaxclf.losses._batch import Batch
 
 _WIDEST_SHIFT = 32.0

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxclf._core import order_keys, order_with_flags, take
+from jaxclf._core.order import order_keys, order_with_flags, take
 from jaxclf.losses._series import tails_ahead
 
 
@@ -27,7 +27,7 @@ class Kernel(NamedTuple):
         return Kernel(self.power - 1, self.smooth)
 
 
-class Line(NamedTuple):
+class SortedPoints(NamedTuple):
     """Rows in rising order of their positions."""
 
     order: jax.Array
@@ -40,8 +40,10 @@ class Line(NamedTuple):
     def sorted(self, values: jax.Array) -> jax.Array:
         return jnp.asarray(take(values, self.order))
 
-    def mirrored(self) -> "Line":
-        return Line(self.order[::-1], self.positive[::-1], self.gaps[::-1], -self.positions[::-1])
+    def mirrored(self) -> "SortedPoints":
+        return SortedPoints(
+            self.order[::-1], self.positive[::-1], self.gaps[::-1], -self.positions[::-1]
+        )
 
 
 def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -51,7 +53,9 @@ def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     return rounded, lax.stop_gradient((a - (rounded - moved)) + (b - moved))
 
 
-def line_up(scores: jax.Array, positive: jax.Array, margin: Any = 0, unit: Any = 1) -> Line:
+def sort_points(
+    scores: jax.Array, positive: jax.Array, margin: Any = 0, unit: Any = 1
+) -> SortedPoints:
     """Put negatives at `score / unit`, and positives at `(score - margin) / unit`."""
     largest = jnp.finfo(scores.dtype).max
 
@@ -71,7 +75,7 @@ def line_up(scores: jax.Array, positive: jax.Array, margin: Any = 0, unit: Any =
     positions = _finite(
         (_finite(scores) - jnp.where(positive, margin, 0).astype(scores.dtype)) / unit
     )
-    return Line(order, positive, jnp.pad(jnp.minimum(gaps, largest / 4), 1), positions)
+    return SortedPoints(order, positive, jnp.pad(jnp.minimum(gaps, largest / 4), 1), positions)
 
 
 @jax.custom_jvp
@@ -110,19 +114,23 @@ def _sums(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def pair_sums(kernels: tuple[Kernel, ...], line: Line, mass: jax.Array) -> list[jax.Array]:
+def pair_sums(
+    kernels: tuple[Kernel, ...], points: SortedPoints, mass: jax.Array
+) -> list[jax.Array]:
     """For each kernel and row i, the sum over other rows j of `mass[j] * kernel(x[j] - x[i])`."""
-    return _sums(kernels, line.gaps, mass)
+    return _sums(kernels, points.gaps, mass)
 
 
 @functools.partial(pair_sums.defjvp, symbolic_zeros=True)
 def _pair_sums_jvp(kernels: tuple[Kernel, ...], primals: tuple, tangents: tuple) -> tuple:
-    (line, mass), moves, extra_mass = primals, tangents[0].positions, tangents[1]
+    (points, mass), moves, extra_mass = primals, tangents[0].positions, tangents[1]
     derivatives = tuple(kernel.derivative() for kernel in kernels)
     wanted = tuple(dict.fromkeys(kernels + derivatives))
-    sums = dict(zip(wanted, pair_sums(wanted, line, mass), strict=True))
+    sums = dict(zip(wanted, pair_sums(wanted, points, mass), strict=True))
     # Derivatives beyond the second come from autodiff, through the gaps.
-    gaps = line.gaps + jnp.pad(jnp.diff(line.positions - lax.stop_gradient(line.positions)), 1)
+    gaps = points.gaps + jnp.pad(
+        jnp.diff(points.positions - lax.stop_gradient(points.positions)), 1
+    )
     linear = functools.partial(_sums, gaps=gaps, transposable=True)
     changes = [jnp.zeros_like(mass) for _ in kernels]
     if not isinstance(moves, SymbolicZero):
@@ -135,25 +143,25 @@ def _pair_sums_jvp(kernels: tuple[Kernel, ...], primals: tuple, tangents: tuple)
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def summarise(
-    summary: Callable[..., jax.Array], kernel: Kernel, line: Line, masses: list, rows: Any
+    summary: Callable[..., jax.Array], kernel: Kernel, points: SortedPoints, masses: list, rows: Any
 ) -> jax.Array:
     """The number `summary(sums, rows)`, of the `pair_sums` of each of `masses`.
 
     Its gradient is made of more such sums, and so is as exact, and can be differentiated again.
     """
-    return summary([pair_sums((kernel,), line, mass)[0] for mass in masses], rows)
+    return summary([pair_sums((kernel,), points, mass)[0] for mass in masses], rows)
 
 
 @functools.partial(summarise.defjvp, symbolic_zeros=True)
 def _summarise_jvp(
     summary: Callable[..., jax.Array], kernel: Kernel, primals: tuple, tangents: tuple
 ) -> tuple:
-    (line, masses, rows), both = primals, (kernel, kernel.derivative())
-    sums, slopes = zip(*(pair_sums(both, line, mass) for mass in masses), strict=True)
+    (points, masses, rows), both = primals, (kernel, kernel.derivative())
+    sums, slopes = zip(*(pair_sums(both, points, mass) for mass in masses), strict=True)
     value, (pulls, by_rows) = jax.value_and_grad(summary, (0, 1))(list(sums), rows)
-    by_position, by_mass = jnp.zeros_like(line.positions), []
+    by_position, by_mass = jnp.zeros_like(points.positions), []
     for mass, slope, pull in zip(masses, slopes, pulls, strict=True):
-        felt, felt_slope = (sums[::-1] for sums in pair_sums(both, line.mirrored(), pull[::-1]))
+        felt, felt_slope = (sums[::-1] for sums in pair_sums(both, points.mirrored(), pull[::-1]))
         by_position += mass * felt_slope - pull * slope
         by_mass.append(felt)
     gradients = jax.tree.leaves((by_position, by_mass, by_rows))

@@ -3,19 +3,22 @@
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Float
 
-from jaxclf._core import ArrayLike, check_examples, check_penalty, on_mesh
+from jaxclf._core.backend import on_mesh
+from jaxclf._core.base import PerExample, Scalar
+from jaxclf._core.inputs import check_examples, check_penalty
 from jaxclf.losses._batch import Batch, check_smoothing, evaluate
 
 
 @on_mesh
 def logistic_loss(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> jax.Array:
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[jax.Array, "*batch"]:
     """The mean of `log(1 + exp(-y * score))`, with y = -1 or +1: the log loss of log-odds.
 
     Args:
@@ -36,13 +39,13 @@ def logistic_loss(
 
 @on_mesh
 def hinge_loss(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    smoothing: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> jax.Array:
+    smoothing: Scalar | None = None,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[jax.Array, "*batch"]:
     """The mean of `max(0, 1 - y * score)`, with y = -1 or +1.
 
     Args:
@@ -59,13 +62,13 @@ def hinge_loss(
 
 @on_mesh
 def focal_loss(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    gamma: ArrayLike = 2.0,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> jax.Array:
+    gamma: Scalar = 2.0,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[jax.Array, "*batch"]:
     """The mean of `-(1 - p) ** gamma * log(p)`, where `p = sigmoid(y * score)`.
 
     Args:

@@ -5,32 +5,28 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    check_choice,
-    check_examples,
-    check_option,
-    on_mesh,
-)
+from jaxclf._core.backend import on_mesh
+from jaxclf._core.base import Array, PerExample, Scalar
+from jaxclf._core.inputs import check_choice, check_examples, check_option
 from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
 from jaxclf.losses._hardest import keep_hardest
-from jaxclf.losses._pair_sums import line_up, summarise
+from jaxclf.losses._pair_sums import sort_points, summarise
 from jaxclf.losses._surrogates import DEFAULT_MARGINS, SIGMOID, margin_objective, pair_mean
 
 
 @on_mesh
 def auc_loss(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
     surrogate: str = "squared_hinge",
-    margin: ArrayLike | None = None,
-    smoothing: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> jax.Array:
+    margin: Scalar | None = None,
+    smoothing: Scalar | None = None,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[jax.Array, "*batch"]:
     """The weighted mean of a surrogate of `z = margin - d` over all (positive, negative) pairs.
 
     Here d is the positive's score less the negative's. It takes O(n log n) time and O(n) memory.
@@ -66,16 +62,16 @@ def auc_loss(
 
 @on_mesh
 def partial_auc_loss(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    max_fpr: ArrayLike,
+    max_fpr: Scalar,
     surrogate: str = "squared_hinge",
-    margin: ArrayLike | None = None,
-    smoothing: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> jax.Array:
+    margin: Scalar | None = None,
+    smoothing: Scalar | None = None,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[jax.Array, "*batch"]:
     """`auc_loss` against the `max_fpr` share of the negatives' weight that scores highest.
 
     Args:
@@ -95,13 +91,13 @@ def partial_auc_loss(
 
 @on_mesh
 def average_precision_loss(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    temperature: ArrayLike = 1.0,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> jax.Array:
+    temperature: Scalar = 1.0,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[jax.Array, "*batch"]:
     """1 less the average precision, with soft ranks: Smooth-AP (Brown et al. 2020).
 
     A positive i counts itself once, and each other row j as ranked above it to the degree
@@ -121,13 +117,13 @@ def average_precision_loss(
 
 @on_mesh
 def auc_margin_loss(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    margin: ArrayLike = 1.0,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> jax.Array:
+    margin: Scalar = 1.0,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[jax.Array, "*batch"]:
     """The AUC-M objective (Yuan et al. 2021), with its inner variables at their optimum.
 
     That is `var(positives) + var(negatives) + max(0, margin - gap) ** 2`, where the gap is the
@@ -141,7 +137,7 @@ def auc_margin_loss(
     return evaluate(margin_objective, examples, _check_margin(margin, "square"))
 
 
-def _check_margin(margin: ArrayLike | None, surrogate: str) -> tuple[Array, Any]:
+def _check_margin(margin: Scalar | None, surrogate: str) -> tuple[Array, Any]:
     check_choice("surrogate", surrogate, DEFAULT_MARGINS)
     margin = DEFAULT_MARGINS[surrogate] if margin is None else margin
     return check_option("margin", margin, lambda m: (m > -np.inf) & (m < np.inf), "finite")
@@ -154,10 +150,10 @@ def _partial_pair_mean(
 
 
 def _soft_imprecision(batch: Batch, temperature: jax.Array) -> jax.Array:
-    line = line_up(batch.scores, batch.positive, unit=temperature)
-    rows = batch._replace(positive=line.positive, mass=line.sorted(batch.mass))
+    points = sort_points(batch.scores, batch.positive, unit=temperature)
+    rows = batch._replace(positive=points.positive, mass=points.sorted(batch.mass))
     shares, _ = rows.by_class(rows.class_shares())
-    return summarise(_imprecision, SIGMOID, line, rows.by_class(rows.mass), (shares, rows.mass))
+    return summarise(_imprecision, SIGMOID, points, rows.by_class(rows.mass), (shares, rows.mass))
 
 
 def _imprecision(above: list[jax.Array], rows: tuple[jax.Array, jax.Array]) -> jax.Array:

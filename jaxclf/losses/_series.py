@@ -13,14 +13,12 @@ import numpy as np
 from jax import lax
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
-from jaxclf._core import loop_on_cpu
+from jaxclf._core.backend import TileCells, loop_on_cpu
 
 _TERMS = {4: 8, 8: 20}
 """By the float's bytes. The relative error falls by 5.8 with each term."""
 _BLOCK_ROWS = 16
 """Roundings add up within a block, so it is short."""
-_TILE_ROWS = 2**14
-"""A tile stays in the cache."""
 _FEWEST_BLOCKED_ROWS = 2**12
 
 
@@ -79,7 +77,7 @@ def _in_blocks(coefficients: np.ndarray, gaps: jax.Array, next_mass: jax.Array) 
     One pass finds each block's own sums. A second starts from those of all the later blocks.
     """
     rows, terms = len(gaps), coefficients.shape[1]
-    tiles = -(-rows // _TILE_ROWS)
+    tiles = -(-rows // TileCells.PAIR_SUMS)
     blocks = -(-rows // (tiles * _BLOCK_ROWS))
     zeros, lanes = jnp.zeros(terms, gaps.dtype), np.arange(terms)[:, None]
 
@@ -89,7 +87,7 @@ def _in_blocks(coefficients: np.ndarray, gaps: jax.Array, next_mass: jax.Array) 
         parts = (coefficients[:, term, None] * sums[None, term] for term in range(terms))
         return sums, functools.reduce(jnp.add, parts)
 
-    def sweep(later: tuple, tile: tuple) -> tuple[tuple, jax.Array]:
+    def through_tile(later: tuple, tile: tuple) -> tuple[tuple, jax.Array]:
         (state, next_own), (gaps, mass) = later, tile
         steps = jnp.exp(-gaps).T, mass.T
         own = lax.scan(step, jnp.zeros((terms, blocks), gaps.dtype), steps, reverse=True)[0].T
@@ -103,7 +101,7 @@ def _in_blocks(coefficients: np.ndarray, gaps: jax.Array, next_mass: jax.Array) 
         jnp.pad(values, (0, tiles * blocks * _BLOCK_ROWS - rows)).reshape(tiles, blocks, -1)
         for values in (gaps, next_mass)
     )
-    _, tails = lax.scan(sweep, ((zeros, zeros), zeros), tiled, reverse=True)
+    _, tails = lax.scan(through_tile, ((zeros, zeros), zeros), tiled, reverse=True)
     return tails.swapaxes(0, 1).reshape(len(coefficients), -1)[:, :rows]
 
 

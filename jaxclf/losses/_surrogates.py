@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxclf.losses._batch import Batch
-from jaxclf.losses._pair_sums import Kernel, line_up, summarise, two_sum
+from jaxclf.losses._pair_sums import Kernel, sort_points, summarise, two_sum
 
 SOFTPLUS, SIGMOID = Kernel(1, smooth=True), Kernel(0, smooth=True)
 DEFAULT_MARGINS = {
@@ -36,10 +36,10 @@ def pair_mean(
     multiple, kernel = _MULTIPLES_OF_KERNELS[surrogate]
     if surrogate == "hinge" and smoothing is not None:
         multiple, kernel, unit = smoothing, SOFTPLUS, smoothing
-    line = line_up(batch.scores, batch.positive, margin, unit)
-    in_order = batch._replace(positive=line.positive, mass=line.sorted(batch.mass))
+    points = sort_points(batch.scores, batch.positive, margin, unit)
+    in_order = batch._replace(positive=points.positive, mass=points.sorted(batch.mass))
     positives, negatives = in_order.by_class(in_order.class_shares())
-    return multiple * summarise(_weighted_sum, kernel, line, [negatives], positives)
+    return multiple * summarise(_weighted_sum, kernel, points, [negatives], positives)
 
 
 def _weighted_sum(sums: list[jax.Array], weights: jax.Array) -> jax.Array:

@@ -7,26 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    Examples,
-    as_float,
-    check_choice,
-    check_count,
-    check_examples,
-    cuts,
-    namespace,
-    on_mesh,
-    poison,
-    ratio,
-    running_total,
-    sort_by_key,
-    take,
-    tally,
-    unsort,
-)
+from jaxclf._core.backend import as_float, bincount, namespace, on_mesh, ratio
+from jaxclf._core.base import Array, PerExample
+from jaxclf._core.inputs import Examples, check_choice, check_count, check_examples, nan_unless
+from jaxclf._core.order import cuts, running_total, score_keys, sort_by_key, take, unsort
 
 _MAX_BINS = 2**20
 
@@ -42,20 +28,20 @@ class Reliability:
         weight: its rows, or their total weight.
     """
 
-    probability: Array
-    frequency: Array
-    weight: Array
+    probability: Float[Array, "*batch bins"]
+    frequency: Float[Array, "*batch bins"]
+    weight: Float[Array, "*batch bins"]
 
 
 @on_mesh
 def reliability_curve(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
+    probabilities: PerExample,
+    labels: PerExample,
     *,
     bins: int = 10,
     strategy: str = "uniform",
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
 ) -> Reliability:
     """The share of positives against the mean probability, bin by bin.
 
@@ -76,14 +62,14 @@ def reliability_curve(
 
 @on_mesh
 def calibration_error(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
+    probabilities: PerExample,
+    labels: PerExample,
     *,
     bins: int = 10,
     strategy: str = "uniform",
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[Array, "*batch"]:
     """The weighted mean of `|frequency - probability|` over the bins of `reliability_curve`.
 
     Chance alone keeps it above 0, by about `sqrt(bins / n) / 3` for evenly spread probabilities.
@@ -113,7 +99,7 @@ def _binned(summary: Callable, uniform: bool) -> Callable:
         index = xp.searchsorted(edges, rounded) if uniform else _quantile(examples, mass, bins)
         index = xp.minimum(index, bins - 1)
         parts = examples.fill_masked(examples.scores, 0), examples.positive.astype(mass.dtype), 1
-        sums = (poison(tally(index, mass * part, bins), examples.valid) for part in parts)
+        sums = (nan_unless(bincount(index, mass * part, bins), examples.valid) for part in parts)
         return summary(*sums)
 
     return evaluate
@@ -121,7 +107,7 @@ def _binned(summary: Callable, uniform: bool) -> Callable:
 
 def _quantile(examples: Examples, mass: Array, bins: int) -> Array:
     """Each row's bin, from the weight that lies strictly below it."""
-    keys, order = sort_by_key(examples.keys())
+    keys, order = sort_by_key(score_keys(examples))
     totals = as_float(running_total(take(mass, order)))
     below = take(totals, cuts(keys)[..., :-1])
     # The nudge keeps a row that lies exactly on an edge from being rounded under it.

@@ -5,23 +5,19 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float, Real
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
+from jaxclf._core.backend import as_float, is_float, namespace, on_mesh, ratio
+from jaxclf._core.base import Array, ArrayLike, PerExample, Scalar
+from jaxclf._core.inputs import (
     Examples,
     as_array,
-    as_float,
     check_examples,
     check_option,
-    exceeds,
-    is_float,
-    namespace,
-    on_mesh,
-    poison,
-    ratio,
+    nan_unless,
     require,
 )
+from jaxclf._core.order import exceeds
 
 _INVALID = -1
 
@@ -41,10 +37,10 @@ class Confusion:
     0.94 0.6 0.75 400.0
     """
 
-    tp: Array
-    fp: Array
-    fn: Array
-    tn: Array
+    tp: Real[Array, "*batch"]
+    fp: Real[Array, "*batch"]
+    fn: Real[Array, "*batch"]
+    tn: Real[Array, "*batch"]
 
     def __add__(self, other: "Confusion") -> "Confusion":
         if not isinstance(other, Confusion):
@@ -56,55 +52,55 @@ class Confusion:
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     @property
-    def accuracy(self) -> Array:
+    def accuracy(self) -> Float[Array, "*batch"]:
         """The share of right decisions."""
         tp, fp, fn, tn = self._floats()
         return _share(tp + tn, fp + fn)
 
     @property
-    def error(self) -> Array:
+    def error(self) -> Float[Array, "*batch"]:
         """The share of wrong decisions."""
         tp, fp, fn, tn = self._floats()
         return _share(fp + fn, tp + tn)
 
     @property
-    def tpr(self) -> Array:
+    def tpr(self) -> Float[Array, "*batch"]:
         """Recall, or sensitivity: `tp / (tp + fn)`."""
         return _share(self.tp, self.fn)
 
     @property
-    def tnr(self) -> Array:
+    def tnr(self) -> Float[Array, "*batch"]:
         """Specificity: `tn / (tn + fp)`."""
         return _share(self.tn, self.fp)
 
     @property
-    def fpr(self) -> Array:
+    def fpr(self) -> Float[Array, "*batch"]:
         """The false positive rate: `fp / (fp + tn)`."""
         return _share(self.fp, self.tn)
 
     @property
-    def fnr(self) -> Array:
+    def fnr(self) -> Float[Array, "*batch"]:
         """The false negative rate: `fn / (fn + tp)`."""
         return _share(self.fn, self.tp)
 
     @property
-    def ppv(self) -> Array:
+    def ppv(self) -> Float[Array, "*batch"]:
         """Precision: `tp / (tp + fp)`."""
         return _share(self.tp, self.fp)
 
     @property
-    def npv(self) -> Array:
+    def npv(self) -> Float[Array, "*batch"]:
         """The negative predictive value: `tn / (tn + fn)`."""
         return _share(self.tn, self.fn)
 
     @property
-    def f1(self) -> Array:
+    def f1(self) -> Float[Array, "*batch"]:
         """The harmonic mean of precision and recall: `2 tp / (2 tp + fp + fn)`."""
         tp, fp, fn, _ = self._floats()
         return _share(2 * tp, fp + fn)
 
     @property
-    def mcc(self) -> Array:
+    def mcc(self) -> Float[Array, "*batch"]:
         """Matthews' correlation between decisions and labels."""
         counts = self._floats()
         tp, fp, fn, tn = (ratio(count, sum(counts)) for count in counts)
@@ -112,31 +108,31 @@ class Confusion:
         return ratio(tp * tn - fp * fn, spread)
 
     @property
-    def balanced_error(self) -> Array:
+    def balanced_error(self) -> Float[Array, "*batch"]:
         """`(fnr + fpr) / 2`, which is 0.5 for every constant classifier."""
         return self.weighted_error(0.5)
 
-    def weighted_error(self, w: ArrayLike) -> Array:
+    def weighted_error(self, w: Scalar) -> Float[Array, "*batch"]:
         """The cost-weighted error `w * fnr + (1 - w) * fpr`, for `w` in [0, 1]."""
         w, valid = check_option("w", w, lambda w: (w >= 0) & (w <= 1), "in [0, 1]")
-        return poison(w * self.fnr + (1 - w) * self.fpr, valid)
+        return nan_unless(w * self.fnr + (1 - w) * self.fpr, valid)
 
     def profit(
         self, *, tp: ArrayLike = 0, fp: ArrayLike = 0, fn: ArrayLike = 0, tn: ArrayLike = 0
-    ) -> Array:
+    ) -> Float[Array, "*batch"]:
         """The total gain, given what one outcome of each kind earns. Costs are negative."""
         gains = zip(self._floats(), (tp, fp, fn, tn), strict=True)
         earned = [count * as_float(gain) for count, gain in gains]
         return sum(earned[1:], earned[0])
 
-    def net_benefit(self, probability: ArrayLike) -> Array:
+    def net_benefit(self, probability: ArrayLike) -> Float[Array, "*batch"]:
         """`(tp - fp * p / (1 - p)) / n`, for one who would act at a risk of `p` in [0, 1).
 
         For a decision curve, pass one array of risks here and as `confusion`'s threshold.
         """
         p = as_float(as_array("probability", probability))
         valid = require((p >= 0) & (p < 1), lambda: f"`probability` must be in [0, 1), not {p}.")
-        p = poison(p, valid)
+        p = nan_unless(p, valid)
         xp = namespace(self, p)
         p, tp, fp, fn, tn = xp.broadcast_arrays(p, *self._floats())
         return ratio(tp - fp * p / (1 - p), tp + fp + fn + tn)
@@ -165,9 +161,9 @@ def _add_counts(a: Array, b: Array) -> Array:
     return xp.where((a < 0) | (b < 0) | (a + b < 0), _INVALID, a + b)[()]
 
 
-def poison_counts(counts: Confusion, valid: Any) -> Confusion:
-    def mark(count: Array) -> Array:
-        marked = poison(as_float(count), valid)
+def mark_invalid_counts(counts: Confusion, valid: Any) -> Confusion:
+    def mark(count: Array) -> Float[Array, "*batch"]:
+        marked = nan_unless(as_float(count), valid)
         return marked if is_float(count) else namespace(marked).where(marked >= 0, count, _INVALID)
 
     return counts if valid is True else jax.tree.map(mark, counts)
@@ -175,12 +171,12 @@ def poison_counts(counts: Confusion, valid: Any) -> Confusion:
 
 @on_mesh
 def confusion(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
     threshold: ArrayLike,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
 ) -> Confusion:
     """Count the outcomes of calling `scores > threshold` positive.
 
@@ -216,7 +212,7 @@ def confusion(
 def _count(examples: Examples, called: Array) -> Confusion:
     xp, mass, positive = namespace(examples), examples.mass(), examples.positive
 
-    def total(rows: Array) -> Array:
+    def total(rows: Array) -> Float[Array, "*batch"]:
         return (rows if mass is None else xp.where(rows, mass, xp.zeros_like(mass))).sum(axis=-1)
 
     counts = Confusion(
@@ -225,4 +221,4 @@ def _count(examples: Examples, called: Array) -> Confusion:
         fn=total(~called & positive),
         tn=total(~called & ~positive),
     )
-    return poison_counts(counts, examples.valid)
+    return mark_invalid_counts(counts, examples.valid)

@@ -4,23 +4,13 @@ import dataclasses
 
 import jax
 import numpy as np
+from jaxtyping import Real
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    Examples,
-    check_examples,
-    class_mass,
-    cuts,
-    is_float,
-    namespace,
-    on_mesh,
-    poison,
-    running_total,
-    sort_by_key,
-    take,
-)
-from jaxclf.metrics._confusion import Confusion, poison_counts
+from jaxclf._core.backend import is_float, namespace, on_mesh
+from jaxclf._core.base import Array, PerExample
+from jaxclf._core.inputs import Examples, check_examples, nan_unless
+from jaxclf._core.order import Ranking, RunningCounts, score_keys, take
+from jaxclf.metrics._confusion import Confusion, mark_invalid_counts
 
 
 @jax.tree_util.register_dataclass
@@ -28,17 +18,17 @@ from jaxclf.metrics._confusion import Confusion, poison_counts
 class Curve:
     """Falling `thresholds` of shape `(..., n + 1)`, and the `confusion` at each of them."""
 
-    thresholds: Array
+    thresholds: Real[Array, "*batch n+1"]
     confusion: Confusion
 
 
 @on_mesh
 def confusion_curve(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
 ) -> Curve:
     """The `confusion` at every threshold, and so the ROC, precision-recall and any other curve.
 
@@ -61,29 +51,21 @@ def confusion_curve(
 
 def curve_of(examples: Examples) -> Curve:
     xp, mass = namespace(examples), examples.mass()
-    scores, keys = examples.scores, examples.keys()
+    scores, keys = examples.scores, score_keys(examples)
     lowest = -np.inf if is_float(scores) else np.iinfo(scores.dtype).min
     if mass is not None:
         counted = mass.astype(bool)
         scores = xp.where(counted, scores, lowest)
         keys = xp.where(counted, keys, np.iinfo(keys.dtype).min)
-    keys, order = sort_by_key(~keys)
-    at = cuts(keys)
-    positives, negatives = class_mass(examples, order)
-
-    def above(values: Array) -> Array:
-        return take(running_total(values), at)
-
-    def below(values: Array) -> Array:
-        # Summed from the other end: the total less `above` would round small weights away.
-        return take(running_total(values[..., ::-1])[..., ::-1], at)
-
-    counts = Confusion(
-        tp=above(positives), fp=above(negatives), fn=below(positives), tn=below(negatives)
-    )
+    ranking = Ranking.of(keys, examples.positive)
+    hits, misses = ranking.class_mass(mass)
+    above = RunningCounts.of(hits, misses).at(ranking.cuts)
+    # Summed from the other end: the total less `above` would round small weights away.
+    below = RunningCounts.of(hits[..., ::-1], misses[..., ::-1]).at(keys.shape[-1] - ranking.cuts)
+    counts = Confusion(tp=above.tp, fp=above.fp, fn=below.tp, tn=below.fp)
     last = xp.full((*scores.shape[:-1], 1), lowest, scores.dtype)
-    thresholds = take(xp.concatenate([take(scores, order), last], axis=-1), at)
+    thresholds = take(xp.concatenate([take(scores, ranking.order), last], axis=-1), ranking.cuts)
     return Curve(
-        thresholds=poison(thresholds, examples.valid) if is_float(scores) else thresholds,
-        confusion=poison_counts(counts, examples.valid),
+        thresholds=nan_unless(thresholds, examples.valid) if is_float(scores) else thresholds,
+        confusion=mark_invalid_counts(counts, examples.valid),
     )

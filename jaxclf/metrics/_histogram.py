@@ -8,24 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    Examples,
-    Interval,
-    as_array,
-    as_float,
-    check_count,
-    check_examples,
-    is_float,
-    namespace,
-    on_mesh,
-    order_keys,
-    poison,
-    ratio,
-    running_total,
-    tally,
-)
+from jaxclf._core.backend import as_float, bincount, is_float, namespace, on_mesh, ratio
+from jaxclf._core.base import Array, Interval, PerExample
+from jaxclf._core.inputs import Examples, as_array, check_count, check_examples, nan_unless
+from jaxclf._core.order import order_keys, running_total
 
 _CARRY = 4096
 _MANTISSA = 23
@@ -86,12 +72,12 @@ class ScoreHistogram:
 
 @on_mesh
 def score_histogram(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
     bits: int = 10,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
 ) -> ScoreHistogram:
     """Bin a batch of scores. The bins cover every float, so they need no range.
 
@@ -137,9 +123,9 @@ def _histogram_with(bits: int) -> Callable[[Examples], ScoreHistogram]:
         with np.errstate(over="ignore"):
             scores = examples.fill_masked(examples.scores, 0).astype(np.float32)
         bins = place(scores) - first + xp.where(examples.positive, size, 0).astype(np.int32)
-        counts = tally(bins, xp.ones(bins.shape, bool) if mass is None else mass, 2 * size)
+        counts = bincount(bins, xp.ones(bins.shape, bool) if mass is None else mass, 2 * size)
         parts = _split(counts.reshape(*counts.shape[:-1], 2, size))
-        return jax.tree.map(lambda part: poison(part, examples.valid), parts)
+        return jax.tree.map(lambda part: nan_unless(part, examples.valid), parts)
 
     return histogram
 

@@ -1,18 +1,21 @@
 """How well probabilities estimate P(y = 1)."""
 
 import numpy as np
+from jaxtyping import Float
 
-from jaxclf._core import Array, ArrayLike, Examples, check_examples, namespace, on_mesh, poison
+from jaxclf._core.backend import namespace, on_mesh
+from jaxclf._core.base import Array, PerExample
+from jaxclf._core.inputs import Examples, check_examples, nan_unless
 
 
 @on_mesh
 def log_loss(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
+    probabilities: PerExample,
+    labels: PerExample,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[Array, "*batch"]:
     """The mean of `-log(p)` over positives and `-log(1 - p)` over negatives, in nats.
 
     Nothing is clipped: a row that was given probability 0 of its own label makes the result
@@ -36,12 +39,12 @@ def log_loss(
 
 @on_mesh
 def brier_score(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
+    probabilities: PerExample,
+    labels: PerExample,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[Array, "*batch"]:
     """The mean of `(p - y) ** 2` for y in {0, 1}. The arguments are those of `log_loss`.
 
     >>> from jaxclf.metrics import brier_score
@@ -61,9 +64,9 @@ def _log_loss(examples: Examples, complement: Array) -> Array:
         right = xp.where((right == 0) & (examples.weights == 0), 1, right)
     with np.errstate(divide="ignore"):
         losses = xp.where(wrong < 0.5, -xp.log1p(-xp.minimum(wrong, 0.5)), -xp.log(right))
-    return poison(examples.mean(losses), examples.valid)
+    return nan_unless(examples.mean(losses), examples.valid)
 
 
 def _brier_score(examples: Examples) -> Array:
     errors = examples.scores - examples.positive.astype(examples.scores.dtype)
-    return poison(examples.mean(examples.fill_masked(errors, 0) ** 2), examples.valid)
+    return nan_unless(examples.mean(examples.fill_masked(errors, 0) ** 2), examples.valid)

@@ -1,31 +1,24 @@
 """How well scores rank positives above negatives, over all thresholds."""
 
 from collections.abc import Callable
+from typing import Any
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    Examples,
-    Stretch,
-    as_float,
-    check_examples,
-    check_option,
-    namespace,
-    on_mesh,
-    poison,
-    ratio,
-    stretches,
-)
+from jaxtyping import Float
+
+from jaxclf._core.backend import as_float, namespace, on_mesh, ratio
+from jaxclf._core.base import Array, PerExample, Scalar
+from jaxclf._core.inputs import Examples, check_examples, check_option, nan_unless
+from jaxclf._core.order import Counts, curve_pieces
 
 
 @on_mesh
 def roc_auc(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[Array, "*batch"]:
     """The area under the ROC curve: `P(positive's score > negative's) + P(they tie) / 2`.
 
     Args:
@@ -46,12 +39,12 @@ def roc_auc(
 
 @on_mesh
 def pairwise_disagreement(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[Array, "*batch"]:
     """The share of (positive, negative) pairs in the wrong order, a tie counting one half.
 
     This is `1 - roc_auc`, with the same arguments, but keeps its precision near 0.
@@ -65,14 +58,14 @@ def pairwise_disagreement(
 
 @on_mesh
 def partial_auc(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    max_fpr: ArrayLike,
+    max_fpr: Scalar,
     mcclish: bool = False,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[Array, "*batch"]:
     """The area under the ROC curve from a false positive rate of 0 to `max_fpr`.
 
     Args:
@@ -91,12 +84,12 @@ def partial_auc(
 
 @on_mesh
 def average_precision(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[Array, "*batch"]:
     """The mean, over positives, of the precision among the rows that score at least as high.
 
     The arguments are those of `roc_auc`. Nothing is interpolated. NaN without positives.
@@ -113,15 +106,15 @@ def _steps(counts: Array) -> Array:
 
 
 def _mean_along_curve(
-    examples: Examples, measure: Callable[[Stretch], tuple[Array, Array]]
+    examples: Examples, measure: Callable[[Counts], tuple[Array, Array]]
 ) -> Array:
     """The weighted mean over the curve's steps, where `measure` gives their values and weights."""
-    total: ArrayLike = 0
-    weight: ArrayLike = 0
-    for stretch in stretches(examples):
-        values, weights = map(as_float, measure(stretch))
+    total: Any = 0
+    weight: Any = 0
+    for piece in curve_pieces(examples):
+        values, weights = map(as_float, measure(piece))
         total, weight = total + (values * weights).sum(axis=-1), weight + weights.sum(axis=-1)
-    return poison(ratio(total, weight), examples.valid)
+    return nan_unless(ratio(total, weight), examples.valid)
 
 
 def _midpoints(counts: Array, total: Array) -> Array:
@@ -140,8 +133,8 @@ def _disagreement(examples: Examples) -> Array:
 def _partial_auc(examples: Examples, max_fpr: Array) -> Array:
     xp = namespace(examples)
 
-    def heights(stretch: Stretch) -> tuple[Array, Array]:
-        tpr, fpr = ratio(stretch.tp, stretch.positives), ratio(stretch.fp, stretch.negatives)
+    def heights(piece: Counts) -> tuple[Array, Array]:
+        tpr, fpr = ratio(piece.tp, piece.positives), ratio(piece.fp, piece.negatives)
         width, kept = _steps(fpr), _steps(xp.minimum(fpr, max_fpr))
         return tpr[..., :-1] + _steps(tpr) * kept / xp.where(width > 0, width, 1) / 2, kept
 
@@ -154,9 +147,9 @@ def _mcclish_auc(examples: Examples, max_fpr: Array) -> Array:
 
 
 def _average_precision(examples: Examples) -> Array:
-    def precisions(stretch: Stretch) -> tuple[Array, Array]:
-        called = (stretch.tp + stretch.fp)[..., 1:]
+    def precisions(piece: Counts) -> tuple[Array, Array]:
+        called = (piece.tp + piece.fp)[..., 1:]
         called = namespace(called).where(called > 0, called, 1)
-        return ratio(stretch.tp[..., 1:], called), _steps(stretch.tp)
+        return ratio(piece.tp[..., 1:], called), _steps(piece.tp)
 
     return _mean_along_curve(examples, precisions)

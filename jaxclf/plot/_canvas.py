@@ -1,10 +1,12 @@
 """The look that all plots share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxclf._core import ArrayLike, missing_extra
+from jaxclf._core.base import Array
+from jaxclf._core.inputs import missing_extra
 
 try:
     from matplotlib.axes import Axes
@@ -30,7 +32,13 @@ def labelled(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     return ax
 
 
-def series(ax: Axes, x: ArrayLike, y: ArrayLike, label: str | None, **style: Any) -> Line2D:
+def series(
+    ax: Axes,
+    x: Array | Sequence[float],
+    y: Array | Sequence[float],
+    label: str | None,
+    **style: Any,
+) -> Line2D:
     """Draw a line in the next colour."""
     dash, colour = divmod(sum(line.get_gid() == "series" for line in ax.lines), len(COLOURS))
     look: dict[str, Any] = {
@@ -44,13 +52,17 @@ def series(ax: Axes, x: ArrayLike, y: ArrayLike, label: str | None, **style: Any
     return line
 
 
-def guide(ax: Axes, x: ArrayLike, y: ArrayLike, label: str, dash: str = ":") -> None:
+def guide(
+    ax: Axes, x: Array | Sequence[float], y: Array | Sequence[float], label: str, dash: str = ":"
+) -> None:
     """Draw a grey line to compare with, under one entry of the legend."""
     hidden = "_" if any(line.get_label() == label for line in ax.lines) else ""
     ax.plot(x, y, color="#666666", linestyle=dash, linewidth=1, label=hidden + label)
 
 
-def thinned(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def thinned(
+    x: Array | Sequence[float], y: Array | Sequence[float]
+) -> tuple[np.ndarray, np.ndarray]:
     """The finite points of a path, less those that stay within one cell of a fine grid."""
     x, y = np.asarray(x), np.asarray(y)
     if not (finite := np.isfinite(x) & np.isfinite(y)).all():

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf._core import ArrayLike, Fit, Run, as_array, check_count
+from jaxclf._core.base import ArrayLike, Fit, Run
+from jaxclf._core.inputs import as_array, check_count
 from jaxclf.factorisation import ItemResponse
 from jaxclf.plot._canvas import Axes, labelled, series
 

@@ -7,15 +7,10 @@ import jax
 import numpy as np
 
 from jaxclf import metrics
-from jaxclf._core import (
-    ArrayLike,
-    as_array,
-    as_float,
-    check_count,
-    check_examples,
-    ratio,
-    stretches,
-)
+from jaxclf._core.backend import as_float, ratio
+from jaxclf._core.base import Array, PerRow, Scalar
+from jaxclf._core.inputs import as_array, check_count, check_examples
+from jaxclf._core.order import curve_pieces
 from jaxclf.plot._canvas import COLOURS, Axes, guide, labelled, series, thinned
 from jaxclf.uncertainty import RocBand
 
@@ -23,15 +18,15 @@ _CLASSES = "negative", "positive"
 
 
 def roc(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerRow,
+    labels: PerRow,
     *,
     band: RocBand | None = None,
-    threshold: ArrayLike | None = None,
+    threshold: Scalar | None = None,
     label: str | None = None,
     ax: Axes | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Axes:
     """The ROC curve and its area, with a `band` from `roc_band` and a mark at `threshold`."""
     rows = _on_host(scores, labels, weights, where)
@@ -50,14 +45,14 @@ def roc(
 
 
 def precision_recall(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerRow,
+    labels: PerRow,
     *,
-    threshold: ArrayLike | None = None,
+    threshold: Scalar | None = None,
     label: str | None = None,
     ax: Axes | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Axes:
     """Precision against recall, in steps whose area is the average precision."""
     rows = _on_host(scores, labels, weights, where)
@@ -65,7 +60,7 @@ def precision_recall(
     recall, precision = ratio(tp, tp[-1]), ratio(tp, tp + fp)
     precision[tp + fp == 0] = precision[np.argmax(tp + fp > 0)]
     ax = labelled(ax, "Recall", "Precision")
-    guide(ax, [0, 1], [precision[-1]] * 2, "chance")
+    guide(ax, [0, 1], [float(precision[-1])] * 2, "chance")
     name = _named(label, f"average precision {np.diff(recall) @ precision[1:]:.3f}")
     line = series(ax, *thinned(recall, precision), name, drawstyle="steps-pre")
     _mark(line, rows, threshold, lambda counts: (counts.tpr, counts.ppv))
@@ -74,16 +69,16 @@ def precision_recall(
 
 
 def cost_curve(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerRow,
+    labels: PerRow,
     *,
-    cost: Callable[[metrics.Confusion], ArrayLike],
+    cost: Callable[[metrics.Confusion], Array],
     name: str = "Cost",
-    threshold: ArrayLike | None = None,
+    threshold: Scalar | None = None,
     label: str | None = None,
     ax: Axes | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Axes:
     """Any function of the `Confusion`, such as a cost or a profit, against the threshold."""
     rows = _on_host(scores, labels, weights, where)
@@ -97,15 +92,15 @@ def cost_curve(
 
 
 def scores_by_class(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerRow,
+    labels: PerRow,
     *,
     bins: int = 40,
-    threshold: ArrayLike | None = None,
+    threshold: Scalar | None = None,
     names: tuple[str, str] = _CLASSES,
     ax: Axes | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Axes:
     """A histogram for each class, as shares of it. Infinite scores go in the end bins."""
     rows = _on_host(scores, labels, weights, where)
@@ -126,15 +121,15 @@ def scores_by_class(
 
 
 def reliability(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
+    probabilities: PerRow,
+    labels: PerRow,
     *,
     bins: int = 10,
     strategy: str = "uniform",
     label: str | None = None,
     ax: Axes | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Axes:
     """`metrics.reliability_curve`, beside the diagonal of perfect calibration."""
     rows = _on_host(probabilities, labels, weights, where, probabilities=True)
@@ -148,14 +143,14 @@ def reliability(
 
 
 def decision_curve(
-    probabilities: ArrayLike,
-    labels: ArrayLike,
+    probabilities: PerRow,
+    labels: PerRow,
     *,
     max_risk: float = 0.99,
     label: str | None = None,
     ax: Axes | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Axes:
     """Net benefit against the risk at which one would act, beside acting on all and on none."""
     rows = _on_host(probabilities, labels, weights, where, probabilities=True)
@@ -191,7 +186,7 @@ def confusion_matrix(
 
 
 def _on_host(
-    scores: ArrayLike, labels: ArrayLike, weights: Any, where: Any, *, probabilities: bool = False
+    scores: PerRow, labels: PerRow, weights: Any, where: Any, *, probabilities: bool = False
 ) -> dict[str, Any]:
     """The kept rows in NumPy, as a metric's arguments."""
     rows = jax.device_get(
@@ -208,7 +203,7 @@ def _on_host(
 
 def _running_counts(rows: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """True and false positives at the corners of the curve."""
-    parts = list(stretches(check_examples(**rows, where=None)))
+    parts = list(curve_pieces(check_examples(**rows, where=None)))
     tp, fp, *_ = (np.concatenate(column) for column in zip(*parts, strict=True))
     return tp, fp
 
@@ -221,7 +216,7 @@ def _mark(line: Any, rows: dict[str, Any], threshold: Any, place: Callable[..., 
         line.axes.legend(frameon=False)
 
 
-def _at(threshold: ArrayLike) -> str:
+def _at(threshold: Scalar) -> str:
     return f"threshold {float(as_array('threshold', threshold)):.3g}"
 
 

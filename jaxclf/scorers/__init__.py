@@ -1,12 +1,9 @@
 """Models that turn features into scores, and the functions that fit them."""
 
-from jaxclf.scorers._any_loss import fit_linear
-from jaxclf.scorers._knn import KNN, Neighbours, fit_knn
-from jaxclf.scorers._linear import Linear
-from jaxclf.scorers._logistic import fit_logistic
+from jaxclf.scorers._linear import Linear, fit_linear, fit_logistic
 from jaxclf.scorers._mlp import MLP, init_mlp
-from jaxclf.scorers._tree import Tree
-from jaxclf.scorers._tree_fit import fit_tree
+from jaxclf.scorers._neighbours import KNN, Neighbours, fit_knn
+from jaxclf.scorers._trees import Tree, fit_tree
 
 __all__ = [
     "KNN",

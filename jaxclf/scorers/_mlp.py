@@ -5,17 +5,19 @@ import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxclf._core import (
-    ArrayLike,
+from jaxclf._core.backend import is_traced
+from jaxclf._core.base import Queries
+from jaxclf._core.inputs import (
     LogOddsModel,
     check_choice,
     check_count,
     check_key,
-    is_traced,
     read_features,
     require_finite,
 )
@@ -37,7 +39,7 @@ class MLP(LogOddsModel):
     biases: tuple[jax.Array, ...]
     activation: str = dataclasses.field(metadata={"static": True})
 
-    def __call__(self, x: ArrayLike) -> jax.Array:
+    def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
         if self.weights[0].ndim > 2:
             raise ValueError("This is a stack of networks. Call `jax.vmap(lambda m: m(x))(stack)`.")
         x = read_features(x, len(self.weights[0]))
@@ -51,7 +53,7 @@ class MLP(LogOddsModel):
 
 
 def init_mlp(
-    key: jax.Array,
+    key: chex.PRNGKey,
     *,
     inputs: int,
     hidden: int | Sequence[int] = (64, 64),

@@ -5,33 +5,30 @@ import inspect
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Bool, Float
 
-from jaxclf._core import (
+from jaxclf._core.backend import as_float, is_too_wide, is_traced, on_mesh
+from jaxclf._core.base import (
     Array,
     ArrayLike,
     ConvergenceWarning,
     Fit,
-    as_array,
-    as_float,
-    check_count,
-    check_table,
-    is_too_wide,
-    is_traced,
-    on_mesh,
-    poison,
-    require,
+    Listed,
+    Metric,
+    PerRow,
+    Stacked,
     warn_unconverged,
 )
+from jaxclf._core.inputs import as_array, check_count, check_table, nan_unless, require
 from jaxclf.metrics import roc_auc
-
-Metric = Callable[..., Any]
 
 
 @jax.tree_util.register_dataclass
@@ -45,24 +42,24 @@ class CrossValidation:
         converged: `(..., folds)`.
     """
 
-    metrics: Any
-    scores: jax.Array
-    converged: jax.Array
+    metrics: chex.ArrayTree
+    scores: Float[jax.Array, "*settings n"]
+    converged: Bool[jax.Array, "*settings folds"]
 
 
 @on_mesh
 def cross_validate(
     fit: Callable[..., Fit],
-    x: ArrayLike,
-    labels: ArrayLike,
+    x: Stacked | tuple[Stacked, ...],
+    labels: PerRow,
     *,
-    folds: ArrayLike,
-    grid: Mapping[str, ArrayLike] | None = None,
+    folds: Bool[Array, "*repeats folds n"] | Listed,
+    grid: Mapping[str, Listed | Sequence[Any]] | None = None,
     static: Collection[str] = (),
     metric: Metric | Mapping[str, Metric] = roc_auc,
     batch_size: int = 1,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> CrossValidation:
     """Fit without each fold, at each setting, and measure on that fold.
 
@@ -176,8 +173,10 @@ def _study(
     settings = {name: numbers[name][at] for name, at in zip(numbers, places, strict=True)}
 
     def trials(fixed: dict) -> CrossValidation:
-        deals = folds.reshape(-1, *folds.shape[-2:])
-        each = lax.map(lambda deal: _one_deal(plan, rows, deal, count, settings, fixed), deals)
+        repeats = folds.reshape(-1, *folds.shape[-2:])
+        each = lax.map(
+            lambda masks: _one_repeat(plan, rows, masks, count, settings, fixed), repeats
+        )
         return jax.tree.map(lambda part: part.swapaxes(0, 1) if folds.ndim == 3 else part[0], each)
 
     static = dict(plan.static)
@@ -193,13 +192,13 @@ def _study(
 
     study = jax.tree.map(arrange, *results)
     metrics, scores = jax.tree.map(
-        lambda v: poison(as_float(v), valid), (study.metrics, study.scores)
+        lambda v: nan_unless(as_float(v), valid), (study.metrics, study.scores)
     )
     return CrossValidation(metrics=metrics, scores=scores, converged=study.converged & valid)
 
 
-def _one_deal(
-    plan: _Plan, rows: _Rows, deal: jax.Array, count: int, settings: dict, fixed: dict
+def _one_repeat(
+    plan: _Plan, rows: _Rows, masks: jax.Array, count: int, settings: dict, fixed: dict
 ) -> CrossValidation:
     """The results have an axis for the `count` settings, and then one for the folds."""
 
@@ -224,13 +223,13 @@ def _one_deal(
             )
         return jnp.where((held_out & rows.where)[None], own, scores), tuple(results)
 
-    scores, results = lax.scan(one_fold, jnp.full((count, deal.shape[1]), jnp.nan, float), deal)
+    scores, results = lax.scan(one_fold, jnp.full((count, masks.shape[1]), jnp.nan, float), masks)
     metrics, converged = jax.tree.map(lambda part: part.swapaxes(0, 1), results)
     return CrossValidation(metrics=metrics, scores=scores, converged=converged)
 
 
 def _measure(plan: _Plan, rows: _Rows, model: Any, scores: jax.Array, held_out: Array) -> Any:
-    def one(metric: Metric) -> Any:
+    def one(metric: Callable[..., Any]) -> Any:
         wants_shares = "probabilities" in inspect.signature(metric).parameters
         given = model.predict_proba(*rows.inputs) if wants_shares else scores
         return metric(given, rows.labels, weights=rows.weights, where=held_out)

@@ -1,45 +1,39 @@
-"""Dealing rows into folds."""
+"""Assigning rows to folds."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool
 
-from jaxclf._core import (
-    ArrayLike,
-    check_count,
-    check_key,
-    check_rows,
-    on_mesh,
-    read_groups,
-    read_rows,
-    require,
-    sort_by_key,
-    unsort,
-)
+from jaxclf._core.backend import on_mesh
+from jaxclf._core.base import Ids, PerRow
+from jaxclf._core.inputs import check_count, check_key, check_rows, read_rows, require
+from jaxclf._core.order import read_groups, sort_by_key, unsort
 
 _MAX_CELLS = 2**33
 
 
 @on_mesh
 def stratified_folds(
-    key: jax.Array,
-    labels: ArrayLike,
+    key: chex.PRNGKey,
+    labels: PerRow,
     *,
     folds: int = 5,
     repeats: int | None = None,
-    groups: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> jax.Array:
+    groups: Ids | None = None,
+    where: PerRow | None = None,
+) -> Bool[jax.Array, "*repeats folds n"]:
     """Masks that hold each row out once, and share out each class as evenly as can be.
 
     Args:
         key: a JAX random key.
         labels: `(n,)`.
         folds: how many.
-        repeats: deal this many times, along a new first axis.
+        repeats: split this many times, along a new first axis.
         groups: `(n,)` ids. Rows with one id stay together. The folds' positives then differ by at
             most those of the largest group.
-        where: `(n,)`, True for the rows to deal. The others are in no fold.
+        where: `(n,)`, True for the rows to split. The others are in no fold.
 
     Returns:
         Shape `(folds, n)` or `(repeats, folds, n)`, True for the rows that are held out.
@@ -59,34 +53,34 @@ def stratified_folds(
     rows = len(positive)
     folds = check_count("folds", folds, least=2, most=max(rows, 2))
     most = _MAX_CELLS // (folds * max(rows, 1))
-    deals = check_count("repeats", 1 if repeats is None else repeats, most=most)
+    count = check_count("repeats", 1 if repeats is None else repeats, most=most)
     live = np.ones(rows, bool) if where is None else where
     groups = None if groups is None else read_groups(groups, rows, where)
-    masks = _deal(jax.random.split(key, deals), positive, live, groups, folds=folds) & valid
+    masks = _assign(jax.random.split(key, count), positive, live, groups, folds=folds) & valid
     require(masks.any(axis=-1), f"There are fewer rows or groups than the {folds} `folds`.")
     return masks[0] if repeats is None else masks
 
 
 @jax.jit(static_argnames="folds")
-def _deal(
+def _assign(
     keys: jax.Array, positive: jax.Array, live: jax.Array, groups: jax.Array | None, *, folds: int
 ) -> jax.Array:
-    """Line the units up, those with most positives first, and deal them round after round."""
+    """Sort the units, those with most positives first, and assign them round robin."""
     positives, sizes = (positive & live).astype(jnp.int32), live.astype(jnp.int32)
     if groups is not None:
         positives, sizes = (jnp.zeros_like(of).at[groups].add(of) for of in (positives, sizes))
     priority = jnp.where(positives > 0, -positives, len(live) - sizes)
 
-    def deal(key: jax.Array) -> jax.Array:
-        shuffle, seats = jax.random.split(key)
+    def assign(key: chex.PRNGKey) -> jax.Array:
+        shuffle, for_rounds = jax.random.split(key)
         shuffled = jax.random.permutation(shuffle, len(live)).astype(jnp.int32)
-        line = shuffled[sort_by_key(priority[shuffled])[1]]
+        ranked = shuffled[sort_by_key(priority[shuffled])[1]]
         rounds = jnp.tile(jnp.arange(folds, dtype=jnp.int32), (len(live) // folds + 1, 1))
         if groups is not None:
             # Else the first fold would get the largest group of every round, in every repeat.
-            rounds = jax.random.permutation(seats, rounds, axis=1, independent=True)
-        fold = unsort(rounds.ravel()[: len(live)], line)
+            rounds = jax.random.permutation(for_rounds, rounds, axis=1, independent=True)
+        fold = unsort(rounds.ravel()[: len(live)], ranked)
         fold = fold if groups is None else fold[groups]
         return (fold[None] == jnp.arange(folds, dtype=jnp.int32)[:, None]) & live[None]
 
-    return jax.lax.map(deal, keys)
+    return jax.lax.map(assign, keys)

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
-from jaxclf._core import Cursor, Learner, Loss, Outcome, all_finite, poison, select
-from jaxclf.training._batches import Pools, Rows
+from jaxclf._core.backend import select
+from jaxclf._core.inputs import StaticLoss, nan_unless
+from jaxclf._core.loop import Cursor, Learner, Outcome, Rows, Sampler, all_finite
 
 
 class Best(NamedTuple):
@@ -29,29 +30,29 @@ class State(NamedTuple):
 
 class Data(NamedTuple):
     rows: Rows
-    pools: Pools | None
+    sampler: Sampler | None
     validation: Rows | None
     patience: jax.Array | None
     valid: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
-class Step:
-    loss: Loss
-    validation_loss: Loss
+class TrainingStep:
+    loss: StaticLoss
+    validation_loss: StaticLoss
     optimizer: optax.GradientTransformation
     batch_size: int
     validate_every: int
 
     def __call__(self, state: State, data: Data, time: jax.Array) -> Outcome:
         rows, cursors = data.rows, state.cursors
-        if data.pools is not None:
-            index, cursors = data.pools.draw(cursors, self.batch_size)
+        if data.sampler is not None:
+            index, cursors = data.sampler.draw(cursors, self.batch_size)
             rows = rows.take(index)
         learner, value, _ = state.learner.descend(
             self.optimizer, lambda model: (_measure(self.loss, model, rows), None)
         )
-        record, best, idle = {"loss": poison(value, data.valid)}, state.best, jnp.array(False)
+        record, best, idle = {"loss": nan_unless(value, data.valid)}, state.best, jnp.array(False)
         if (held_out := data.validation) is not None:
             due = (time + 1) % self.validate_every == 0
             measured = record["validation_loss"] = lax.cond(
@@ -69,7 +70,7 @@ class Step:
         return Outcome(State(learner, cursors, state.steps + 1, best), record, finite, idle)
 
 
-def _measure(loss: Loss, model: Any, rows: Rows) -> jax.Array:
+def _measure(loss: StaticLoss, model: Any, rows: Rows) -> jax.Array:
     scores = model(rows.x)
     scores = scores[None] if rows.x.shape == (1,) and not jnp.ndim(scores) else scores
     if jnp.shape(scores) != rows.labels.shape:

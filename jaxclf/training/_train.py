@@ -1,59 +1,61 @@
 """The minibatch loop's front door."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxclf._core import (
-    ArrayLike,
-    Cursor,
-    Learner,
-    Loss,
-    Run,
+from jaxclf._core.backend import on_mesh, select
+from jaxclf._core.base import Loss, PerRow, Run, Scalar, Scorer, Stacked
+from jaxclf._core.inputs import (
+    StaticLoss,
     check_count,
     check_key,
-    check_network,
-    check_optimizer,
     check_option,
     check_table,
-    finish_run,
-    on_mesh,
-    repeat,
     require_both_classes,
-    select,
+)
+from jaxclf._core.loop import (
+    Cursor,
+    Learner,
+    check_network,
+    check_optimizer,
+    finish_run,
+    repeat,
+    rows_of,
+    sampler_of,
 )
 from jaxclf.metrics import average_precision, partial_auc, roc_auc
-from jaxclf.training._batches import pools_of, rows_of
-from jaxclf.training._step import Best, Data, State, Step
+from jaxclf.training._step import Best, Data, State, TrainingStep
 
-Model = TypeVar("Model")
+Model = TypeVar("Model", bound=Scorer)
 
 _HIGHER_IS_BETTER = roc_auc, partial_auc, average_precision
 
 
 @on_mesh
 def train(
-    key: jax.Array,
+    key: chex.PRNGKey,
     model: Model,
-    x: ArrayLike,
-    labels: ArrayLike,
+    x: Stacked,
+    labels: PerRow,
     *,
-    loss: Callable[..., jax.Array],
+    loss: Loss,
     optimizer: optax.GradientTransformation,
     steps: int,
     batch_size: int | None = None,
-    positive_share: ArrayLike | None = None,
-    validation: Sequence[ArrayLike] | None = None,
-    validation_loss: Callable[..., jax.Array] | None = None,
+    positive_share: Scalar | None = None,
+    validation: Sequence[Stacked] | None = None,
+    validation_loss: Loss | None = None,
     validate_every: int = 50,
-    patience: ArrayLike | None = None,
+    patience: Scalar | None = None,
     progress: bool = True,
     state: Any = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Run[Model]:
     """Take `steps` steps of `optimizer` down `loss(model(x), labels)`.
 
@@ -90,9 +92,9 @@ def train(
     check_network("model", model)
     optimizer = check_optimizer("optimizer", optimizer)
     table = check_table(x, labels, weights, where, matrix=False)
-    step = Step(
-        loss=Loss("loss", loss),
-        validation_loss=Loss(
+    step = TrainingStep(
+        loss=StaticLoss("loss", loss),
+        validation_loss=StaticLoss(
             "validation_loss", loss if validation_loss is None else validation_loss
         ),
         optimizer=optimizer,
@@ -122,15 +124,15 @@ def train(
         valid, patience = valid & valid_patience, jnp.int32(patience.clip(max=2**30))
     held_out, valid_held_out = _check_validation(validation, table.x.shape[1:])
     valid &= valid_held_out
-    pools = None
+    sampler = None
     if batch_size is not None:
-        pools = pools_of(table, batch_size, positive_share, weighted=weights is not None)
+        sampler = sampler_of(table, batch_size, positive_share, weighted=weights is not None)
 
     state = _first_state(key, model, optimizer, state, stops_early=patience is not None)
     state, history, diverged = repeat(
         step,
         state,
-        Data(rows, pools, held_out, patience, jnp.asarray(valid)),
+        Data(rows, sampler, held_out, patience, jnp.asarray(valid)),
         start=state.steps,
         steps=check_count("steps", steps, least=0),
         title="train" if progress else None,
@@ -142,15 +144,15 @@ def train(
 
 
 def _check_validation(
-    validation: Sequence[ArrayLike] | None, row: tuple[int, ...]
+    validation: Sequence[Stacked] | None, row: tuple[int, ...]
 ) -> tuple[Any, Any]:
     if validation is None:
         return None, True
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise ValueError("`validation` must be `(x, labels)` or `(x, labels, weights)`.")
-    x, labels, weights = (*validation, None)[:3]
+    x, labels, *weights = validation
     try:
-        table = check_table(x, labels, weights, None, matrix=False)
+        table = check_table(x, labels, weights[0] if weights else None, None, matrix=False)
         if table.x.shape[1:] != row:
             raise ValueError(f"rows must have shape {row}, as in `x`, not {table.x.shape[1:]}.")
         rows, valid = rows_of(table, weighted=table.weighted)
@@ -160,7 +162,7 @@ def _check_validation(
 
 
 def _first_state(
-    key: jax.Array, model: Any, optimizer: Any, state: Any, *, stops_early: bool
+    key: chex.PRNGKey, model: Any, optimizer: Any, state: Any, *, stops_early: bool
 ) -> State:
     if state is None:
         cursors = tuple(Cursor.first(part) for part in jax.random.split(key))

@@ -5,23 +5,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    Examples,
-    Interval,
-    check_count,
-    check_examples,
-    namespace,
-    on_mesh,
-    poison,
-    ratio,
-    stretches,
-)
+from jaxclf._core.backend import namespace, on_mesh, ratio
+from jaxclf._core.base import Array, Ids, Interval, PerExample, PerRow, Scalar
+from jaxclf._core.inputs import Examples, check_count, check_examples, nan_unless
+from jaxclf._core.order import curve_pieces
 from jaxclf.uncertainty._bootstrap import bootstrap
 
 
@@ -30,22 +23,22 @@ from jaxclf.uncertainty._bootstrap import bootstrap
 class RocBand:
     """Evenly spaced false positive rates `fpr`, and an `Interval` of the `tpr` at each."""
 
-    fpr: Array
+    fpr: Float[Array, " points"]
     tpr: Interval
 
 
 @on_mesh
 def roc_band(
-    key: jax.Array,
-    scores: ArrayLike,
-    labels: ArrayLike,
+    key: chex.PRNGKey,
+    scores: PerExample,
+    labels: PerRow,
     *,
     points: int = 101,
     resamples: int = 2000,
-    level: ArrayLike = 0.95,
-    groups: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    level: Scalar = 0.95,
+    groups: Ids | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> RocBand:
     """A stratified `bootstrap` of the ROC curve's height at `points` false positive rates.
 
@@ -58,7 +51,7 @@ def roc_band(
     [0.  0.5 1. ] [0.5 1.  1. ] [0. 0. 1.]
     """
     points = check_count("points", points, least=2, most=10_000)
-    options = {"resamples": resamples, "level": level, "groups": groups}
+    options: dict[str, Any] = {"resamples": resamples, "level": level, "groups": groups}
     tpr = bootstrap(key, _heights(points), scores, labels, weights=weights, where=where, **options)
     return RocBand(fpr=jnp.linspace(0, 1, points), tpr=tpr)
 
@@ -66,13 +59,13 @@ def roc_band(
 @functools.cache
 def _heights(points: int) -> Callable[..., Any]:
     def interpolate(examples: Examples) -> Array:
-        xp, curve = namespace(examples), list(stretches(examples))
+        xp, curve = namespace(examples), list(curve_pieces(examples))
         tpr = xp.concatenate([ratio(part.tp, part.positives) for part in curve], axis=-1)
         fpr = xp.concatenate([ratio(part.fp, part.negatives) for part in curve], axis=-1)
         # The nudge takes the top of a vertical step, whichever way its rate was rounded.
         rates = np.linspace(0, 1, points) * (1 + 4 * np.finfo(fpr.dtype).eps.item())
         heights = xp.vectorize(functools.partial(xp.interp, rates), signature="(n),(n)->(k)")
-        return poison(heights(fpr, tpr) + 0 * fpr[..., -1:], examples.valid)
+        return nan_unless(heights(fpr, tpr) + 0 * fpr[..., -1:], examples.valid)
 
     def metric(scores: Array, labels: Array, weights: Array) -> Array:
         return check_examples(scores, labels, weights, None).evaluate(interpolate)

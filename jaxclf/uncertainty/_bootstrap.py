@@ -3,56 +3,45 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
+from jaxclf._core.backend import TileCells, as_float, is_too_wide, map_rows, on_mesh
+from jaxclf._core.base import Array, Ids, Interval, Metric, PerExample, PerRow, Scalar
+from jaxclf._core.inputs import (
     Examples,
-    Interval,
-    Stretch,
     as_array,
-    as_float,
     check_choice,
     check_count,
     check_examples,
     check_key,
     check_share,
-    cuts,
-    is_too_wide,
     known_curve,
-    on_mesh,
-    poison,
-    read_groups,
-    running_total,
-    sort_by_key,
-    take,
+    nan_unless,
     takes_argument,
 )
+from jaxclf._core.order import Ranking, read_groups, score_keys, take
 from jaxclf.uncertainty._quantiles import acceleration_of, corrected_tails, quantiles
-from jaxclf.uncertainty._resampling import Urn
-
-_ACCELERATOR_CELLS = 2**24
+from jaxclf.uncertainty._resampling import Strata
 
 
 @on_mesh
 def bootstrap(
-    key: jax.Array,
-    metric: Callable[..., Any],
-    scores: ArrayLike,
-    labels: ArrayLike,
+    key: chex.PRNGKey,
+    metric: Metric,
+    scores: PerExample,
+    labels: PerRow,
     *,
     resamples: int = 2000,
-    level: ArrayLike = 0.95,
+    level: Scalar = 0.95,
     method: str = "percentile",
     stratified: bool = True,
-    groups: ArrayLike | None = None,
-    baseline: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    groups: Ids | None = None,
+    baseline: PerExample | None = None,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
 ) -> Interval:
     """A confidence interval for `metric(scores, labels)`, from resamples of the rows.
 
@@ -110,13 +99,13 @@ def bootstrap(
         valid &= jnp.all(each.valid)
     groups = None if groups is None else read_groups(groups, len(labels), rows.where)
     plan = _Plan(metric, by_weight, resamples, method, bool(stratified), rows.weights is not None)
-    keys, dtype = [each.narrowed().keys() for each in models], jnp.result_type(float)
+    keys, dtype = [score_keys(each.narrowed()) for each in models], jnp.result_type(float)
     # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
     with jax.enable_x64(dtype.itemsize == 8 or any(is_too_wide(each.scores) for each in models)):
         pairs = list(zip(map(_filled, models), keys, strict=True))
         *ends, undefined = _bounds(key, pairs, labels, weights, groups, level, plan)
         low, high = jax.tree.map(lambda bound: bound.astype(dtype), ends)
-    low, high = jax.tree.map(lambda bound: poison(bound, valid), (low, high))
+    low, high = jax.tree.map(lambda bound: nan_unless(bound, valid), (low, high))
     return Interval(estimate=estimate, low=low, high=high, undefined=undefined)
 
 
@@ -140,7 +129,7 @@ def _contrast(results: list[Any]) -> Any:
 
 @jax.jit(static_argnames="plan")
 def _bounds(
-    key: jax.Array,
+    key: chex.PRNGKey,
     models: list[tuple[jax.Array, jax.Array]],
     labels: jax.Array,
     weights: jax.Array,
@@ -150,54 +139,45 @@ def _bounds(
 ) -> tuple[Any, Any, Any]:
     weights, level = weights.astype(float), level.astype(float)
     positive, rows = labels == jnp.ones_like(labels), len(labels)
-    urn = Urn.of(positive & plan.stratified, weights > 0, groups)
-    row_at = jnp.zeros(rows, jnp.int32).at[urn.place].set(jnp.arange(rows, dtype=jnp.int32))
-    curves = [_sort_once(keys, positive) for _, keys in models]
+    strata = Strata.of(positive & plan.stratified, weights > 0, groups)
+    row_at = jnp.zeros(rows, jnp.int32).at[strata.place].set(jnp.arange(rows, dtype=jnp.int32))
+    # A ranking costs nothing if no metric asks for its curve.
+    rankings = [Ranking.of(keys, positive) for _, keys in models]
 
     def measure(mass: Array, drawn: jax.Array | None = None) -> Any:
         results = []
-        for (scores, _), curve in zip(models, curves, strict=True):
+        for (scores, _), ranking in zip(models, rankings, strict=True):
             if plan.by_weight or drawn is None:
                 arrays = scores, labels, as_float(mass) if plan.by_weight else None
             else:
                 arrays = scores[..., row_at[drawn]], labels[row_at[drawn]], None
             options = {"weights": arrays[2]} if plan.by_weight else {}
-            with known_curve(curve(mass), *arrays):
+            with known_curve(ranking.curve(mass), *arrays):
                 results.append(plan.metric(*arrays[:2], **options))
         return _contrast(results)
 
+    @jax.jit  # Traced once, for both platforms.
     def resample(number: jax.Array) -> jax.Array:
         own = jax.random.fold_in(key, number)
         if plan.weighted and groups is None:
-            return ravel_pytree(measure(urn.reweigh(own, weights)))[0]
-        drawn = urn.draw(own)
-        counts = jnp.where(weights > 0, take(urn.counts(drawn), urn.place), 0)
+            return ravel_pytree(measure(strata.reweigh(own, weights)))[0]
+        drawn = strata.draw(own)
+        counts = jnp.where(weights > 0, take(strata.counts(drawn), strata.place), 0)
         mass = counts.astype(weights.dtype) * weights if plan.weighted else counts
         return ravel_pytree(measure(mass, drawn))[0]
 
-    cells = 0 if jax.default_backend() == "cpu" else _ACCELERATOR_CELLS // models[0][0].size
-    values = lax.map(resample, jnp.arange(plan.resamples), batch_size=cells or None).T
+    values = TileCells.RESAMPLES.tile(
+        lambda cells: max(1, cells // models[0][0].size),
+        lambda most: map_rows(resample, jnp.arange(plan.resamples), most),
+    ).T
     estimate, rebuild = ravel_pytree(measure(weights))
     defined = jnp.sum(values == values, axis=-1)
     tails = jnp.broadcast_to(jnp.stack([1 - level, 1 + level]) / 2, (len(values), 2))
     if plan.method == "bca":
-        acceleration = acceleration_of(lambda w: ravel_pytree(measure(w))[0], weights, urn, groups)
+        acceleration = acceleration_of(
+            lambda w: ravel_pytree(measure(w))[0], weights, strata, groups
+        )
         tails = corrected_tails(tails, values, estimate, acceleration)
     low, high = quantiles(values, defined, tails).T
     undefined = rebuild((plan.resamples - defined).astype(float))
     return rebuild(low), rebuild(high), jax.tree.map(lambda n: n.astype(jnp.int32), undefined)
-
-
-def _sort_once(keys: Array, positive: jax.Array) -> Callable[[Array], Stretch]:
-    """The curve as a function of the rows' weights. It costs nothing if no metric asks for it."""
-    keys, order = sort_by_key(~keys)
-    at, hit = cuts(keys), positive[order]
-
-    def curve(mass: Array) -> Stretch:
-        mass = (
-            jnp.asarray(mass).at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
-        tp, fp = (take(running_total(jnp.where(rows, mass, 0)), at) for rows in (hit, ~hit))
-        return Stretch(tp, fp, tp[..., -1:], fp[..., -1:])
-
-    return curve

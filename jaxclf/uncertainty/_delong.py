@@ -10,28 +10,12 @@ from typing import Any
 import jax
 import jax.scipy.special
 import numpy as np
+from jaxtyping import Float
 
-from jaxclf._core import (
-    Array,
-    ArrayLike,
-    Examples,
-    Interval,
-    as_float,
-    check_examples,
-    check_share,
-    class_mass,
-    namespace,
-    on_mesh,
-    poison,
-    ratio,
-    read_rows,
-    running_total,
-    sort_by_key,
-    stretches,
-    take,
-    tie_ends,
-    unsort,
-)
+from jaxclf._core.backend import as_float, namespace, on_mesh, ratio
+from jaxclf._core.base import Array, Interval, PerExample, Scalar
+from jaxclf._core.inputs import Examples, check_examples, check_share, nan_unless, read_rows
+from jaxclf._core.order import Ranking, RunningCounts, curve_pieces, score_keys, tie_ends, unsort
 
 
 @jax.tree_util.register_dataclass
@@ -47,22 +31,22 @@ class Comparison:
         p_value: two-sided.
     """
 
-    difference: Array
-    low: Array
-    high: Array
-    z: Array
-    p_value: Array
+    difference: Float[Array, "*batch"]
+    low: Float[Array, "*batch"]
+    high: Float[Array, "*batch"]
+    z: Float[Array, "*batch"]
+    p_value: Float[Array, "*batch"]
 
 
 @on_mesh
 def delong(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    level: ArrayLike = 0.95,
+    level: Scalar = 0.95,
     logit: bool = False,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
 ) -> Interval:
     """The AUC with a normal confidence interval, kept within [0, 1].
 
@@ -86,13 +70,13 @@ def delong(
 
 @on_mesh
 def delong_test(
-    scores_a: ArrayLike,
-    scores_b: ArrayLike,
-    labels: ArrayLike,
+    scores_a: PerExample,
+    scores_b: PerExample,
+    labels: PerExample,
     *,
-    level: ArrayLike = 0.95,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
+    level: Scalar = 0.95,
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
 ) -> Comparison:
     """Test whether two scorers have the same AUC. The arguments are those of `delong`.
 
@@ -110,12 +94,12 @@ def delong_test(
 
 @on_mesh
 def delong_covariance(
-    scores: ArrayLike,
-    labels: ArrayLike,
+    scores: PerExample,
+    labels: PerExample,
     *,
-    weights: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-) -> Array:
+    weights: PerExample | None = None,
+    where: PerExample | None = None,
+) -> Float[Array, "*batch k k"]:
     """The `(..., k, k)` covariance of the AUCs of `(..., k, n)` scores, on the same rows.
 
     >>> from jaxclf.uncertainty import delong_covariance
@@ -146,10 +130,10 @@ def _auc_and_error(examples: Examples) -> tuple[Array, Array]:
         squares = sum(((v - mean[..., None]) ** 2 * mass).sum(axis=-1) for v, mass in parts)
         return mean, squares * _per_square(total)
 
-    curve = list(stretches(examples))
+    curve = list(curve_pieces(examples))
     auc, of_negatives = mean_and_variance([steps(s.fp, s.tp, s.positives) for s in curve])
     _, of_positives = mean_and_variance([steps(s.tp, s.fp, s.negatives) for s in curve])
-    return poison(auc, examples.valid), (of_negatives + of_positives) ** 0.5
+    return nan_unless(auc, examples.valid), (of_negatives + of_positives) ** 0.5
 
 
 def _special(array: Array) -> Any:
@@ -184,18 +168,13 @@ def _logit_interval(examples: Examples, level: Array) -> Interval:
 
 
 def _placements(examples: Examples) -> Array:
-    keys, order = sort_by_key(examples.keys())
-    start, end = tie_ends(keys)
-
-    def share_below(mass: Array) -> Array:
-        totals = as_float(running_total(mass))
-        return ratio(take(totals, start) + take(totals, end), 2 * totals[..., -1:])
-
-    of_positives, of_negatives = map(share_below, class_mass(examples, order))
-    placed = namespace(examples).where(
-        take(examples.positive, order), of_negatives, 1 - of_positives
-    )
-    return poison(unsort(placed, order), examples.valid)
+    ranking = Ranking.of(score_keys(examples), examples.positive)
+    running = RunningCounts.of(*ranking.class_mass(examples.mass()))
+    before, after = (jax.tree.map(as_float, running.at(end)) for end in tie_ends(ranking.keys))
+    positives_above = ratio(before.tp + after.tp, 2 * after.positives)
+    negatives_above = ratio(before.fp + after.fp, 2 * after.negatives)
+    placed = namespace(examples).where(ranking.positive, 1 - negatives_above, positives_above)
+    return nan_unless(unsort(placed, ranking.order), examples.valid)
 
 
 def _deviations(examples: Examples, placements: Array) -> tuple[Array, Array]:

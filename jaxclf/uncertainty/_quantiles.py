@@ -7,14 +7,15 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.special import ndtr, ndtri
 
-from jaxclf._core import as_float, order_keys, sort_by_key, take
-from jaxclf.uncertainty._resampling import Urn
+from jaxclf._core.backend import as_float
+from jaxclf._core.order import order_keys, sort_by_key, take
+from jaxclf.uncertainty._resampling import Strata
 
 
 def acceleration_of(
     measure: Callable[[jax.Array], jax.Array],
     weights: jax.Array,
-    urn: Urn,
+    strata: Strata,
     groups: jax.Array | None,
 ) -> jax.Array:
     """A sixth of the skewness of each result's linear part: Efron's (1987) formula."""
@@ -29,7 +30,7 @@ def acceleration_of(
         if groups is not None:
             influence = _by_group(influence * weights, groups)
         influence -= jnp.nan_to_num(
-            urn.stratum_totals(units * influence) / urn.stratum_totals(units)
+            strata.stratum_totals(units * influence) / strata.stratum_totals(units)
         )
         influence /= jnp.abs(influence).max()
         return jnp.sum(units * influence**3) / (6 * jnp.sum(units * influence**2) ** 1.5)

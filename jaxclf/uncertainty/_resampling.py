@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 
-from jaxclf._core import running_total, scramble
+from jaxclf._core.loop import hash_bits
+from jaxclf._core.order import running_total
 
 
-class Urn(NamedTuple):
+class Strata(NamedTuple):
     """Units to draw, each a row or a group, lined up by stratum. Those without weight come last."""
 
     place: jax.Array
@@ -17,7 +19,7 @@ class Urn(NamedTuple):
     both_strata: jax.Array
 
     @classmethod
-    def of(cls, positive: jax.Array, live: jax.Array, groups: jax.Array | None) -> "Urn":
+    def of(cls, positive: jax.Array, live: jax.Array, groups: jax.Array | None) -> "Strata":
         """The second stratum is the units that hold a `positive`."""
         positive &= live
         if groups is not None:
@@ -29,12 +31,12 @@ class Urn(NamedTuple):
         place = jnp.where(live, place, first[-1] + second[-1] + dead[:-1])
         return cls(place if groups is None else place[groups], first[-1], first[-1] + second[-1])
 
-    def draw(self, key: jax.Array) -> jax.Array:
+    def draw(self, key: chex.PRNGKey) -> jax.Array:
         """For each place, one drawn from its stratum. Units without weight draw themselves."""
         slots = jnp.arange(len(self.place), dtype=jnp.int32)
         seeds = jax.random.bits(key, (2,), jnp.uint32)
         # JAX's own generator would take longer than all the rest of a resample.
-        bits = scramble(scramble(slots.astype(jnp.uint32) + seeds[0]) ^ seeds[1])
+        bits = hash_bits(hash_bits(slots.astype(jnp.uint32) + seeds[0]) ^ seeds[1])
         start = jnp.where(slots < self.first_stratum, 0, self.first_stratum)
         size = jnp.where(slots < self.first_stratum, self.first_stratum, self.both_strata - start)
         with jax.enable_x64(True):  # `lax.mulhi` cannot be sharded.
@@ -51,7 +53,7 @@ class Urn(NamedTuple):
         first = self.place < self.first_stratum
         return jnp.where(first, values.sum(where=first), values.sum(where=~first))
 
-    def reweigh(self, key: jax.Array, weights: jax.Array) -> jax.Array:
+    def reweigh(self, key: chex.PRNGKey, weights: jax.Array) -> jax.Array:
         """A resample of rows that each stand for `weights` rows, however many those are."""
         counts = jax.random.poisson(key, weights).astype(weights.dtype)
         drawn = self.stratum_totals(counts)

@@ -18,6 +18,7 @@ LABELS = X[:, 0] + np.cos(np.arange(24)) > 0
 CELLS = np.arange(24) // 4, np.arange(24) % 4
 IMAGES = np.uint8(np.arange(24 * 64).reshape(24, 8, 8) ** 2 % 251)
 KEY = jax.random.key(0)
+ADAM = optax.adam(0.1)
 
 
 def start_network():
@@ -25,7 +26,7 @@ def start_network():
 
 
 def train(state=None):
-    options = {"loss": losses.logistic_loss, "optimizer": optax.adam(0.1), "batch_size": 8}
+    options = {"loss": losses.logistic_loss, "optimizer": ADAM, "batch_size": 8}
     watch = {"validation": (X, LABELS), "validate_every": 1, "patience": 9}
     return training.train(KEY, start_network(), X, LABELS, steps=3, state=state, **options, **watch)
 

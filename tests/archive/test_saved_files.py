@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+import typing
 
 import jax
+import jaxtyping
 import pytest
 import safetensors
 
@@ -14,25 +16,32 @@ from tests.archive.examples import LABELS, MAKERS, RESUMERS, SAVED, X, outputs
 from tests.support import assert_close
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
+FIRST_RELEASE = SAVED.with_name("first_release")
+"""Written by commit f035375, in format 1."""
+
+
+@pytest.fixture(params=[FIRST_RELEASE, SAVED], ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
 
 
 @pytest.mark.parametrize("name", MAKERS)
-def test_a_saved_model_gives_its_recorded_outputs(name):
-    path = SAVED / f"{name}.safetensors"
+def test_a_saved_model_gives_its_recorded_outputs(folder, name):
+    path = folder / f"{name}.safetensors"
     actual = outputs(name, jaxclf.load(path).model).tolist()
     assert_close(actual, jaxclf.load_metadata(path)["outputs"], 1e-5)
 
 
 @pytest.mark.parametrize("name", RESUMERS)
-def test_a_saved_run_goes_on_as_it_would_have(name):
-    path, train = SAVED / f"{name}.safetensors", RESUMERS[name]
+def test_a_saved_run_goes_on_as_it_would_have(folder, name):
+    path, train = folder / f"{name}.safetensors", RESUMERS[name]
     state = jaxclf.load(path, like=jax.eval_shape(train)).state
     expected = jaxclf.load_metadata(path)["next_losses"]
     assert_close(train(state=state).losses.tolist(), expected, 1e-4)
 
 
-def test_saved_results_still_work():
-    curve, _, histogram, _, band, _, _, ids, *_ = jaxclf.load(SAVED / "results.safetensors")
+def test_saved_results_still_work(folder):
+    curve, _, histogram, _, band, _, _, ids, *_ = jaxclf.load(folder / "results.safetensors")
     assert_close(curve, metrics.confusion_curve(X[:, 0], LABELS))
     assert_close(histogram, metrics.score_histogram(X[:, 0], LABELS, bits=6))
     assert band.tpr.high[-1] == 1
@@ -48,3 +57,22 @@ def test_every_type_has_a_tag_and_a_saved_file():
         with safetensors.safe_open(path, framework="numpy") as file:
             trees += file.metadata()["tree"]
     assert [tag for tag in TYPES if json.dumps({"type": tag})[1:-1] not in trees] == []
+
+
+def test_a_fit_from_the_first_release_gains_a_reason():
+    fits = jaxclf.load(FIRST_RELEASE / "unconverged.safetensors")
+    assert fits.converged.tolist() == [False, True]
+    assert fits.reason.tolist() == [jaxclf.Reason.UNKNOWN, jaxclf.Reason.CONVERGED]
+    assert jaxclf.load(FIRST_RELEASE / "tree.safetensors").reason == jaxclf.Reason.CONVERGED
+
+
+@pytest.mark.parametrize("name", sorted(set(MAKERS) - {"mlp", "vector_gan", "image_gan"}))
+def test_fields_have_the_types_and_shapes_that_they_are_annotated_with(name):
+    fit = jaxclf.load(SAVED / f"{name}.safetensors")
+    for part in fit, fit.model:
+        with jaxtyping.jaxtyped("context"):
+            for field in dataclasses.fields(part):
+                value = getattr(part, field.name)
+                if field.name != "model" and isinstance(value, jax.Array):
+                    kinds = typing.get_args(field.type) or (field.type,)
+                    assert isinstance(value, kinds), field.name

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from scipy.special import log_expit
 
 from jaxclf import ConvergenceWarning
-from jaxclf.gan import _games, _images, _steepness, init_gan, train_gan
+from jaxclf.gan import _games, _gradient_penalty, _images, init_gan, train_gan
 from tests.support import assert_close
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -48,10 +48,12 @@ def test_each_game_moves_the_generator_onto_the_data(game):
     assert result.history["auc"][50:100].mean() > result.history["auc"][-100:].mean()
 
 
-def test_steepness_is_taken_over_all_axes_of_an_example():
+def test_the_gradient_norm_is_taken_over_all_axes_of_an_example():
     images = jnp.ones((3, 1, 2, 2))
-    _, steepness = _steepness.scores_and_steepness(lambda x: x.sum(axis=(1, 2, 3)) / 2, images)
-    assert_close(steepness, np.ones(3))
+    _, norms = _gradient_penalty.scores_and_gradient_norms(
+        lambda x: x.sum(axis=(1, 2, 3)) / 2, images
+    )
+    assert_close(norms, np.ones(3))
 
 
 @pytest.mark.parametrize("shape", [(9, 12), (16, 16, 3)])
@@ -63,8 +65,8 @@ def test_the_image_penalty_has_the_derivatives_that_autodiff_gives(shape):
     )
 
     def objective(network, x, disguise):
-        scores, steepness = _steepness.scores_and_steepness(disguise(network), x)
-        return jnp.sum(jnp.sin(scores) + steepness**2)
+        scores, norms = _gradient_penalty.scores_and_gradient_norms(disguise(network), x)
+        return jnp.sum(jnp.sin(scores) + norms**2)
 
     gradient = jax.jit(jax.grad(objective, (0, 1)), static_argnums=2)
     x = np.float32(rng.normal(size=(5, *shape)))

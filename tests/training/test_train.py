@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from scipy import stats
 
 from jaxclf import ConvergenceWarning, losses, metrics
-from jaxclf._core import Cursor, _loop, _progress
+from jaxclf._core.loop import Cursor, _loop, _progress
 from jaxclf.scorers import Linear, fit_logistic, init_mlp
 from jaxclf.training import train
 from tests.support import assert_close

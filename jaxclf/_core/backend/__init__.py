@@ -1,0 +1,82 @@
+"""Where work runs: NumPy or XLA, the device switch, tiles, meshes and algebra."""
+
+from jaxclf._core.backend._algebra import dot, lapack, sum_last, triangular_factor
+from jaxclf._core.backend._arrays import (
+    aligned_zeros,
+    as_float,
+    hide_constants,
+    is_compiling,
+    is_float,
+    is_too_wide,
+    is_traced,
+    namespace,
+    narrow_upwards,
+    over_stack,
+    ratio,
+    select,
+)
+from jaxclf._core.backend._bincount import bincount
+from jaxclf._core.backend._ell_matrix import EllMatrix
+from jaxclf._core.backend._mesh import (
+    MeshAxes,
+    by_shard,
+    divided,
+    from_all,
+    on_mesh,
+    row_axes,
+    shard_count,
+    within_shard,
+)
+from jaxclf._core.backend._platform import cpu_count_of, lies_on_cpu, loop_on_cpu
+from jaxclf._core.backend._tiles import (
+    Budget,
+    Tile,
+    TileCells,
+    even_size,
+    fold_tiles,
+    host_tiles,
+    join_tiles,
+    map_rows,
+    map_tiles,
+)
+
+__all__ = [
+    "Budget",
+    "EllMatrix",
+    "MeshAxes",
+    "Tile",
+    "TileCells",
+    "aligned_zeros",
+    "as_float",
+    "bincount",
+    "by_shard",
+    "cpu_count_of",
+    "divided",
+    "dot",
+    "even_size",
+    "fold_tiles",
+    "from_all",
+    "hide_constants",
+    "host_tiles",
+    "is_compiling",
+    "is_float",
+    "is_too_wide",
+    "is_traced",
+    "join_tiles",
+    "lapack",
+    "lies_on_cpu",
+    "loop_on_cpu",
+    "map_rows",
+    "map_tiles",
+    "namespace",
+    "narrow_upwards",
+    "on_mesh",
+    "over_stack",
+    "ratio",
+    "row_axes",
+    "select",
+    "shard_count",
+    "sum_last",
+    "triangular_factor",
+    "within_shard",
+]

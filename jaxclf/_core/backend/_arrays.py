@@ -1,0 +1,86 @@
+"""Where an array lives, and arithmetic that works in either place.
+
+Concrete data in host memory is held as NumPy arrays, and everything else (tracers, arrays on an
+accelerator or on several devices) as JAX arrays. Arithmetic is written once, over `namespace`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxclf._core.base import Array, ArrayLike
+
+T = TypeVar("T")
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_compiling() -> bool:
+    """Whether `jit` or a loop is tracing the caller, even if all its arguments are concrete."""
+    return is_traced(jnp.zeros(()))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is a JAX array, and `numpy` otherwise."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def is_float(array: Array) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
+def as_float(array: ArrayLike) -> Array:
+    """Cast to the widest float at hand: float64 on the host or with x64 on, else float32."""
+    return namespace(array).asarray(array, dtype=float)
+
+
+def select(condition: Array, a: Any, b: Any) -> Any:
+    """One of two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), a, b)
+
+
+def hide_constants(tree: T) -> T:
+    """Hide values from the compiler, which would work through closed-over data itself, slowly."""
+    return jax.lax.optimization_barrier(tree)
+
+
+def is_too_wide(array: Array) -> bool:
+    """Whether JAX would drop bits of this host array, because x64 is off."""
+    return jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype
+
+
+def narrow_upwards(scores: Array) -> Array:
+    """Round too-wide scores up to float32, which keeps `scores > t` for every float32 `t`."""
+    if not is_too_wide(scores):
+        return scores
+    with np.errstate(over="ignore"):
+        nearest = scores.astype(np.float32)
+        return np.where(nearest < scores, np.nextafter(nearest, np.float32(np.inf)), nearest)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Memory that XLA takes as it is, without a slow copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + 64, np.uint8)
+    return buffer[-buffer.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def ratio(numerator: Array | float, denominator: Array | float) -> Array:
+    """Divide as floats. 0/0 is the NaN of an undefined result, and no cause for a warning."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if namespace(numerator, denominator) is np:
+            return np.divide(numerator, denominator, dtype=float)  # Makes no float64 copies.
+        return as_float(numerator) / as_float(denominator)
+
+
+def over_stack(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
+    """Map `function(model, queries)` over the leading axes that `vmap` gave a model."""
+    for _ in range(axes):
+        function = jax.vmap(function, in_axes=(0, None))
+    return function

@@ -1,0 +1,133 @@
+"""The one tiler: work on a few rows at a time, to stay in cache and to bound memory."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core.backend._platform import by_platform
+from jaxclf._core.base import Array
+
+T = TypeVar("T")
+_UNLIMITED = 2**62
+
+
+class Budget(NamedTuple):
+    """The cells in one tile, for work that is tiled differently on each platform."""
+
+    cpu: int
+    accelerator: int
+
+    def tile(self, size_for: Callable[[int], int], run: Callable[[int], T]) -> T:
+        """`run(size_for(cells))`, with the cells of the platform that it is lowered for."""
+        small, large = map(size_for, self)
+        return run(small) if small == large else by_platform(lambda: run(small), lambda: run(large))
+
+
+class TileCells:
+    """Every tile size, as the number of cells in the largest array that a tile makes."""
+
+    NUMPY = 2**15
+    """NumPy makes an array for each operation. Long ones cost more to allocate than to fill."""
+    TRANSPOSE = 2**13
+    DESIGN = Budget(2**19, _UNLIMITED)
+    HISTOGRAMS = Budget(2**17, 2**23)
+    RESAMPLES = Budget(0, 2**24)
+    PAIR_SUMS = 2**14
+    DISTANCES = 2**18
+    DISTANCE_BOUNDS = 2**23
+    RESPONSES = 2**15
+    HESSIANS = 2**18
+    ITEM_INFORMATION = 2**19
+    TABLE_SCORES = 2**21
+
+
+class Tile(NamedTuple):
+    """`size` rows from `start`, of which the first `overlap` belong to the tile before."""
+
+    start: Any
+    size: int
+    overlap: Any = None
+
+    def of(self, rows: T) -> T:
+        """This tile's part of a pytree of arrays."""
+        window = functools.partial(
+            lax.dynamic_slice_in_dim,
+            start_index=self.start,
+            slice_size=self.size,
+            allow_negative_indices=False,
+        )
+        return jax.tree.map(window, rows)
+
+    def rows(self) -> Array:
+        return self.start + jnp.arange(self.size, dtype=np.int32)
+
+    def own(self, mask: Array) -> Array:
+        """The tile's `mask` without the overlap, so that a total counts each row once."""
+        return mask if self.overlap is None else mask & (self.rows() >= self.start + self.overlap)
+
+
+def even_size(count: int, most: int) -> int:
+    """The size of the fewest tiles of at most `most` rows, made even so that little is wasted."""
+    return math.ceil(count / math.ceil(count / max(1, most)))
+
+
+def fold_tiles(add: Callable[[Tile, T], T], state: T, stop: Any, size: int, start: Any = 0) -> T:
+    """Update `state` with each tile from `start` to `stop`, which may be traced.
+
+    The last tile may run past `stop`.
+    """
+
+    def step(carry: tuple[Array, T]) -> tuple[Array, T]:
+        return carry[0] + size, add(Tile(carry[0], size), carry[1])
+
+    start, stop = (jnp.asarray(end, np.int32) for end in (start, stop))
+    return lax.while_loop(lambda carry: carry[0] < stop, step, (start, state))[1]
+
+
+def map_tiles(
+    visit: Callable[[Tile], tuple[Any, Any]],
+    count: int,
+    most: int,
+    combine: Callable[..., Array] = jnp.sum,
+) -> tuple[Any, Any]:
+    """Cover `count` rows. Of what `visit` returns, `(totals, row_values)`, combine and join."""
+    size = even_size(count, most)
+    if size == count:
+        return visit(Tile(np.int32(0), count))
+
+    def visit_from(first: Array) -> tuple[Any, Any]:
+        # The last tile overlaps the one before. A shorter one would be compiled apart.
+        start = jnp.minimum(first, count - size)
+        return visit(Tile(start, size, first - start))
+
+    def joined(parts: Array) -> Array:
+        whole = parts[:-1].reshape((len(parts) - 1) * size, *parts.shape[2:])
+        return jnp.concatenate([whole, parts[-1, -count % size :]])
+
+    totals, values = lax.map(visit_from, jnp.arange(0, count, size, np.int32))
+    return jax.tree.map(lambda parts: combine(parts, axis=0), totals), jax.tree.map(joined, values)
+
+
+def join_tiles(compute: Callable[[Tile], T], count: int, most: int) -> T:
+    """`map_tiles` without totals."""
+    return map_tiles(lambda tile: ((), compute(tile)), count, most)[1]
+
+
+def map_rows(function: Callable[[Any], T], rows: Any, most: int) -> T:
+    """`vmap(function)(rows)`, on at most `most` rows at a time."""
+    if most <= 1:
+        return lax.map(function, rows)
+    count = len(jax.tree.leaves(rows)[0])
+    return join_tiles(lambda tile: jax.vmap(function)(tile.of(rows)), count, most)
+
+
+def host_tiles(count: int, width: int = 1, cells: int = TileCells.NUMPY) -> Iterator[slice]:
+    """Slices that cover `count` rows of `width` cells, for a loop in Python."""
+    size = max(1, cells // max(width, 1))
+    return (slice(start, start + size) for start in range(0, count, size))

@@ -1,0 +1,53 @@
+"""The types that all other code shares: arrays, protocols, results and a model's three faces."""
+
+from jaxclf._core.base._faces import to_decisions, to_log_odds, to_probabilities
+from jaxclf._core.base._protocols import Loss, Metric, Scorer
+from jaxclf._core.base._results import (
+    ConvergenceWarning,
+    Fit,
+    Interval,
+    Reason,
+    Run,
+    warn_unconverged,
+)
+from jaxclf._core.base._types import (
+    Array,
+    ArrayLike,
+    Features,
+    Ids,
+    Indices,
+    Listed,
+    PerExample,
+    PerRow,
+    Queries,
+    Scalar,
+    SciPySparse,
+    Stacked,
+)
+
+__all__ = [
+    "Array",
+    "ArrayLike",
+    "ConvergenceWarning",
+    "Features",
+    "Fit",
+    "Ids",
+    "Indices",
+    "Interval",
+    "Listed",
+    "Loss",
+    "Metric",
+    "PerExample",
+    "PerRow",
+    "Queries",
+    "Reason",
+    "Run",
+    "Scalar",
+    "SciPySparse",
+    "Scorer",
+    "Stacked",
+    "to_decisions",
+    "to_log_odds",
+    "to_probabilities",
+    "warn_unconverged",
+]

@@ -1,0 +1,120 @@
+"""What fitting, training and estimating return."""
+
+import dataclasses
+import enum
+import inspect
+import warnings
+from typing import Any, Generic, TypeVar
+
+import jax
+from jaxtyping import Bool, Float, Int
+
+from jaxclf._core.base._types import Array
+
+Model = TypeVar("Model")
+
+
+class ConvergenceWarning(UserWarning):
+    """An untraced fit did not reach its optimum, or a run diverged. The message says why."""
+
+
+def warn_unconverged(message: str) -> None:
+    """Blame the first caller outside jaxclf, however many wrappers lie between."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("jaxclf."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+
+
+class Reason(enum.IntEnum):
+    """Why a fit stopped. Compare `Fit.reason` with these; that works under `jit` too.
+
+    Attributes:
+        CONVERGED: the model is the optimum.
+        MAX_STEPS: it ran out of steps.
+        SEPARATION: no finite optimum exists, because the classes can be parted or one is missing.
+        INVALID_INPUT: traced input held what an untraced fit would refuse, such as NaN.
+        ROUNDING: rounding errors stopped it, or would spoil the model's scores.
+        UNIDENTIFIED: the data say nothing of some parameter, and no penalty settles it.
+        UNKNOWN: it did not converge, and was loaded from a file that does not say why.
+
+    >>> import jax, jaxclf
+    >>> fit = jax.jit(lambda x: jaxclf.scorers.fit_logistic(x, [0, 1], l2=0))([[-1.0], [1.0]])
+    >>> print(fit.converged, jaxclf.Reason(int(fit.reason)).name)
+    False SEPARATION
+    """
+
+    CONVERGED = 0
+    MAX_STEPS = 1
+    SEPARATION = 2
+    INVALID_INPUT = 3
+    ROUNDING = 4
+    UNIDENTIFIED = 5
+    UNKNOWN = 6
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Fit(Generic[Model]):
+    """A fitted model, and how the fit went.
+
+    Attributes:
+        model: the callable pytree.
+        converged: whether `model` is the optimum. Check it under `jit`, where nothing can warn.
+        steps: the number of solver steps taken.
+        objective: the summed loss plus the penalty, at `model`.
+        standard_errors: if they were asked for, a pytree like `model` that holds them.
+        history: for a factorisation, the objective after each step; the last value fills it up.
+        l2: for a factorisation, the penalty that was given or chosen.
+        reason: why the fit stopped, as the int32 value of a `Reason`. Every jaxclf fit sets it.
+    """
+
+    model: Model
+    converged: Bool[Array, "*stack"]
+    steps: Int[Array, "*stack"]
+    objective: Float[Array, "*stack"]
+    standard_errors: Model | None = None
+    history: Float[Array, "*stack max_steps"] | None = None
+    l2: Float[Array, "*stack"] | None = None
+    reason: Int[Array, "*stack"] | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Run(Generic[Model]):
+    """A trained model, and how the training went.
+
+    Attributes:
+        model: the callable pytree.
+        losses: the loss before each step of this call; NaN once the run had stopped.
+        history: the same for all that was recorded, by name.
+        steps: how many steps lie behind `state`, earlier calls included.
+        diverged: whether a loss or a parameter turned non-finite. `model` and `state` are then the
+            last good ones. Check it under `jit`, where nothing can warn.
+        state: a pytree to go on from. Its contents are private.
+    """
+
+    model: Model
+    losses: Float[jax.Array, "..."]
+    history: dict[str, Float[jax.Array, "*stack steps"]]
+    steps: Int[jax.Array, "*stack"]
+    diverged: Bool[jax.Array, "*stack"]
+    state: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Interval:
+    """An estimate between two bounds. For a metric that gives a pytree, each field is one.
+
+    Attributes:
+        estimate: the value on the data as given.
+        low: the lower bound.
+        high: the upper bound.
+        undefined: for a bootstrap, how many resamples gave NaN. The bounds leave those out.
+    """
+
+    estimate: Any
+    low: Any
+    high: Any
+    undefined: Any = None

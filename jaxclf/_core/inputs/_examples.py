@@ -1,0 +1,151 @@
+"""Checked scores and labels: what every metric and loss starts from."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core.backend import as_float, is_float, is_too_wide, namespace, narrow_upwards, ratio
+from jaxclf._core.base import Array, PerExample
+from jaxclf._core.inputs._checks import check_rows, read_rows, require_rows
+from jaxclf._core.inputs._reading import as_array
+
+T = TypeVar("T")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Examples:
+    """Arrays of one shape `(..., n)`. Masked rows may hold anything."""
+
+    scores: Array
+    positive: Array
+    weights: Array | None
+    where: Array | None
+    valid: Any
+    """True, or a traced verdict for each leading index."""
+    ranks: Array | None = None
+    """The order of host scores that lost bits on their way into JAX."""
+    curve: Any = None
+    """The whole curve as one `Counts`, if it is known without a sort."""
+    wants_jax: bool = dataclasses.field(metadata={"static": True})
+    """Whether the caller's scores were a JAX array, so that results should be too."""
+
+    def fill_masked(self, values: Array, fill: Any) -> Array:
+        return values if self.where is None else namespace(self).where(self.where, values, fill)
+
+    def mass(self) -> Array | None:
+        """What each row counts for: its weight, else its mask, else None for one each."""
+        return self.where if self.weights is None else self.fill_masked(self.weights, 0)
+
+    def mean(self, values: Array) -> Array:
+        """The weighted mean over the last axis. Rows without weight may be infinite."""
+        mass = self.mass()
+        if mass is None:
+            return ratio(values.sum(axis=-1), values.shape[-1])
+        xp = namespace(self)
+        mass = mass.astype(values.dtype)
+        values = xp.where((mass > 0) | xp.isfinite(values), values, 0)
+        return ratio((mass * values).sum(axis=-1), mass.sum(axis=-1))
+
+    def also_valid(self, valid: Any) -> "Examples":
+        return dataclasses.replace(self, valid=self.valid & valid)
+
+    def evaluate(self, arithmetic: Callable[..., T], *arguments: Any) -> T:
+        """Run `arithmetic(self, *arguments)`: in NumPy if all is on the host, else compiled."""
+        if namespace(self, arguments) is jnp:
+            return _compiled(arithmetic)(self.narrowed(), *arguments)
+        result = arithmetic(self, *arguments)
+        return jax.tree.map(jnp.asarray, result) if self.wants_jax else result
+
+    def narrowed(self) -> "Examples":
+        """The same, fit to enter JAX."""
+        if not is_too_wide(self.scores):
+            return self
+        ranks = np.unique(self.scores, return_inverse=True)[1].astype(np.int32)
+        return dataclasses.replace(self, scores=narrow_upwards(self.scores), ranks=ranks)
+
+
+_compiled = functools.cache(jax.jit)
+_known: contextvars.ContextVar[tuple] = contextvars.ContextVar("known", default=((), None))
+
+
+@contextlib.contextmanager
+def known_curve(curve: Any, scores: Array, labels: Array, weights: Array | None) -> Iterator[None]:
+    """Spare the sort to any metric that is called on these very arrays, whoever wraps it."""
+    token = _known.set(((scores, labels, weights, None), curve))
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
+def check_examples(
+    scores: PerExample,
+    labels: PerExample,
+    weights: PerExample | None,
+    where: PerExample | None,
+    *,
+    probabilities: bool = False,
+    batch: tuple[int, ...] = (),
+) -> Examples:
+    """Read, broadcast and check the usual arguments; `batch` is one more leading shape."""
+    name = "probabilities" if probabilities else "scores"
+    wants_jax = isinstance(scores, jax.Array)
+    owners, curve = _known.get()
+    is_known = list(map(id, owners)) == list(map(id, (scores, labels, weights, where)))
+    advice = f"Check that {name} are the first argument, and labels the second."
+    scores = _widen(as_array(name, scores, advice=advice), wants_jax)
+    arrays = _broadcast({name: scores} | read_rows(labels, weights, where), batch)
+    scores = arrays.pop(name)
+    positive, weights, where, valid = check_rows(**arrays)
+    if probabilities:
+        scores = as_float(scores)
+        advice = "They must lie in [0, 1]; turn log-odds into them with `jax.nn.sigmoid`."
+        valid &= require_rows(name, scores, (scores >= 0) & (scores <= 1), where, advice)
+    elif is_float(scores):
+        advice = "Mend such rows, or leave them out with `where=`."
+        valid &= require_rows(name, scores, scores == scores, where, advice)
+    return Examples(
+        scores=scores,
+        positive=positive,
+        weights=weights,
+        where=where,
+        valid=valid,
+        curve=curve if is_known else None,
+        wants_jax=wants_jax,
+    )
+
+
+def _widen(scores: Array, wants_jax: bool) -> Array:
+    """Scores as floats of 32 bits or more, where that is exact; other integers stay as they are."""
+    if scores.dtype.itemsize < 4:
+        return scores.astype(np.float32)
+    if is_float(scores) or wants_jax or isinstance(scores, jax.Array):
+        return scores
+    return scores.astype(float) if np.all((scores >= -(2**53)) & (scores <= 2**53)) else scores
+
+
+def _broadcast(arrays: dict[str, Array], batch: tuple[int, ...]) -> dict[str, Array]:
+    shapes = [array.shape for array in arrays.values()]
+    found = ", ".join(f"`{name}` has shape {array.shape}" for name, array in arrays.items())
+    if any(len(shape) > 1 and shape[-1] == 1 and shape[-2] > 1 for shape in shapes):
+        raise ValueError(
+            f"Examples go on the last axis, but {found}. Flatten a column with `[:, 0]`."
+        )
+    if not all(shapes) or len({shape[-1] for shape in shapes}) > 1:
+        two_columns = len(shapes[0]) == 2 and shapes[0][1] == 2
+        hint = " From a two-column `predict_proba`, pass `[:, 1]`." if two_columns else ""
+        raise ValueError(f"The last axis holds the examples and must match, but {found}.{hint}")
+    try:
+        shape = np.broadcast_shapes(*shapes, (*batch, 1))
+    except ValueError:
+        also = f", and `threshold` has shape {batch}" if batch else ""
+        raise ValueError(f"Leading axes must broadcast, but {found}{also}.") from None
+    return {name: namespace(array).broadcast_to(array, shape) for name, array in arrays.items()}

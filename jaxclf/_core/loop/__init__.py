@@ -1,0 +1,24 @@
+"""The training loop, with its networks, batches and progress bar."""
+
+from jaxclf._core.loop._batches import Rows, Sampler, rows_of, sampler_of
+from jaxclf._core.loop._learner import Learner, check_network, check_optimizer
+from jaxclf._core.loop._loop import Outcome, all_finite, finish_run, repeat
+from jaxclf._core.loop._progress import run_in_stages
+from jaxclf._core.loop._shuffle import Cursor, hash_bits
+
+__all__ = [
+    "Cursor",
+    "Learner",
+    "Outcome",
+    "Rows",
+    "Sampler",
+    "all_finite",
+    "check_network",
+    "check_optimizer",
+    "finish_run",
+    "hash_bits",
+    "repeat",
+    "rows_of",
+    "run_in_stages",
+    "sampler_of",
+]

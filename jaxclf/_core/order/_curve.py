@@ -1,0 +1,105 @@
+"""The one curve: running counts of each class down a ranking, cut only between distinct scores."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import chex
+import numpy as np
+from jaxtyping import Bool, Int, Real
+
+from jaxclf._core.backend import host_tiles
+from jaxclf._core.base import Array
+from jaxclf._core.inputs import Examples
+from jaxclf._core.order._running import between_ties, cuts, running_total
+from jaxclf._core.order._sort import order_keys, sort_by_key, take
+
+
+class Counts(NamedTuple):
+    """True and false positives at some thresholds, and the totals of the two classes."""
+
+    tp: Real[Array, "*batch points"]
+    fp: Real[Array, "*batch points"]
+    positives: Real[Array, "*batch 1"]
+    negatives: Real[Array, "*batch 1"]
+
+
+class RunningCounts(NamedTuple):
+    """The mass of each class among the first 0, 1, ..., n rows."""
+
+    tp: Real[Array, "*batch n+1"]
+    fp: Real[Array, "*batch n+1"] | None
+
+    @classmethod
+    def of(cls, hits: Array, misses: Array | None) -> "RunningCounts":
+        """Without `misses`, every row counts once, and those that are not hits are misses."""
+        return cls(running_total(hits), None if misses is None else running_total(misses))
+
+    def at(self, places: Array) -> Counts:
+        tp, positives = take(self.tp, places), self.tp[..., -1:]
+        if self.fp is None:
+            rows = self.tp.shape[-1] - 1
+            return Counts(tp, places.astype(tp.dtype) - tp, positives, rows - positives)
+        return Counts(tp, take(self.fp, places), positives, self.fp[..., -1:])
+
+
+class Ranking(NamedTuple):
+    """Rows from the highest key down. One sort serves any number of weightings."""
+
+    keys: Int[Array, "*batch n"]
+    """Complemented, so that they rise."""
+    order: Int[Array, "*batch n"]
+    positive: Bool[Array, "*batch n"]
+    cuts: Int[Array, "*batch n+1"]
+
+    @classmethod
+    def of(cls, keys: Array, positive: Array) -> "Ranking":
+        chex.assert_equal_shape_suffix([keys, positive], 1)
+        keys, order = sort_by_key(~keys)
+        return cls(keys, order, take(positive, order), cuts(keys))
+
+    def class_mass(self, mass: Array | None) -> tuple[Array, Array]:
+        """What each row adds to the positives and to the negatives. `mass` is not yet sorted."""
+        return _by_class(self.positive, None if mass is None else take(mass, self.order))
+
+    def curve(self, mass: Array | None) -> Counts:
+        """The counts at each of the n + 1 places where a threshold can fall."""
+        return RunningCounts.of(*self.class_mass(mass)).at(self.cuts)
+
+
+def score_keys(examples: Examples) -> Array:
+    """Integers in the order of the scores."""
+    return order_keys(examples.scores) if examples.ranks is None else examples.ranks
+
+
+def curve_pieces(examples: Examples) -> Iterator[Counts]:
+    """The curve, for sums along it. Each piece starts where the last one ended."""
+    if examples.curve is not None:
+        yield examples.curve
+        return
+    # Without weights the label is all that a row must carry, which saves a gather.
+    mass = examples.mass()
+    keys, tags = sort_by_key(score_keys(examples), examples.positive if mass is None else None)
+    hits, misses = tags, None
+    if mass is not None:
+        hits, misses = _by_class(take(examples.positive, tags), take(mass, tags))
+    running = RunningCounts.of(hits[..., ::-1], None if misses is None else misses[..., ::-1])
+    yield from map(running.at, _corners(keys, hits))
+
+
+def _by_class(positive: Array, mass: Array | None) -> tuple[Array, Array]:
+    if mass is None:
+        return positive, ~positive
+    return mass * positive.astype(mass.dtype), mass * (~positive).astype(mass.dtype)
+
+
+def _corners(rising_keys: Array, hits: Array) -> Iterator[Array]:
+    """`cuts` from the top. NumPy gets them in pieces, less those that change no curve."""
+    if not isinstance(rising_keys, np.ndarray) or rising_keys.ndim > 1:
+        yield cuts(rising_keys[..., ::-1])
+        return
+    real, at = between_ties(rising_keys), np.zeros(1, int)
+    lone_miss = real[:-1] & real[1:] & (hits == 0)
+    real[1:-1] &= ~(lone_miss[:-1] & lone_miss[1:])
+    for tile in host_tiles(len(real)):
+        at = np.append(at[-1], np.flatnonzero(real[::-1][1:][tile].copy()) + tile.start + 1)
+        yield at

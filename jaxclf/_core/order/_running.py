@@ -1,0 +1,67 @@
+"""Running sums and maxima along sorted rows, and the places where ties start and end."""
+
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core.backend import is_float, loop_on_cpu, namespace
+from jaxclf._core.base import Array
+from jaxclf._core.order._cpu_kernels import accumulate
+
+
+def running_sum(values: Array) -> Array:
+    """`cumsum` over the last axis, for values that need no gradient."""
+    parallel = partial(jnp.cumsum, axis=-1, dtype=values.dtype)
+    return loop_on_cpu(partial(accumulate, jnp.add), parallel, values)
+
+
+def running_total(values: Array) -> Array:
+    """The n + 1 sums of the first 0, 1, ..., n values. Booleans sum to exact integers."""
+    if isinstance(values, np.ndarray):
+        shape = (*values.shape[:-1], values.shape[-1] + 1)
+        totals = np.zeros(shape, float if values.dtype.kind == "f" else np.int32)
+        totals[..., 1:] = values
+        return np.cumsum(totals, axis=-1, out=totals)
+    values = _pad(values.astype(jnp.int32) if values.dtype == bool else values, 0, 1, 0)
+    if not is_float(values):
+        return running_sum(values)
+    # XLA sums in a tree, whose rounding could make a total fall, or rise where nothing was added.
+    rounded = jnp.cumsum(values, axis=-1, dtype=values.dtype)
+    mended = running_max(lax.stop_gradient(jnp.where(values == 0, 0, rounded)))
+    return mended + (rounded - lax.stop_gradient(rounded))
+
+
+def cuts(sorted_keys: Array) -> Array:
+    """How many rows precede each of the n + 1 places where a threshold can fall.
+
+    A place inside a tie repeats the last real one.
+    """
+    xp, real = namespace(sorted_keys), between_ties(sorted_keys)
+    places = xp.broadcast_to(xp.arange(real.shape[-1], dtype=np.int32), real.shape)
+    return running_max(xp.where(real, places, 0))
+
+
+def tie_ends(sorted_keys: Array) -> tuple[Array, Array]:
+    """For each row, the places where its tie starts and ends."""
+    from_top = cuts(sorted_keys[..., ::-1])[..., :-1]
+    return cuts(sorted_keys)[..., :-1], sorted_keys.shape[-1] - from_top[..., ::-1]
+
+
+def between_ties(sorted_keys: Array) -> Array:
+    """Which of the n + 1 places lie at an end, or between two distinct keys."""
+    differs = sorted_keys[..., 1:] != sorted_keys[..., :-1]
+    return _pad(differs, True, 1, min(sorted_keys.shape[-1], 1))
+
+
+def running_max(values: Array) -> Array:
+    if isinstance(values, np.ndarray):
+        return np.maximum.accumulate(values, axis=-1)
+    parallel = partial(lax.cummax, axis=values.ndim - 1)
+    return loop_on_cpu(partial(accumulate, jnp.maximum), parallel, values)
+
+
+def _pad(values: Array, fill: int, before: int, after: int) -> Array:
+    widths = [(0, 0)] * (values.ndim - 1) + [(before, after)]
+    return namespace(values).pad(values, widths, constant_values=fill)

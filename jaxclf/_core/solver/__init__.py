@@ -1,0 +1,35 @@
+"""Newton's method for linear scores: designs, steps, checks and derivatives of the optimum."""
+
+from jaxclf._core.solver._batched_newton import safe_length, solve_batch
+from jaxclf._core.solver._dense_design import DenseDesign, standardise
+from jaxclf._core.solver._design import NarrowDesign
+from jaxclf._core.solver._diagnostics import separation_test, verify_optimum
+from jaxclf._core.solver._implicit import implicit_optimum
+from jaxclf._core.solver._logistic import Logistic, logistic_terms
+from jaxclf._core.solver._newton import RUNNING, Expansion, Iterate, Problem, minimise
+from jaxclf._core.solver._outcome import first_reason, make_fit
+from jaxclf._core.solver._quadratic import Curvature
+from jaxclf._core.solver._scaling import Scaled, scale_table
+
+__all__ = [
+    "RUNNING",
+    "Curvature",
+    "DenseDesign",
+    "Expansion",
+    "Iterate",
+    "Logistic",
+    "NarrowDesign",
+    "Problem",
+    "Scaled",
+    "first_reason",
+    "implicit_optimum",
+    "logistic_terms",
+    "make_fit",
+    "minimise",
+    "safe_length",
+    "scale_table",
+    "separation_test",
+    "solve_batch",
+    "standardise",
+    "verify_optimum",
+]

@@ -1,0 +1,124 @@
+"""A dense matrix as a `Design`.
+
+It is never built. Each pass standardises one tile of rows at a time, in cache.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf._core.backend import Tile, TileCells, by_shard, dot, map_tiles, row_axes, within_shard
+from jaxclf._core.base import Array
+from jaxclf._core.order import evenly_spaced, order_keys
+from jaxclf._core.solver._design import NarrowDesign, scale_of
+
+SAMPLE_ROWS = 31
+_MAX_NARROW_WIDTH = 1024
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DenseDesign(NarrowDesign):
+    x: Array
+    live: Array
+    centre: Array
+    spread: Array
+    typical: Array
+    scale: Array
+    ones: Array
+
+    def narrow(self) -> "DenseDesign | None":
+        return self if self.width <= _MAX_NARROW_WIDTH else None
+
+    def with_all_rows(self) -> "DenseDesign":
+        usable = jnp.isfinite(self.x).all(axis=1)
+        return dataclasses.replace(self, x=jnp.where(usable[:, None], self.x, 0), live=usable)
+
+    def with_ones(self, ones: Array) -> "DenseDesign":
+        return dataclasses.replace(self, ones=ones)
+
+    def dense(self) -> Array:
+        block = self._standardised()
+        return jnp.concatenate([block.columns, block.ones[:, None]], axis=1)
+
+    def rows(self, index: Array) -> "DenseDesign":
+        return dataclasses.replace(self, x=self.x[index], live=self.live[index])
+
+    def map_blocks(
+        self,
+        visit: Callable[..., tuple[Any, Any]],
+        *vectors: Array,
+        combine: Callable[..., Array] = jnp.sum,
+    ) -> tuple[Any, Any]:
+        def local(part: DenseDesign, *vectors: Array) -> tuple[Any, Any]:
+            def visit_tile(tile: Tile) -> tuple[Any, Any]:
+                x, live, *slices = tile.of((part.x, part.live, *vectors))
+                rows = dataclasses.replace(part, x=x, live=tile.own(live))
+                return visit(rows._standardised(), *slices)
+
+            return TileCells.DESIGN.tile(
+                lambda cells: min(len(part.x), max(32, cells // self.width)),
+                lambda most: map_tiles(visit_tile, len(part.x), most, combine),
+            )
+
+        totals, values = self.by_device(local, *vectors)
+        return jax.tree.map(lambda parts: combine(parts, axis=0), totals), values
+
+    def by_device(self, local: Callable[..., tuple[Any, Any]], *vectors: Array) -> tuple[Any, Any]:
+        axes = row_axes(len(self.live))
+
+        def visit(x: Array, live: Array, *vectors: Array) -> tuple[tuple, tuple]:
+            part = within_shard(dataclasses.replace(self, x=x, live=live))
+            totals, values = local(part, *vectors)
+            return (), (jax.tree.map(lambda total: total[None], totals), values)
+
+        return by_shard(visit, axes, self.x, self.live, *vectors)[1]
+
+    def _standardised(self) -> "_DenseBlock":
+        columns = (self.x - self.centre[None]) * (1 / self.scale)[None]
+        return _DenseBlock(
+            jnp.where(self.live[:, None], columns, 0), jnp.where(self.live, self.ones, 0)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _DenseBlock:
+    """Some standardised rows, with their last column held apart."""
+
+    columns: Array
+    ones: Array
+
+    def times(self, theta: Array) -> Array:
+        return dot(self.columns, theta[:-1]) + self.ones * theta[-1]
+
+    def transposed_times(self, values: Array) -> Array:
+        return jnp.append(dot(values, self.columns), dot(values, self.ones))
+
+    def squared(self) -> "_DenseBlock":
+        return _DenseBlock(self.columns**2, self.ones)
+
+
+def standardise(x: Array, live: Array, *, intercept: bool) -> DenseDesign:
+    """Centre on medians, which outliers cannot drag and which keep a rare indicator sparse."""
+    picked = evenly_spaced(live.astype(x.dtype), SAMPLE_ROWS)
+    sample = jnp.where(live[picked, None], x[picked], 0)
+    ones = jnp.ones(x.shape[1], x.dtype)
+    centre = jnp.sort(sample, axis=0)[SAMPLE_ROWS // 2] if intercept else 0 * ones
+    last = jnp.asarray(intercept, x.dtype)
+    design = DenseDesign(
+        x=x, live=live, centre=centre, spread=ones, typical=ones, scale=ones, ones=last
+    )
+
+    # As integers, NaN is the greatest magnitude on every backend.
+    magnitudes, _ = design.map_blocks(
+        lambda block: (order_keys(jnp.abs(block.columns)).max(axis=0), ()), combine=jnp.max
+    )
+    spread = magnitudes.view(x.dtype)
+    scale = scale_of(spread)
+    distances = jnp.abs(sample - centre[None])
+    typical = jnp.nanquantile(jnp.where(distances > 0, distances, jnp.nan), 0.5, 0, method="lower")
+    typical = jnp.where(typical > 0, typical, jnp.where(spread > 0, spread, scale)) / scale
+    return dataclasses.replace(design, spread=spread, typical=typical, scale=scale)

@@ -1,0 +1,203 @@
+"""The Newton solver, for a smooth loss of linear scores plus an elastic-net penalty."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import jax.numpy as jnp
+from jax import lax
+
+from jaxclf._core.base import Array, Reason
+from jaxclf._core.order import evenly_spaced
+from jaxclf._core.solver._design import Block, Design, NarrowDesign
+from jaxclf._core.solver._quadratic import Curvature, Move, Quadratic, l1_step, smooth_step
+
+_SKETCH_ROWS_PER_COLUMN = 192
+_MAX_TRIALS = 40
+
+
+RUNNING = Reason.MAX_STEPS
+"""The status of an unfinished solve is the reason that it would give, were it cut off."""
+
+
+class Expansion(NamedTuple):
+    """A loss at some scores, with its derivative in each of them."""
+
+    value: Array
+    slope: Array
+
+
+class Problem(NamedTuple):
+    design: Design
+    loss: Callable[[Array], Expansion]
+    curvature: Callable[[Array], Curvature]
+    l2: Array
+    l1: Array | None
+    unbounded: Callable[[Array, Move], Array] | None
+    """Whether the objective falls for ever along a move from the given scores."""
+    smoothing: Array | None = None
+    """The width of the loss's rounded kinks, if it has any."""
+
+    def penalty(self, theta: Array) -> Array:
+        ridge = jnp.sum(self.l2 * theta * theta) / 2
+        return ridge if self.l1 is None else ridge + jnp.sum(self.l1 * jnp.abs(theta))
+
+    def negligible(self, scores: Array) -> Array:
+        """A last step this small leaves about its square as the error: 6e-5 in float32."""
+        eps = float(jnp.finfo(scores.dtype).eps)
+        width = 1 if self.smoothing is None else jnp.maximum(self.smoothing, 64 * eps**0.7)
+        return eps**0.3 * width * (1 + jnp.abs(scores) / 10)
+
+
+class Iterate(NamedTuple):
+    theta: Array
+    scores: Array
+    loss: Expansion
+    diagonal: Array
+    steps: Array
+    status: Array
+
+
+def minimise(
+    problem: Problem, theta: Array, scores: Array, status: Array, max_steps: Array
+) -> Iterate:
+    """Take Newton steps from `theta` and its `scores`, while `status` is RUNNING.
+
+    It has converged once a fully solved step hardly moves any score. The quadratic model is then
+    exact, which a small gradient or a small gain would not show where the loss is flat.
+    """
+    chex.assert_shape([theta, problem.l2], (problem.design.width,))
+    chex.assert_equal_shape([scores, problem.design.live])
+    start = Iterate(theta, scores, problem.loss(scores), 0 * theta, jnp.int32(0), status)
+    end = lax.while_loop(
+        lambda at: (at.status == RUNNING) & (at.steps < max_steps),
+        lambda at: _step(problem, at),
+        start,
+    )
+    # The scores were updated step by step, so check them against the parameters.
+    scores = problem.design.scores(end.theta)
+    allowed = 4 * problem._replace(smoothing=None).negligible(scores)
+    drifted = (end.status == Reason.CONVERGED) & jnp.any(jnp.abs(scores - end.scores) > allowed)
+    status = jnp.where(drifted, Reason.ROUNDING, end.status)
+    return end._replace(scores=scores, loss=problem.loss(scores), status=status)
+
+
+def _step(problem: Problem, at: Iterate) -> Iterate:
+    model = quadratic_model(problem, at)
+    if problem.l1 is None:
+        move, solved = smooth_step(model, model.gradient, jnp.ones_like(at.theta, bool))
+    else:
+        move, solved = l1_step(model, at.theta, problem.l1)
+    last = model.is_negligible(move)
+    length, loss = _line_search(problem, at, move, model.value, trusted=last & solved)
+    status = jnp.where(length > 0, RUNNING, Reason.ROUNDING)
+    if problem.unbounded is not None:
+        status = jnp.where(problem.unbounded(at.scores, move), Reason.SEPARATION, status)
+    return Iterate(
+        theta=at.theta + jnp.where(length > 0, length * move.theta, 0),
+        scores=at.scores + jnp.where(length > 0, length * move.scores, 0),
+        loss=loss,
+        diagonal=model.diagonal,
+        steps=at.steps + 1,
+        status=jnp.where(last & solved, Reason.CONVERGED, status).astype(at.status.dtype),
+    )
+
+
+def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
+    design, curvature = problem.design, problem.curvature(at.scores)
+    precision = jnp.where(at.diagonal > 0, 1 / at.diagonal, 0)
+
+    def visit(block: Block, slope: Array, curvature: Array) -> tuple:
+        squares = block.squared()
+        totals = block.transposed_times(slope), squares.transposed_times(curvature)
+        return totals, curvature * squares.times(precision)
+
+    (gradient, diagonal), leverage = design.map_blocks(visit, at.loss.slope, curvature.diagonal)
+    narrow = design.narrow()
+    sketch = None if narrow is None else _sketch(narrow, curvature.diagonal, leverage)
+    return Quadratic(
+        design=design,
+        value=at.loss.value + problem.penalty(at.theta),
+        gradient=gradient + problem.l2 * at.theta,
+        curvature=curvature,
+        l2=problem.l2,
+        diagonal=diagonal + problem.l2,
+        sketch=None if sketch is None else sketch + jnp.diag(problem.l2),
+        negligible=problem.negligible(at.scores),
+        # Rounding keeps moving the rows far from a sharp kink, to no effect.
+        least_gain=None if problem.smoothing is None else 1e-3 * problem.smoothing,
+    )
+
+
+def _sketch(design: NarrowDesign, curvature: Array, leverage: Array) -> Array:
+    """The loss's Hessian from rows drawn by leverage, so rare columns and classes are in it."""
+    count = max(4096, _SKETCH_ROWS_PER_COLUMN * design.width)
+
+    def local(part: NarrowDesign, curvature: Array, mass: Array) -> tuple[Array, tuple]:
+        own = -(-count * len(part.live) // len(design.live))
+        if len(curvature) <= 2 * own:
+            return part.gram(curvature), ()
+        picked = evenly_spaced(mass, own)
+        weights = jnp.where(mass[picked] > 0, curvature[picked] / mass[picked], 0)
+        return part.rows(picked).gram(weights * (mass.sum() / own)), ()
+
+    mass = curvature / curvature.sum() + leverage / design.width
+    return design.by_device(local, curvature, mass)[0].sum(axis=0)
+
+
+class _Bracket(NamedTuple):
+    """The length to try, between one known to be too short and one too long."""
+
+    length: Array
+    low: Array
+    low_slope: Array
+    high: Array
+    high_slope: Array
+    loss: Expansion
+    done: Any
+    trials: Any
+
+
+def _line_search(
+    problem: Problem, at: Iterate, move: Move, value: Array, trusted: Array
+) -> tuple[Array, Expansion]:
+    """Bracket a length at which the slope is nearly flat, or take 1 if the move is `trusted`.
+
+    Slopes steer it, because float32 values stop showing a gain long before the optimum.
+    """
+    # The move keeps every sign up to length 1, so the L1 penalty is linear that far.
+    longest = jnp.inf if problem.l1 is None else 1.0
+    pull = 0 if problem.l1 is None else problem.l1 * jnp.sign(at.theta + move.theta / 2)
+    ceiling = value * (1 + 16 * jnp.finfo(value.dtype).eps)
+
+    def slope_at(length: Array, loss: Expansion) -> Array:
+        penalty = problem.l2 * (at.theta + length * move.theta) + pull
+        return jnp.sum(loss.slope * move.scores) + jnp.sum(penalty * move.theta)
+
+    zero = jnp.zeros_like(value)
+    first_slope = slope_at(zero, at.loss)
+
+    def trial(was: _Bracket) -> _Bracket:
+        length = was.length
+        loss = problem.loss(at.scores + length * move.scores)
+        slope = slope_at(length, loss)
+        fell = loss.value + problem.penalty(at.theta + length * move.theta) <= ceiling
+        short = fell & (slope < 0)
+        flat = jnp.abs(slope) <= -0.1 * first_slope
+        done = trusted | (fell & flat) | (short & (length >= longest))
+        low, low_slope = jnp.where(short, length, was.low), jnp.where(short, slope, was.low_slope)
+        high, high_slope = (
+            jnp.where(short, was.high, length),
+            jnp.where(short, was.high_slope, slope),
+        )
+
+        share = jnp.nan_to_num(low_slope / (low_slope - high_slope))
+        between = low + (high - low) * jnp.where(high_slope > 0, jnp.clip(share, 0.1, 0.9), 0.25)
+        beyond = length * jnp.where(slope > first_slope, first_slope / (first_slope - slope), 4)
+        guess = jnp.where(high < jnp.inf, between, jnp.clip(beyond, 1.25 * length, 4 * length))
+        length = jnp.where(done, length, guess)
+        return _Bracket(length, low, low_slope, high, high_slope, loss, done, was.trials + 1)
+
+    start = _Bracket(zero + 1, zero, first_slope, zero + jnp.inf, zero, at.loss, False, 0)
+    end = lax.while_loop(lambda now: ~now.done & (now.trials < _MAX_TRIALS), trial, start)
+    return jnp.where(end.done, end.length, 0), end.loss

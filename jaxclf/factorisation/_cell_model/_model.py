@@ -1,0 +1,115 @@
+"""What both models share: they score the cells of a table, and can take on new rows."""
+
+import abc
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Bool, Float
+
+from jaxclf._core.backend import on_mesh
+from jaxclf._core.base import Indices, Scalar, to_decisions, to_probabilities
+from jaxclf._core.inputs import as_array, check_threshold, nan_unless, require
+from jaxclf.factorisation._cell_model._regressions import Regressions
+from jaxclf.factorisation._responses import Groups, check_indices, read_indices
+
+
+class CellModel(abc.ABC):
+    """Log-odds for the cells of a table."""
+
+    def __post_init__(self) -> None:
+        """A model built by hand may be given the columns of a frame."""
+        for name, value in vars(self).items():
+            if hasattr(value, "to_numpy"):
+                object.__setattr__(self, name, as_array(name, value))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
+        rows, columns = jax.eval_shape(_biases, self)
+        return rows.shape[-1], columns.shape[-1]
+
+    @on_mesh
+    def __call__(self, rows: Indices, columns: Indices) -> Float[jax.Array, "..."]:
+        """The log-odds of the cells `(rows, columns)`: two arrays of indices that broadcast."""
+        rows, columns = read_indices("rows", rows), read_indices("columns", columns)
+        _check_cell_shapes(rows.shape, columns.shape)
+        shape = self.shape
+        rows, valid_rows = check_indices("rows", rows, shape[0])
+        columns, valid_columns = check_indices("columns", columns, shape[1])
+        return nan_unless(_score(self, rows, columns), valid_rows & valid_columns)
+
+    def predict_proba(self, rows: Indices, columns: Indices) -> Float[jax.Array, "..."]:
+        """P(y = 1) for each cell."""
+        return to_probabilities(self(rows, columns))
+
+    def predict(
+        self, rows: Indices, columns: Indices, *, threshold: Scalar = 0.5
+    ) -> Bool[jax.Array, "..."]:
+        """Whether `predict_proba(rows, columns) > threshold`, for each cell."""
+        return to_decisions(self.predict_proba(rows, columns), check_threshold(threshold))
+
+    @abc.abstractmethod
+    def _row_terms(self) -> tuple[jax.Array, jax.Array]:
+        """Factors `(..., rows, rank)` and biases `(..., rows)`."""
+
+    @abc.abstractmethod
+    def _column_terms(self) -> tuple[jax.Array, jax.Array]:
+        """The same for columns. A score is the product of two factors, plus two biases."""
+
+    @abc.abstractmethod
+    def _regressions(self, groups: Groups) -> Regressions:
+        """The problems of rows with these responses, given the columns."""
+
+    @abc.abstractmethod
+    def _refit_rows(self, groups: Groups, valid: Any) -> Self:
+        """The same columns, with rows fitted to these responses."""
+
+    def _counts_unobserved(self) -> bool:
+        return False
+
+
+def check_model(model: Any) -> int:
+    """Check for one model whose columns can be used. Returns their number."""
+    if not isinstance(model, CellModel):
+        raise ValueError(
+            f"`model` must be a LowRank or an ItemResponse, not a {type(model).__name__}. "
+            "From a fit, pass `fit.model`."
+        )
+    factors, biases = model._column_terms()
+    if biases.ndim > 1:
+        raise ValueError("`model` is a stack of models. Take one, or use `jax.vmap`.")
+    finite = jnp.isfinite(factors).all() & jnp.isfinite(biases).all()
+    require(finite, "`model` holds NaN or infinite parameters for some of its columns.")
+    return len(biases)
+
+
+def _biases(model: CellModel) -> tuple[jax.Array, jax.Array]:
+    (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
+    if (u.shape, v.shape) != tuple((*b.shape, u.shape[-1]) for b in (row_biases, column_biases)):
+        raise ValueError(
+            f"Factors of shapes {u.shape} and {v.shape} do not go with each other and with biases "
+            f"of shapes {row_biases.shape} and {column_biases.shape}."
+        )
+    return row_biases, column_biases
+
+
+def _check_cell_shapes(rows: tuple[int, ...], columns: tuple[int, ...]) -> None:
+    """As everywhere, `(n, 1)` against `(n,)` is an error, and so is `(1,)` against `(n,)`."""
+    if rows and columns and rows != columns:
+        same_rank = len(rows) == len(columns) > 1
+        if not same_rank or any(
+            a != b and 1 not in (a, b) for a, b in zip(rows, columns, strict=True)
+        ):
+            raise ValueError(
+                f"`rows` has shape {rows} and `columns` {columns}. They must pair up, or one be a "
+                "single index. For a grid of cells, pass `rows[:, None]` and `columns[None, :]`."
+            )
+
+
+@jax.jit
+def _score(model: CellModel, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    rows, columns = jnp.broadcast_arrays(rows, columns)
+    (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
+    products = jnp.sum(u[..., rows, :] * v[..., columns, :], axis=-1)
+    return products + row_biases[..., rows] + column_biases[..., columns]

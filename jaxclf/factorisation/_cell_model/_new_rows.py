@@ -1,0 +1,136 @@
+"""Rows fitted against fixed columns: fold-in, and scores that all rows can be compared on."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from jaxclf._core.backend import Tile, TileCells, dot, is_traced, join_tiles, on_mesh
+from jaxclf._core.base import Array, PerRow, warn_unconverged
+from jaxclf._core.inputs import check_count, nan_unless
+from jaxclf._core.solver import solve_batch
+from jaxclf.factorisation._cell_model._model import CellModel, check_model
+from jaxclf.factorisation._responses import MAX_SIZE, Groups, check_responses, group
+
+Model = TypeVar("Model", bound=CellModel)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StandardisedScores:
+    """Each row's expected `share` correct over all columns, and its `standard_error`."""
+
+    share: Float[Array, " count"]
+    standard_error: Float[Array, " count"]
+
+
+@on_mesh
+def fold_in(
+    model: Model,
+    rows: PerRow,
+    columns: PerRow,
+    labels: PerRow | None,
+    *,
+    count: int,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
+) -> Model:
+    """A model with the same columns and `count` new rows, fitted under the same penalties.
+
+    Args:
+        model: a `LowRank` or an `ItemResponse`.
+        rows: `(n,)` indices from 0 to `count - 1`. They have nothing to do with the model's rows.
+        columns, labels, weights, where: `(n,)`, as in the fit.
+        count: the number of new rows. One without responses gets the prior's prediction.
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import ItemResponse, fold_in
+    >>> items = ItemResponse(discrimination=np.ones(2), difficulty=np.array([-1.0, 1.0]))
+    >>> new = fold_in(items, [0, 0, 1], [0, 1, 0], [1, 1, 0], count=2)
+    >>> print(*(f"{ability:.2f}" for ability in new.ability))
+    0.74 -0.59
+    """
+    folded = _fold_in(model, *_read(model, rows, columns, labels, count, weights, where))
+    _warn_of_nan(folded)
+    return folded
+
+
+@on_mesh
+def standardised_scores(
+    model: CellModel,
+    rows: PerRow,
+    columns: PerRow,
+    labels: PerRow | None,
+    *,
+    count: int,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
+) -> StandardisedScores:
+    """For each row, `mean(sigmoid(score[row, :]))`: its expected share had it met every column.
+
+    The arguments are those of `fold_in`: the fit's own responses, or new rows'. A row stands at its
+    posterior mode. The standard error carries the curvature there over to the share, and takes the
+    columns as known. Both results have shape `(count,)`.
+
+    One right answer counts for more on a hard question:
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import ItemResponse, standardised_scores
+    >>> items = ItemResponse(discrimination=np.ones(2), difficulty=np.array([-1.0, 1.0]))
+    >>> scores = standardised_scores(items, [0, 1], [0, 1], [1, 1], count=2)
+    >>> print(*(f"{a:.2f} ± {b:.2f}" for a, b in zip(scores.share, scores.standard_error)))
+    0.54 ± 0.18 0.62 ± 0.17
+    """
+    scores = _standardise(model, *_read(model, rows, columns, labels, count, weights, where))
+    _warn_of_nan(scores)
+    return scores
+
+
+def _read(
+    model: CellModel,
+    rows: PerRow,
+    columns: PerRow,
+    labels: PerRow | None,
+    count: int,
+    weights: PerRow | None,
+    where: PerRow | None,
+) -> tuple[Groups, Any]:
+    shape = check_count("count", count, most=MAX_SIZE), check_model(model)
+    if labels is None and not model._counts_unobserved():
+        raise ValueError("`labels` can be None only for a model that was fitted to positives only.")
+    responses, valid = check_responses(rows, columns, labels, shape, weights, where)
+    return group(responses, shape[0]), valid
+
+
+def _warn_of_nan(result: Any) -> None:
+    if not is_traced(result) and any(np.isnan(leaf).any() for leaf in jax.tree.leaves(result)):
+        message = "Some rows did not converge, and are NaN. Fit the model with a larger `l2`."
+        warn_unconverged(message)
+
+
+@jax.jit
+def _fold_in(model: Model, groups: Groups, valid: jax.Array) -> Model:
+    return model._refit_rows(groups, valid)
+
+
+@jax.jit
+def _standardise(model: CellModel, groups: Groups, valid: jax.Array) -> StandardisedScores:
+    regressions = model._regressions(groups)
+    theta, design = regressions.minimise(), regressions.design()
+
+    def average(tile: Tile) -> tuple[jax.Array, jax.Array]:
+        scores = dot(tile.of(theta), design.T)
+        chances = jax.nn.sigmoid(scores + regressions.offsets[None])
+        return chances.mean(axis=1), dot(chances * (1 - chances), design) / len(design)
+
+    def deviation(_: Any, __: Any, hessian: jax.Array, slope: jax.Array) -> jax.Array:
+        return jnp.sqrt(jnp.sum(slope * solve_batch(hessian, slope), axis=1))
+
+    share, slope = join_tiles(average, groups.size, TileCells.TABLE_SCORES // len(design))
+    return StandardisedScores(
+        share=nan_unless(share, valid),
+        standard_error=nan_unless(regressions.expand(theta, deviation, slope), valid),
+    )

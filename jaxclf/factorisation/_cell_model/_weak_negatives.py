@@ -1,0 +1,44 @@
+"""Learning from positives only: every cell of the table counts as a weak negative."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxclf._core.backend import dot
+from jaxclf.factorisation._responses import Groups
+
+
+class WeakNegatives(NamedTuple):
+    """The loss `own[i] * other[j] * (score[i, j] + 2)**2 / 8`, summed over all cells.
+
+    Up to a constant, that is the logistic loss of a negative expanded at 0, where it curves most.
+    Being quadratic, its sum over a row needs only the columns' Gram matrix.
+    """
+
+    own: jax.Array
+    other: jax.Array
+
+    def transposed(self) -> "WeakNegatives":
+        return WeakNegatives(self.other, self.own)
+
+    def gram(self, design: jax.Array, offsets: jax.Array) -> jax.Array:
+        """For scores `design @ theta + offsets`, the Hessian in `[*theta, 1]` when `own` is 1."""
+        design = jnp.column_stack([design, offsets + 2])
+        return dot(design.T * self.other[None], design) / 4
+
+
+def weak_negatives(
+    by_row: Groups, columns: int, negatives: jax.Array | None
+) -> WeakNegatives | None:
+    """Spread `negatives` times each row's weight evenly over the columns."""
+    if negatives is None:
+        return None
+    own = negatives * by_row.mass()
+    return WeakNegatives(own, jnp.full(columns, 1 / columns, own.dtype))
+
+
+def row_discounts(by_row: Groups) -> jax.Array:
+    """What to scale each row's weights by, so that the busiest rows do not decide the factors."""
+    mass = by_row.mass()
+    return jnp.where(mass > 0, mass, 1) ** (-1 / 3)

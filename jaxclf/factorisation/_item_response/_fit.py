@@ -1,0 +1,137 @@
+"""Fitting an `ItemResponse`: read, check, group, solve and return."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core.backend import is_traced, on_mesh
+from jaxclf._core.base import Fit, PerRow, Reason, Scalar, warn_unconverged
+from jaxclf._core.inputs import check_option, nan_unless
+from jaxclf._core.solver import first_reason, make_fit
+from jaxclf.factorisation._item_response._marginal import ItemProblem, Search, maximise
+from jaxclf.factorisation._item_response._model import ItemResponse
+from jaxclf.factorisation._item_response._standard_errors import check_affordable, item_errors
+from jaxclf.factorisation._responses import (
+    check_responses,
+    check_shape,
+    check_stopping,
+    group,
+    require_some,
+)
+
+
+@on_mesh
+def fit_item_response(
+    rows: PerRow,
+    columns: PerRow,
+    labels: PerRow,
+    *,
+    shape: tuple[int, int],
+    l2: Scalar = 1.0,
+    common_slope: bool = False,
+    standard_errors: bool = False,
+    max_steps: int = 500,
+    tol: Scalar = 1e-4,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
+    progress: bool = True,
+) -> Fit[ItemResponse]:
+    """Fit P(correct) = sigmoid(a * (ability - b)), with standard normal abilities integrated out.
+
+    The objective is the negative marginal log-likelihood plus `l2/2 * (|a - 1|^2 + |a * b / 3|^2)`.
+
+    Args:
+        rows, columns: `(n,)`: each response's student and item, as indices.
+        labels: `(n,)`: whether it was correct, as bool, {0, 1} or {-1, +1}.
+        shape: the numbers of students and items.
+        l2: the default is a weak prior that keeps all-right and all-wrong items finite. 0 gives
+            the maximum-likelihood fit.
+        common_slope: give all items one fitted discrimination: the 1PL model in place of the 2PL.
+        standard_errors: also fill in `Fit.standard_errors.discrimination` and `.difficulty`, from
+            the objective's inverse Hessian. They are NaN if the fit did not converge.
+        max_steps: the most evaluations of the likelihood.
+        tol: stop once the next step would move no `a` or `a * b` further than this.
+        weights: `(n,)`. Weight 2 equals a repeated response, not a second student.
+        where: `(n,)`, True for the responses to keep.
+        progress: show a bar if an untraced fit takes more than two seconds.
+
+    >>> from jaxclf.datasets import lsat
+    >>> from jaxclf.factorisation import fit_item_response, to_triples
+    >>> fit = fit_item_response(*to_triples(lsat()), shape=(1000, 5), l2=0)
+    >>> print(f"{-fit.objective:.2f}", *(f"{b:.2f}" for b in fit.model.difficulty))
+    -2466.65 -3.36 -1.37 -0.28 -1.87 -3.13
+    """
+    shape = check_shape(shape)
+    if labels is None:
+        raise ValueError("`labels` must say which responses were correct, not be None.")
+    if standard_errors:
+        check_affordable(shape)
+    responses, valid = check_responses(rows, columns, labels, shape, weights, where)
+    l2, valid_l2 = check_option("l2", l2, lambda x: (x >= 0) & (x <= 1e15), "from 0 to 1e15")
+    max_steps, tol, valid_tol = check_stopping(max_steps, tol)
+    valid &= valid_l2 & valid_tol & require_some(responses)
+    problem = ItemProblem(
+        by_row=group(responses, shape[0]),
+        by_column=group(responses.transposed(), shape[1]),
+        l2=jnp.asarray(l2, float),
+        common_slope=jnp.bool_(common_slope),
+    )
+    title = "fit_item_response" if progress else None
+    end = maximise(problem, valid, tol=tol, steps=max_steps, title=title)
+    fit = _as_fit(problem, end, valid)
+    if not is_traced(fit) and not fit.converged:
+        message = f"fit_item_response did not converge: {_diagnose(problem, end)}"
+        warn_unconverged(message)
+    if not standard_errors:
+        return fit
+    slopes, places = (
+        nan_unless(errors, fit.converged)
+        for errors in item_errors(problem, end.point, bool(common_slope))
+    )
+    errors = ItemResponse(discrimination=slopes, difficulty=places)
+    return dataclasses.replace(fit, standard_errors=errors)
+
+
+@jax.jit
+def _as_fit(problem: ItemProblem, end: Search, valid: jax.Array) -> Fit[ItemResponse]:
+    items, posterior, objective, *_ = end.point
+    # A slope of exactly 0 has no difficulty that would give the intercept back.
+    slopes = jnp.where(jnp.abs(items[:, 0]) < 1e-12, 1e-12, items[:, 0])
+    model = ItemResponse(discrimination=slopes, difficulty=-items[:, 1] / slopes)
+    runs_away = problem.unbounded().any() | end.diverged() | ~posterior.accurate
+    reason = first_reason(
+        valid,
+        (_unlinked(problem), Reason.UNIDENTIFIED),
+        (runs_away, Reason.SEPARATION),
+        (~end.converged, Reason.MAX_STEPS),
+    )
+    model = model._with_abilities(problem.by_row, posterior, valid)
+    return make_fit(model, reason, end.steps, nan_unless(objective, valid))
+
+
+def _unlinked(problem: ItemProblem) -> jax.Array:
+    """Whether nothing can settle a slope: no prior, and no student with a second answer."""
+    rows = problem.by_row
+    answers = dataclasses.replace(rows, signed=jnp.sign(rows.signed)).mass()
+    shared = (answers > 1)[problem.by_column.partners]
+    linked = problem.by_column.scaled(lambda *_: shared.astype(problem.l2.dtype)).mass() > 0
+    alone = (problem.by_column.mass() > 0) & ~linked
+    return (problem.l2 == 0) & jnp.where(problem.common_slope, ~linked.any(), alone.any())
+
+
+def _diagnose(problem: ItemProblem, end: Search) -> str:
+    if _unlinked(problem):
+        return "some item's students answered nothing else, so any slope fits it. Set `l2` > 0."
+    if problem.unbounded().any():
+        return (
+            f"the answers to item {np.argmax(problem.unbounded())} are all right or all wrong, so "
+            "its difficulty is infinite. Set `l2` > 0, or leave such items out."
+        )
+    if end.diverged() or not end.point.posterior.accurate:
+        return (
+            f"item {np.argmax(np.abs(end.point.items[:, 0]))} parts the students almost perfectly, "
+            "so its discrimination runs away. Raise `l2`, and check that no item repeats another."
+        )
+    return "it ran out of steps. Raise `max_steps` or `tol`; if that fails too, raise `l2`."

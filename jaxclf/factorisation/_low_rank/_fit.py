@@ -1,0 +1,177 @@
+"""Fitting a `LowRank`: read, check, group, solve and return."""
+
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxclf._core.backend import is_traced, on_mesh
+from jaxclf._core.base import ArrayLike, Fit, PerRow, Reason, Scalar, warn_unconverged
+from jaxclf._core.inputs import check_count, check_key, check_option, nan_unless
+from jaxclf._core.solver import first_reason, make_fit
+from jaxclf.factorisation._cell_model import row_discounts
+from jaxclf.factorisation._low_rank._alternation import Descent, LowRankProblem, begin, descend
+from jaxclf.factorisation._low_rank._model import LowRank
+from jaxclf.factorisation._low_rank._penalty import choose_penalty
+from jaxclf.factorisation._responses import (
+    Groups,
+    check_responses,
+    check_shape,
+    check_stopping,
+    group,
+    require_some,
+)
+
+_MAX_RANK, _MAX_PARAMETERS = 256, 2**30
+_NEGATIVES, _BIAS_L2_AMONG_NEGATIVES = 24.0, 20.0
+
+
+@on_mesh
+def fit_low_rank(
+    key: chex.PRNGKey,
+    rows: PerRow,
+    columns: PerRow,
+    labels: PerRow | None,
+    *,
+    shape: tuple[int, int],
+    rank: int,
+    l2: Scalar | None = None,
+    biases: bool = True,
+    bias_l2: Scalar | None = None,
+    negatives: Scalar | None = None,
+    max_steps: int = 1000,
+    tol: Scalar = 1e-6,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
+    progress: bool = True,
+) -> Fit[LowRank]:
+    """Minimise the summed log loss plus `l2/2 |factors|^2 + bias_l2/2 |biases|^2`.
+
+    The intercept is free. `Fit.history` holds the objective after each sweep, and never rises.
+    `Fit.l2` is the penalty used. With factors there can be several local optima, and `key` picks
+    the start.
+
+    Args:
+        key: a JAX random key.
+        rows, columns: `(n,)` indices. A pair that repeats is two observations.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}; or None if all the pairs are positives.
+        shape: the numbers of rows and columns.
+        rank: the length of each factor. 0 gives the additive model.
+        l2: above 0. None chooses it on an eighth of the cells, then fits all of them. At
+            rank 0 there are no factors, and nothing is chosen.
+        biases: if False, the row biases, column biases and intercept are all 0.
+        bias_l2: above 0. By default 1, or 20 with weak negatives. At rank 0 a given `l2` is the
+            default, there being nothing else for it to penalise.
+        negatives: weak negatives for each response, spread evenly over its row's cells. By default
+            24 if `labels` is None, and otherwise none. Scores then rank, but are not calibrated.
+        max_steps: the most sweeps to take, and the length of `Fit.history`.
+        tol: stop once a sweep can gain no more than this share of the objective.
+        weights: `(n,)`. Weight 2 equals a repeated response.
+        where: `(n,)`, True for the responses to keep.
+        progress: show a bar if an untraced fit takes more than two seconds.
+
+    >>> import jax, numpy as np
+    >>> from jaxclf.factorisation import fit_low_rank
+    >>> rows, columns = np.nonzero(1 - np.eye(8))
+    >>> alike = rows % 2 == columns % 2
+    >>> fit = fit_low_rank(jax.random.key(0), rows, columns, alike, shape=(8, 8), rank=1, l2=0.5)
+    >>> print(fit.converged, fit.model.predict(0, np.arange(4)))
+    True [ True False  True False]
+    """
+    check_key(key)
+    shape, rank = check_shape(shape), check_count("rank", rank, least=0, most=_MAX_RANK)
+    if sum(shape) * (rank + 1) > _MAX_PARAMETERS:
+        raise ValueError(f"`shape` and `rank` can ask for at most {_MAX_PARAMETERS:,} parameters.")
+    if not (rank or biases):
+        raise ValueError("With `rank=0` and `biases=False` there is nothing to fit.")
+    responses, valid = check_responses(rows, columns, labels, shape, weights, where)
+    max_steps, tol, valid_tol = check_stopping(max_steps, tol)
+    valid &= valid_tol & require_some(responses)
+
+    if labels is None and negatives is None:
+        negatives = _NEGATIVES
+    given = {"l2": l2, "bias_l2": bias_l2, "negatives": negatives}
+    settings: dict[str, Any] = {"negatives": None}
+    for name, value in given.items():
+        if value is not None:
+            settings[name], valid_setting = _check_positive(name, value)
+            valid &= valid_setting
+    usual = jnp.array(1.0 if negatives is None else _BIAS_L2_AMONG_NEGATIVES, float)
+    settings.setdefault("bias_l2", usual if rank else settings.get("l2", usual))
+    settings.setdefault("l2", settings["bias_l2"])
+
+    groups = group(responses, shape[0]), group(responses.transposed(), shape[1])
+    problem, bounded = _build_problem(*groups, settings, bool(biases), tol, max_steps, valid)
+    start_key, split_key = jax.random.split(key)
+    start = begin(start_key, problem, rank, max_steps)
+    if l2 is None and rank:
+        problem = problem._replace(l2=choose_penalty(split_key, problem, start, progress))
+    end = descend(problem, start, steps=max_steps, title="fit_low_rank" if progress else None)
+    fit = _as_fit(problem, end, bounded, valid, bool(biases))
+    if not is_traced(fit) and not fit.converged:
+        reason = _OUT_OF_STEPS if bounded else _ONE_CLASS
+        warn_unconverged(f"fit_low_rank did not converge: {reason}")
+    return fit
+
+
+_OUT_OF_STEPS = "it ran out of steps. Raise `max_steps` or `tol`; if that fails too, raise `l2`."
+_ONE_CLASS = (
+    "there is only one class, so no finite intercept is best. To learn from positives only, pass "
+    "None as `labels`."
+)
+
+
+def _check_positive(name: str, value: ArrayLike) -> tuple[jax.Array, Any]:
+    value, valid = check_option(
+        name, value, lambda x: (x >= 1e-12) & (x <= 1e15), "positive, from 1e-12 to 1e15"
+    )
+    return jnp.asarray(value, float), valid
+
+
+@jax.jit
+def _build_problem(
+    by_row: Groups,
+    by_column: Groups,
+    settings: dict[str, Any],
+    biases: jax.Array,
+    tol: jax.Array,
+    max_steps: jax.Array,
+    valid: jax.Array,
+) -> tuple[LowRankProblem, jax.Array]:
+    """Also returns whether an optimum exists. A hopeless problem gets a single sweep."""
+    both_classes = (by_row.signed > 0).any() & (by_row.signed < 0).any()
+    bounded = both_classes | ~biases | (settings["negatives"] is not None)
+    problem = LowRankProblem(
+        by_row=by_row,
+        by_column=by_column,
+        ones=biases.astype(tol.dtype),
+        tol=tol,
+        max_steps=jnp.where(valid & bounded, max_steps, 1).astype(jnp.int32),
+        **jax.tree.map(lambda setting: jnp.where(valid, setting, 1), settings),
+    )
+    if problem.negatives is not None:
+        discounts = row_discounts(by_row)
+        problem = problem.scaled(lambda rows, _: discounts[rows])
+    return problem, bounded
+
+
+@jax.jit(static_argnums=4)
+def _as_fit(
+    problem: LowRankProblem, end: Descent, bounded: jax.Array, valid: jax.Array, biases: bool
+) -> Fit[LowRank]:
+    results = end.theta, end.objective, end.history, problem.l2
+    theta, objective, history, l2 = jax.tree.map(lambda array: nan_unless(array, valid), results)
+    model = LowRank(
+        row_factors=theta.rows[:, :-1],
+        column_factors=theta.columns[:, :-1],
+        row_biases=theta.rows[:, -1],
+        column_biases=theta.columns[:, -1],
+        intercept=theta.intercept,
+        l2=l2,
+        bias_l2=problem.bias_l2,
+        negatives=problem.negatives,
+        biases=biases,
+    )
+    reason = first_reason(valid, (~bounded, Reason.SEPARATION), (~end.converged, Reason.MAX_STEPS))
+    return make_fit(model, reason, end.steps, objective, history=history, l2=l2)

@@ -1,0 +1,81 @@
+"""The low-rank logistic model."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from jaxclf._core.base import Array, Scalar
+from jaxclf._core.inputs import nan_unless
+from jaxclf.factorisation._cell_model import (
+    CellModel,
+    Regressions,
+    ridge,
+    row_discounts,
+    weak_negatives,
+)
+from jaxclf.factorisation._responses import Groups
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LowRank(CellModel):
+    """The log-odds `row_factors[i] @ column_factors[j]`, plus both biases and the intercept.
+
+    A stack of k models from `vmap` gives scores with a leading axis of k.
+
+    Attributes:
+        row_factors, column_factors: `(rows, rank)` and `(columns, rank)`, strongest factor first.
+        row_biases, column_biases, intercept: `(rows,)`, `(columns,)` and `()`.
+        l2, bias_l2, negatives, biases: the settings of the fit, which `fold_in` keeps to.
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import LowRank
+    >>> factors, zeros = np.array([[1.0], [-2.0]]), np.zeros(2)
+    >>> model = LowRank(
+    ...     row_factors=factors, column_factors=factors, row_biases=zeros, column_biases=zeros
+    ... )
+    >>> print(model([0, 1], [1, 1]), model.predict([0, 1], [1, 1]))
+    [-2.  4.] [False  True]
+    """
+
+    row_factors: Float[Array, "*stack rows rank"]
+    column_factors: Float[Array, "*stack columns rank"]
+    row_biases: Float[Array, "*stack rows"]
+    column_biases: Float[Array, "*stack columns"]
+    intercept: Scalar = 0.0
+    l2: Scalar = 1.0
+    bias_l2: Scalar = 1.0
+    negatives: Scalar | None = None
+    biases: bool = dataclasses.field(default=True, metadata={"static": True})
+
+    def _row_terms(self) -> tuple[jax.Array, jax.Array]:
+        return jnp.asarray(self.row_factors, float), jnp.asarray(self.row_biases, float)
+
+    def _column_terms(self) -> tuple[jax.Array, jax.Array]:
+        offsets = (
+            jnp.asarray(self.column_biases, float) + jnp.asarray(self.intercept, float)[..., None]
+        )
+        return jnp.asarray(self.column_factors, float), offsets
+
+    def _counts_unobserved(self) -> bool:
+        return self.negatives is not None
+
+    def _regressions(self, groups: Groups) -> Regressions:
+        features, offsets = self._column_terms()
+        ones, l2, bias_l2, negatives = jax.tree.map(
+            lambda number: jnp.asarray(number, float),
+            (self.biases, self.l2, self.bias_l2, self.negatives),
+        )
+        if negatives is not None:
+            discounts = row_discounts(groups)
+            groups = groups.scaled(lambda rows, _: discounts[rows])
+        penalty = ridge(features.shape[1], l2, bias_l2)
+        weak = weak_negatives(groups, len(offsets), negatives)
+        return Regressions(groups, features, offsets, ones, penalty, weak)
+
+    def _refit_rows(self, groups: Groups, valid: Any) -> "LowRank":
+        theta = nan_unless(self._regressions(groups).minimise(), valid)
+        return dataclasses.replace(self, row_factors=theta[:, :-1], row_biases=theta[:, -1])

@@ -1,0 +1,6 @@
+"""Recommendations, and measures of them."""
+
+from jaxclf.factorisation._recommend._list_metrics import ndcg_at_k, precision_at_k
+from jaxclf.factorisation._recommend._top_k import Recommendations, recommend
+
+__all__ = ["Recommendations", "ndcg_at_k", "precision_at_k", "recommend"]

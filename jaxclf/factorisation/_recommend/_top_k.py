@@ -1,0 +1,101 @@
+"""The best columns that a row has not met."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Float, Int
+
+from jaxclf._core.backend import Tile, TileCells, dot, join_tiles, on_mesh
+from jaxclf._core.base import Array, Indices, PerRow
+from jaxclf._core.inputs import check_count, nan_unless
+from jaxclf.factorisation._cell_model import CellModel, check_model
+from jaxclf.factorisation._responses import (
+    MAX_SIZE,
+    Groups,
+    check_indices,
+    check_responses,
+    group,
+    read_indices,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recommendations:
+    """`columns` and their `scores`, both `(..., k)`, best first.
+
+    Where a row has fewer than k columns left, the list ends in column -1 with score -inf.
+    """
+
+    columns: Int[Array, "*rows k"]
+    scores: Float[Array, "*rows k"]
+
+
+@on_mesh
+def recommend(
+    model: CellModel,
+    *,
+    k: int,
+    seen: tuple[PerRow, PerRow] | None,
+    rows: Indices | None = None,
+) -> Recommendations:
+    """Each row's `k` columns of highest score, leaving out the cells in `seen`.
+
+    Rows are scored a block at a time, so memory does not grow with rows x columns. Of tied columns
+    the lowest comes first.
+
+    Args:
+        model: a `LowRank` or an `ItemResponse`.
+        k: the length of each list.
+        seen: `(rows, columns)`, two arrays `(n,)`, such as the fit's. None leaves nothing out.
+        rows: the rows to serve, in any shape. By default all of them, in order.
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import ItemResponse, recommend
+    >>> ones, difficulty = np.ones(3), np.array([1.0, -1.0, 0.0])
+    >>> model = ItemResponse(discrimination=ones, difficulty=difficulty, ability=np.zeros(2))
+    >>> print(recommend(model, k=2, seen=([0, 1, 1], [1, 0, 1])).columns)
+    [[ 2  0]
+     [ 2 -1]]
+    """
+    check_model(model)
+    shape, k = model.shape, check_count("k", k, most=MAX_SIZE)
+    if seen is not None and not (isinstance(seen, tuple | list) and len(seen) == 2):
+        raise ValueError("`seen` must be a tuple of two arrays, `(rows, columns)`, or None.")
+    rows = np.arange(shape[0]) if rows is None else read_indices("rows", rows)
+    if rows.size * k >= 2**31:
+        raise ValueError("The lists can hold fewer than 2^31 entries. Lower `k`, or pass `rows`.")
+    rows, valid_rows = check_indices("rows", rows, shape[0])
+    seen_rows, seen_columns = seen or ([], [])
+    try:
+        responses, valid = check_responses(seen_rows, seen_columns, None, shape)
+    except ValueError as error:
+        raise ValueError(f"In `seen`: {error}") from None
+    return _recommend(model, group(responses, shape[0]), rows, valid & valid_rows, k)
+
+
+@jax.jit(static_argnums=4)
+def _recommend(
+    model: CellModel, seen: Groups, rows: jax.Array, valid: jax.Array, k: int
+) -> Recommendations:
+    (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
+
+    def best(part: Tile) -> tuple[jax.Array, jax.Array]:
+        tile = part.of(rows.ravel())
+        scores = dot(u[tile], v.T) + column_biases[None]
+        scores = seen.add_to(scores, tile, lambda signed: jnp.where(signed == 0, signed, -jnp.inf))
+        scores, columns = lax.top_k(scores, min(k, len(v)))
+        return scores + row_biases[tile, None], columns
+
+    scores, columns = jnp.zeros((0, 0), u.dtype), jnp.zeros((0, 0), jnp.int32)
+    if rows.size:
+        scores, columns = join_tiles(best, rows.size, TileCells.TABLE_SCORES // len(v))
+    padding = (0, 0), (0, k - scores.shape[1])
+    scores = nan_unless(jnp.pad(scores, padding, constant_values=-jnp.inf), valid)
+    columns = jnp.where(scores > -jnp.inf, jnp.pad(columns, padding), -1)
+    return Recommendations(
+        columns=columns.reshape(*rows.shape, k), scores=scores.reshape(*rows.shape, k)
+    )

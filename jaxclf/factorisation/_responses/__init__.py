@@ -1,0 +1,29 @@
+"""A table's responses: ids, checked triples, and their grouping by row or column."""
+
+from jaxclf.factorisation._responses._groups import Chunk, Groups, group
+from jaxclf.factorisation._responses._ids import IdMap
+from jaxclf.factorisation._responses._triples import (
+    MAX_SIZE,
+    check_indices,
+    check_responses,
+    check_shape,
+    check_stopping,
+    read_indices,
+    require_some,
+)
+from jaxclf.factorisation._responses._wide_table import to_triples
+
+__all__ = [
+    "MAX_SIZE",
+    "Chunk",
+    "Groups",
+    "IdMap",
+    "check_indices",
+    "check_responses",
+    "check_shape",
+    "check_stopping",
+    "group",
+    "read_indices",
+    "require_some",
+    "to_triples",
+]

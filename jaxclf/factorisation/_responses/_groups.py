@@ -1,0 +1,213 @@
+"""Responses grouped by their row (or column), so that sums over a group are small matmuls.
+
+Each group is cut into blocks of one width, and only its last block is padded. Work is therefore
+linear in the responses, however unequal the groups.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core.backend import (
+    MeshAxes,
+    Tile,
+    TileCells,
+    by_shard,
+    fold_tiles,
+    hide_constants,
+    join_tiles,
+    namespace,
+    row_axes,
+    shard_count,
+    within_shard,
+)
+from jaxclf._core.base import Array
+from jaxclf._core.order import sort_by_key
+from jaxclf.factorisation._responses._triples import Responses
+
+_NARROWEST, _WIDEST = 8, 64
+_CHUNK_BLOCKS = 2**10
+
+
+class Chunk(NamedTuple):
+    """Some blocks, as arrays `(blocks, width)`. Padding has weight 0."""
+
+    partners: jax.Array
+    sign: jax.Array
+    weights: jax.Array
+
+    def lookup(self, table: jax.Array) -> jax.Array:
+        """For each response, its partner's entry in `table`."""
+        return (
+            within_shard(table)
+            .at[self.partners]
+            .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    """Shapes depend only on the numbers of responses and groups, so all this can be traced.
+
+    On a mesh, each device groups the responses that it holds, and their arrays are joined.
+    """
+
+    first_block: jax.Array
+    """`(groups + 1,)`."""
+    owners: jax.Array
+    """`(blocks,)`: each block's group. Spare blocks, a chunk at least, come last and have none."""
+    partners: jax.Array
+    """`(blocks, width)`: each response's index on the other side."""
+    signed: jax.Array
+    """`(blocks, width)`."""
+    axes: MeshAxes = dataclasses.field(metadata={"static": True})
+
+    @property
+    def size(self) -> int:
+        return len(self.first_block) // shard_count(self.axes) - 1
+
+    def mass(self, sign: int | None = None) -> jax.Array:
+        """Each group's total weight, or that of its positives (1) or negatives (-1)."""
+        weights = jnp.abs(self.signed) if sign is None else jnp.maximum(sign * self.signed, 0)
+        return jax.ops.segment_sum(weights.sum(axis=1), self.owners, self.size)
+
+    def scaled(self, factor: Callable[[jax.Array, jax.Array], jax.Array]) -> "Groups":
+        """Multiply each response's weight by `factor(group, partner)`."""
+        return dataclasses.replace(
+            self, signed=self.signed * factor(self.owners[:, None], self.partners)
+        )
+
+    def add_to(
+        self, table: jax.Array, groups: Array, value: Callable[[jax.Array], jax.Array]
+    ) -> jax.Array:
+        """Add `value(signed)` to `table[i, partner]`, for each response of `groups[i]`.
+
+        The value of padding, which is 0, must be 0. A group past the last has no responses.
+        """
+        if self.axes:
+            return table + self._summed(
+                lambda own: own.add_to(0 * table, within_shard(groups), value)
+            )
+        first, last = (self.first_block.at[groups + end].get(mode="clip") for end in (0, 1))
+        ends = jnp.cumsum(last - first)
+        size = _chunk_size(min(len(self.owners), 4 * len(groups) + 16), self.partners.shape[1])
+
+        def add(tile: Tile, table: jax.Array) -> jax.Array:
+            places = tile.rows()
+            line = jnp.searchsorted(ends, places, side="right")
+            blocks = (last - ends)[line] + places
+            cells = table.at[line[:, None], self.partners[blocks]]
+            return cells.add(value(self.signed[blocks]), mode="drop")
+
+        return fold_tiles(add, table, ends[-1], size)
+
+    def sum(
+        self,
+        visit: Callable[[Chunk, Any], Any],
+        own: Any,
+        finish: Callable[[Any, Any], Any] = lambda totals, own: totals,
+        *,
+        tile: int | None = None,
+    ) -> Any:
+        """For each group, `finish` of the sum over its blocks of `visit`.
+
+        `own` is a pytree with an entry for each group, and both functions get the entries that
+        concern them. Totals exist for only `tile` groups at a time, so they may be large.
+        """
+
+        def sum_tile(groups: Tile) -> Any:
+            totals = self._summed(
+                lambda part: part._totals(visit, *within_shard((own, groups.start)), groups.size)
+            )
+            return finish(totals, groups.of(own))
+
+        return join_tiles(sum_tile, self.size, tile or self.size)
+
+    def _summed(self, local: Callable[["Groups"], Any]) -> Any:
+        def total(part: Groups) -> tuple[Any, tuple]:
+            return lax.psum(local(part), self.axes), ()
+
+        return by_shard(total, self.axes, dataclasses.replace(self, axes=()))[0]
+
+    def _totals(self, visit: Callable[[Chunk, Any], Any], own: Any, first: Any, groups: int) -> Any:
+        size = _chunk_size(len(self.owners) // 2, self.partners.shape[1])
+
+        def visit_chunk(tile: Tile) -> tuple[jax.Array, Any]:
+            owners, partners, signed = tile.of((self.owners, self.partners, self.signed))
+            chunk = Chunk(partners, jnp.where(signed < 0, -1, jnp.ones_like(signed)), abs(signed))
+            return owners, visit(chunk, jax.tree.map(lambda a: a.at[owners].get(mode="clip"), own))
+
+        def add(tile: Tile, totals: Any) -> Any:
+            owners, terms = visit_chunk(tile)
+            return jax.tree.map(functools.partial(_add_sorted, owners - first), totals, terms)
+
+        empty = _zeros(jax.eval_shape(lambda: visit_chunk(Tile(0, size)))[1], groups)
+        start, stop = self.first_block[first], self.first_block[first + groups]
+        return fold_tiles(add, empty, stop, size, start)
+
+
+def group(responses: Responses, count: int) -> Groups:
+    """Group by row, in NumPy if the responses are on the host. Those of weight 0 are left out."""
+    if namespace(responses) is np:
+        return jax.device_put(_group(responses, count))
+    return _group_on_devices(responses, count)
+
+
+@jax.jit(static_argnums=1)
+def _group_on_devices(responses: Responses, count: int) -> Groups:
+    axes = row_axes(len(responses.rows))
+    _, groups = by_shard(lambda own: ((), _group(own, count)), axes, responses)
+    return dataclasses.replace(groups, axes=axes)
+
+
+def _group(responses: Responses, count: int) -> Groups:
+    xp, n = namespace(responses), len(responses.rows)
+    responses = hide_constants(responses) if xp is jnp else responses
+    width = _block_width(n / count)
+    most = n // width + min(count, n)
+    blocks = most + _chunk_size(most, width)
+
+    keys, order = sort_by_key(xp.where(responses.signed != 0, responses.rows, count))
+    starts = xp.searchsorted(keys, xp.arange(count + 1, dtype=np.int32)).astype(np.int32)
+    lengths = xp.concatenate([xp.zeros(1, np.int32), -(-xp.diff(starts) // width)])
+    first_block = xp.cumsum(lengths, dtype=np.int32)
+    block = xp.arange(blocks, dtype=np.int32)
+    owners = xp.searchsorted(first_block, block, side="right").astype(np.int32) - 1
+    begin = starts[owners] + (block - first_block[owners]) * width
+    slots = begin[:, None] + xp.arange(width, dtype=np.int32)[None]
+    filled = slots < starts[xp.minimum(owners + 1, count)][:, None]
+    source = xp.take(order, slots, mode="clip")
+    return Groups(
+        first_block=first_block,
+        owners=owners,
+        partners=xp.take(responses.columns, source, mode="clip"),
+        signed=xp.where(filled, xp.take(responses.signed, source, mode="clip"), 0),
+        axes=(),
+    )
+
+
+def _block_width(mean_length: float) -> int:
+    """A group of the mean length fills two or more blocks, with little left over."""
+    blocks = max(2, math.ceil(mean_length / _WIDEST))
+    return max(_NARROWEST, 4 * math.ceil(mean_length / blocks / 4))
+
+
+def _chunk_size(blocks: int, width: int) -> int:
+    return max(1, min(blocks, _CHUNK_BLOCKS, TileCells.RESPONSES // width))
+
+
+def _zeros(like: Any, count: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape[1:]), leaf.dtype), like)
+
+
+def _add_sorted(index: jax.Array, totals: jax.Array, terms: jax.Array) -> jax.Array:
+    """Blocks that lie past the tile are dropped here."""
+    return totals.at[index].add(terms, indices_are_sorted=True, mode="drop")

@@ -1,0 +1,116 @@
+"""From the ids that users hold to indices, and back."""
+
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+
+from jaxclf._core.backend import is_traced
+from jaxclf._core.base import ArrayLike
+from jaxclf._core.inputs import check_count
+from jaxclf.factorisation._responses._triples import check_indices, read_indices
+
+
+class IdMap:
+    """Numbers the distinct `ids` from 0, in sorted order. Ids are strings or integers.
+
+    An id that the map has not seen is an error, unless `encode` is told which index to give it.
+
+    >>> from jaxclf.factorisation import IdMap
+    >>> students = IdMap(["bo", "al", "bo", "cy"])
+    >>> print(len(students), students.encode(["cy", "al"]), students.decode([1]))
+    3 [2 0] ['bo']
+    >>> print(students.encode(["al", "di"], unseen=len(students)))
+    [0 3]
+    """
+
+    ids: np.ndarray
+    """The distinct ids, sorted. `IdMap(ids)` rebuilds the map."""
+
+    def __init__(self, ids: ArrayLike) -> None:
+        self.ids = np.unique(_read_ids(ids))
+        self.ids.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"IdMap({self.ids!r})"
+
+    def encode(self, ids: ArrayLike, *, unseen: int | None = None) -> np.ndarray:
+        """The int32 index of each id. Those that are not in the map get `unseen`, if it is given.
+
+        Fit with one spare row and pass its index as `unseen`, and newcomers get the prior's
+        prediction. Pass -1 to find them, as for a `where=` mask.
+        """
+        ids = _read_ids(ids)
+        indices, found = self._find(ids)
+        if unseen is not None:
+            return np.where(found, indices, np.int32(check_count("unseen", unseen, least=-1)))
+        if not found.all():
+            raise ValueError(
+                f"`ids` holds {ids[~found][0].item()!r}, which is not in the map "
+                f"({(~found).sum():,} such entries in all). Pass `unseen=`, the index to give them."
+            )
+        return indices
+
+    def decode(self, indices: ArrayLike) -> np.ndarray:
+        """The id of each index, in the shape given. -1, an empty place in a list, gives None."""
+        indices = np.asarray(read_indices("indices", indices))
+        empty = indices == -1 if indices.dtype.kind != "u" else np.zeros(indices.shape, bool)
+        ids = self.ids[check_indices("indices", indices, len(self), ~empty.ravel())[0]]
+        return np.where(empty, np.array(None), ids) if empty.any() else ids
+
+    def _find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not (len(self) and ids.size):
+            return np.zeros(ids.shape, np.int32), np.zeros(ids.shape, bool)
+        if (ids.dtype.kind in "iu") != (self.ids.dtype.kind in "iu"):
+            raise ValueError(
+                f"The map holds ids such as {self.ids[0].item()!r}, but `ids` holds "
+                f"{ids.flat[0].item()!r}. Convert them to one type."
+            )
+        # NumPy would search int64 among uint64 as floats, which merges neighbouring ids.
+        alike = ids.astype(self.ids.dtype, copy=False) if ids.dtype.kind in "iu" else ids
+        indices = np.searchsorted(self.ids, alike).clip(max=len(self) - 1)
+        return indices.astype(np.int32), self.ids[indices] == ids
+
+
+def _read_ids(ids: ArrayLike) -> np.ndarray:
+    """An array of str, int64 or uint64."""
+    if is_traced(ids):
+        raise ValueError("`ids` cannot be traced. Encode them first, and trace the indices.")
+    ids = list(ids) if isinstance(ids, Set) else ids
+    # Given a list, NumPy would turn 1 beside "a" into "1", and round large integers.
+    array = np.asarray(ids, object if isinstance(ids, list | tuple) else None)
+    if array.dtype.kind in "OT":
+        array = _from_cells(array.ravel().tolist()).reshape(array.shape)
+    if array.dtype.kind == "S":
+        return np.strings.decode(array, "utf-8", "surrogateescape")
+    if array.dtype.kind == "f":
+        exact = np.abs(array) < 2.0 ** (np.finfo(array.dtype).nmant + 1)
+        if not (ok := exact & (array == np.floor(array))).all():
+            raise _not_an_id(array[~ok][0].item())
+    elif array.dtype.kind not in "Uiu":
+        raise ValueError(f"`ids` must hold strings or integers, not {array.dtype}. Convert them.")
+    return array if array.dtype.kind == "U" or array.dtype == np.uint64 else array.astype(np.int64)
+
+
+def _from_cells(cells: list) -> np.ndarray:
+    types = set(map(type, cells))
+    if all(issubclass(kind, int | np.integer) for kind in types):
+        signed = not cells or min(cells) < 0 or max(cells) < 2**63
+        try:
+            return np.array(cells, np.int64 if signed else np.uint64)
+        except OverflowError:
+            raise ValueError("`ids` holds integers past 64 bits. Make them strings.") from None
+    for family in str, bytes, int | float | np.integer | np.floating:
+        if all(issubclass(kind, family) for kind in types):
+            return np.array(cells)
+    raise _not_an_id(next((cell for cell in cells if not isinstance(cell, str)), None))
+
+
+def _not_an_id(value: Any) -> ValueError:
+    return ValueError(
+        f"`ids` holds {value!r}. Ids must be all strings or all integers, with none missing; "
+        "floats must be whole, and small enough to be exact."
+    )

@@ -1,0 +1,44 @@
+"""From a wide table with missing cells to triples."""
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped
+
+from jaxclf._core.backend import is_traced
+from jaxclf._core.base import Array, Listed
+from jaxclf._core.inputs import as_array, check_rows
+
+
+def to_triples(
+    table: Shaped[Array, "rows columns"] | Listed,
+) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
+    """The `(rows, columns, labels)` of a wide table's filled cells, row by row.
+
+    A cell is a label, or is missing: NaN, None, a null or masked. The indices are int32 positions
+    and the labels bool. Fit them with `shape=table.shape`, which counts empty rows too.
+
+    >>> from jaxclf.factorisation import to_triples
+    >>> print(*to_triples([[1, None], [0, 1]]))
+    [0 1 1] [0 0 1] [ True False  True]
+    """
+    if is_traced(table):
+        raise ValueError("`table` cannot be traced: its values set the number of triples.")
+    if hasattr(table, "tocoo"):
+        raise ValueError(
+            "`table` is sparse, so it holds triples already: take `.row`, `.col` and `.data` of "
+            "`table.tocoo()`."
+        )
+    advice = "Keep only the columns of responses, as 0 and 1, with NaN for a missing one."
+    table = np.asarray(as_array("table", table, advice=advice))
+    if table.ndim != 2:
+        raise ValueError(f"`table` must have rows and columns, not shape {table.shape}.")
+    rows, columns = np.nonzero(table == table)
+    cells = table[rows, columns]
+    try:
+        labels = check_rows(cells)[0]
+    except ValueError:
+        other = ~np.isin(cells, [-1, 0, 1])
+        first = np.argmax(other if other.any() else cells < 0)
+        raise ValueError(
+            f"`table` holds {cells[first]} in row {rows[first]}, column {columns[first]}. {advice}"
+        ) from None
+    return rows.astype(np.int32), columns.astype(np.int32), np.asarray(labels)

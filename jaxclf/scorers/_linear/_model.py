@@ -1,0 +1,73 @@
+"""The linear scorer."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from scipy.sparse import issparse
+
+from jaxclf._core.backend import EllMatrix, is_float, is_traced, namespace
+from jaxclf._core.base import Array, Queries, SciPySparse
+from jaxclf._core.inputs import LogOddsModel, as_array, broken_rows, read_features, require_finite
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Linear(LogOddsModel):
+    """The scores `x @ coef + intercept`.
+
+    `x` has shape `(..., d)`, or is a SciPy sparse matrix.
+    A stack of models from `vmap`, with `coef` of shape `(k, d)`, gives
+    scores of shape `(k, ...)`. Host data is scored in float64 and then rounded, so columns far
+    from zero lose nothing. For their sake, a large fitted `intercept` is a NumPy float64.
+
+    >>> import jax.numpy as jnp
+    >>> from jaxclf.scorers import Linear
+    >>> model = Linear(coef=jnp.array([2.0, -1.0]), intercept=jnp.array(1.0))
+    >>> x = [[1, 1], [0, 1]]
+    >>> print(model(x), model.predict_proba(x).round(2), model.predict(x))
+    [2. 0.] [0.88 0.5 ] [ True False]
+    """
+
+    coef: Float[Array, "*stack d"]
+    intercept: Float[Array, "*stack"]
+
+    def __call__(self, x: Queries | SciPySparse) -> Float[jax.Array, "..."]:
+        coef, intercept = as_array("coef", self.coef), as_array("intercept", self.intercept)
+        rows: Any = read_features(x, coef.shape[-1], sparse=True)
+        single = all(is_float(array) and array.dtype.itemsize <= 4 for array in (rows, coef))
+        dtype = jnp.float32 if single else jnp.result_type(float)
+        intercept = intercept.reshape(intercept.shape + (1,) * (rows.ndim - 1))
+        if issparse(rows):
+            broken_rows(rows, None)
+        if namespace(rows, coef, intercept) is np:
+            with np.errstate(over="ignore", invalid="ignore"):
+                scores = (_host_product(coef, rows) + intercept).astype(dtype)
+        elif issparse(rows):
+            times = jnp.vectorize(
+                EllMatrix.of(rows, rows.data.astype(dtype)).times, signature="(d)->(n)"
+            )
+            scores = times(jnp.asarray(coef, dtype)) + jnp.asarray(intercept, dtype)
+        else:
+            scores = jnp.tensordot(
+                jnp.asarray(coef, dtype), jnp.asarray(rows, dtype), (-1, -1), precision="highest"
+            )
+            scores += jnp.asarray(intercept, dtype)
+        if is_traced(scores):
+            return jnp.asarray(scores + 0 * scores)  # An infinite input gives NaN too.
+        if not (issparse(rows) or namespace(scores).isfinite(scores).all()):
+            require_finite(rows)
+        return jnp.asarray(scores)
+
+
+def _host_product(coef: Array, x: Any) -> np.ndarray:
+    """`tensordot` in float64, without a float64 copy of `x`."""
+    if issparse(x):
+        return (x @ coef.reshape(-1, x.shape[1]).T.astype(float)).T.reshape(
+            *coef.shape[:-1], x.shape[0]
+        )
+    models, rows = coef.reshape(-1, coef.shape[-1]), x.reshape(-1, x.shape[-1])
+    return np.einsum("kd,nd->kn", models, rows, dtype=float).reshape(coef.shape[:-1] + x.shape[:-1])

@@ -1,0 +1,73 @@
+"""From the solver's optimum back to the user's units."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxclf._core.backend import dot, is_traced
+from jaxclf._core.base import Array, Fit, Reason, warn_unconverged
+from jaxclf._core.inputs import nan_unless
+from jaxclf._core.solver import Iterate, Scaled, first_reason, make_fit
+from jaxclf.scorers._linear._model import Linear
+
+_SCORE_ROUNDING = 0.02
+"""A traced model whose float32 scores would be rounded by more than this has not converged."""
+
+
+_FAILURES = {
+    Reason.MAX_STEPS: "it ran out of steps. Raise `max_steps`; if that fails too, raise `l2`.",
+    Reason.SEPARATION: (
+        "the data show separation. Some direction parts rows of one class from all of the other, "
+        "or there is only one class, so no finite optimum exists. With both classes, set `l2` > 0."
+    ),
+    Reason.ROUNDING: (
+        "rounding errors stopped it. If columns are nearly collinear or the data near separation, "
+        "raise `l2` or switch x64 on. A loss with a kink must take `smoothing=` and pass it on."
+    ),
+}
+
+
+class Solution(NamedTuple):
+    coef: Float[Array, " d"]
+    centre: Float[Array, " d"]
+    score_at_centre: Float[Array, ""]
+    objective: Float[Array, ""]
+    steps: Int[Array, ""]
+    reason: Int[Array, ""]
+    errors: Linear | None = None
+
+    @classmethod
+    def of(cls, data: Scaled, end: Iterate, objective: Array, valid: Array) -> "Solution":
+        theta = nan_unless(end.theta, valid)
+        return cls(
+            coef=theta[:-1] / data.design.scale,
+            centre=data.design.centre,
+            score_at_centre=theta[-1],
+            objective=nan_unless(objective, valid) * data.unit.astype(theta.dtype),
+            steps=end.steps,
+            reason=end.status,
+        )
+
+
+def as_fit(name: str, solution: Solution, origin: Array) -> Fit[Linear]:
+    """Move the intercept to the user's origin and, if untraced, warn of a failure."""
+    coef, reason = solution.coef, solution.reason
+    if is_traced(solution):
+        centre = solution.centre + origin.astype(coef.dtype)
+        rounding = jnp.finfo(centre.dtype).eps * dot(jnp.abs(centre), jnp.abs(coef))
+        spoilt = (reason == Reason.CONVERGED) & ~(rounding < _SCORE_ROUNDING)
+        reason = first_reason(True, (spoilt, Reason.ROUNDING), otherwise=reason)
+        intercept = solution.score_at_centre - dot(centre, coef)
+    else:
+        if advice := _FAILURES.get(Reason(int(reason))):
+            warn_unconverged(f"{name} did not converge: {advice}")
+        exact_centre = np.asarray(solution.centre, float) + origin
+        intercept = float(solution.score_at_centre) - exact_centre @ np.asarray(coef, float)
+        if abs(intercept) < 256:  # Rounding it to float32 then moves scores by less than 1e-5.
+            intercept = jnp.asarray(intercept, coef.dtype)
+    model = Linear(coef=coef, intercept=intercept)
+    return make_fit(
+        model, reason, solution.steps, solution.objective, standard_errors=solution.errors
+    )

@@ -1,0 +1,257 @@
+"""k nearest neighbours."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Bool, Float, Int
+
+from jaxclf._core.backend import is_float, is_traced, namespace, on_mesh, over_stack
+from jaxclf._core.base import Array, Features, Fit, PerRow, Queries
+from jaxclf._core.inputs import (
+    Parts,
+    ShareModel,
+    check_choice,
+    check_count,
+    check_dense_table,
+    nan_unless,
+    read_queries,
+    require,
+    require_finite,
+    to_parts,
+)
+from jaxclf._core.order import running_total
+from jaxclf._core.solver import first_reason, make_fit
+from jaxclf.scorers._neighbours._search import METRICS, search
+
+_LIMIT = 1e30
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Neighbours:
+    """The nearest training rows to some queries, nearest first.
+
+    Attributes:
+        indices: `(..., k)` row numbers in the `x` that was fitted. Where weights let fewer than k
+            rows cast all k votes and no other row is left, the rest are -1.
+        distances: `(..., k)`, and inf where the index is -1.
+        probabilities: `(k, ...)`. Entry `j` is what `predict_proba` would give with `k = j + 1`.
+    """
+
+    indices: Int[jax.Array, "*queries k"]
+    distances: Float[jax.Array, "*queries k"]
+    probabilities: Float[jax.Array, " k *queries"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class KNN(ShareModel):
+    """The training rows that `fit_knn` kept, and how they vote.
+
+    Methods take `x` of shape `(..., d)`. A stack of models from `vmap` puts its own axes first.
+
+    Attributes:
+        x: `(n, d)` arrays whose sum is the training rows: one, unless that would lose digits.
+        positive: `(n,)` labels as bool.
+        weights: `(n,)`, at most `k`; 0 for a masked row, and NaN after an invalid traced fit.
+    """
+
+    x: tuple[Float[jax.Array, "*stack n d"], ...]
+    positive: Bool[jax.Array, "*stack n"]
+    weights: Float[jax.Array, "*stack n"]
+    k: int = dataclasses.field(metadata={"static": True})
+    metric: str = dataclasses.field(metadata={"static": True})
+    vote: str = dataclasses.field(metadata={"static": True})
+
+    def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
+        """The share of the neighbours' votes that is positive, for each row of `x`."""
+        every_k = self.neighbours(x).probabilities
+        return lax.index_in_dim(every_k, -1, self.weights.ndim - 1, keepdims=False)
+
+    @on_mesh
+    def neighbours(self, x: Queries) -> Neighbours:
+        """The k nearest training rows to each row of `x`.
+
+        >>> from jaxclf.scorers import fit_knn
+        >>> found = fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model.neighbours([[1.0]])
+        >>> print(found.indices, found.distances, found.probabilities[:, 0])
+        [[0 1]] [[1. 3.]] [0.  0.5]
+        """
+        x, shape = read_queries(x, self.x[0].shape[-1])
+        queries = _to_parts(x)
+        _require_in_range(x, queries, None, each_row=self.metric == "cosine")
+        found, stack = _answer(self, queries), self.weights.shape[:-1]
+        return Neighbours(
+            indices=found.indices.reshape(*stack, *shape, self.k),
+            distances=found.distances.reshape(*stack, *shape, self.k),
+            probabilities=found.probabilities.reshape(*stack, self.k, *shape),
+        )
+
+    @on_mesh
+    def leave_one_out(self) -> Neighbours:
+        """Each training row's neighbours among the other rows, from one search.
+
+        A row goes out with all of its weight. A masked row is answered like any new row, or with
+        NaN if it is not finite.
+
+        >>> from jaxclf.scorers import fit_knn
+        >>> model = fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model
+        >>> print(model.leave_one_out().probabilities)
+        [[1.  1.  1. ]
+         [1.  0.5 0.5]]
+        """
+        message = (
+            f"`k` is {self.k}, but with one row left out fewer remain. Fit with a smaller `k`."
+        )
+        votes = _rows_counted(self.weights)
+        require(self.k < votes.shape[-1], message)
+        require(~(votes.sum(axis=-1) - votes.max(axis=-1) < self.k), message)
+        return _answer(self, None)
+
+
+@on_mesh
+def fit_knn(
+    x: Features,
+    labels: PerRow,
+    *,
+    k: int,
+    metric: str = "euclidean",
+    vote: str = "uniform",
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
+) -> Fit[KNN]:
+    """Keep the rows, to predict `sum(votes * labels) / sum(votes)` over a query's k nearest.
+
+    The search is exact, and distance ties go to the earlier row. Columns count in the units given,
+    so standardise them first if they should weigh alike. `steps` and `objective` are 0.
+
+    Args:
+        x: `(n, d)` finite features, or `(n,)` for one column.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        k: how many neighbours vote. It sets shapes, so it cannot be traced.
+        metric: "euclidean", "manhattan" or "cosine", which is `1 - cos`, and 1 for a zero vector.
+        vote: "uniform", or "distance" to divide each vote by its distance. Then neighbours at
+            distance 0, if there are any, vote alone.
+        weights: `(n,)`. The nearest rows vote with their weights until k votes are cast or k rows
+            have voted, so weight 2 equals a repeated row.
+        where: `(n,)`, True for the rows to keep.
+
+    >>> from jaxclf.scorers import fit_knn
+    >>> model = fit_knn([[0, 0], [0, 1], [5, 5], [5, 6]], [0, 1, 1, 1], k=2).model
+    >>> print(model.predict_proba([[1, 1], [4, 4]]))
+    [0.5 1. ]
+    """
+    table = check_dense_table(x, labels, weights, where)
+    advice = "`model.neighbours(x).probabilities` holds the result for every k up to the model's."
+    k = check_count("k", k, advice=advice)
+    check_choice("metric", metric, METRICS)
+    check_choice("vote", vote, ("uniform", "distance"))
+    if k > len(table.x):
+        raise ValueError(f"`k` is {k}, but `x` has only {len(table.x)} rows. Lower `k`.")
+    count = _rows_counted(table.weights).sum()
+    valid = table.valid & require(
+        count >= k,
+        lambda: f"`k` is {k}, but masks and weights leave only {count:g} rows. Lower `k`.",
+    )
+    parts, live = _to_parts(table.x), table.weights > 0
+    valid &= _require_in_range(table.x, parts, live, each_row=metric == "cosine")
+
+    # Neither a weight's excess over k nor the scale of weights below 1 changes a vote.
+    xp = namespace(table.weights)
+    votes = xp.clip(table.weights / xp.minimum(table.weights.max(), 1), 1 / _LIMIT, k)
+    votes = nan_unless(jnp.asarray(xp.where(live, votes, 0), float), valid)
+    positive = jnp.array(table.positive)
+    model = KNN(x=parts, positive=positive, weights=votes, k=k, metric=metric, vote=vote)
+    return make_fit(model, first_reason(valid), jnp.int32(0), nan_unless(jnp.zeros(()), valid))
+
+
+def _to_parts(x: Array) -> Parts:
+    narrow = is_float(x) and x.dtype.itemsize <= 4
+    return to_parts(x, np.float32 if narrow else jnp.result_type(float))
+
+
+def _rows_counted(weights: Array) -> Array:
+    xp = namespace(weights)
+    return xp.where(weights == 0, 0, xp.clip(weights, 1, 2**24))
+
+
+@jax.jit
+def _in_range(x: jax.Array) -> jax.Array:
+    return jnp.all(jnp.abs(x) <= _LIMIT, axis=-1)
+
+
+def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: bool) -> Any:
+    """Distances must fit a float32. A cosine takes each row's scale, and the others the table's."""
+    ok = _in_range(parts[0])
+    ok = ok if live is None else ok | ~live
+    if is_traced(ok):
+        return ok.all()
+    if not ok.all():
+        require_finite(x, live)
+    elif x.dtype == np.float64 and (each_row or live is not None):
+        sizes = np.maximum(x.max(axis=1), -x.min(axis=1))
+        sizes = sizes if live is None else np.where(live, sizes, 0)
+        ok = (sizes == 0) | ((sizes if each_row else sizes.max()) >= 1 / _LIMIT)
+    return require(
+        ok,
+        lambda: (
+            f"Row {np.argmin(ok)} of `x` has a size outside {1 / _LIMIT:g} to {_LIMIT:g}, "
+            "the limit for distances. Rescale `x`."
+        ),
+    )
+
+
+@jax.jit
+def _answer(model: KNN, queries: Parts | None) -> Neighbours:
+    """Search and vote. Without queries, each training row asks about the others."""
+
+    def answer(model: KNN, queries: Parts | None) -> Neighbours:
+        asking = model.x if queries is None else queries
+        valid = _in_range(asking[0])
+        asking = tuple(jnp.where(valid[:, None], part, 0) for part in asking)
+        wanted = model.k + (queries is None)
+        indices, distances = search(model.x, model.weights > 0, asking, wanted, model.metric)
+        if queries is None:
+            itself = indices == jnp.arange(len(indices), dtype=jnp.int32)[:, None]
+            passed = running_total(itself)[:, 1:-1] > 0
+            indices, distances = (
+                jnp.where(passed, array[:, 1:], array[:, :-1]) for array in (indices, distances)
+            )
+        weights = jnp.where(indices >= 0, model.weights[indices], 0).astype(distances.dtype)
+        valid &= _rows_counted(weights).sum(axis=1) >= model.k * (1 - 2**-21)
+        vote = functools.partial(_shares, by_distance=model.vote == "distance")
+        shares = jax.vmap(vote)(weights, model.positive[indices], distances)
+        return Neighbours(
+            indices=jnp.where(valid[:, None], indices, -1),
+            distances=nan_unless(distances, valid),
+            probabilities=nan_unless(shares, valid).T,
+        )
+
+    return over_stack(answer, model.weights.ndim - 1)(model, queries)
+
+
+def _shares(
+    weights: jax.Array, positive: jax.Array, distances: jax.Array, *, by_distance: bool
+) -> jax.Array:
+    """One query's share of positive votes, for each budget of 1 to k votes."""
+    closeness = jnp.ones_like(distances)
+    if by_distance:
+        farther = (distances > 0) & (weights > 0)
+        closeness = jnp.where(farther, distances[0] / jnp.where(farther, distances, 1), 1)
+    by_class = jnp.stack([jnp.where(positive, 0, closeness), jnp.where(positive, closeness, 0)])
+
+    def before(values: jax.Array) -> jax.Array:
+        return jnp.insert(jnp.cumsum(values, axis=-1), 0, 0, axis=-1)
+
+    # Every row before `last` casts all its weight, and that one what is left of the budget.
+    budgets = jnp.arange(1, len(weights) + 1, dtype=jnp.int32)
+    spent, allowed = before(weights), budgets.astype(weights.dtype)
+    last = jnp.minimum(jnp.searchsorted(spent, allowed), budgets) - 1
+    final = jnp.minimum(weights[last], allowed - spent[last])
+    against, behind = before(by_class * weights[None])[:, last] + by_class[:, last] * final[None]
+    return behind / (against + behind)

@@ -1,0 +1,6 @@
+"""Decision trees."""
+
+from jaxclf.scorers._trees._fit import fit_tree
+from jaxclf.scorers._trees._model import Tree
+
+__all__ = ["Tree", "fit_tree"]

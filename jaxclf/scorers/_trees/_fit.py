@@ -1,0 +1,215 @@
+"""Fitting a tree: check the rows, bin them, grow the nodes, and place their thresholds."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxclf._core.backend import (
+    MeshAxes,
+    by_shard,
+    hide_constants,
+    is_traced,
+    namespace,
+    on_mesh,
+    row_axes,
+)
+from jaxclf._core.base import Features, Fit, PerRow, Scalar
+from jaxclf._core.inputs import (
+    check_choice,
+    check_count,
+    check_dense_table,
+    check_option,
+    nan_unless,
+    require,
+)
+from jaxclf._core.solver import first_reason, make_fit
+from jaxclf.scorers._trees._bins import SortedColumns, bin_columns, sort_columns
+from jaxclf.scorers._trees._growth import Grower, pack_rows
+from jaxclf.scorers._trees._model import Tree
+from jaxclf.scorers._trees._sharded_bins import bin_sharded_columns
+from jaxclf.scorers._trees._splits import IMPURITIES
+from jaxclf.scorers._trees._thresholds import thresholds_between, values_at
+
+_MAX_ROWS = 2**30
+_MAX_HISTOGRAM_CELLS = 2**24
+
+
+@on_mesh
+def fit_tree(
+    x: Features,
+    labels: PerRow,
+    *,
+    max_depth: Scalar | None,
+    criterion: str = "gini",
+    min_leaf: Scalar = 0,
+    bins: int = 255,
+    weights: PerRow | None = None,
+    where: PerRow | None = None,
+) -> Fit[Tree]:
+    """Split each node that holds both classes where its children's `weight * impurity` is least.
+
+    Ties go to the first column and the lowest threshold. `steps` is the depth reached, and
+    `objective` the sum of `weight * impurity` over the leaves.
+
+    Args:
+        x: `(n, d)` features, or `(n,)` for one column. NaN is a missing value, and goes to the
+            better side, or to the heavier one where the node had none.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        max_depth: the most splits above a leaf, or None for no limit. The tree's arrays hold
+            `2 * min(2**max_depth, n) - 1` nodes, or `2 * n - 1` if it is traced.
+        criterion: for a share p of positives, "gini" is `2p(1 - p)`, "entropy" is in bits, and
+            "misclassification" is `min(p, 1 - p)`, with ties settled by Gini.
+        min_leaf: the least weight of a leaf, which without `weights` is its number of rows.
+        bins: a column with no more distinct values than this is split exactly, and any other at
+            this many weighted quantiles. It sets shapes, so it cannot be traced.
+        weights: `(n,)`. Weight 2 equals a repeated row.
+        where: `(n,)`, True for the rows to keep.
+
+    >>> from jaxclf.scorers import fit_tree
+    >>> tree = fit_tree([1.0, 2.0, 3.0, 4.0, 5.0], [0, 0, 1, 0, 1], max_depth=1).model
+    >>> print(tree.threshold[0], tree.predict_proba([0.0, 9.0]))
+    2.5 [0.        0.6666667]
+    """
+    table = check_dense_table(x, labels, weights, where)
+    rows, columns = table.x.shape
+    check_choice("criterion", criterion, IMPURITIES)
+    bins = min(check_count("bins", bins, least=2), rows)
+    if rows > _MAX_ROWS or bins * columns > _MAX_HISTOGRAM_CELLS:
+        raise ValueError(
+            f"A tree takes at most {_MAX_ROWS:,} rows, and `bins` times the columns at most "
+            f"{_MAX_HISTOGRAM_CELLS:,}, not {rows:,} and {bins * columns:,}."
+        )
+    max_depth, valid_depth = check_option(
+        "max_depth",
+        rows if max_depth is None else max_depth,
+        lambda depth: (depth >= 0) & (depth == depth.round()),
+        "a whole number that is not negative, or None",
+    )
+    min_leaf, valid_leaf = check_option("min_leaf", min_leaf, lambda w: w >= 0, "at least 0")
+    valid = table.valid & valid_depth & valid_leaf
+    depth_limit = rows.bit_length()
+    if not is_traced(max_depth):
+        depth_limit = int(min(max_depth, depth_limit))
+
+    # Scaling by a power of two rounds nothing, and brings any weights into float32's range.
+    xp = namespace(table.weights, min_leaf)
+    exponent = xp.frexp(table.weights.max())[1]
+    scaled = None if weights is None and where is None else xp.ldexp(table.weights, -exponent)
+    exponent = 0 * exponent if scaled is None else exponent
+    x = lax.stop_gradient(table.x) if is_traced(table.x) else table.x
+    axes = row_axes(rows) if isinstance(x, jax.Array) else ()
+    grown = _grow(
+        x if axes else sort_columns(x),
+        table.positive,
+        scaled,
+        xp.minimum(xp.ldexp(min_leaf, -exponent), rows),
+        jnp.where(valid, max_depth.clip(max=rows), 0),
+        exponent,
+        depth_limit=depth_limit,
+        bins=bins,
+        criterion=criterion,
+        axes=axes,
+    )
+    values = values_at(x, grown.rows, grown.feature)
+    threshold, remainder, apart = thresholds_between(values, grown.between_values)
+    valid &= require(
+        apart.all(),
+        lambda: (
+            f"Column {grown.feature[apart.argmin()]} of `x` must be split between values outside "
+            "float32's range. Rescale it, take logarithms, or switch x64 on."
+        ),
+    )
+    tree = Tree(
+        feature=grown.feature,
+        threshold=threshold,
+        remainder=remainder,
+        missing_left=grown.missing_left,
+        children=grown.children,
+        share=nan_unless(grown.share, valid),
+        weight=grown.weight,
+        importances=nan_unless(grown.importances, valid),
+    )
+    return make_fit(tree, first_reason(valid), grown.depth, nan_unless(grown.objective, valid))
+
+
+class _Grown(NamedTuple):
+    """A `Tree` but for its thresholds."""
+
+    feature: jax.Array
+    rows: jax.Array
+    """`(nodes, 2)`: training rows with the nearest values to the left and right of each split."""
+    between_values: jax.Array
+    """False for leaves, and for splits that part only NaN from the rest."""
+    missing_left: jax.Array
+    children: jax.Array
+    share: jax.Array
+    weight: jax.Array
+    importances: jax.Array
+    objective: jax.Array
+    depth: jax.Array
+
+
+@functools.partial(jax.jit, static_argnames=["depth_limit", "bins", "criterion", "axes"])
+def _grow(*arguments: Any, depth_limit: int, bins: int, criterion: str, axes: MeshAxes) -> _Grown:
+    dtype = jnp.result_type(float)
+
+    # Batched loops would all run as long as the longest, and multiply the memory.
+    @jax.custom_batching.sequential_vmap
+    @jax.enable_x64(True)
+    def grow(
+        columns: SortedColumns | jax.Array,
+        positive: jax.Array,
+        weights: jax.Array | None,
+        min_leaf: jax.Array,
+        max_depth: jax.Array,
+        exponent: jax.Array,
+    ) -> _Grown:
+        def local(columns: Any, positive: jax.Array, weights: jax.Array | None) -> tuple:
+            mass = jnp.ones(len(positive)) if weights is None else weights.astype(float)
+            if axes:
+                binned = bin_sharded_columns(columns, mass, bins, axes)
+            else:
+                binned = bin_columns(columns, None if weights is None else mass, bins)
+            grower = Grower(
+                codes=binned.codes,
+                words=pack_rows(binned.codes),
+                positive=positive,
+                weights=mass,
+                # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
+                min_leaf=min_leaf.astype(float) * (1 - 2 * float(jnp.finfo(dtype).eps)),
+                max_depth=max_depth.astype(jnp.int32),
+                depth_limit=depth_limit,
+                bins=bins,
+                criterion=criterion,
+                axes=axes,
+            )
+            return (*grower.grow(), binned.lowest, binned.highest), ()
+
+        (nodes, depth, lowest, highest), _ = by_shard(local, axes, columns, positive, weights)
+        splits, weight = nodes.feature >= 0, nodes.classes.sum(axis=1)
+        impurity = IMPURITIES[criterion](*nodes.classes.T)
+        fall = impurity - impurity[nodes.children].sum(axis=1)
+        fall = jnp.where(splits & (fall > 1e-13 * impurity), fall, 0)
+        importances = jnp.zeros(len(lowest)).at[nodes.feature].add(fall)
+        nearest = (
+            highest[nodes.feature, nodes.below],
+            lowest[nodes.feature, nodes.above],
+        )
+        unit = 2.0 ** exponent.astype(float)
+        return _Grown(
+            feature=nodes.feature,
+            rows=jnp.stack(nearest, axis=1),
+            between_values=splits & (nodes.above < bins),
+            missing_left=nodes.missing_left,
+            children=nodes.children,
+            share=(nodes.classes[:, 1] / jnp.where(weight > 0, weight, 1)).astype(dtype),
+            weight=(unit * weight).astype(dtype),
+            importances=(importances / jnp.where(fall.any(), fall.sum(), 1)).astype(dtype),
+            objective=(unit * impurity.sum(where=~splits)).astype(dtype),
+            depth=depth,
+        )
+
+    return grow(*hide_constants(lax.stop_gradient(arguments)))

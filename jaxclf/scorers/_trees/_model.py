@@ -1,0 +1,121 @@
+"""A fitted decision tree."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Bool, Float, Int
+
+from jaxclf._core.backend import is_traced, on_mesh, over_stack
+from jaxclf._core.base import Queries
+from jaxclf._core.inputs import MOST_PARTS, Parts, ShareModel, read_queries, to_parts
+from jaxclf._core.order import parts_at_most
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Tree(ShareModel):
+    """Arrays over nodes, with the root at 0. Nodes that the fit did not need have weight 0.
+
+    A row goes left if `x[feature] <= threshold`. Methods take `x` of shape `(..., d)`. A stack of
+    trees from `vmap` puts its own axes first, so a forest's mean is over axis 0.
+
+    Attributes:
+        feature: the column that a node splits on; -1 for a leaf.
+        threshold: midway between the nearest bins on either side that hold rows of the node.
+        remainder: `(nodes, 2)` further digits of `threshold`, to be added to it; inf where the
+            split is too wide to need any, and rows are then rounded to `threshold`'s dtype.
+        missing_left: whether NaN goes left.
+        children: `(nodes, 2)`: the left and the right child; -1 for a leaf.
+        share: the positives' share of the node's weight.
+        weight: the weight of the training rows that reach the node.
+        importances: `(d,)`: each column's share of the fall in impurity; all 0 if there was none.
+    """
+
+    feature: Int[jax.Array, "*stack nodes"]
+    threshold: Float[jax.Array, "*stack nodes"]
+    remainder: Float[jax.Array, "*stack nodes 2"]
+    missing_left: Bool[jax.Array, "*stack nodes"]
+    children: Int[jax.Array, "*stack nodes 2"]
+    share: Float[jax.Array, "*stack nodes"]
+    weight: Float[jax.Array, "*stack nodes"]
+    importances: Float[jax.Array, "*stack d"]
+
+    @on_mesh
+    def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
+        """The share of positives in the leaf that each row of `x` reaches."""
+        x, shape = read_queries(x, self.importances.shape[-1])
+        coarse = not is_traced(self.remainder) and np.isinf(self.remainder).all()
+        dtype = jax.dtypes.canonicalize_dtype(self.threshold.dtype)
+        shares = _leaf_shares(self, to_parts(x, dtype, 1 if coarse else MOST_PARTS))
+        return shares.reshape(self.share.shape[:-1] + shape)
+
+    def to_text(self, names: Iterable[Any] | None = None) -> str:
+        """The tree's rules, one a line, with `names` for its columns.
+
+        >>> from jaxclf.scorers import fit_tree
+        >>> ages = [20, 30, 40, 50, float("nan")]
+        >>> print(fit_tree(ages, [0, 0, 1, 1, 1], max_depth=2).model.to_text(["age"]))
+        all rows: share 0.6, weight 5
+          age <= 35: share 0, weight 2
+          age > 35 or missing: share 1, weight 3
+        """
+        if is_traced(self) or self.share.ndim > 1:
+            raise ValueError(
+                "`to_text` reads one tree, outside `jit`. Take one from a stack with "
+                "`jax.tree.map(lambda leaf: leaf[0], trees)`."
+            )
+        tree, columns = jax.device_get(self), len(self.importances)
+        names = [f"x[{column}]" for column in range(columns)] if names is None else names
+        names = [names] if isinstance(names, str) else list(getattr(names, "columns", names))
+        if len(names) != columns:
+            raise ValueError(f"`names` must name the model's {columns} columns, not {len(names)}.")
+        lines, pending = [], [(0, 0, "all rows")]
+        while pending:
+            node, depth, rule = pending.pop()
+            summary = f"share {tree.share[node]:.3g}, weight {tree.weight[node]:.8g}"
+            lines.append(f"{'  ' * depth}{rule}: {summary}")
+            if tree.feature[node] >= 0:
+                rules = _rules(tree, node, names[tree.feature[node]])
+                pending += [(tree.children[node, side], depth + 1, rules[side]) for side in (1, 0)]
+        return "\n".join(lines)
+
+
+def _rules(tree: Tree, node: int, name: Any) -> list[str]:
+    threshold, remainder = float(tree.threshold[node]), tree.remainder[node].tolist()
+    if threshold == math.inf:
+        return [f"{name} is present", f"{name} is missing"]
+    if math.isinf(remainder[0]):
+        digits = f"{threshold:.6g}"
+    elif 2**53 <= abs(threshold) <= 2**64:
+        digits = str(int(threshold) + math.floor(sum(remainder)))
+    else:
+        digits = str(threshold + sum(remainder))
+    rules = [f"{name} <= {digits}", f"{name} > {digits}"]
+    rules[0 if tree.missing_left[node] else 1] += " or missing"
+    return rules
+
+
+@jax.jit
+def _leaf_shares(tree: Tree, x: Parts) -> jax.Array:
+    def of_tree(tree: Tree, x: Parts) -> jax.Array:
+        rows = jnp.arange(len(x[0]))
+
+        def descend(node: jax.Array) -> jax.Array:
+            feature = tree.feature[node]
+            value = [part[rows, feature] for part in x]
+            left = parts_at_most(value, [tree.threshold[node], *tree.remainder[node].T])
+            left = jnp.where(jnp.isnan(value[0]), tree.missing_left[node], left)
+            return jnp.where(feature < 0, node, tree.children[node, (~left).astype(jnp.int32)])
+
+        root = jnp.zeros(len(rows), jnp.int32)
+        return tree.share[
+            lax.while_loop(lambda node: (tree.feature[node] >= 0).any(), descend, root)
+        ]
+
+    return over_stack(of_tree, tree.share.ndim - 1)(tree, x)
