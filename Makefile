@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(TEST_OPTIONS)
 
-.PHONY: demo test test-slow lint reference install-check benchmarks
+.PHONY: demo test test-slow lint reference install-check benchmarks first-call
 
 demo: $(VENV)/.experiments
 	$(BIN)/python -m experiments.demo
@@ -28,6 +28,11 @@ install-check:
 
 benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m experiments.benchmarks
+
+first-call: $(VENV)/.experiments
+	$(BIN)/python -m experiments.first_call
+	$(BIN)/python -m experiments.first_call.script
+	$(BIN)/python -m experiments.first_call.memory
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -6,22 +6,36 @@ from collections.abc import Iterator
 
 import jax
 import pytest
+from threadpoolctl import threadpool_limits
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000, 20, 100)
 os.environ["MPLBACKEND"] = "agg"
+# Each worker has one core, on which BLAS's threads would spin while they wait for each other.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+threadpool_limits(1)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--xla-defaults", action="store_true", help="compile as users do, slowly")
+    parser.addoption("--xla-only", action="store_true", help="give small fits to XLA too")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if jax.__version_info__ < (0, 11) and not config.getoption("xla_defaults"):
         # XLA's older CPU emitters compile twice as fast. Later versions have dropped them.
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def engine_option(request: pytest.FixtureRequest) -> Iterator[None]:
+    """Doctests always run as users do."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("xla_only") and request.path.name.startswith("test_"):
+            patch.setattr("jaxclf._core.backend._engines._is_small", lambda work, limit: False)
+        yield
 
 
 @pytest.fixture(params=[False, True], ids=["host", "traced"])

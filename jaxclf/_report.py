@@ -7,11 +7,11 @@ import chex
 import jax
 import numpy as np
 
-from jaxclf._core.backend import as_float, is_traced, on_mesh, ratio
+from jaxclf._core.backend import as_float, dot, is_traced, namespace, on_mesh, ratio, zero_key
 from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar
 from jaxclf._core.inputs import Examples, check_choice, check_examples
 from jaxclf._core.order import exceeds
-from jaxclf.metrics import average_precision, confusion, roc_auc
+from jaxclf.metrics import Confusion, average_precision, confusion, roc_auc
 from jaxclf.uncertainty import bootstrap, delong
 
 _EVEN_ODDS = {"log_odds": 0.0, "probabilities": 0.5}
@@ -22,6 +22,8 @@ _RATES = {
     "precision": "ppv",
     "f1": "f1",
 }
+_OUTCOMES = (True, True), (True, False), (False, True), (False, False)
+"""Each as (called positive, is positive)."""
 _TITLES = {"roc_auc": "ROC AUC", "brier_score": "Brier score", "f1": "F1"}
 
 
@@ -81,7 +83,7 @@ def report(
     if len({cut is None for cut in cuts.values()}) > 1:
         raise ValueError("`threshold` must give a number for every model, or for none.")
 
-    key = jax.random.key(0) if key is None else key
+    key = zero_key() if key is None else key
     sampling = {"resamples": resamples, "stratified": stratified, "groups": groups}
     table, notes = {}, []
     for name, each in named.items():
@@ -137,48 +139,61 @@ def _measure(
         auc = bootstrap(key, roc_auc, rows.scores, rows.positive, **sampling, **options)
     measures = {"roc_auc": _as_floats(auc.estimate, auc.low, auc.high)}
     jobs: list[tuple] = [(["average_precision"], _precision, rows.scores)]
+    names: list[str] = []
+    terms: list[Array] = []
     if scale is not None:
-        jobs.append((["log_loss", "brier_score"], _means, _row_losses(rows, scale)))
+        names, terms = ["log_loss", "brier_score"], _row_losses(rows, scale)
     if called is not None:
-        jobs.append((list(_RATES), _rates, called))
+        outcomes = [(called == call) & (rows.positive == truth) for call, truth in _OUTCOMES]
+        names, terms = [*names, *_RATES], [*terms, *outcomes]
+    if terms:
+        jobs.append((names, _from_means, np.array(terms, float)))
     for names, metric, values in jobs:
         found = bootstrap(key, metric, values, rows.positive, **sampling, **options)
         measures |= zip(names, map(_as_floats, found.estimate, found.low, found.high), strict=True)
     return measures
 
 
-def _row_losses(rows: Examples, scale: str) -> np.ndarray:
-    """Taken in float64, before a probability near 1 can be rounded to it."""
+def _row_losses(rows: Examples, scale: str) -> list[Array]:
+    """Taken in float64, before a probability near 1 can be rounded to it.
+
+    Returns each row's log loss if that is finite, whether it is not, and its squared error.
+    """
     scores = as_float(rows.fill_masked(rows.scores, 0))
     if scale == "log_odds":
         losses = np.logaddexp(0, np.where(rows.positive, -scores, scores))
     else:
         with np.errstate(divide="ignore"):
             losses = -np.where(rows.positive, np.log(scores), np.log1p(-scores))
-    return np.stack([losses, np.expm1(-losses) ** 2])
+    infinite = np.isinf(losses)
+    return [np.where(infinite, 0, losses), infinite, np.expm1(-losses) ** 2]
 
 
 def _precision(scores: Array, labels: Array, weights: Array) -> list[Array]:
     return [average_precision(scores, labels, weights=weights)]
 
 
-def _means(losses: Array, labels: Array, weights: Array) -> list[Array]:
-    return list(check_examples(losses, labels, weights, None).evaluate(_mean))
+def _from_means(terms: Array, labels: Array, weights: Array) -> list[Array]:
+    """`terms` holds the `_row_losses`, the `_OUTCOMES` or both, and one product sums them all."""
+    xp, shape = namespace(terms, weights), weights.shape[:-2]
+    weights = xp.asarray(weights, float).reshape(*shape, -1)
+    means = list(ratio(dot(xp.asarray(terms, float), weights.T), weights.sum(axis=-1)[None]))
+    measures = []
+    if len(means) != len(_OUTCOMES):
+        log_loss, infinite, brier_score, *means = means
+        measures = [xp.where(infinite > 0, np.inf, log_loss), brier_score]
+    return measures + (_rates(*means) if means else [])
 
 
-def _mean(examples: Examples) -> Array:
-    return examples.mean(examples.scores)
-
-
-def _rates(called: Array, labels: Array, weights: Array) -> list[Array]:
-    counts = confusion(called, labels, threshold=0.5, weights=weights)
+def _rates(tp: Array, fp: Array, fn: Array, tn: Array) -> list[Array]:
+    counts = Confusion(tp=tp, fp=fp, fn=fn, tn=tn)
     return [getattr(counts, rate) for rate in _RATES.values()]
 
 
 def _trivial(share: float) -> dict[str, Any]:
-    labels, weights = np.array([True, False]), np.array([share, 1 - share])
+    weights = np.array([share, 1 - share])
     entropy = sum(part * np.log(1 / part) for part in weights if part > 0)
-    rates = _rates(np.full(2, share > 0.5), labels, weights)
+    rates = _rates(*weights * (share > 0.5), *weights * (share <= 0.5))
     return dict(zip(_RATES, rates, strict=True)) | {
         "roc_auc": ratio(weights.prod(), 2 * weights.prod()),
         "average_precision": share or np.nan,

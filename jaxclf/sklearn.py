@@ -6,10 +6,9 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from scipy.sparse import csr_array, issparse, vstack
 
 from jaxclf import scorers
-from jaxclf._core.base import ConvergenceWarning, Features, Fit, Ids, PerRow, SciPySparse
+from jaxclf._core.base import Features, Fit, Ids, PerRow, SciPySparse, warnings_held
 from jaxclf._core.inputs import check_option, missing_extra
 
 try:
@@ -22,16 +21,6 @@ except ImportError as error:
     raise missing_extra("sklearn", error) from error
 
 __all__ = ["DecisionTreeClassifier", "KNeighborsClassifier", "LogisticRegression"]
-
-_FEWEST_ROWS = 256
-
-
-def _padded(rows: Any) -> Any:
-    """Add rows of zeros, so that similar sizes share a compilation."""
-    more = -rows.shape[0] % max(_FEWEST_ROWS, 2 ** (rows.shape[0].bit_length() - 5))
-    if issparse(rows):
-        return vstack([rows, csr_array((more, rows.shape[1]), dtype=rows.dtype)], "csr")
-    return np.pad(rows, [(0, more)] + [(0, 0)] * (rows.ndim - 1))
 
 
 class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
@@ -73,13 +62,10 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         elif class_weight is not None:
             weights = weights * compute_sample_weight(class_weight, targets)
 
-        with jax.enable_x64(True), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", ConvergenceWarning)
-            fit = jax.device_get(self._fit(*map(_padded, (x, labels == 1, weights))))
-        for warning in caught:
-            ours = warning.category is ConvergenceWarning
-            category = exceptions.ConvergenceWarning if ours else warning.category
-            warnings.warn(str(warning.message), category, stacklevel=2)
+        with jax.enable_x64(True), warnings_held() as messages:
+            fit = jax.device_get(self._fit(x, labels == 1, weights))
+        for message in messages:
+            warnings.warn(message, exceptions.ConvergenceWarning, stacklevel=2)
         self.classes_, self.model_, self.n_iter_ = classes, fit.model, np.array([fit.steps])
         return self
 
@@ -87,7 +73,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         check_is_fitted(self, "model_")
         x = validate_data(self, X, reset=False, **self._reading)
         with jax.enable_x64(True):
-            return np.array(getattr(self.model_, method)(_padded(x)))[: x.shape[0]]
+            return np.array(getattr(self.model_, method)(x))
 
     def decision_function(self, X: Features | SciPySparse) -> np.ndarray:
         """The log-odds of `classes_[1]`."""
@@ -218,7 +204,7 @@ class DecisionTreeClassifier(_Classifier):
             criterion="entropy" if self.criterion == "log_loss" else self.criterion,
             min_leaf=max(least, share * weights.sum()),
             bins=self.max_bins,
-            weights=weights,
+            weights=None if (weights == 1).all() else weights,
         )
 
     @property

@@ -5,10 +5,22 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Float
 
-from jaxclf._core.backend import as_float, namespace, on_mesh
+from jaxclf._core.backend import (
+    HostLimit,
+    as_float,
+    choose_engine,
+    default_float,
+    indexed,
+    move,
+    namespace,
+    on_mesh,
+    program,
+    stop_gradient,
+    to_device,
+    while_loop,
+)
 from jaxclf._core.base import Array, ArrayLike, Fit, PerRow
 from jaxclf._core.inputs import ShareModel, as_array, nan_unless
 from jaxclf._core.order import Ranking, RunningCounts, running_total, score_keys, take, tie_ends
@@ -25,7 +37,7 @@ class Isotonic(ShareModel):
     probabilities: Float[Array, "*stack n"]
 
     @on_mesh
-    def predict_proba(self, x: ArrayLike) -> jax.Array:
+    def predict_proba(self, x: ArrayLike) -> Float[jax.Array, "..."]:
         """P(y = 1) for each score in `x`."""
         knots, heights = (as_array("model", part) for part in (self.scores, self.probabilities))
         scores = as_float(read_scores(x, "x"))
@@ -43,7 +55,7 @@ class Isotonic(ShareModel):
             return xp.where(flat == flat, value, np.nan)
 
         values = xp.vectorize(interpolate, signature="(k),(k)->(n)")(knots, heights)
-        return jnp.asarray(values.reshape(knots.shape[:-1] + scores.shape), float)
+        return to_device(values.reshape(knots.shape[:-1] + scores.shape))
 
 
 @on_mesh
@@ -75,26 +87,31 @@ def fit_isotonic(
         top = xp.argmax(xp.where(live, keys, np.iinfo(keys.dtype).min))
         keys, scores = (xp.where(live, part, xp.asarray(part)[top]) for part in (keys, scores))
     rising = Ranking.of(~keys, examples.positive)
-    heights, steps, error = _lower_hull(rising.cuts, *rising.class_mass(mass))
+    points = rising.cuts, *rising.class_mass(mass)
+    heights, steps, error = _lower_hull(
+        *move(points, choose_engine(len(keys), HostLimit.ROWS, points))
+    )
     model = Isotonic(
-        scores=take(scores, rising.order), probabilities=nan_unless(heights, examples.valid)
+        scores=take(scores, rising.order),
+        probabilities=to_device(nan_unless(heights, examples.valid)),
     )
     return make_fit(model, first_reason(examples.valid), steps, nan_unless(error, examples.valid))
 
 
-@jax.jit
-def _lower_hull(at: jax.Array, hits: jax.Array, misses: jax.Array) -> tuple[Array, Array, Array]:
+@program()
+def _lower_hull(at: Array, hits: Array, misses: Array) -> tuple[Array, Array, Array]:
     """Quickhull: each round, every chord takes the point furthest below it as a new corner.
 
     That needs a few parallel rounds, where pooling adjacent violators takes a step for each row.
     """
-    dtype, size = jnp.result_type(float), len(at)
-    hits, misses = lax.stop_gradient((hits, misses))
+    xp = namespace(at)
+    dtype, size = default_float(), len(at)
+    hits, misses = stop_gradient((hits, misses))
     with jax.enable_x64(True):
-        places = jnp.arange(size, dtype=jnp.int32)
+        places = xp.arange(size, dtype=np.int32)
         up, along, *_ = RunningCounts.of(hits.astype(float), misses.astype(float)).at(at)
 
-        def chords(corner: jax.Array) -> tuple[Array, Array, Array]:
+        def chords(corner: Array) -> tuple[Array, Array, Array]:
             """For the step after each place: its chord's start, rise and run."""
             start, end = tie_ends(running_total(corner[:-1])[1:])
             return start, up[end] - up[start], along[end] - along[start]
@@ -103,13 +120,13 @@ def _lower_hull(at: jax.Array, hits: jax.Array, misses: jax.Array) -> tuple[Arra
             corner, _, steps = state
             start, rise, run = chords(corner)
             depth = rise * (along[:-1] - along[start]) - run * (up[:-1] - up[start])
-            deepest = jnp.zeros(size).at[start].max(depth)[start]
+            deepest = indexed(xp.zeros(size))[start].max(depth)[start]
             found = (depth > 0) & (depth == deepest) & (at == places)[:-1]
-            return corner | jnp.append(found, False), found.any(), steps + 1
+            return corner | xp.append(found, False), found.any(), steps + 1
 
-        first = places == 0, jnp.array(True), jnp.int32(0)
-        corner, _, steps = lax.while_loop(lambda state: state[1], add_corners, first)
+        first = places == 0, xp.bool_(True), xp.int32(0)
+        corner, _, steps = while_loop(lambda state: state[1], add_corners, first)
         _, rise, run = chords(corner)
         share = rise / (rise + run)
-        error = jnp.sum(hits.astype(share.dtype) * (1 - share))
+        error = xp.sum(hits.astype(share.dtype) * (1 - share))
         return share.astype(dtype), steps, error.astype(dtype)

@@ -3,12 +3,22 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import as_float, hide_constants, is_traced, namespace, on_mesh
-from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, warn_unconverged
+from jaxclf._core.backend import (
+    as_float,
+    default_float,
+    hide_constants,
+    is_traced,
+    namespace,
+    on_mesh,
+    program,
+    softplus,
+    stop_gradient,
+    to_device,
+)
+from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, sigmoid, warn_unconverged
 from jaxclf._core.inputs import LogOddsModel, as_array, check_table, nan_unless, require_rows
 from jaxclf._core.solver import (
     RUNNING,
@@ -39,7 +49,8 @@ class Platt(LogOddsModel):
         axes = (..., *[None] * scores.ndim)
         slope, intercept = (as_array("model", part)[axes] for part in (self.slope, self.intercept))
         scores = scores.clip(-largest, largest)[(None,) * (slope.ndim - scores.ndim)]
-        return jnp.asarray((slope * scores + intercept).clip(-largest, largest), float)
+        log_odds = (slope * scores + intercept).clip(-largest, largest)
+        return to_device(log_odds.astype(default_float()))
 
 
 @on_mesh
@@ -81,26 +92,27 @@ def fit_platt(
     return dataclasses.replace(fit, model=model)
 
 
-@jax.jit
+@program()
 def _solve(data: Scaled, valid: Array) -> Fit[Platt]:
     """The line's intercept is its value at the design's centre."""
-    data = hide_constants(jax.lax.stop_gradient(data))
+    xp = namespace(valid)
+    data = hide_constants(stop_gradient(data))
     design, _, sign, weights, unit = data
     unit = unit.astype(sign.dtype)
-    smoothing = 1 / (unit * jnp.where(sign > 0, *data.class_weights()) + 2)
+    smoothing = 1 / (unit * xp.where(sign > 0, *data.class_weights()) + 2)
 
     def loss(scores: Array) -> Expansion:
         margin = sign * scores
-        value = jnp.sum(weights * (jax.nn.softplus(-margin) + smoothing * margin))
-        return Expansion(value, weights * sign * (smoothing - jax.nn.sigmoid(-margin)))
+        value = xp.sum(weights * (softplus(-margin) + smoothing * margin))
+        return Expansion(value, weights * sign * (smoothing - sigmoid(-margin)))
 
     def curvature(scores: Array) -> Curvature:
-        return Curvature(weights * jax.nn.sigmoid(scores) * jax.nn.sigmoid(-scores))
+        return Curvature(weights * sigmoid(scores) * sigmoid(-scores))
 
-    zeros = jnp.zeros(2, sign.dtype)
+    zeros = xp.zeros(2, sign.dtype)
     problem = Problem(design, loss, curvature, l2=zeros, l1=None, unbounded=None)
     status = first_reason(valid, otherwise=RUNNING)
-    end = minimise(problem, zeros, jnp.zeros_like(weights), status, jnp.int32(_MAX_STEPS))
+    end = minimise(problem, zeros, xp.zeros_like(weights), status, xp.int32(_MAX_STEPS))
     slope, intercept = nan_unless(end.theta, valid)
     model = Platt(slope=slope / design.scale[0], intercept=intercept)
     return make_fit(model, end.status, end.steps, nan_unless(end.loss.value * unit, valid))

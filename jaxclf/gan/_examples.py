@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf._core.backend import default_float
 from jaxclf._core.base import Array, Stacked
 from jaxclf._core.inputs import as_array, require, require_finite
 
@@ -24,7 +25,7 @@ def read_examples(
         )
     valid = require_finite(x.reshape(len(x), -1), name=name)
     if x.dtype == np.float64:
-        limit = float(jnp.finfo(jnp.result_type(float)).max) / 4
+        limit = float(jnp.finfo(default_float()).max) / 4
         message = f"`{name}` holds values beyond {limit:.1e}. Rescale it."
         valid &= require((x.max() < limit) & (x.min() > -limit), message)
     return x, valid

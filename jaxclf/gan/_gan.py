@@ -9,7 +9,7 @@ import chex
 import jax
 from jaxtyping import Real
 
-from jaxclf._core.backend import on_mesh
+from jaxclf._core.backend import default_float, on_mesh
 from jaxclf._core.inputs import check_count, check_key
 from jaxclf._core.loop import check_network
 from jaxclf.gan import _images, _vectors
@@ -101,7 +101,7 @@ def check_networks(gan: GAN) -> None:
         ("discriminator", (2, *gan.shape), (2,)),
     ]:
         check_network(name, network := getattr(gan, name))
-        batch = jax.ShapeDtypeStruct(given, jax.numpy.result_type(float))
+        batch = jax.ShapeDtypeStruct(given, default_float())
         if (found := jax.eval_shape(_apply, network, batch).shape) != wanted:
             raise ValueError(f"`{name}` must map shape {given} to {wanted}, but gave {found}.")
 

@@ -7,7 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import host_tiles, is_float, is_traced, namespace, narrow_upwards
+from jaxclf._core.backend import (
+    default_float,
+    host_tiles,
+    is_float,
+    is_traced,
+    namespace,
+    narrow_upwards,
+)
 from jaxclf._core.base import Array
 
 _PILE = 0.02
@@ -55,7 +62,7 @@ def _warp_of(x: Array) -> Warp:
     )
     pivot = xp.where(below == above, middle, xp.where(above, low, high))
     knee = xp.where(below | above, distance(pivot, 0.1), 0)
-    return Warp(pivot.astype(jnp.result_type(float)), knee.astype(jnp.result_type(float)))
+    return Warp(pivot.astype(default_float()), knee.astype(default_float()))
 
 
 @jax.tree_util.register_dataclass
@@ -99,14 +106,10 @@ class Units:
 def units_of(x: Array) -> Units:
     """An image's range becomes [-1, 1]. A table's columns are standardised one by one."""
     narrow = not is_float(x) and x.dtype.itemsize <= 2
-    dtype, xp = x.dtype if narrow else jnp.result_type(float), namespace(x)
+    dtype, xp = x.dtype if narrow else default_float(), namespace(x)
     over: dict[str, Any] = {"axis": 0 if x.ndim == 2 else None, "keepdims": True}
     given = xp.asarray(x, float) if x.ndim == 2 else x
-    warp = (
-        _warp_of(given)
-        if x.ndim == 2
-        else Warp(*np.zeros((2, *[1] * x.ndim), jnp.result_type(float)))
-    )
+    warp = _warp_of(given) if x.ndim == 2 else Warp(*np.zeros((2, *[1] * x.ndim), default_float()))
     x = warp.applied(given) if x.ndim == 2 else given
     ends = x.min(**over), x.max(**over)
     low, high = (xp.asarray(end, float) for end in ends)
@@ -115,7 +118,7 @@ def units_of(x: Array) -> Units:
         unit = (x - centre) / xp.where(scale > 0, scale, 1)
         centre = centre + scale * unit.mean(**over)
         scale = scale * xp.maximum(unit.std(**over), 2 / _FURTHEST)
-    centre = xp.asarray(centre.astype(jnp.result_type(float)), float)
+    centre = xp.asarray(centre.astype(default_float()), float)
     scale = xp.where(scale > 0, scale, 1)
 
     def wall(end: Array, otherwise: float) -> jax.Array:

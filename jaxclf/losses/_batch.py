@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import is_float, is_traced
+from jaxclf._core.backend import default_float, is_float, is_traced
 from jaxclf._core.base import Array, ArrayLike, Scalar
 from jaxclf._core.inputs import Examples, check_option, nan_unless
 
@@ -54,7 +54,7 @@ def evaluate(
     scores = examples.scores
     if isinstance(scores, np.ndarray) or not is_float(scores):
         with np.errstate(over="ignore"):
-            scores = scores.astype(jnp.result_type(float) if scores.itemsize > 4 else np.float32)
+            scores = scores.astype(default_float() if scores.itemsize > 4 else np.float32)
     examples = dataclasses.replace(examples, scores=scores)
     return _evaluate(arithmetic, tuple(static.items()), examples, [value for value, _ in options])
 

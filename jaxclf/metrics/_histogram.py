@@ -8,7 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import as_float, bincount, is_float, namespace, on_mesh, ratio
+from jaxclf._core.backend import (
+    as_float,
+    bincount,
+    default_float,
+    is_float,
+    namespace,
+    on_mesh,
+    ratio,
+)
 from jaxclf._core.base import Array, Interval, PerExample
 from jaxclf._core.inputs import Examples, as_array, check_count, check_examples, nan_unless
 from jaxclf._core.order import order_keys, running_total
@@ -132,5 +140,5 @@ def _histogram_with(bits: int) -> Callable[[Examples], ScoreHistogram]:
 
 def _split(counts: Array) -> ScoreHistogram:
     whole = namespace(counts).floor(counts / _CARRY) if is_float(counts) else counts // _CARRY
-    coarse, dtype = whole * _CARRY, jax.dtypes.canonicalize_dtype(float)
+    coarse, dtype = whole * _CARRY, default_float()
     return ScoreHistogram(coarse=coarse.astype(dtype), fine=(counts - coarse).astype(dtype))

@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import chex
 import jax
@@ -11,8 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import is_traced
-from jaxclf._core.base import Queries
+from jaxclf._core.backend import (
+    HostLimit,
+    choose_engine,
+    default_float,
+    is_traced,
+    move,
+    random_normal,
+    split_key,
+    to_device,
+    typed_key,
+)
+from jaxclf._core.base import Array, Queries, sigmoid
 from jaxclf._core.inputs import (
     LogOddsModel,
     check_choice,
@@ -22,11 +34,17 @@ from jaxclf._core.inputs import (
     require_finite,
 )
 
-_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+_ACTIVATIONS: dict[str, Callable[[Any], Array]] = {
     "relu": jax.nn.relu,
     "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.2),
     "gelu": jax.nn.gelu,
     "tanh": jnp.tanh,
+}
+_HOST_ACTIVATIONS: dict[str, Callable[[Any], Array]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "leaky_relu": lambda x: np.maximum(x, 0.2 * x),
+    "gelu": lambda x: x * sigmoid((8 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x)),
+    "tanh": np.tanh,
 }
 
 
@@ -45,11 +63,17 @@ class MLP(LogOddsModel):
         x = read_features(x, len(self.weights[0]))
         if not is_traced(x):
             require_finite(x)
-        values = jnp.asarray(x, self.weights[0].dtype)
-        for layer, (weights, biases) in enumerate(zip(self.weights, self.biases, strict=True)):
-            values = _ACTIVATIONS[self.activation](values) if layer else values
-            values = values @ weights + jax.lax.broadcast(biases, values.shape[:-1])
-        return values
+        dtype, units = self.weights[0].dtype, sum(biases.size for biases in self.biases)
+        # NumPy has no fast products of 16-bit floats.
+        work = math.prod(x.shape[:-1]) * units if dtype.itemsize >= 4 else np.inf
+        xp = choose_engine(work, 16 * HostLimit.ROWS, self, x)
+        network, activation = move(self, xp), (_HOST_ACTIVATIONS if xp is np else _ACTIVATIONS)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = xp.asarray(x, network.weights[0].dtype)
+            for layer, weights in enumerate(network.weights):
+                values = (activation[self.activation](values) if layer else values) @ weights
+                values += xp.broadcast_to(network.biases[layer], values.shape)
+        return to_device(values)
 
 
 def init_mlp(
@@ -81,11 +105,9 @@ def init_mlp(
     widths = [check_count("inputs", inputs), *(check_count("hidden", width) for width in inner)]
     last = (widths[-1],) if outputs is None else (widths[-1], check_count("outputs", outputs))
     shapes = [*itertools.pairwise(widths), last]
-    keys = jax.random.split(key, len(shapes))
-    return MLP(
-        weights=tuple(
-            jax.random.normal(k, s) / s[0] ** 0.5 for k, s in zip(keys, shapes, strict=True)
-        ),
-        biases=tuple(jnp.zeros(shape[1:]) for shape in shapes),
-        activation=activation,
-    )
+    key, dtype = typed_key(key), default_float()
+    engine = choose_engine(sum(map(math.prod, shapes)), HostLimit.ROWS, key)
+    layers = zip(split_key(move(key, engine), len(shapes)), shapes, strict=True)
+    weights = tuple(random_normal(own, shape, dtype) / shape[0] ** 0.5 for own, shape in layers)
+    biases = tuple(np.zeros(shape[1:], dtype) for shape in shapes)
+    return MLP(weights=to_device(weights), biases=to_device(biases), activation=activation)

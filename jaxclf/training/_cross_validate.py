@@ -1,10 +1,9 @@
-"""Every fold and every setting of a study, as one compiled program."""
+"""Every fold and every setting of a study: one compiled program, or a loop if it is small."""
 
 import dataclasses
 import inspect
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,19 +14,32 @@ import numpy as np
 from jax import lax
 from jaxtyping import Bool, Float
 
-from jaxclf._core.backend import as_float, is_too_wide, is_traced, on_mesh
+from jaxclf._core.backend import (
+    HostLimit,
+    as_float,
+    choose_engine,
+    is_too_wide,
+    is_traced,
+    map_in_turn,
+    move,
+    namespace,
+    on_mesh,
+    program,
+    scan,
+    to_device,
+)
 from jaxclf._core.base import (
     Array,
     ArrayLike,
-    ConvergenceWarning,
     Fit,
     Listed,
     Metric,
     PerRow,
     Stacked,
     warn_unconverged,
+    warnings_held,
 )
-from jaxclf._core.inputs import as_array, check_count, check_table, nan_unless, require
+from jaxclf._core.inputs import as_array, check_count, check_table, is_ours, nan_unless, require
 from jaxclf.metrics import roc_auc
 
 
@@ -71,8 +83,8 @@ def cross_validate(
         labels: `(n,)`.
         folds: `(folds, n)` or `(repeats, folds, n)` masks of held-out rows.
         grid: the values to try for each named option. All their combinations are tried.
-        static: the options that cannot be traced, such as `k`. Each value compiles its own fit.
-            Options whose values are not numbers are static anyway.
+        static: the options of your own `fit` that cannot be traced. Each value compiles its own
+            fit. jaxclf's, such as `k`, and options that are not numbers are static anyway.
         metric: a function of `(scores, labels, weights=, where=)`, or a dict of them. If its first
             argument is named `probabilities`, it gets `predict_proba`.
         batch_size: how many settings to fit at once. Memory grows with this, and not with the grid.
@@ -101,11 +113,11 @@ def cross_validate(
             f"`stratified_folds` gives, not {folds.dtype} of shape {folds.shape}."
         )
     disjoint = require(
-        jnp.all(folds.sum(axis=-2) <= 1),
+        (folds.sum(axis=-2) <= 1).all(),
         "`folds` must be True for held-out rows, and hold each out once at most. For test sets "
         "that overlap, use the shape (repeats, 1, n).",
     )
-    static = [static] if isinstance(static, str) else static
+    static = {*([static] if isinstance(static, str) else static), *_shape_options(fit)}
     values = {name: _read_values(name, each, name in static) for name, each in (grid or {}).items()}
     fixed = tuple((name, each) for name, each in values.items() if isinstance(each, tuple))
     numbers = {name: each for name, each in values.items() if not isinstance(each, tuple)}
@@ -113,7 +125,13 @@ def cross_validate(
     plan = _Plan(fit, named, tuple(values), fixed, batch_size)
     live = np.ones(len(table.x), bool) if table.where is None else table.where
     rows = _Rows(inputs, table.positive, None if weights is None else table.weights, live)
-    study = _study(rows, folds, numbers, table.valid & disjoint, plan)
+    fits = math.prod(map(len, values.values())) * math.prod(folds.shape[:-1])
+    # Another function might not take NumPy arrays, or might compile at every call.
+    work = fits * max(table.x.size, 1e5) if is_ours(fit) else np.inf
+    arguments = rows, folds, numbers, table.valid & disjoint
+    engine = choose_engine(work, HostLimit.STUDY, arguments)
+    with warnings_held():
+        study = to_device(_study(*move(arguments, engine), plan=plan))
     if not is_traced(study):
         _explain(plan, rows, folds, values, study)
     return study
@@ -136,6 +154,12 @@ class _Rows(NamedTuple):
     def fit_without(self, held_out: Array, fit: Callable[..., Fit], setting: dict) -> Fit:
         kept = self.where & ~held_out
         return fit(*self.inputs, self.labels, weights=self.weights, where=kept, **setting)
+
+
+def _shape_options(fit: Callable[..., Fit]) -> list[str]:
+    """Those of jaxclf's own fits. NumPy would take them either way, so XLA must too."""
+    options = inspect.signature(fit).parameters.values() if is_ours(fit) else ()
+    return [option.name for option in options if option.annotation is int]
 
 
 def _read_values(name: str, values: ArrayLike, static: bool) -> Array | tuple:
@@ -164,17 +188,18 @@ def _keep_digits(x: Array) -> Array:
     return x
 
 
-@jax.jit(static_argnames="plan")
+@program("plan")
 def _study(
-    rows: _Rows, folds: jax.Array, numbers: dict[str, jax.Array], valid: jax.Array, plan: _Plan
+    rows: _Rows, folds: Array, numbers: dict[str, Array], valid: Array, *, plan: _Plan
 ) -> CrossValidation:
+    xp = namespace(folds)
     shape = tuple(map(len, numbers.values()))
     count, places = math.prod(shape), np.indices(shape).reshape(len(shape), math.prod(shape))
     settings = {name: numbers[name][at] for name, at in zip(numbers, places, strict=True)}
 
     def trials(fixed: dict) -> CrossValidation:
         repeats = folds.reshape(-1, *folds.shape[-2:])
-        each = lax.map(
+        each = map_in_turn(
             lambda masks: _one_repeat(plan, rows, masks, count, settings, fixed), repeats
         )
         return jax.tree.map(lambda part: part.swapaxes(0, 1) if folds.ndim == 3 else part[0], each)
@@ -184,11 +209,9 @@ def _study(
     results = [trials(dict(zip(static, choice, strict=True))) for choice in choices]
     axes = static | numbers
 
-    def arrange(*parts: jax.Array) -> jax.Array:
-        whole = jnp.stack(parts).reshape(*map(len, axes.values()), *parts[0].shape[1:])
-        return jnp.moveaxis(
-            whole, [list(axes).index(name) for name in plan.names], range(len(axes))
-        )
+    def arrange(*parts: Array) -> Array:
+        whole = xp.stack(parts).reshape(*map(len, axes.values()), *parts[0].shape[1:])
+        return xp.moveaxis(whole, [list(axes).index(name) for name in plan.names], range(len(axes)))
 
     study = jax.tree.map(arrange, *results)
     metrics, scores = jax.tree.map(
@@ -198,41 +221,56 @@ def _study(
 
 
 def _one_repeat(
-    plan: _Plan, rows: _Rows, masks: jax.Array, count: int, settings: dict, fixed: dict
+    plan: _Plan, rows: _Rows, masks: Array, count: int, settings: dict, fixed: dict
 ) -> CrossValidation:
     """The results have an axis for the `count` settings, and then one for the folds."""
+    xp = namespace(masks)
 
-    def one_fold(scores: jax.Array, held_out: jax.Array) -> tuple[jax.Array, tuple]:
+    def one_fold(scores: Any, held_out: Array) -> tuple[Any, tuple]:
         def trial(start: Any, item: tuple) -> tuple[Any, tuple]:
             warm = {} if start is None else {"start": start}
             fit = rows.fit_without(held_out, plan.fit, item[1] | fixed | warm)
             own = fit.model(*rows.inputs)
             measured = _measure(plan, rows, fit.model, own, held_out & rows.where)
-            return fit.model, (as_float(own), measured, fit.converged)
+            own, *results = move((own, measured, fit.converged), xp)
+            return fit.model, (as_float(own), *results)
 
-        items, batch = (jnp.arange(count), settings), min(plan.batch_size, count)
+        items, batch = (
+            (xp.arange(count), settings),
+            min(plan.batch_size, count) if xp is not np else 1,
+        )
         start = inspect.signature(plan.fit).parameters.get("start")
         if batch == 1 and start is not None and start.default is None:
-            first = jax.tree.map(lambda values: values[0], items)
-            shapes, _ = jax.eval_shape(trial, None, first)
-            blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-            _, (own, *results) = lax.scan(trial, blank, items)
+            _, (own, *results) = scan(trial, _first_start(trial, items), items)
+        elif batch > 1:
+            own, *results = lax.map(lambda item: trial(None, item)[1], items, batch_size=batch)
         else:
-            own, *results = lax.map(
-                lambda item: trial(None, item)[1], items, batch_size=batch if batch > 1 else None
-            )
-        return jnp.where((held_out & rows.where)[None], own, scores), tuple(results)
+            own, *results = map_in_turn(lambda item: trial(None, item)[1], items)
+        return xp.where((held_out & rows.where)[None], own, scores), tuple(results)
 
-    scores, results = lax.scan(one_fold, jnp.full((count, masks.shape[1]), jnp.nan, float), masks)
+    scores, results = scan(one_fold, xp.full((count, masks.shape[1]), np.nan, float), masks)
     metrics, converged = jax.tree.map(lambda part: part.swapaxes(0, 1), results)
     return CrossValidation(metrics=metrics, scores=scores, converged=converged)
 
 
-def _measure(plan: _Plan, rows: _Rows, model: Any, scores: jax.Array, held_out: Array) -> Any:
+def _first_start(trial: Callable[[Any, tuple], tuple], items: tuple) -> Any:
+    """No model; but a traced loop must carry one from the start, so it gets one of zeros."""
+    if not is_traced(items):
+        return None
+    shapes, _ = jax.eval_shape(trial, None, jax.tree.map(lambda values: values[0], items))
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+
+
+def _measure(plan: _Plan, rows: _Rows, model: Any, scores: Array, held_out: Array) -> Any:
     def one(metric: Callable[..., Any]) -> Any:
         wants_shares = "probabilities" in inspect.signature(metric).parameters
         given = model.predict_proba(*rows.inputs) if wants_shares else scores
-        return metric(given, rows.labels, weights=rows.weights, where=held_out)
+        labels, weights, where = to_device((rows.labels, rows.weights, held_out))
+        try:
+            return metric(given, labels, weights=weights, where=where)
+        except ValueError as error:
+            advice = "A metric gets scores, unless its first argument is named `probabilities`."
+            raise ValueError(f"In `metric`: {error} {advice}") from None
 
     return one(plan.metric) if callable(plan.metric) else {k: one(m) for k, m in plan.metric}
 
@@ -247,19 +285,14 @@ def _explain(plan: _Plan, rows: _Rows, folds: Array, values: dict, study: CrossV
     index = np.unravel_index(failed.argmax(), failed.shape)
     setting = {name: values[name][at] for name, at in zip(values, index, strict=False)}
     held_out = folds[index[len(values) :]]
-    with warnings.catch_warnings(record=True) as causes:
-        warnings.simplefilter("always", ConvergenceWarning)
+    with warnings_held() as causes:
         model = rows.fit_without(held_out, plan.fit, setting).model
     place = f"first at fold {index[-1]}" + "".join(f", {k}={v}" for k, v in setting.items())
     if not converged.all():
-        cause = causes[0].message if causes else "Standardise the columns, or switch x64 on."
+        cause = causes[0] if causes else "Standardise the columns, or switch x64 on."
         warn_unconverged(f"{failed.sum()} fits did not converge, {place}. {cause}")
         return
-    try:
-        _measure(plan, rows, model, model(*rows.inputs), held_out & rows.where)
-    except ValueError as error:
-        advice = "A metric gets scores, unless its first argument is named `probabilities`."
-        raise ValueError(f"In `metric`: {error} {advice}") from None
+    _measure(plan, rows, model, model(*rows.inputs), held_out & rows.where)
     warn_unconverged(
         f"A metric is NaN for {failed.sum()} fits, {place}, as it is when a fold lacks a class. "
         "Use fewer folds, or measure the out-of-fold `scores` together."

@@ -2,12 +2,24 @@
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool
 
-from jaxclf._core.backend import on_mesh
-from jaxclf._core.base import Ids, PerRow
+from jaxclf._core.backend import (
+    HostLimit,
+    choose_engine,
+    indexed,
+    map_in_turn,
+    move,
+    namespace,
+    on_mesh,
+    program,
+    shuffle_rows,
+    split_key,
+    to_device,
+    typed_key,
+)
+from jaxclf._core.base import Array, Ids, PerRow
 from jaxclf._core.inputs import check_count, check_key, check_rows, read_rows, require
 from jaxclf._core.order import read_groups, sort_by_key, unsort
 
@@ -56,31 +68,34 @@ def stratified_folds(
     count = check_count("repeats", 1 if repeats is None else repeats, most=most)
     live = np.ones(rows, bool) if where is None else where
     groups = None if groups is None else read_groups(groups, rows, where)
-    masks = _assign(jax.random.split(key, count), positive, live, groups, folds=folds) & valid
+    inputs = typed_key(key), positive, live, groups
+    engine = choose_engine(rows * count, HostLimit.ROWS, inputs)
+    masks = _assign(*move(inputs, engine), folds=folds, count=count) & valid
     require(masks.any(axis=-1), f"There are fewer rows or groups than the {folds} `folds`.")
-    return masks[0] if repeats is None else masks
+    return to_device(masks[0] if repeats is None else masks)
 
 
-@jax.jit(static_argnames="folds")
+@program("folds", "count")
 def _assign(
-    keys: jax.Array, positive: jax.Array, live: jax.Array, groups: jax.Array | None, *, folds: int
-) -> jax.Array:
+    key: Array, positive: Array, live: Array, groups: Array | None, *, folds: int, count: int
+) -> Array:
     """Sort the units, those with most positives first, and assign them round robin."""
-    positives, sizes = (positive & live).astype(jnp.int32), live.astype(jnp.int32)
+    xp = namespace(live)
+    positives, sizes = (positive & live).astype(np.int32), live.astype(np.int32)
     if groups is not None:
-        positives, sizes = (jnp.zeros_like(of).at[groups].add(of) for of in (positives, sizes))
-    priority = jnp.where(positives > 0, -positives, len(live) - sizes)
+        positives, sizes = (indexed(xp.zeros_like(of))[groups].add(of) for of in (positives, sizes))
+    priority = xp.where(positives > 0, -positives, len(live) - sizes)
 
-    def assign(key: chex.PRNGKey) -> jax.Array:
-        shuffle, for_rounds = jax.random.split(key)
-        shuffled = jax.random.permutation(shuffle, len(live)).astype(jnp.int32)
+    def assign(key: chex.PRNGKey) -> Array:
+        shuffle, for_rounds = split_key(key)
+        shuffled = shuffle_rows(shuffle, xp.arange(len(live), dtype=np.int32))
         ranked = shuffled[sort_by_key(priority[shuffled])[1]]
-        rounds = jnp.tile(jnp.arange(folds, dtype=jnp.int32), (len(live) // folds + 1, 1))
+        rounds = xp.tile(xp.arange(folds, dtype=np.int32), (len(live) // folds + 1, 1))
         if groups is not None:
             # Else the first fold would get the largest group of every round, in every repeat.
-            rounds = jax.random.permutation(for_rounds, rounds, axis=1, independent=True)
+            rounds = shuffle_rows(for_rounds, rounds)
         fold = unsort(rounds.ravel()[: len(live)], ranked)
         fold = fold if groups is None else fold[groups]
-        return (fold[None] == jnp.arange(folds, dtype=jnp.int32)[:, None]) & live[None]
+        return (fold[None] == xp.arange(folds, dtype=np.int32)[:, None]) & live[None]
 
-    return jax.lax.map(assign, keys)
+    return map_in_turn(assign, split_key(key, count))

@@ -9,6 +9,7 @@ import optax
 from jax import lax
 
 from jaxclf._core.backend import select
+from jaxclf._core.base import Array
 from jaxclf._core.inputs import StaticLoss, nan_unless
 from jaxclf._core.loop import Cursor, Learner, Outcome, Rows, Sampler, all_finite
 
@@ -32,7 +33,7 @@ class Data(NamedTuple):
     rows: Rows
     sampler: Sampler | None
     validation: Rows | None
-    patience: jax.Array | None
+    patience: Array | None
     valid: jax.Array
 
 
@@ -42,6 +43,7 @@ class TrainingStep:
     validation_loss: StaticLoss
     optimizer: optax.GradientTransformation
     batch_size: int
+    """0 for all the rows."""
     validate_every: int
 
     def __call__(self, state: State, data: Data, time: jax.Array) -> Outcome:
@@ -61,7 +63,7 @@ class TrainingStep:
                 lambda: jnp.array(jnp.nan, float),
             )
             if best is not None and data.patience is not None:
-                idle = best.waited >= data.patience
+                idle = jnp.asarray(best.waited >= data.patience)
                 worse = best._replace(waited=best.waited + due.astype(jnp.int32))
                 best = select(
                     measured < best.loss, Best(learner.network, measured, jnp.int32(0)), worse

@@ -1,17 +1,26 @@
-"""The minibatch loop's front door."""
+"""`train`: check the arguments, and hand a step to the training loop."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import chex
-import jax
-import jax.numpy as jnp
+import numpy as np
 import optax
 
-from jaxclf._core.backend import on_mesh, select
+from jaxclf._core.backend import (
+    choose_engine,
+    move,
+    on_mesh,
+    select,
+    split_key,
+    to_device,
+    typed_key,
+)
 from jaxclf._core.base import Loss, PerRow, Run, Scalar, Scorer, Stacked
 from jaxclf._core.inputs import (
     StaticLoss,
+    Table,
+    as_array,
     check_count,
     check_key,
     check_option,
@@ -21,14 +30,18 @@ from jaxclf._core.inputs import (
 from jaxclf._core.loop import (
     Cursor,
     Learner,
+    Rows,
     check_network,
     check_optimizer,
     finish_run,
+    is_small_table,
     repeat,
     rows_of,
     sampler_of,
+    shared_size,
 )
 from jaxclf.metrics import average_precision, partial_auc, roc_auc
+from jaxclf.scorers import MLP, Linear
 from jaxclf.training._step import Best, Data, State, TrainingStep
 
 Model = TypeVar("Model", bound=Scorer)
@@ -98,10 +111,13 @@ def train(
             "validation_loss", loss if validation_loss is None else validation_loss
         ),
         optimizer=optimizer,
-        batch_size=len(table.x) if batch_size is None else check_count("batch_size", batch_size),
+        batch_size=0 if batch_size is None else check_count("batch_size", batch_size),
         validate_every=check_count("validate_every", validate_every),
     )
-    rows, valid = rows_of(table, weighted=table.weighted and batch_size is None)
+    if batch_size is None:
+        rows, valid = _full_batch(table, model, step.loss)
+    else:
+        rows, valid = rows_of(table, shared_size(table, sampled=True), weighted=False)
     valid &= require_both_classes(table)
     if positive_share is not None:
         if batch_size is None or batch_size < 2:
@@ -121,30 +137,41 @@ def train(
         patience, valid_patience = check_option(
             "patience", patience, lambda p: p >= 1, "at least 1"
         )
-        valid, patience = valid & valid_patience, jnp.int32(patience.clip(max=2**30))
-    held_out, valid_held_out = _check_validation(validation, table.x.shape[1:])
+        valid, patience = valid & valid_patience, patience.clip(max=2**30).astype(np.int32)
+    held_out, valid_held_out = _check_validation(
+        validation, table.x.shape[1:], model, step.validation_loss
+    )
     valid &= valid_held_out
     sampler = None
     if batch_size is not None:
-        sampler = sampler_of(table, batch_size, positive_share, weighted=weights is not None)
+        sampler = sampler_of(
+            table, len(rows.x), batch_size, positive_share, weighted=weights is not None
+        )
 
     state = _first_state(key, model, optimizer, state, stops_early=patience is not None)
     state, history, diverged = repeat(
         step,
         state,
-        Data(rows, sampler, held_out, patience, jnp.asarray(valid)),
+        Data(rows, sampler, held_out, patience, valid),
         start=state.steps,
         steps=check_count("steps", steps, least=0),
         title="train" if progress else None,
     )
     model = state.learner.network
     if state.best is not None:
-        model = select(state.best.loss < jnp.inf, state.best.model, model)
+        model = select(as_array("loss", state.best.loss) < np.inf, state.best.model, model)
     return finish_run("train", model, history["loss"], history, state, diverged, valid)
 
 
+def _full_batch(table: Table, model: Any, loss: StaticLoss) -> tuple[Rows, Any]:
+    # Another model may mix rows.
+    pads = loss.ignores_padding and type(model) in (Linear, MLP) and is_small_table(table)
+    size = shared_size(table, sampled=False) if pads else len(table.x)
+    return rows_of(table, size, weighted=table.weighted or pads)
+
+
 def _check_validation(
-    validation: Sequence[Stacked] | None, row: tuple[int, ...]
+    validation: Sequence[Stacked] | None, row: tuple[int, ...], model: Any, loss: StaticLoss
 ) -> tuple[Any, Any]:
     if validation is None:
         return None, True
@@ -155,7 +182,7 @@ def _check_validation(
         table = check_table(x, labels, weights[0] if weights else None, None, matrix=False)
         if table.x.shape[1:] != row:
             raise ValueError(f"rows must have shape {row}, as in `x`, not {table.x.shape[1:]}.")
-        rows, valid = rows_of(table, weighted=table.weighted)
+        rows, valid = _full_batch(table, model, loss)
         return rows, valid & require_both_classes(table)
     except ValueError as error:
         raise ValueError(f"In `validation`: {error}") from None
@@ -165,8 +192,9 @@ def _first_state(
     key: chex.PRNGKey, model: Any, optimizer: Any, state: Any, *, stops_early: bool
 ) -> State:
     if state is None:
-        cursors = tuple(Cursor.first(part) for part in jax.random.split(key))
-        state = State(Learner.start(model, optimizer), cursors, jnp.int32(0), None)
+        key = typed_key(key)
+        cursors = tuple(map(Cursor.first, split_key(move(key, choose_engine(1, 1, key)))))
+        state = State(Learner.start(model, optimizer), cursors, to_device(np.int32(0)), None)
     elif not isinstance(state, State):
         raise ValueError(
             f"`state` must be the `state` of a run of `train`, not a {type(state)}. "
@@ -174,5 +202,5 @@ def _first_state(
         )
     else:
         state.learner.check_resumes("model", model, optimizer)
-    unbeaten = Best(state.learner.network, jnp.array(jnp.inf, float), jnp.int32(0))
+    unbeaten = Best(state.learner.network, *to_device((np.inf, np.int32(0))))
     return state._replace(best=(state.best or unbeaten) if stops_early else None)

@@ -7,11 +7,10 @@ from typing import Any
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import namespace, on_mesh, ratio
+from jaxclf._core.backend import namespace, on_mesh, ratio, to_device
 from jaxclf._core.base import Array, Ids, Interval, PerExample, PerRow, Scalar
 from jaxclf._core.inputs import Examples, check_count, check_examples, nan_unless
 from jaxclf._core.order import curve_pieces
@@ -53,7 +52,7 @@ def roc_band(
     points = check_count("points", points, least=2, most=10_000)
     options: dict[str, Any] = {"resamples": resamples, "level": level, "groups": groups}
     tpr = bootstrap(key, _heights(points), scores, labels, weights=weights, where=where, **options)
-    return RocBand(fpr=jnp.linspace(0, 1, points), tpr=tpr)
+    return RocBand(fpr=to_device(np.linspace(0, 1, points)), tpr=tpr)
 
 
 @functools.cache

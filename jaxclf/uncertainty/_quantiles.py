@@ -4,27 +4,29 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.special import ndtr, ndtri
 
-from jaxclf._core.backend import as_float
+from jaxclf._core.backend import as_float, namespace
+from jaxclf._core.base import Array
 from jaxclf._core.order import order_keys, sort_by_key, take
 from jaxclf.uncertainty._resampling import Strata
 
 
 def acceleration_of(
-    measure: Callable[[jax.Array], jax.Array],
-    weights: jax.Array,
+    measure: Callable[[Array], Array],
+    weights: Array,
     strata: Strata,
-    groups: jax.Array | None,
-) -> jax.Array:
+    groups: Array | None,
+) -> Array:
     """A sixth of the skewness of each result's linear part: Efron's (1987) formula."""
     results, pull_back = jax.vjp(measure, weights)
     # Each row holds an equal part of its group, which counts as one unit.
     live = (weights > 0).astype(weights.dtype)
     units = weights if groups is None else live / jnp.maximum(_by_group(live, groups), 1)
 
-    def of_result(number: jax.Array) -> jax.Array:
+    def of_result(number: Array) -> Array:
         (influence,) = pull_back(as_float(jnp.arange(len(results)) == number))
         influence = jnp.where(weights > 0, influence, 0)
         if groups is not None:
@@ -38,13 +40,11 @@ def acceleration_of(
     return jnp.nan_to_num(lax.map(of_result, jnp.arange(len(results))))
 
 
-def _by_group(values: jax.Array, groups: jax.Array) -> jax.Array:
+def _by_group(values: Array, groups: Array) -> Array:
     return jnp.zeros_like(values).at[groups].add(values)[groups]
 
 
-def corrected_tails(
-    tails: jax.Array, values: jax.Array, estimate: jax.Array, acceleration: jax.Array
-) -> jax.Array:
+def corrected_tails(tails: Array, values: Array, estimate: Array, acceleration: Array) -> Array:
     gaps = values - estimate[:, None]
     tied = jnp.abs(gaps) <= 4 * jnp.finfo(gaps.dtype).eps * jnp.abs(estimate[:, None])
     below = jnp.nanmean(jnp.where(tied, 0.5, (1 - jnp.sign(gaps)) / 2), axis=-1, keepdims=True)
@@ -54,13 +54,12 @@ def corrected_tails(
     return ndtr(bias + z / jnp.maximum(1 - acceleration[:, None] * z, 1e-6))
 
 
-def quantiles(values: jax.Array, defined: jax.Array, tails: jax.Array) -> jax.Array:
+def quantiles(values: Array, defined: Array, tails: Array) -> Array:
     """As `nanquantile`, but each result has its own levels, and may be infinite."""
+    xp = namespace(values)
     keys = order_keys(values)
-    _, order = sort_by_key(jnp.where(values == values, keys, jnp.iinfo(keys.dtype).max))
-    place = tails * as_float(jnp.maximum(defined - 1, 0))[:, None]
-    index = jnp.nan_to_num(place)
-    low, high = (
-        take(values, take(order, f(index).astype(jnp.int32))) for f in (jnp.floor, jnp.ceil)
-    )
-    return jnp.where(low == high, low, low * (1 - place % 1) + high * (place % 1))
+    _, order = sort_by_key(xp.where(values == values, keys, jnp.iinfo(keys.dtype).max))
+    place = tails * as_float(xp.maximum(defined - 1, 0))[:, None]
+    index = xp.nan_to_num(place)
+    low, high = (take(values, take(order, f(index).astype(np.int32))) for f in (xp.floor, xp.ceil))
+    return xp.where(low == high, low, low * (1 - place % 1) + high * (place % 1))

@@ -5,7 +5,10 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxclf._core.backend import IN_BOUNDS, indexed, namespace
+from jaxclf._core.base import Array
 from jaxclf._core.loop import hash_bits
 from jaxclf._core.order import running_total
 
@@ -13,47 +16,55 @@ from jaxclf._core.order import running_total
 class Strata(NamedTuple):
     """Units to draw, each a row or a group, lined up by stratum. Those without weight come last."""
 
-    place: jax.Array
+    place: Array
     """Where each row's unit stands in the line."""
-    first_stratum: jax.Array
-    both_strata: jax.Array
+    first_stratum: Array
+    both_strata: Array
 
     @classmethod
-    def of(cls, positive: jax.Array, live: jax.Array, groups: jax.Array | None) -> "Strata":
+    def of(cls, positive: Array, live: Array, groups: Array | None) -> "Strata":
         """The second stratum is the units that hold a `positive`."""
-        positive &= live
+        xp = namespace(live)
+        positive = positive & live
         if groups is not None:
             positive, live = (
-                jnp.zeros_like(live).at[groups].max(rows) for rows in (positive, live)
+                indexed(xp.zeros_like(live))[groups].max(rows) for rows in (positive, live)
             )
         first, second, dead = map(running_total, (live & ~positive, positive, ~live))
-        place = jnp.where(positive, first[-1] + second[:-1], first[:-1])
-        place = jnp.where(live, place, first[-1] + second[-1] + dead[:-1])
+        place = xp.where(positive, first[-1] + second[:-1], first[:-1])
+        place = xp.where(live, place, first[-1] + second[-1] + dead[:-1])
         return cls(place if groups is None else place[groups], first[-1], first[-1] + second[-1])
 
-    def draw(self, key: chex.PRNGKey) -> jax.Array:
-        """For each place, one drawn from its stratum. Units without weight draw themselves."""
-        slots = jnp.arange(len(self.place), dtype=jnp.int32)
-        seeds = jax.random.bits(key, (2,), jnp.uint32)
+    def draw(self, seeds: Array) -> Array:
+        """For each place, one drawn from its stratum. Units without weight draw themselves.
+
+        `seeds` is `(2,)`, or in NumPy `(resamples, 2)`.
+        """
+        xp = namespace(seeds)
+        slots = xp.arange(len(self.place), dtype=np.int32)
         # JAX's own generator would take longer than all the rest of a resample.
-        bits = hash_bits(hash_bits(slots.astype(jnp.uint32) + seeds[0]) ^ seeds[1])
-        start = jnp.where(slots < self.first_stratum, 0, self.first_stratum)
-        size = jnp.where(slots < self.first_stratum, self.first_stratum, self.both_strata - start)
+        bits = hash_bits(hash_bits(slots.astype(np.uint32) + seeds[..., :1]) ^ seeds[..., 1:])
+        first, both = self.first_stratum, self.both_strata
+        start = xp.where(slots < first, 0, xp.where(slots < both, first, slots))
+        size = xp.where(slots < first, first, xp.where(slots < both, both - first, 0))
         with jax.enable_x64(True):  # `lax.mulhi` cannot be sharded.
-            offset = (bits.astype(jnp.uint64) * size.astype(jnp.uint64) >> 32).astype(jnp.int32)
-        return jnp.where(slots < self.both_strata, start + offset, slots)
+            scaled = bits.astype(np.uint64)
+            scaled *= size.astype(np.uint64)
+            scaled >>= 32
+            return start + scaled.astype(np.int32)
 
-    def counts(self, drawn: jax.Array) -> jax.Array:
+    def counts(self, drawn: Array) -> Array:
         """How often each place was drawn."""
-        slots = jnp.zeros_like(drawn).at[drawn]
-        return slots.add(1, mode="promise_in_bounds", wrap_negative_indices=False)
+        if isinstance(drawn, np.ndarray):
+            return np.stack([np.bincount(each, minlength=len(each)) for each in drawn])
+        return jnp.zeros_like(drawn).at[drawn].add(1, **IN_BOUNDS)
 
-    def stratum_totals(self, values: jax.Array) -> jax.Array:
+    def stratum_totals(self, values: Array) -> Array:
         """For each row, the sum of `values` over the rows of its stratum."""
         first = self.place < self.first_stratum
         return jnp.where(first, values.sum(where=first), values.sum(where=~first))
 
-    def reweigh(self, key: chex.PRNGKey, weights: jax.Array) -> jax.Array:
+    def reweigh(self, key: chex.PRNGKey, weights: Array) -> Array:
         """A resample of rows that each stand for `weights` rows, however many those are."""
         counts = jax.random.poisson(key, weights).astype(weights.dtype)
         drawn = self.stratum_totals(counts)

@@ -1,41 +1,64 @@
 """Products and factorisations that are exact enough, and safe, on every device."""
 
+import contextlib
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.scipy.linalg import solve_triangular
 
+from jaxclf._core.backend._arrays import namespace
 from jaxclf._core.backend._platform import by_platform
 from jaxclf._core.base import Array
 
-T = TypeVar("T")
 
-
-def dot(a: Array, b: Array) -> jax.Array:
+def dot(a: Array, b: Array) -> Array:
     """A matmul that accelerators may not round to TF32. On a CPU, asking for that only slows it."""
+    if not (isinstance(a, jax.Array) or isinstance(b, jax.Array)):
+        return a @ b
     highest = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
     return by_platform(jnp.matmul, highest, a, b)
 
 
-def sum_last(terms: Array) -> jax.Array:
-    """Sum the last axis. On a CPU, XLA fuses a plain sum into a loop that is four times slower."""
-    return dot(terms, jnp.ones(terms.shape[-1], terms.dtype))
+def sum_last(terms: Array) -> Array:
+    """Sum the last axis. On a CPU, a plain sum of short rows is four times slower."""
+    return dot(terms, namespace(terms).ones(terms.shape[-1], terms.dtype))
 
 
-def lapack(factorise: Callable[..., T]) -> Callable[..., T]:
-    """Wrap a factorisation, so that `vmap` on a CPU takes one matrix after another.
+def _lapack(in_jax: Callable[..., Any], in_numpy: Callable[..., Any]) -> Callable[[Array], Any]:
+    """A factorisation that gives NaN where it fails.
 
-    jaxlib's batched LAPACK blocks a thread of XLA's pool until others have done its work. Two such
-    calls at once deadlock a pool of two.
+    On a CPU, `vmap` takes one matrix after another: jaxlib's batched LAPACK blocks a thread of
+    XLA's pool until others have done its work, and two such calls at once deadlock a pool of two.
     """
-    in_turn = jax.custom_batching.sequential_vmap(lambda *arrays: factorise(*arrays))
-    return functools.partial(by_platform, in_turn, factorise)
+    in_turn = jax.custom_batching.sequential_vmap(lambda matrix: in_jax(matrix))
+
+    def factorise(matrix: Array) -> Any:
+        if isinstance(matrix, jax.Array):
+            return by_platform(in_turn, in_jax, matrix)
+        if np.isfinite(matrix).all():
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return in_numpy(matrix)
+        shapes = jax.eval_shape(in_jax, matrix)
+        return jax.tree.map(lambda like: np.full(like.shape, np.nan, matrix.dtype), shapes)
+
+    return factorise
 
 
-@lapack
-def triangular_factor(rows: Array) -> jax.Array:
-    """The R of a QR factorisation."""
-    return jnp.linalg.qr(rows, mode="r")
+def _invert(factor: jax.Array, *, lower: bool) -> jax.Array:
+    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=lower)
+
+
+svd = _lapack(jnp.linalg.svd, np.linalg.svd)
+cholesky = _lapack(jnp.linalg.cholesky, np.linalg.cholesky)
+inverse_cholesky = _lapack(
+    lambda matrix: _invert(jnp.linalg.cholesky(matrix), lower=True),
+    lambda matrix: np.linalg.inv(np.linalg.cholesky(matrix)),
+)
+invert_upper = _lapack(functools.partial(_invert, lower=False), np.linalg.inv)
+triangular_factor = _lapack(*(functools.partial(xp.linalg.qr, mode="r") for xp in (jnp, np)))
+"""The R of a QR factorisation."""

@@ -4,12 +4,13 @@ Concrete data in host memory is held as NumPy arrays, and everything else (trace
 accelerator or on several devices) as JAX arrays. Arithmetic is written once, over `namespace`.
 """
 
-from collections.abc import Callable
+import math
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 from jax.typing import DTypeLike
 
 from jaxclf._core.base import Array, ArrayLike
@@ -23,7 +24,14 @@ def is_traced(*trees: Any) -> bool:
 
 def is_compiling() -> bool:
     """Whether `jit` or a loop is tracing the caller, even if all its arguments are concrete."""
-    return is_traced(jnp.zeros(()))
+    return is_traced(jax.device_put(0))
+
+
+def is_transformed() -> bool:
+    """Whether any transformation is under way, so that any closure may hold a tracer."""
+    current = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return current != get_opaque_trace_state()
 
 
 def namespace(*trees: Any) -> Any:
@@ -35,19 +43,19 @@ def is_float(array: Array) -> bool:
     return jnp.issubdtype(array.dtype, jnp.floating)
 
 
+def default_float() -> np.dtype:
+    """JAX's: float32, unless x64 is on."""
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
 def as_float(array: ArrayLike) -> Array:
     """Cast to the widest float at hand: float64 on the host or with x64 on, else float32."""
     return namespace(array).asarray(array, dtype=float)
 
 
-def select(condition: Array, a: Any, b: Any) -> Any:
-    """One of two pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), a, b)
-
-
 def hide_constants(tree: T) -> T:
     """Hide values from the compiler, which would work through closed-over data itself, slowly."""
-    return jax.lax.optimization_barrier(tree)
+    return jax.lax.optimization_barrier(tree) if is_traced(tree) else tree
 
 
 def is_too_wide(array: Array) -> bool:
@@ -66,9 +74,16 @@ def narrow_upwards(scores: Array) -> Array:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Memory that XLA takes as it is, without a slow copy."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
     return buffer[-buffer.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def with_zero_rows(rows: Array, count: int) -> np.ndarray:
+    """Lengthen a host array to `count` rows. Many zeros take no memory until they are used."""
+    padded = aligned_zeros((count, *rows.shape[1:]), rows.dtype)
+    padded[: len(rows)] = rows
+    return padded
 
 
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:
@@ -77,10 +92,3 @@ def ratio(numerator: Array | float, denominator: Array | float) -> Array:
         if namespace(numerator, denominator) is np:
             return np.divide(numerator, denominator, dtype=float)  # Makes no float64 copies.
         return as_float(numerator) / as_float(denominator)
-
-
-def over_stack(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
-    """Map `function(model, queries)` over the leading axes that `vmap` gave a model."""
-    for _ in range(axes):
-        function = jax.vmap(function, in_axes=(0, None))
-    return function

@@ -14,6 +14,7 @@ from jax import lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec, get_abstract_mesh
 
 from jaxclf._core.backend._arrays import is_compiling, is_traced
+from jaxclf._core.base import Array
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
@@ -129,17 +130,24 @@ def by_shard(local: Callable[..., tuple[Any, Any]], axes: MeshAxes, *rows: Any) 
 def within_shard(tree: T) -> T:
     """Arrays that `by_shard`'s function closes over must pass through this to be indexed."""
     mesh = get_abstract_mesh()
+    if not mesh.manual_axes:
+        return tree
 
     def recast(x: jax.Array) -> jax.Array:
-        foreign = mesh.manual_axes and not _mesh_of(x).empty and _mesh_of(x) != mesh
+        foreign = not _mesh_of(x).empty and _mesh_of(x) != mesh
         return jax.reshard(x, PartitionSpec()) if foreign else x
 
     return _map_arrays(recast, tree)
 
 
-def from_all(value: jax.Array, axes: MeshAxes) -> jax.Array:
+def from_all(value: Array, axes: MeshAxes) -> Any:
     """Within `by_shard`: every device's value, on a new first axis."""
     return lax.all_gather(value, axes) if axes else value[None]
+
+
+def sum_over_devices(tree: T, axes: MeshAxes) -> T:
+    """Within `by_shard`: the total of every device's value."""
+    return lax.psum(tree, axes) if axes else tree
 
 
 def divided(rows: T) -> T:

@@ -1,6 +1,5 @@
 """The one tiler: work on a few rows at a time, to stay in cache and to bound memory."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -10,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxclf._core.backend._arrays import namespace
+from jaxclf._core.backend._control import map_in_turn
 from jaxclf._core.backend._platform import by_platform
 from jaxclf._core.base import Array
 
@@ -36,6 +37,8 @@ class TileCells:
     """NumPy makes an array for each operation. Long ones cost more to allocate than to fill."""
     TRANSPOSE = 2**13
     DESIGN = Budget(2**19, _UNLIMITED)
+    HOST_HISTOGRAMS = 2**18
+    HOST_RESAMPLES = 2**16
     HISTOGRAMS = Budget(2**17, 2**23)
     RESAMPLES = Budget(0, 2**24)
     PAIR_SUMS = 2**14
@@ -56,16 +59,25 @@ class Tile(NamedTuple):
 
     def of(self, rows: T) -> T:
         """This tile's part of a pytree of arrays."""
-        window = functools.partial(
-            lax.dynamic_slice_in_dim,
-            start_index=self.start,
-            slice_size=self.size,
-            allow_negative_indices=False,
-        )
+
+        def window(array: Array) -> Array:
+            if not (isinstance(array, jax.Array) or isinstance(self.start, jax.Array)):
+                return array[self.start : self.start + self.size]
+            return lax.dynamic_slice_in_dim(
+                array, self.start, self.size, allow_negative_indices=False
+            )
+
         return jax.tree.map(window, rows)
 
+    def put(self, whole: Array, part: Array, axis: int = 0) -> Array:
+        """Write `part` from `start` on. NumPy overwrites `whole`."""
+        if isinstance(whole, jax.Array):
+            return lax.dynamic_update_slice_in_dim(whole, part, self.start, axis)
+        whole[*[slice(None)] * axis, self.start : self.start + part.shape[axis]] = part
+        return whole
+
     def rows(self) -> Array:
-        return self.start + jnp.arange(self.size, dtype=np.int32)
+        return self.start + namespace(self.start).arange(self.size, dtype=np.int32)
 
     def own(self, mask: Array) -> Array:
         """The tile's `mask` without the overlap, so that a total counts each row once."""
@@ -80,8 +92,13 @@ def even_size(count: int, most: int) -> int:
 def fold_tiles(add: Callable[[Tile, T], T], state: T, stop: Any, size: int, start: Any = 0) -> T:
     """Update `state` with each tile from `start` to `stop`, which may be traced.
 
-    The last tile may run past `stop`.
+    In XLA the last tile may run past `stop`. In NumPy it is cut short.
     """
+
+    if namespace(start, stop, state) is np:
+        for first in range(start, stop, size):
+            state = add(Tile(first, min(size, int(stop) - first)), state)
+        return state
 
     def step(carry: tuple[Array, T]) -> tuple[Array, T]:
         return carry[0] + size, add(Tile(carry[0], size), carry[1])
@@ -94,29 +111,31 @@ def map_tiles(
     visit: Callable[[Tile], tuple[Any, Any]],
     count: int,
     most: int,
-    combine: Callable[..., Array] = jnp.sum,
+    xp: Any = jnp,
+    combine: Callable[..., Array] | None = None,
 ) -> tuple[Any, Any]:
-    """Cover `count` rows. Of what `visit` returns, `(totals, row_values)`, combine and join."""
+    """Cover `count` rows. `visit` returns `(totals, row_values)`, to be summed and joined."""
     size = even_size(count, most)
     if size == count:
-        return visit(Tile(np.int32(0), count))
+        return visit(Tile(xp.zeros((), np.int32), count))
 
     def visit_from(first: Array) -> tuple[Any, Any]:
         # The last tile overlaps the one before. A shorter one would be compiled apart.
-        start = jnp.minimum(first, count - size)
+        start = xp.minimum(first, count - size)
         return visit(Tile(start, size, first - start))
 
     def joined(parts: Array) -> Array:
         whole = parts[:-1].reshape((len(parts) - 1) * size, *parts.shape[2:])
-        return jnp.concatenate([whole, parts[-1, -count % size :]])
+        return xp.concatenate([whole, parts[-1, -count % size :]])
 
-    totals, values = lax.map(visit_from, jnp.arange(0, count, size, np.int32))
+    totals, values = map_in_turn(visit_from, xp.arange(0, count, size, dtype=np.int32))
+    combine = combine or xp.sum
     return jax.tree.map(lambda parts: combine(parts, axis=0), totals), jax.tree.map(joined, values)
 
 
-def join_tiles(compute: Callable[[Tile], T], count: int, most: int) -> T:
+def join_tiles(compute: Callable[[Tile], T], count: int, most: int, xp: Any = jnp) -> T:
     """`map_tiles` without totals."""
-    return map_tiles(lambda tile: ((), compute(tile)), count, most)[1]
+    return map_tiles(lambda tile: ((), compute(tile)), count, most, xp)[1]
 
 
 def map_rows(function: Callable[[Any], T], rows: Any, most: int) -> T:

@@ -1,6 +1,6 @@
 """The types that all other code shares: arrays, protocols, results and a model's three faces."""
 
-from jaxclf._core.base._faces import to_decisions, to_log_odds, to_probabilities
+from jaxclf._core.base._faces import sigmoid, to_decisions, to_log_odds
 from jaxclf._core.base._protocols import Loss, Metric, Scorer
 from jaxclf._core.base._results import (
     ConvergenceWarning,
@@ -9,6 +9,7 @@ from jaxclf._core.base._results import (
     Reason,
     Run,
     warn_unconverged,
+    warnings_held,
 )
 from jaxclf._core.base._types import (
     Array,
@@ -46,8 +47,9 @@ __all__ = [
     "SciPySparse",
     "Scorer",
     "Stacked",
+    "sigmoid",
     "to_decisions",
     "to_log_odds",
-    "to_probabilities",
     "warn_unconverged",
+    "warnings_held",
 ]

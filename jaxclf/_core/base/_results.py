@@ -1,9 +1,12 @@
 """What fitting, training and estimating return."""
 
+import contextlib
+import contextvars
 import dataclasses
 import enum
 import inspect
 import warnings
+from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -18,8 +21,25 @@ class ConvergenceWarning(UserWarning):
     """An untraced fit did not reach its optimum, or a run diverged. The message says why."""
 
 
+_held: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("held", default=None)
+
+
+@contextlib.contextmanager
+def warnings_held() -> Iterator[list[str]]:
+    """Collect the messages in place of warning. Unlike `warnings`' filters, this is thread-safe."""
+    messages: list[str] = []
+    token = _held.set(messages)
+    try:
+        yield messages
+    finally:
+        _held.reset(token)
+
+
 def warn_unconverged(message: str) -> None:
     """Blame the first caller outside jaxclf, however many wrappers lie between."""
+    if (messages := _held.get()) is not None:
+        messages.append(message)
+        return
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("jaxclf."):
         frame, level = frame.f_back, level + 1

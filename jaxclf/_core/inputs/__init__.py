@@ -1,6 +1,7 @@
 """From what users hold to checked arrays."""
 
 from jaxclf._core.inputs._checks import (
+    binds_only_scalars,
     check_choice,
     check_count,
     check_key,
@@ -8,6 +9,7 @@ from jaxclf._core.inputs._checks import (
     check_penalty,
     check_rows,
     check_share,
+    is_ours,
     missing_extra,
     nan_unless,
     read_rows,
@@ -40,6 +42,7 @@ __all__ = [
     "StaticLoss",
     "Table",
     "as_array",
+    "binds_only_scalars",
     "broken_rows",
     "check_choice",
     "check_count",
@@ -52,6 +55,7 @@ __all__ = [
     "check_share",
     "check_table",
     "check_threshold",
+    "is_ours",
     "known_curve",
     "missing_extra",
     "nan_unless",

@@ -1,5 +1,6 @@
 """The one input check. Bad shapes raise; bad values raise, or give NaN when they are traced."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection
 from typing import Any
@@ -77,7 +78,7 @@ def nan_unless(result: Any, valid: Any) -> Any:
     if valid is True:
         return result
     # Multiplying reaches the gradient as well, where selecting would leave it zero.
-    factor = jnp.where(valid, 1, jnp.nan).astype(result.dtype)
+    factor = namespace(valid).where(valid, 1, np.nan).astype(result.dtype)
     return result * factor.reshape(factor.shape + (1,) * (result.ndim - factor.ndim))
 
 
@@ -159,3 +160,21 @@ def takes_argument(function: Callable[..., Any], name: str) -> bool:
 def missing_extra(extra: str, error: ImportError) -> ImportError:
     command = f'pip install "jaxclf[{extra}]"'
     return ImportError(f"jaxclf.{extra} needs {error.name}. Install it with `{command}`.")
+
+
+def is_ours(function: Callable[..., Any], *modules: str) -> bool:
+    """Whether a function, or the one inside a `partial`, is from one of these parts of jaxclf."""
+    inner = function.func if type(function) is functools.partial else function
+    # A user's wrapper may have copied our name, but not our globals.
+    if not inspect.isfunction(inner) or not inner.__globals__.get("__name__", "").startswith(
+        "jaxclf."
+    ):
+        return False
+    return inner.__module__.removeprefix("jaxclf.").startswith(modules or "")
+
+
+def binds_only_scalars(function: Callable[..., Any]) -> bool:
+    """Whether nothing that `partial` has bound depends on the rows, or has axes of its own."""
+    options = getattr(function, "keywords", {}).values()
+    scalar = all(option is None or np.isscalar(option) for option in options)
+    return scalar and not getattr(function, "args", ())

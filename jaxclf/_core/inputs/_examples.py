@@ -11,7 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import as_float, is_float, is_too_wide, namespace, narrow_upwards, ratio
+from jaxclf._core.backend import (
+    as_float,
+    is_float,
+    is_too_wide,
+    namespace,
+    narrow_upwards,
+    ratio,
+    to_device,
+)
 from jaxclf._core.base import Array, PerExample
 from jaxclf._core.inputs._checks import check_rows, read_rows, require_rows
 from jaxclf._core.inputs._reading import as_array
@@ -33,7 +41,7 @@ class Examples:
     ranks: Array | None = None
     """The order of host scores that lost bits on their way into JAX."""
     curve: Any = None
-    """The whole curve as one `Counts`, if it is known without a sort."""
+    """A callable pytree that gives the whole curve as one `Counts`, if that needs no sort."""
     wants_jax: bool = dataclasses.field(metadata={"static": True})
     """Whether the caller's scores were a JAX array, so that results should be too."""
 
@@ -62,7 +70,7 @@ class Examples:
         if namespace(self, arguments) is jnp:
             return _compiled(arithmetic)(self.narrowed(), *arguments)
         result = arithmetic(self, *arguments)
-        return jax.tree.map(jnp.asarray, result) if self.wants_jax else result
+        return to_device(result) if self.wants_jax else result
 
     def narrowed(self) -> "Examples":
         """The same, fit to enter JAX."""

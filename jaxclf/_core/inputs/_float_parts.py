@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from jaxclf._core.backend import aligned_zeros, host_tiles, is_float, namespace
 from jaxclf._core.base import Array
 
-Parts: TypeAlias = tuple[jax.Array, ...]
+Parts: TypeAlias = tuple[Array, ...]
 
 MOST_PARTS = 3
 
@@ -34,7 +34,7 @@ def to_parts(x: Array, dtype: DTypeLike, most: int = MOST_PARTS) -> Parts:
             for index, part in enumerate(_split(x[tile], dtype, count)):
                 if index == 0 or part.any():
                     parts[index][tile], used = part, max(used, index + 1)
-    return tuple(jax.device_put(part) for part in parts[:used])
+    return tuple(parts[:used])
 
 
 def _split(x: Array, dtype: np.dtype, count: int) -> list[Array]:

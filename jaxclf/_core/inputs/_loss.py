@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf._core.base import Array
-from jaxclf._core.inputs._checks import takes_argument
+from jaxclf._core.inputs._checks import binds_only_scalars, is_ours, takes_argument
 
 
 class StaticLoss:
@@ -25,6 +25,11 @@ class StaticLoss:
             and all(isinstance(v, str | int | float | None) for v in function.keywords.values())
         ):
             self._identity = id(function.func), tuple(function.keywords.items())
+
+    @property
+    def ignores_padding(self) -> bool:
+        """Whether rows of weight 0 are sure to change nothing."""
+        return is_ours(self._function) and binds_only_scalars(self._function)
 
     def binds(self, option: str) -> bool:
         return getattr(self._function, "keywords", {}).get(option) is not None

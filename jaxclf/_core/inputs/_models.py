@@ -5,7 +5,8 @@ import abc
 import jax
 from jaxtyping import Bool, Float
 
-from jaxclf._core.base import Array, Queries, Scalar, to_decisions, to_log_odds, to_probabilities
+from jaxclf._core.backend import without_compiling
+from jaxclf._core.base import Array, Queries, Scalar, sigmoid, to_decisions, to_log_odds
 from jaxclf._core.inputs._checks import check_option
 
 
@@ -17,12 +18,12 @@ class LogOddsModel(abc.ABC):
 
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
         """P(y = 1) for each row of `x`."""
-        return to_probabilities(self(x))
+        return without_compiling(sigmoid, self(x))
 
     def predict(self, x: Queries, *, threshold: Scalar = 0.5) -> Bool[jax.Array, "..."]:
         """Whether `predict_proba(x) > threshold`, for each row of `x`."""
         threshold = check_threshold(threshold)
-        return to_decisions(self.predict_proba(x), threshold)
+        return without_compiling(to_decisions, self.predict_proba(x), threshold)
 
 
 class ShareModel(LogOddsModel):
@@ -33,7 +34,7 @@ class ShareModel(LogOddsModel):
 
     def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
         """The log-odds of `predict_proba(x)`, kept finite: shares of 0 and 1 give ±16.6."""
-        return to_log_odds(self.predict_proba(x))
+        return without_compiling(to_log_odds, self.predict_proba(x))
 
 
 def check_threshold(threshold: Scalar) -> Array:

@@ -1,6 +1,13 @@
 """The training loop, with its networks, batches and progress bar."""
 
-from jaxclf._core.loop._batches import Rows, Sampler, rows_of, sampler_of
+from jaxclf._core.loop._batches import (
+    Rows,
+    Sampler,
+    is_small_table,
+    rows_of,
+    sampler_of,
+    shared_size,
+)
 from jaxclf._core.loop._learner import Learner, check_network, check_optimizer
 from jaxclf._core.loop._loop import Outcome, all_finite, finish_run, repeat
 from jaxclf._core.loop._progress import run_in_stages
@@ -17,8 +24,10 @@ __all__ = [
     "check_optimizer",
     "finish_run",
     "hash_bits",
+    "is_small_table",
     "repeat",
     "rows_of",
     "run_in_stages",
     "sampler_of",
+    "shared_size",
 ]

@@ -6,26 +6,42 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import divided, is_float, is_too_wide, namespace, row_axes
+from jaxclf._core.backend import (
+    HostLimit,
+    choose_engine,
+    default_float,
+    divided,
+    indexed,
+    is_float,
+    is_too_wide,
+    move,
+    namespace,
+    program,
+    row_axes,
+    to_device,
+    with_zero_rows,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Table, require_finite
 from jaxclf._core.loop._shuffle import Cursor, hash_bits
 from jaxclf._core.order import cumulative, rows_reaching
 
+_SHARED_ROWS, _MOST_PADDED_CELLS = 2**14, 2**24
+
 
 class Rows(NamedTuple):
     """What a loss is given. A row without weight holds zeros."""
 
-    x: jax.Array
-    labels: jax.Array
-    weights: jax.Array | None
+    x: Array
+    labels: Array
+    weights: Array | None
 
     def take(self, index: Array) -> "Rows":
         return divided(jax.tree.map(lambda a: a.at[index].get(mode="promise_in_bounds"), self))
 
 
-def rows_of(table: Table, *, weighted: bool) -> tuple[Rows, Any]:
-    """The table on the device, and whether it is valid."""
+def rows_of(table: Table, size: int, *, weighted: bool) -> tuple[Rows, Any]:
+    """The table on the device, padded to `size` rows, and whether it is valid."""
     x, live = table.x, table.weights > 0
     if table.weighted:
         xp = namespace(x, live)
@@ -33,21 +49,45 @@ def rows_of(table: Table, *, weighted: bool) -> tuple[Rows, Any]:
     valid = table.valid & require_finite(x.reshape(len(x), -1))
     if is_too_wide(x) and not is_float(x) and (x != x.astype(np.int32)).any():
         x = x.astype(float)  # JAX would wrap them around.
-    weights = jnp.asarray(table.weights, float) if weighted else None
-    return Rows(jnp.asarray(x), jnp.asarray(table.positive).astype(float), weights), valid
+    labels, weights = (each.astype(default_float()) for each in (table.positive, table.weights))
+    rows = Rows(x, labels, weights if weighted else None)
+    return to_device(_padded(rows, size)), valid
+
+
+def is_small_table(table: Table) -> bool:
+    return choose_engine(table.x.size, HostLimit.LINEAR, vars(table)) is np
+
+
+def shared_size(table: Table, *, sampled: bool) -> int:
+    """Rows to pad a small table to, so that other row counts find their program compiled.
+
+    Padding that is never `sampled` costs nothing. In a full batch it costs up to a quarter.
+    """
+    rows, cells = len(table.x), max(1, table.x[0].size)
+    if not is_small_table(table):
+        return rows
+    if sampled:
+        return 2 ** (max(rows, min(_SHARED_ROWS, _MOST_PADDED_CELLS // cells)) - 1).bit_length()
+    return rows + -rows % max(16, 2 ** (rows.bit_length() - 3))
+
+
+def _padded(rows: Any, size: int) -> Any:
+    return jax.tree.map(
+        lambda each: each if len(each) == size else with_zero_rows(each, size), rows
+    )
 
 
 class Stratum(NamedTuple):
     """Some rows, of which an epoch is as many draws as there are rows."""
 
-    size: jax.Array
-    total: jax.Array
+    size: Array
+    total: Array
     running: Array
     """How many members, or how much of their weight, there is up to each row."""
-    members: jax.Array | None
+    members: Array | None
     """Without weights, on one device, a list of them spares the search."""
 
-    def draw(self, cursor: Cursor, slots: jax.Array, taken: Any) -> tuple[Array, Cursor]:
+    def draw(self, cursor: Cursor, slots: Array, taken: Any) -> tuple[Array, Cursor]:
         """With weights, a place stands for an equal slice of their total, as if rows repeated."""
         places, after = cursor.draw(self.size, slots, taken)
         if self.members is not None:
@@ -64,7 +104,7 @@ class Sampler(NamedTuple):
     """The live rows, in one stratum or in one for each class."""
 
     strata: tuple[Stratum, ...]
-    positives_per_batch: jax.Array | None
+    positives_per_batch: Array | None
 
     def draw(self, cursors: tuple[Cursor, ...], size: int) -> tuple[Array, tuple[Cursor, ...]]:
         slots, first = jnp.arange(size, dtype=jnp.int32), self.positives_per_batch
@@ -76,19 +116,26 @@ class Sampler(NamedTuple):
         return jnp.where(slots < first, hits, misses), (hit_cursor, miss_cursor)
 
 
-def sampler_of(table: Table, size: int, positive_share: Any, *, weighted: bool) -> Sampler:
-    live, weights = table.weights > 0, table.weights / table.weights.max() if weighted else None
+def sampler_of(
+    table: Table, rows: int, size: int, positive_share: Any, *, weighted: bool
+) -> Sampler:
+    """For batches of `size`, from the table padded to `rows` rows."""
+    weights, positive = _padded((table.weights, table.positive), rows)
+    engine = choose_engine(rows, HostLimit.ROWS, weights, positive)
+    live, weights = move((weights > 0, weights / weights.max() if weighted else None), engine)
     if positive_share is None:
         return Sampler((_stratum(live, weights),), None)
-    positives = jnp.clip(jnp.round(positive_share * size), 1, size - 1).astype(jnp.int32)
-    classes = live & table.positive, live & ~table.positive
-    return Sampler(tuple(_stratum(rows, weights) for rows in classes), positives)
+    positives = (positive_share * size).round().clip(1, size - 1).astype(np.int32)
+    classes = live & positive, live & ~positive
+    return Sampler(tuple(_stratum(each, weights) for each in classes), positives)
 
 
-@jax.jit
-def _stratum(mask: jax.Array, weights: jax.Array | None) -> Stratum:
-    running = cumulative(mask if weights is None else jnp.where(mask, weights, 0))
-    members = None
+@program()
+def _stratum(mask: Array, weights: Array | None) -> Stratum:
+    xp, members = namespace(mask), None
+    running = cumulative(mask if weights is None else xp.where(mask, weights, 0))
     if weights is None and not row_axes(len(mask)):
-        members = jnp.flatnonzero(mask, size=len(mask)).astype(jnp.int32)
-    return Stratum(mask.sum(dtype=jnp.int32), running.max(), running, members)
+        rows = xp.arange(len(mask), dtype=np.int32)
+        places = xp.where(mask, running - 1, len(mask))
+        members = indexed(xp.zeros_like(rows))[places].set(rows, mode="drop")
+    return Stratum(mask.sum(dtype=np.int32), running.max(), running, members)

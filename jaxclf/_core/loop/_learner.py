@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxclf._core.backend import is_float
+from jaxclf._core.backend import as_loop_state, is_float
 
 _RECIPE = """Wrap a function and its arrays in `jax.tree_util.Partial`:
     Flax:     Partial(lambda params, x: network.apply(params, x)[:, 0], params)
@@ -43,8 +44,8 @@ class Learner(NamedTuple):
 
     @classmethod
     def start(cls, network: Any, optimizer: optax.GradientTransformation) -> "Learner":
-        network = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), network)
-        return cls(network, optimizer.init(_floats(network)))
+        network = as_loop_state(network)
+        return cls(network, _initialise(optimizer, _floats(network)))
 
     def check_resumes(self, name: str, network: Any, optimizer: Any) -> None:
         def shapes(tree: Any) -> list:
@@ -78,6 +79,12 @@ class Learner(NamedTuple):
                 value_fn=lambda floats: loss(whole(floats))[0],
             )
         return Learner(whole(optax.apply_updates(floats, updates)), state), value, extra
+
+
+@jax.jit(static_argnums=0)
+def _initialise(optimizer: optax.GradientTransformation, floats: chex.ArrayTree) -> optax.OptState:
+    """One small program, where eager JAX would compile one for each shape."""
+    return optimizer.init(floats)
 
 
 def _floats(network: Any) -> Any:

@@ -11,8 +11,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Int
 
-from jaxclf._core.backend import is_compiling, is_float, is_traced, lies_on_cpu, select
-from jaxclf._core.base import Run, warn_unconverged
+from jaxclf._core.backend import (
+    as_loop_state,
+    is_compiling,
+    is_float,
+    is_traced,
+    lies_on_cpu,
+    select,
+    to_device,
+)
+from jaxclf._core.base import Array, Run, warn_unconverged
 from jaxclf._core.inputs import nan_unless
 from jaxclf._core.loop._progress import run_in_stages
 
@@ -56,7 +64,7 @@ def repeat(
     state: Any,
     data: Any,
     *,
-    start: jax.Array,
+    start: Array,
     steps: int,
     title: str | None,
     watch: Callable[[Any], None] | None = None,
@@ -66,8 +74,8 @@ def repeat(
 
     `watch` sees the state at multiples of `watch_every`.
     """
-    state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
-    carry = _Carry(state, state, start, jnp.array(True), jnp.array(False))
+    state, data = as_loop_state(state), to_device(data)
+    carry = _Carry(state, state, *to_device((start, True, False)))
     program, (_, record) = jax.make_jaxpr(functools.partial(_once, step), return_shape=True)(
         carry, data
     )

@@ -6,21 +6,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxclf._core.backend import random_bits, to_device
+from jaxclf._core.base import Array
+
 _ROUNDS = 24
 
 
 class Cursor(NamedTuple):
     """A place in an endless stream of epochs."""
 
-    seed: jax.Array
+    seed: Array
     """The current epoch's. It rises by one for each."""
-    offset: jax.Array
+    offset: Array
 
     @classmethod
-    def first(cls, key: jax.Array) -> "Cursor":
-        return cls(jax.random.bits(key, dtype=jnp.uint32), jnp.int32(0))
+    def first(cls, key: Array) -> "Cursor":
+        return cls._make(to_device((random_bits(key, ()), np.int32(0))))
 
-    def draw(self, count: Any, slots: jax.Array, taken: Any) -> tuple[jax.Array, "Cursor"]:
+    def draw(self, count: Any, slots: Array, taken: Any) -> tuple[Array, "Cursor"]:
         """What lies `slots` ahead in shuffles of `range(count)`, and the cursor `taken` ahead."""
         count = jnp.maximum(count, 1).astype(jnp.int32)
 
@@ -31,11 +34,11 @@ class Cursor(NamedTuple):
         return _shuffled(*ahead(slots), count), ahead(taken)
 
 
-def _shuffled(seed: jax.Array, index: jax.Array, count: jax.Array) -> jax.Array:
+def _shuffled(seed: Array, index: Array, count: Array) -> Array:
     """Hoang, Morris and Rogaway's swap-or-not shuffle, a bijection for any count."""
     seed = hash_bits(seed)
 
-    def swap(number: jax.Array, index: jax.Array) -> jax.Array:
+    def swap(number: Array, index: Array) -> Array:
         key = hash_bits(seed + number.astype(jnp.uint32) * np.uint32(0x9E3779B9))
         uniform = (key >> 8).astype(jnp.float32) * 2.0**-24
         total = jnp.minimum((uniform * count.astype(jnp.float32)).astype(jnp.int32), count - 1)
@@ -48,8 +51,10 @@ def _shuffled(seed: jax.Array, index: jax.Array, count: jax.Array) -> jax.Array:
     return jax.lax.fori_loop(0, _ROUNDS, swap, index, unroll=4)
 
 
-def hash_bits(bits: jax.Array) -> jax.Array:
+def hash_bits(bits: Array) -> Array:
     """MurmurHash3's finaliser: each input bit flips about half of the output's."""
-    bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
-    bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
-    return bits ^ bits >> 16
+    bits = bits ^ bits >> 16
+    for factor, shift in (0x85EBCA6B, 13), (0xC2B2AE35, 16):
+        bits *= np.uint32(factor)  # In place for NumPy.
+        bits ^= bits >> shift
+    return bits

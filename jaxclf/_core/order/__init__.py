@@ -3,7 +3,14 @@
 from jaxclf._core.order._curve import Counts, Ranking, RunningCounts, curve_pieces, score_keys
 from jaxclf._core.order._group_ranks import read_groups
 from jaxclf._core.order._running import cuts, running_max, running_sum, running_total, tie_ends
-from jaxclf._core.order._sampling import cumulative, evenly_spaced, rows_reaching
+from jaxclf._core.order._sampling import (
+    SAMPLE_ROWS,
+    column_medians,
+    cumulative,
+    evenly_spaced,
+    rows_reaching,
+    sample_rows,
+)
 from jaxclf._core.order._sort import (
     exceeds,
     order_keys,
@@ -15,9 +22,11 @@ from jaxclf._core.order._sort import (
 )
 
 __all__ = [
+    "SAMPLE_ROWS",
     "Counts",
     "Ranking",
     "RunningCounts",
+    "column_medians",
     "cumulative",
     "curve_pieces",
     "cuts",
@@ -31,6 +40,7 @@ __all__ = [
     "running_max",
     "running_sum",
     "running_total",
+    "sample_rows",
     "score_keys",
     "sort_by_key",
     "take",

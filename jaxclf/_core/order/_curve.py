@@ -61,6 +61,12 @@ class Ranking(NamedTuple):
         """What each row adds to the positives and to the negatives. `mass` is not yet sorted."""
         return _by_class(self.positive, None if mass is None else take(mass, self.order))
 
+    def at_corners(self) -> "Ranking":
+        """For NumPy, without the cuts that change no curve, whatever the weights."""
+        if not isinstance(self.keys, np.ndarray) or self.keys.ndim > 1:
+            return self
+        return self._replace(cuts=np.flatnonzero(_is_corner(self.keys, self.positive)))
+
     def curve(self, mass: Array | None) -> Counts:
         """The counts at each of the n + 1 places where a threshold can fall."""
         return RunningCounts.of(*self.class_mass(mass)).at(self.cuts)
@@ -74,7 +80,7 @@ def score_keys(examples: Examples) -> Array:
 def curve_pieces(examples: Examples) -> Iterator[Counts]:
     """The curve, for sums along it. Each piece starts where the last one ended."""
     if examples.curve is not None:
-        yield examples.curve
+        yield examples.curve()
         return
     # Without weights the label is all that a row must carry, which saves a gather.
     mass = examples.mass()
@@ -92,14 +98,20 @@ def _by_class(positive: Array, mass: Array | None) -> tuple[Array, Array]:
     return mass * positive.astype(mass.dtype), mass * (~positive).astype(mass.dtype)
 
 
+def _is_corner(sorted_keys: Array, hits: Array) -> Array:
+    """Which places lie between ties, and not just between two negatives."""
+    real = between_ties(sorted_keys)
+    lone_miss = real[:-1] & real[1:] & (hits == 0)
+    real[1:-1] &= ~(lone_miss[:-1] & lone_miss[1:])
+    return real
+
+
 def _corners(rising_keys: Array, hits: Array) -> Iterator[Array]:
     """`cuts` from the top. NumPy gets them in pieces, less those that change no curve."""
     if not isinstance(rising_keys, np.ndarray) or rising_keys.ndim > 1:
         yield cuts(rising_keys[..., ::-1])
         return
-    real, at = between_ties(rising_keys), np.zeros(1, int)
-    lone_miss = real[:-1] & real[1:] & (hits == 0)
-    real[1:-1] &= ~(lone_miss[:-1] & lone_miss[1:])
+    real, at = _is_corner(rising_keys, hits), np.zeros(1, int)
     for tile in host_tiles(len(real)):
         at = np.append(at[-1], np.flatnonzero(real[::-1][1:][tile].copy()) + tile.start + 1)
         yield at

@@ -40,7 +40,9 @@ def sort_on_host(keys: np.ndarray, tags: np.ndarray | None) -> tuple[np.ndarray,
 
 
 def take_on_host(values: np.ndarray, index: np.ndarray) -> np.ndarray:
-    return values.take(index) if values.ndim == 1 else np.take_along_axis(values, index, axis=-1)
+    if 1 in (values.ndim, index.ndim):
+        return values.take(index, axis=-1)
+    return np.take_along_axis(values, index[(None,) * (values.ndim - index.ndim)], axis=-1)
 
 
 def _sort_with_flags(keys: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Running sums and maxima along sorted rows, and the places where ties start and end."""
 
+import itertools
 from functools import partial
 
 import jax.numpy as jnp
@@ -13,8 +14,20 @@ from jaxclf._core.order._cpu_kernels import accumulate
 
 def running_sum(values: Array) -> Array:
     """`cumsum` over the last axis, for values that need no gradient."""
+    if isinstance(values, np.ndarray):
+        return _running_sum_on_host(values)
     parallel = partial(jnp.cumsum, axis=-1, dtype=values.dtype)
     return loop_on_cpu(partial(accumulate, jnp.add), parallel, values)
+
+
+def _running_sum_on_host(values: np.ndarray) -> np.ndarray:
+    if values.strides[-1] < 256 * values.itemsize:
+        return np.cumsum(values, axis=-1, dtype=values.dtype)
+    # Along a strided axis `cumsum` adds one number at a time, where this adds whole vectors.
+    sums = values.copy(order="K")
+    for before, current in itertools.pairwise(np.moveaxis(sums, -1, 0)):
+        current += before
+    return sums
 
 
 def running_total(values: Array) -> Array:

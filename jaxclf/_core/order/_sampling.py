@@ -3,10 +3,19 @@
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core.backend import by_shard, from_all, row_axes, within_shard
+from jaxclf._core.backend import (
+    by_shard,
+    from_all,
+    namespace,
+    row_axes,
+    sum_over_devices,
+    within_shard,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.order._cpu_kernels import accumulate
 from jaxclf._core.order._running import running_total
+
+SAMPLE_ROWS = 31
 
 
 def cumulative(mass: Array) -> Array:
@@ -14,7 +23,7 @@ def cumulative(mass: Array) -> Array:
     axes = row_axes(len(mass))
 
     def local(mass: Array) -> tuple[tuple, Array]:
-        running = jnp.asarray(running_total(mass)[1:])
+        running = running_total(mass)[1:]
         if axes:
             totals = accumulate(jnp.add, from_all(running[-1], axes))
             running += jnp.pad(totals, (1, 0))[lax.axis_index(axes)]
@@ -25,16 +34,28 @@ def cumulative(mass: Array) -> Array:
 
 def rows_reaching(running: Array, targets: Array) -> Array:
     """The first row at which `running` reaches each target, or the last row."""
+    xp = namespace(running)
     axes = row_axes(len(running))
 
     def local(running: Array) -> tuple[Array, tuple]:
-        return lax.psum(jnp.searchsorted(running, within_shard(targets)), axes), ()
+        return sum_over_devices(xp.searchsorted(running, within_shard(targets)), axes), ()
 
-    return jnp.minimum(by_shard(local, axes, running)[0], len(running) - 1)
+    return xp.minimum(by_shard(local, axes, running)[0], len(running) - 1)
 
 
 def evenly_spaced(mass: Array, count: int) -> Array:
     """`count` rows in proportion to their mass, spread over the file so that its order is moot."""
-    running = cumulative(mass) if row_axes(len(mass)) else jnp.cumsum(mass)
-    targets = (jnp.arange(count, dtype=mass.dtype) + 0.5) * (running.max() / count)
+    xp = namespace(mass)
+    running = cumulative(mass) if row_axes(len(mass)) else xp.cumsum(mass)
+    targets = (xp.arange(count, dtype=mass.dtype) + 0.5) * (running.max() / count)
     return rows_reaching(running, targets)
+
+
+def sample_rows(x: Array, live: Array) -> Array:
+    """`SAMPLE_ROWS` live rows, spread over the table."""
+    picked = evenly_spaced(live.astype(x.dtype), SAMPLE_ROWS)
+    return namespace(x).where(live[picked, None], x[picked], 0)
+
+
+def column_medians(sample: Array) -> Array:
+    return namespace(sample).sort(sample, axis=0)[len(sample) // 2]

@@ -123,10 +123,11 @@ def _packed_sort(keys: Array, tags: Array) -> tuple[jax.Array, jax.Array]:
         return (packed >> 32).astype(jnp.int32), packed.astype(jnp.int32) ^ sign
 
 
-def parts_at_most(ours: Sequence[jax.Array], theirs: Sequence[jax.Array]) -> jax.Array:
+def parts_at_most(ours: Sequence[Array], theirs: Sequence[Array]) -> Array:
     """`ours <= theirs`, for `to_parts` of one dtype and shape. A missing part is 0."""
-    verdict, zero = jnp.asarray(True), jnp.zeros_like(ours[0])
-    for a, b in reversed(list(itertools.zip_longest(ours, theirs, fillvalue=zero))):
-        # As floats, subnormal numbers would all compare equal.
-        verdict = jnp.where(order_keys(a) == order_keys(b), verdict, order_keys(a) < order_keys(b))
+    xp = namespace(ours, theirs)
+    verdict, zero = xp.asarray(True), xp.zeros_like(ours[0])
+    for pair in reversed(list(itertools.zip_longest(ours, theirs, fillvalue=zero))):
+        a, b = map(order_keys, pair)  # As floats, subnormal numbers would all compare equal.
+        verdict = (a < b) | ((a == b) & verdict)
     return verdict

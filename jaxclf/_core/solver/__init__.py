@@ -1,15 +1,17 @@
 """Newton's method for linear scores: designs, steps, checks and derivatives of the optimum."""
 
 from jaxclf._core.solver._batched_newton import safe_length, solve_batch
-from jaxclf._core.solver._dense_design import DenseDesign, standardise
+from jaxclf._core.solver._dense_design import DenseDesign
 from jaxclf._core.solver._design import NarrowDesign
 from jaxclf._core.solver._diagnostics import separation_test, verify_optimum
 from jaxclf._core.solver._implicit import implicit_optimum
-from jaxclf._core.solver._logistic import Logistic, logistic_terms
+from jaxclf._core.solver._logistic import Logistic, logistic_curvature, logistic_terms
 from jaxclf._core.solver._newton import RUNNING, Expansion, Iterate, Problem, minimise
 from jaxclf._core.solver._outcome import first_reason, make_fit
 from jaxclf._core.solver._quadratic import Curvature
 from jaxclf._core.solver._scaling import Scaled, scale_table
+from jaxclf._core.solver._sparse_design import SparseDesign
+from jaxclf._core.solver._stored_design import StoredDesign
 
 __all__ = [
     "RUNNING",
@@ -21,8 +23,11 @@ __all__ = [
     "NarrowDesign",
     "Problem",
     "Scaled",
+    "SparseDesign",
+    "StoredDesign",
     "first_reason",
     "implicit_optimum",
+    "logistic_curvature",
     "logistic_terms",
     "make_fit",
     "minimise",
@@ -30,6 +35,5 @@ __all__ = [
     "scale_table",
     "separation_test",
     "solve_batch",
-    "standardise",
     "verify_optimum",
 ]

@@ -2,37 +2,37 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+
+from jaxclf._core.backend import Tile, fori_loop, namespace
+from jaxclf._core.base import Array
 
 
-def solve_batch(matrices: jax.Array, vectors: jax.Array) -> jax.Array:
+def solve_batch(matrices: Array, vectors: Array) -> Array:
     """Solve positive definite systems `(batch, d, d)` for `(batch, d)`, by Gauss-Jordan.
 
     The batch goes last, so that each elimination is plain vector arithmetic on any device.
     """
+    xp = namespace(vectors)
     size = vectors.shape[1]
     # A little more on the diagonal keeps pivots positive where rounding swamps the penalty.
-    lift = 1 + 8 * jnp.finfo(vectors.dtype).eps * jnp.eye(size, dtype=vectors.dtype)
-    system = jnp.concatenate([matrices * lift[None], vectors[..., None]], axis=2)
+    lift = 1 + 8 * jnp.finfo(vectors.dtype).eps * xp.eye(size, dtype=vectors.dtype)
+    system = xp.concatenate([matrices * lift[None], vectors[..., None]], axis=2)
 
-    def lines(system: jax.Array, pivot: Any) -> tuple[jax.Array, jax.Array]:
+    def lines(system: Array, pivot: Any) -> tuple[Array, Array]:
         return system[pivot] / system[pivot, pivot][None], system[:, pivot]
 
     # With the pivot's row and column read a step ahead, XLA updates the system in place.
-    def eliminate(pivot: jax.Array, state: tuple) -> tuple:
+    def eliminate(pivot: Array, state: tuple) -> tuple:
         system, row, column = state
-        system = lax.dynamic_update_index_in_dim(
-            system - column[:, None] * row[None], row, pivot, 0
-        )
-        return system, *lines(system, jnp.minimum(pivot + 1, size - 1))
+        system = Tile(pivot, 1).put(system - column[:, None] * row[None], row[None])
+        return system, *lines(system, xp.minimum(pivot + 1, size - 1))
 
-    system = system.transpose(1, 2, 0)
-    return lax.fori_loop(0, size, eliminate, (system, *lines(system, 0)))[0][:, -1].T
+    system = system.transpose(1, 2, 0).copy()
+    return fori_loop(0, size, eliminate, (system, *lines(system, 0)))[0][:, -1].T
 
 
-def safe_length(reach: jax.Array, relaxation: Any = 1) -> jax.Array:
+def safe_length(reach: Array, relaxation: Any = 1) -> Array:
     """How much of a Newton step to take if, taken whole, it moves no log-odds more than `reach`.
 
     The logistic loss's third derivative is no larger than its second, so at length t the
@@ -40,5 +40,6 @@ def safe_length(reach: jax.Array, relaxation: Any = 1) -> jax.Array:
     lowers the objective for any `relaxation` up to 2. No line search is needed, and no comparison
     of two rounded sums. Near the optimum the length tends to `relaxation`.
     """
-    reach = jnp.maximum(reach, 1e-6)
-    return jnp.log1p(relaxation * reach) / reach
+    xp = namespace(reach)
+    reach = xp.maximum(reach, 1e-6)
+    return xp.log1p(relaxation * reach) / reach

@@ -12,11 +12,7 @@ import jax.numpy as jnp
 
 from jaxclf._core.backend import Tile, TileCells, by_shard, dot, map_tiles, row_axes, within_shard
 from jaxclf._core.base import Array
-from jaxclf._core.order import evenly_spaced, order_keys
 from jaxclf._core.solver._design import NarrowDesign, scale_of
-
-SAMPLE_ROWS = 31
-_MAX_NARROW_WIDTH = 1024
 
 
 @jax.tree_util.register_dataclass
@@ -30,10 +26,22 @@ class DenseDesign(NarrowDesign):
     scale: Array
     ones: Array
 
-    def narrow(self) -> "DenseDesign | None":
-        return self if self.width <= _MAX_NARROW_WIDTH else None
+    @classmethod
+    def of(cls, x: Array, live: Array, centre: Array, ones: Array) -> "DenseDesign":
+        unit = jnp.ones_like(centre)
+        design = cls(
+            x=x, live=live, centre=centre, spread=unit, typical=unit, scale=unit, ones=ones
+        )
+        # As integers, NaN is the greatest magnitude on every backend.
+        magnitudes, _ = design.map_blocks(
+            lambda block: (jnp.abs(block.columns).view(f"i{x.itemsize}").max(axis=0), ()),
+            combine=jnp.max,
+        )
+        spread = magnitudes.view(x.dtype)
+        return dataclasses.replace(design, spread=spread, scale=scale_of(spread))
 
     def with_all_rows(self) -> "DenseDesign":
+        """The same units, with every finite row live."""
         usable = jnp.isfinite(self.x).all(axis=1)
         return dataclasses.replace(self, x=jnp.where(usable[:, None], self.x, 0), live=usable)
 
@@ -61,7 +69,7 @@ class DenseDesign(NarrowDesign):
 
             return TileCells.DESIGN.tile(
                 lambda cells: min(len(part.x), max(32, cells // self.width)),
-                lambda most: map_tiles(visit_tile, len(part.x), most, combine),
+                lambda most: map_tiles(visit_tile, len(part.x), most, jnp, combine),
             )
 
         totals, values = self.by_device(local, *vectors)
@@ -99,26 +107,3 @@ class _DenseBlock:
 
     def squared(self) -> "_DenseBlock":
         return _DenseBlock(self.columns**2, self.ones)
-
-
-def standardise(x: Array, live: Array, *, intercept: bool) -> DenseDesign:
-    """Centre on medians, which outliers cannot drag and which keep a rare indicator sparse."""
-    picked = evenly_spaced(live.astype(x.dtype), SAMPLE_ROWS)
-    sample = jnp.where(live[picked, None], x[picked], 0)
-    ones = jnp.ones(x.shape[1], x.dtype)
-    centre = jnp.sort(sample, axis=0)[SAMPLE_ROWS // 2] if intercept else 0 * ones
-    last = jnp.asarray(intercept, x.dtype)
-    design = DenseDesign(
-        x=x, live=live, centre=centre, spread=ones, typical=ones, scale=ones, ones=last
-    )
-
-    # As integers, NaN is the greatest magnitude on every backend.
-    magnitudes, _ = design.map_blocks(
-        lambda block: (order_keys(jnp.abs(block.columns)).max(axis=0), ()), combine=jnp.max
-    )
-    spread = magnitudes.view(x.dtype)
-    scale = scale_of(spread)
-    distances = jnp.abs(sample - centre[None])
-    typical = jnp.nanquantile(jnp.where(distances > 0, distances, jnp.nan), 0.5, 0, method="lower")
-    typical = jnp.where(typical > 0, typical, jnp.where(spread > 0, spread, scale)) / scale
-    return dataclasses.replace(design, spread=spread, typical=typical, scale=scale)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
 from jaxclf._core.backend import dot, namespace
 from jaxclf._core.base import Array
 
+_MAX_NARROW_WIDTH = 1024
 _SMALLEST_SCALE = 2.0**-50
 """Keeps `l2 / scale**2` finite."""
 
@@ -47,9 +47,6 @@ class Design(Protocol):
     def narrow(self) -> "NarrowDesign | None":
         """Itself, if dense samples of rows and a square matrix of the columns are affordable."""
 
-    def with_all_rows(self) -> "Design":
-        """The same units, with every finite row live."""
-
     def with_ones(self, ones: Float[Array, ""]) -> "Design": ...
 
     @property
@@ -64,7 +61,10 @@ class Design(Protocol):
 
 
 class NarrowDesign(Design, Protocol):
-    """A design of few enough columns for its Hessian to be written out."""
+    """A dense design. If it has few enough columns, its Hessian may be written out."""
+
+    def narrow(self) -> "NarrowDesign | None":
+        return self if self.width <= _MAX_NARROW_WIDTH else None
 
     def rows(self, index: Int[Array, " rows"]) -> "NarrowDesign": ...
 
@@ -76,7 +76,8 @@ class NarrowDesign(Design, Protocol):
 
     def gram(self, weights: Float[Array, " n"]) -> Float[Array, "width width"]:
         """`Z.T @ diag(weights) @ Z`."""
-        rows = self.dense() * jnp.sqrt(weights)[:, None]
+        xp = namespace(weights)
+        rows = self.dense() * xp.sqrt(weights)[:, None]
         return dot(rows.T, rows)
 
 

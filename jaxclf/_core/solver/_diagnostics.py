@@ -5,9 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from jaxclf._core.backend import dot, lapack, triangular_factor
+from jaxclf._core.backend import (
+    cholesky,
+    dot,
+    hide_constants,
+    namespace,
+    rsqrt,
+    svd,
+    triangular_factor,
+    while_loop,
+)
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.order import evenly_spaced
 from jaxclf._core.solver._design import Design, NarrowDesign
@@ -28,16 +37,17 @@ def separation_test(
 
     Rows count by direction alone, or one far outlier would make all the others look unmoved.
     """
-    per_typical = jnp.append(jnp.minimum(design.typical**-2, 1e30), 1)
+    xp = namespace(sign)
+    per_typical = xp.pad(xp.minimum(design.typical**-2, 1e30), (0, 1), constant_values=1)
     _, squared_lengths = design.map_blocks(lambda block: ((), block.squared().times(per_typical)))
-    direction = jnp.where(squared_lengths > 0, sign * lax.rsqrt(squared_lengths), 0)
+    direction = xp.where(squared_lengths > 0, sign * rsqrt(squared_lengths), 0)
     tolerance = float(jnp.finfo(sign.dtype).eps) ** 0.6  # Well above a sum's rounding errors.
 
     def separates(scores: Array, move: Any) -> Array:
-        lowest_positive = move.scores.min(where=direction > 0, initial=jnp.inf)
-        gain = direction * (move.scores - jnp.where(by_ranking, lowest_positive, 0))
+        lowest_positive = move.scores.min(where=direction > 0, initial=np.inf)
+        gain = direction * (move.scores - xp.where(by_ranking, lowest_positive, 0))
         # Rows already this far on their own side have no say in the move.
-        harm = jnp.where(sign * scores > 30, 0, -gain).max()
+        harm = xp.where(sign * scores > 30, 0, -gain).max()
         return possible & (harm < tolerance * gain.max()) & (gain.max() > 0)
 
     return separates
@@ -45,16 +55,18 @@ def separation_test(
 
 def verify_optimum(problem: Problem, end: Iterate) -> Array:
     """The status of a finished solve, once it has been checked."""
+    xp = namespace(end.theta)
     status = end.status
     if (narrow := problem.design.narrow()) is not None:
-        status = jnp.where(_is_nearly_collinear(problem, narrow, end), Reason.ROUNDING, status)
+        status = xp.where(_is_nearly_collinear(problem, narrow, end), Reason.ROUNDING, status)
     if problem.unbounded is not None:
-        status = jnp.where(_is_quasi_separated(problem, end), Reason.SEPARATION, status)
+        status = xp.where(_is_quasi_separated(problem, end), Reason.SEPARATION, status)
     return status
 
 
 def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) -> Array:
     """Whether columns are all but collinear, and the penalty too weak to settle it."""
+    xp = namespace(at.theta)
     eps = float(jnp.finfo(at.theta.dtype).eps)
     count = max(1024, 4 * design.width)
 
@@ -64,25 +76,25 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
         return rows if len(part.live) == len(design.live) else triangular_factor(rows), ()
 
     rows = design.by_device(sample)[0].reshape(-1, design.width)
-    lengths = jnp.linalg.norm(rows, axis=0)
-    rows /= jnp.where(lengths > 0, lengths, 1)[None]
-    relative_penalty = jnp.where(at.diagonal > 0, problem.l2 / at.diagonal, 0)
+    lengths = xp.linalg.norm(rows, axis=0)
+    rows = rows / xp.where(lengths > 0, lengths, 1)[None]
+    relative_penalty = xp.where(at.diagonal > 0, problem.l2 / at.diagonal, 0)
     if problem.l1 is not None:
-        relative_penalty = jnp.where((at.theta == 0) & (problem.l1 > 0), 1, relative_penalty)
+        relative_penalty = xp.where((at.theta == 0) & (problem.l1 > 0), 1, relative_penalty)
 
     def look(state: tuple) -> tuple:
-        stacked = jnp.concatenate([rows, jnp.diag(jnp.sqrt(relative_penalty))])
-        _, sizes, directions = lapack(jnp.linalg.svd)(triangular_factor(stacked))
-        seen = jnp.linalg.norm(dot(rows, directions.T), axis=0)
-        rounding = eps * jnp.maximum(jnp.linalg.norm(dot(rows, directions[0])) / 2, 1)
+        stacked = xp.concatenate([rows, xp.diag(xp.sqrt(relative_penalty))])
+        _, sizes, directions = svd(triangular_factor(stacked))
+        seen = xp.linalg.norm(dot(rows, directions.T), axis=0)
+        rounding = eps * xp.maximum(xp.linalg.norm(dot(rows, directions[0])) / 2, 1)
         unresolved = (seen > _UNRESOLVED[0] * rounding) & (sizes < _UNRESOLVED[1] * eps)
-        return jnp.array(False), jnp.any(unresolved & (3 * seen > sizes))
+        return xp.bool_(False), xp.any(unresolved & (3 * seen > sizes))
 
     # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.
-    held = jnp.diag(relative_penalty + (lengths == 0).astype(rows.dtype))
-    pivots = jnp.diagonal(lapack(jnp.linalg.cholesky)(dot(rows.T, rows) + held))
-    suspect = (at.status == Reason.CONVERGED) & ~jnp.all(pivots**2 > 1e4 * eps)
-    return lax.while_loop(lambda state: state[0], look, (suspect, jnp.array(False)))[1]
+    held = xp.diag(relative_penalty + (lengths == 0).astype(rows.dtype))
+    pivots = xp.diagonal(cholesky(dot(rows.T, rows) + held))
+    suspect = (at.status == Reason.CONVERGED) & ~xp.all(pivots**2 > 1e4 * eps)
+    return while_loop(lambda state: state[0], look, (suspect, xp.bool_(False)))[1]
 
 
 def _is_quasi_separated(problem: Problem, at: Iterate) -> Array:
@@ -90,18 +102,19 @@ def _is_quasi_separated(problem: Problem, at: Iterate) -> Array:
 
     This is inverse iteration: push on the rows that moved most, and solve for how the model yields.
     """
+    xp = namespace(at.theta)
     assert problem.unbounded is not None
-    tempered = at._replace(scores=jnp.clip(at.scores, -_FLATTEST_SCORE, _FLATTEST_SCORE))
-    downhill, unbounded = -jnp.sign(at.loss.slope), problem.unbounded
+    tempered = at._replace(scores=xp.clip(at.scores, -_FLATTEST_SCORE, _FLATTEST_SCORE))
+    downhill, unbounded = -xp.sign(at.loss.slope), problem.unbounded
 
     def probe(state: tuple) -> tuple:
         push, _, count = state
         gradient = problem.design.transposed_times(-downhill * push)
         # Tied to the loop, so that a penalised fit, which never enters it, builds no model.
-        model = quadratic_model(problem, lax.optimization_barrier((tempered, push))[0])
-        pushed = dataclasses.replace(model, value=jnp.sum(push), negligible=jnp.inf)
-        move, _ = smooth_step(pushed, gradient, jnp.ones_like(at.theta, bool))
-        gain = jnp.maximum(downhill * move.scores, 0)
+        model = quadratic_model(problem, hide_constants((tempered, push))[0])
+        pushed = dataclasses.replace(model, value=xp.sum(push), negligible=np.inf)
+        move, _ = smooth_step(pushed, gradient, xp.ones_like(at.theta, bool))
+        gain = xp.maximum(downhill * move.scores, 0)
         return (gain / gain.max()) ** 2, unbounded(at.scores, move), count + 1
 
     def unfinished(state: tuple) -> Array:
@@ -109,6 +122,6 @@ def _is_quasi_separated(problem: Problem, at: Iterate) -> Array:
         return worth_it & ~found & (count < _PROBES)
 
     worth_it = (at.status != Reason.INVALID_INPUT) & (at.status != Reason.SEPARATION)
-    worth_it &= problem.penalty(jnp.ones_like(at.theta)) == 0
-    start = ((downhill * at.scores > 3).astype(downhill.dtype), jnp.array(False), 0)
-    return lax.while_loop(unfinished, probe, start)[1]
+    worth_it &= problem.penalty(xp.ones_like(at.theta)) == 0
+    start = ((downhill * at.scores > 3).astype(downhill.dtype), xp.bool_(False), 0)
+    return while_loop(unfinished, probe, start)[1]

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-
+from jaxclf._core.backend import namespace
 from jaxclf._core.base import Array
 
 
@@ -15,13 +14,24 @@ class Logistic(NamedTuple):
     curvature: Array
 
 
+def logistic_curvature(scores: Array, weights: Array) -> Array:
+    tail = _tail(scores)
+    return weights * tail / (1 + tail) ** 2
+
+
+def _tail(scores: Array) -> Array:
+    """Were this to underflow, a fit on its way to infinity would seem to have come to rest."""
+    xp = namespace(scores)
+    return xp.exp(-xp.minimum(xp.abs(scores), 60))
+
+
 def logistic_terms(scores: Array, sign: Array, weights: Array) -> Logistic:
+    xp = namespace(scores)
     margin = sign * scores
-    # Were this to underflow, a fit on its way to infinity would seem to have come to rest.
-    tail = jnp.exp(-jnp.minimum(jnp.abs(scores), 60))
+    tail = _tail(scores)
     likelier = 1 / (1 + tail)
     return Logistic(
-        value=weights * (jnp.maximum(-margin, 0) + jnp.log1p(tail)),
-        slope=-sign * weights * jnp.where(margin > 0, tail, 1) * likelier,
+        value=weights * (xp.maximum(-margin, 0) + xp.log1p(tail)),
+        slope=-sign * weights * xp.maximum(tail, (margin <= 0).astype(tail.dtype)) * likelier,
         curvature=weights * tail * likelier**2,
     )

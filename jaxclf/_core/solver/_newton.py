@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import chex
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
+from jaxclf._core.backend import namespace, while_loop
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.order import evenly_spaced
 from jaxclf._core.solver._design import Block, Design, NarrowDesign
@@ -39,14 +40,16 @@ class Problem(NamedTuple):
     """The width of the loss's rounded kinks, if it has any."""
 
     def penalty(self, theta: Array) -> Array:
-        ridge = jnp.sum(self.l2 * theta * theta) / 2
-        return ridge if self.l1 is None else ridge + jnp.sum(self.l1 * jnp.abs(theta))
+        xp = namespace(theta)
+        ridge = xp.sum(self.l2 * theta * theta) / 2
+        return ridge if self.l1 is None else ridge + xp.sum(self.l1 * xp.abs(theta))
 
     def negligible(self, scores: Array) -> Array:
         """A last step this small leaves about its square as the error: 6e-5 in float32."""
+        xp = namespace(scores)
         eps = float(jnp.finfo(scores.dtype).eps)
-        width = 1 if self.smoothing is None else jnp.maximum(self.smoothing, 64 * eps**0.7)
-        return eps**0.3 * width * (1 + jnp.abs(scores) / 10)
+        width = 1 if self.smoothing is None else xp.maximum(self.smoothing, 64 * eps**0.7)
+        return eps**0.3 * width * (1 + xp.abs(scores) / 10)
 
 
 class Iterate(NamedTuple):
@@ -66,10 +69,11 @@ def minimise(
     It has converged once a fully solved step hardly moves any score. The quadratic model is then
     exact, which a small gradient or a small gain would not show where the loss is flat.
     """
+    xp = namespace(theta)
     chex.assert_shape([theta, problem.l2], (problem.design.width,))
     chex.assert_equal_shape([scores, problem.design.live])
-    start = Iterate(theta, scores, problem.loss(scores), 0 * theta, jnp.int32(0), status)
-    end = lax.while_loop(
+    start = Iterate(theta, scores, problem.loss(scores), 0 * theta, xp.int32(0), status)
+    end = while_loop(
         lambda at: (at.status == RUNNING) & (at.steps < max_steps),
         lambda at: _step(problem, at),
         start,
@@ -77,35 +81,37 @@ def minimise(
     # The scores were updated step by step, so check them against the parameters.
     scores = problem.design.scores(end.theta)
     allowed = 4 * problem._replace(smoothing=None).negligible(scores)
-    drifted = (end.status == Reason.CONVERGED) & jnp.any(jnp.abs(scores - end.scores) > allowed)
-    status = jnp.where(drifted, Reason.ROUNDING, end.status)
+    drifted = (end.status == Reason.CONVERGED) & xp.any(xp.abs(scores - end.scores) > allowed)
+    status = xp.where(drifted, Reason.ROUNDING, end.status)
     return end._replace(scores=scores, loss=problem.loss(scores), status=status)
 
 
 def _step(problem: Problem, at: Iterate) -> Iterate:
+    xp = namespace(at.theta)
     model = quadratic_model(problem, at)
     if problem.l1 is None:
-        move, solved = smooth_step(model, model.gradient, jnp.ones_like(at.theta, bool))
+        move, solved = smooth_step(model, model.gradient, xp.ones_like(at.theta, bool))
     else:
         move, solved = l1_step(model, at.theta, problem.l1)
     last = model.is_negligible(move)
     length, loss = _line_search(problem, at, move, model.value, trusted=last & solved)
-    status = jnp.where(length > 0, RUNNING, Reason.ROUNDING)
+    status = xp.where(length > 0, RUNNING, Reason.ROUNDING)
     if problem.unbounded is not None:
-        status = jnp.where(problem.unbounded(at.scores, move), Reason.SEPARATION, status)
+        status = xp.where(problem.unbounded(at.scores, move), Reason.SEPARATION, status)
     return Iterate(
-        theta=at.theta + jnp.where(length > 0, length * move.theta, 0),
-        scores=at.scores + jnp.where(length > 0, length * move.scores, 0),
+        theta=at.theta + xp.where(length > 0, length * move.theta, 0),
+        scores=at.scores + xp.where(length > 0, length * move.scores, 0),
         loss=loss,
         diagonal=model.diagonal,
         steps=at.steps + 1,
-        status=jnp.where(last & solved, Reason.CONVERGED, status).astype(at.status.dtype),
+        status=xp.where(last & solved, Reason.CONVERGED, status).astype(at.status.dtype),
     )
 
 
 def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
+    xp = namespace(at.theta)
     design, curvature = problem.design, problem.curvature(at.scores)
-    precision = jnp.where(at.diagonal > 0, 1 / at.diagonal, 0)
+    precision = xp.where(at.diagonal > 0, 1 / at.diagonal, 0)
 
     def visit(block: Block, slope: Array, curvature: Array) -> tuple:
         squares = block.squared()
@@ -122,7 +128,7 @@ def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
         curvature=curvature,
         l2=problem.l2,
         diagonal=diagonal + problem.l2,
-        sketch=None if sketch is None else sketch + jnp.diag(problem.l2),
+        sketch=None if sketch is None else sketch + xp.diag(problem.l2),
         negligible=problem.negligible(at.scores),
         # Rounding keeps moving the rows far from a sharp kink, to no effect.
         least_gain=None if problem.smoothing is None else 1e-3 * problem.smoothing,
@@ -131,6 +137,7 @@ def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
 
 def _sketch(design: NarrowDesign, curvature: Array, leverage: Array) -> Array:
     """The loss's Hessian from rows drawn by leverage, so rare columns and classes are in it."""
+    xp = namespace(curvature)
     count = max(4096, _SKETCH_ROWS_PER_COLUMN * design.width)
 
     def local(part: NarrowDesign, curvature: Array, mass: Array) -> tuple[Array, tuple]:
@@ -138,7 +145,7 @@ def _sketch(design: NarrowDesign, curvature: Array, leverage: Array) -> Array:
         if len(curvature) <= 2 * own:
             return part.gram(curvature), ()
         picked = evenly_spaced(mass, own)
-        weights = jnp.where(mass[picked] > 0, curvature[picked] / mass[picked], 0)
+        weights = xp.where(mass[picked] > 0, curvature[picked] / mass[picked], 0)
         return part.rows(picked).gram(weights * (mass.sum() / own)), ()
 
     mass = curvature / curvature.sum() + leverage / design.width
@@ -165,16 +172,17 @@ def _line_search(
 
     Slopes steer it, because float32 values stop showing a gain long before the optimum.
     """
+    xp = namespace(value)
     # The move keeps every sign up to length 1, so the L1 penalty is linear that far.
-    longest = jnp.inf if problem.l1 is None else 1.0
-    pull = 0 if problem.l1 is None else problem.l1 * jnp.sign(at.theta + move.theta / 2)
+    longest = np.inf if problem.l1 is None else 1.0
+    pull = 0 if problem.l1 is None else problem.l1 * xp.sign(at.theta + move.theta / 2)
     ceiling = value * (1 + 16 * jnp.finfo(value.dtype).eps)
 
     def slope_at(length: Array, loss: Expansion) -> Array:
         penalty = problem.l2 * (at.theta + length * move.theta) + pull
-        return jnp.sum(loss.slope * move.scores) + jnp.sum(penalty * move.theta)
+        return xp.sum(loss.slope * move.scores) + xp.sum(penalty * move.theta)
 
-    zero = jnp.zeros_like(value)
+    zero = xp.zeros_like(value)
     first_slope = slope_at(zero, at.loss)
 
     def trial(was: _Bracket) -> _Bracket:
@@ -183,21 +191,21 @@ def _line_search(
         slope = slope_at(length, loss)
         fell = loss.value + problem.penalty(at.theta + length * move.theta) <= ceiling
         short = fell & (slope < 0)
-        flat = jnp.abs(slope) <= -0.1 * first_slope
+        flat = xp.abs(slope) <= -0.1 * first_slope
         done = trusted | (fell & flat) | (short & (length >= longest))
-        low, low_slope = jnp.where(short, length, was.low), jnp.where(short, slope, was.low_slope)
+        low, low_slope = xp.where(short, length, was.low), xp.where(short, slope, was.low_slope)
         high, high_slope = (
-            jnp.where(short, was.high, length),
-            jnp.where(short, was.high_slope, slope),
+            xp.where(short, was.high, length),
+            xp.where(short, was.high_slope, slope),
         )
 
-        share = jnp.nan_to_num(low_slope / (low_slope - high_slope))
-        between = low + (high - low) * jnp.where(high_slope > 0, jnp.clip(share, 0.1, 0.9), 0.25)
-        beyond = length * jnp.where(slope > first_slope, first_slope / (first_slope - slope), 4)
-        guess = jnp.where(high < jnp.inf, between, jnp.clip(beyond, 1.25 * length, 4 * length))
-        length = jnp.where(done, length, guess)
+        share = xp.nan_to_num(low_slope / (low_slope - high_slope))
+        between = low + (high - low) * xp.where(high_slope > 0, xp.clip(share, 0.1, 0.9), 0.25)
+        beyond = length * xp.where(slope > first_slope, first_slope / (first_slope - slope), 4)
+        guess = xp.where(high < np.inf, between, xp.clip(beyond, 1.25 * length, 4 * length))
+        length = xp.where(done, length, guess)
         return _Bracket(length, low, low_slope, high, high_slope, loss, done, was.trials + 1)
 
-    start = _Bracket(zero + 1, zero, first_slope, zero + jnp.inf, zero, at.loss, False, 0)
-    end = lax.while_loop(lambda now: ~now.done & (now.trials < _MAX_TRIALS), trial, start)
-    return jnp.where(end.done, end.length, 0), end.loss
+    start = _Bracket(zero + 1, zero, first_slope, zero + np.inf, zero, at.loss, xp.bool_(False), 0)
+    end = while_loop(lambda now: ~now.done & (now.trials < _MAX_TRIALS), trial, start)
+    return xp.where(end.done, end.length, 0), end.loss

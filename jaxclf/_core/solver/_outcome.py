@@ -2,9 +2,9 @@
 
 from typing import Any, TypeVar
 
-import jax.numpy as jnp
 import numpy as np
 
+from jaxclf._core.backend import namespace, to_device
 from jaxclf._core.base import Array, Fit, Reason
 
 Model = TypeVar("Model")
@@ -14,16 +14,16 @@ def first_reason(
     valid: Any, *failures: tuple[Any, Reason], otherwise: Any = Reason.CONVERGED
 ) -> Array:
     """INVALID_INPUT unless `valid`; else the reason beside the first condition that holds."""
-    reason = jnp.asarray(otherwise, np.int32)
+    xp = namespace(valid, failures, otherwise)
+    reason = xp.asarray(otherwise, np.int32)
     for happened, failure in reversed(failures):
-        reason = jnp.where(happened, np.int32(failure), reason)
-    return jnp.where(valid, reason, np.int32(Reason.INVALID_INPUT))
+        reason = xp.where(happened, np.int32(failure), reason)
+    return xp.where(valid, reason, np.int32(Reason.INVALID_INPUT))
 
 
 def make_fit(
     model: Model, reason: Array, steps: Array, objective: Array, **more: Any
 ) -> Fit[Model]:
-    converged = reason == Reason.CONVERGED
-    return Fit(
-        model=model, converged=converged, reason=reason, steps=steps, objective=objective, **more
-    )
+    """All but the model become JAX arrays."""
+    fields = {"converged": reason == Reason.CONVERGED, "reason": reason, "steps": steps}
+    return Fit(model=model, **to_device(fields | {"objective": objective} | more))

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jax.scipy.linalg import solve_triangular
+import numpy as np
 
-from jaxclf._core.backend import dot, lapack, select
+from jaxclf._core.backend import dot, inverse_cholesky, namespace, rsqrt, select, while_loop
 from jaxclf._core.base import Array
 from jaxclf._core.order import order_keys, sort_by_key
 from jaxclf._core.solver._design import Block, Design
@@ -77,18 +76,21 @@ class Quadratic:
 
     def curvature_along(self, move: Move) -> Array:
         """The second derivative along a move; if possible, as a sum in which nothing cancels."""
+        xp = namespace(move.theta)
         if self.curvature.times is not None:
-            return jnp.sum(move.theta * move.gradient)
-        ridge = jnp.sum(self.l2 * move.theta * move.theta)
-        return jnp.sum(self.curvature.diagonal * move.scores**2) + ridge
+            return xp.sum(move.theta * move.gradient)
+        ridge = xp.sum(self.l2 * move.theta * move.theta)
+        return xp.sum(self.curvature.diagonal * move.scores**2) + ridge
 
     def no_move(self) -> Move:
+        xp = namespace(self.gradient)
         return jax.tree.map(
-            jnp.zeros_like, Move(self.gradient, self.curvature.diagonal, self.gradient)
+            xp.zeros_like, Move(self.gradient, self.curvature.diagonal, self.gradient)
         )
 
     def is_negligible(self, move: Move) -> Array:
-        small = jnp.all(jnp.abs(move.scores) <= self.negligible)
+        xp = namespace(move.theta)
+        small = xp.all(xp.abs(move.scores) <= self.negligible)
         return (
             small
             if self.least_gain is None
@@ -118,17 +120,18 @@ def smooth_step(
 
     Also says whether nothing but rounding error is left.
     """
-    free &= model.diagonal > 0
-    unit = jnp.where(free, lax.rsqrt(model.diagonal), 0)
+    xp = namespace(gradient)
+    free = free & (model.diagonal > 0)
+    unit = xp.where(free, rsqrt(model.diagonal), 0)
     eps = jnp.finfo(unit.dtype).eps
     root = None if model.sketch is None else _inverse_root(model.sketch, unit, free)
 
     def precondition(residual: Array) -> tuple[Array, Array]:
         whitened = unit * residual if root is None else dot(root, unit * residual)
-        return unit * (whitened if root is None else dot(whitened, root)), jnp.sum(whitened**2)
+        return unit * (whitened if root is None else dot(whitened, root)), xp.sum(whitened**2)
 
     # Chasing the gradient's rounding errors would send the step far along collinear columns.
-    amplification = free.sum(dtype=unit.dtype) if root is None else jnp.sum(root**2)
+    amplification = free.sum(dtype=unit.dtype) if root is None else xp.sum(root**2)
     noise = eps**2 * model.value * amplification * min(1, _COHERENT_ROWS / len(model.design.live))
 
     def start(gradient: Array, products: Array | int) -> _Search:
@@ -143,8 +146,8 @@ def smooth_step(
     def iterate(at: _Search) -> _Search:
         move = model.move(at.direction)
         curvature = model.curvature_along(move)
-        length = jnp.where(curvature > 0, at.size / curvature, 0)
-        step = at.step.plus(jnp.minimum(length, jnp.where(at.size > noise, 1 / eps, 1)), move)
+        length = xp.where(curvature > 0, at.size / curvature, 0)
+        step = at.step.plus(xp.minimum(length, xp.where(at.size > noise, 1 / eps, 1)), move)
         steepest, size = precondition(-at.gradient - step.gradient)
         direction = steepest + size / at.size * at.direction
         onward = _Search(at.gradient, step, direction, size, at.first_size, False, at.products + 1)
@@ -152,8 +155,8 @@ def smooth_step(
         # Sums over sorted or repeated rows round worse than `noise` allows for. If that has led
         # along a direction which no row can see, take it out of the gradient and start again.
         pull = model.diagonal * at.direction
-        norm, slope = jnp.sum(pull * at.direction), jnp.sum(at.gradient * at.direction)
-        unseen = (jnp.abs(curvature) < (16 * eps) ** 2 * norm) & (
+        norm, slope = xp.sum(pull * at.direction), xp.sum(at.gradient * at.direction)
+        unseen = (xp.abs(curvature) < (16 * eps) ** 2 * norm) & (
             slope**2 < (1e3 * eps) ** 2 * model.value * norm
         )
         again = start(at.gradient - slope / norm * pull, at.products + 1)
@@ -162,24 +165,24 @@ def smooth_step(
             return onward
 
         # Where the loss is flat or concave the model has no minimum, and the line search decides.
-        downhill = at.step.plus(jnp.where(at.fresh, 1, 0).astype(curvature.dtype), move)
+        downhill = at.step.plus(xp.where(at.fresh, 1, 0).astype(curvature.dtype), move)
         return select(
             (curvature > 0) | unseen, onward, at._replace(step=downhill, products=_MAX_PRODUCTS)
         )
 
-    end = lax.while_loop(unfinished, iterate, start(gradient, 0))
+    end = while_loop(unfinished, iterate, start(gradient, 0))
     return end.step, end.size <= noise
 
 
-@lapack
 def _inverse_root(hessian: Array, unit: Array, free: Array) -> Array:
     """The inverse Cholesky factor of the free part, scaled to a unit diagonal and damped."""
+    xp = namespace(unit)
     scaled = hessian * unit[:, None] * unit[None]
     # A column that the sample missed gets its share of the true diagonal.
-    padding = jnp.maximum(0.5 - jnp.diagonal(scaled), 0) + 64 * jnp.finfo(unit.dtype).eps
-    identity = jnp.diag(free.astype(unit.dtype))
-    root = solve_triangular(jnp.linalg.cholesky(scaled + jnp.diag(padding)), identity, lower=True)
-    return jnp.where(jnp.isfinite(root).all(), root, identity)
+    padding = xp.maximum(0.5 - xp.diagonal(scaled), 0) + 64 * jnp.finfo(unit.dtype).eps
+    identity = xp.diag(free.astype(unit.dtype))
+    root = xp.where(free[None], inverse_cholesky(scaled + xp.diag(padding)), 0)
+    return xp.where(xp.isfinite(root).all(), root, identity)
 
 
 class _Face(NamedTuple):
@@ -194,60 +197,62 @@ class _Face(NamedTuple):
 
 def l1_step(model: Quadratic, theta: Array, l1: Array) -> tuple[Move, Array]:
     """`smooth_step` under an L1 penalty, by active sets: a parameter that reaches 0 stays there."""
+    xp = namespace(theta)
 
     def excess(gradient: Array) -> Array:
         """What freeing each parameter from 0 would gain, on its own."""
-        pull = jnp.maximum(jnp.abs(gradient) - l1, 0)
-        return jnp.where(model.diagonal > 0, pull**2 / model.diagonal, 0)
+        pull = xp.maximum(xp.abs(gradient) - l1, 0)
+        return xp.where(model.diagonal > 0, pull**2 / model.diagonal, 0)
 
     # At most doubling the support keeps each system small and regular, however wide the data.
     held = (theta == 0) & (l1 > 0)
-    gain = jnp.where(held, excess(model.gradient), 0)
-    entrants = jnp.clip(jnp.sum(~held), _FEWEST_ENTRANTS, len(theta))
+    gain = xp.where(held, excess(model.gradient), 0)
+    entrants = xp.clip(xp.sum(~held), _FEWEST_ENTRANTS, len(theta))
     cutoff = sort_by_key(order_keys(gain))[0][-entrants]
     free = ~held | ((gain > 0) & (order_keys(gain) >= cutoff))
-    sign = jnp.where(l1 > 0, jnp.sign(jnp.where(held, -model.gradient, theta)), 0)
+    sign = xp.where(l1 > 0, xp.sign(xp.where(held, -model.gradient, theta)), 0)
 
     def solve_face(face: _Face) -> _Face:
         total, free = face.total, face.free
         gradient = model.gradient + total.gradient + l1 * sign
         at = theta + total.theta
         step, solved = smooth_step(
-            model, gradient, free, lambda s: jnp.all(sign * (at + s.theta) >= 0)
+            model, gradient, free, lambda s: xp.all(sign * (at + s.theta) >= 0)
         )
         step, stopped = _stop_at_zero(model, gradient, step, at, sign)
         total = total.plus(1, step)
-        total = total._replace(theta=jnp.where(stopped, -theta, total.theta))
+        total = total._replace(theta=xp.where(stopped, -theta, total.theta))
         return _Face(total, free & ~stopped, solved, stopped.any(), face.number + 1)
 
-    start = _Face(model.no_move(), free, False, True, 0)
-    total, free, solved, changed, _ = lax.while_loop(
+    start = _Face(model.no_move(), free, np.False_, np.True_, 0)
+    total, free, solved, changed, _ = while_loop(
         lambda face: face.changed & (face.number < _MAX_FACES), solve_face, start
     )
-    missed = jnp.where(free, 0, excess(model.gradient + total.gradient))
+    missed = xp.where(free, 0, excess(model.gradient + total.gradient))
     tolerance = 1e3 * jnp.finfo(theta.dtype).eps ** 2 * model.value
-    return total, solved & ~changed & jnp.all(missed <= tolerance)
+    return total, solved & ~changed & xp.all(missed <= tolerance)
 
 
 def _stop_at_zero(
     model: Quadratic, gradient: Array, step: Move, theta: Array, sign: Array
 ) -> tuple[Move, Array]:
     """Shorten or project `step` so that no parameter changes sign. Also says which stop at 0."""
-    reach = jnp.where(sign * step.theta < 0, jnp.maximum(-theta / step.theta, 0), jnp.inf)
-    first = jnp.minimum(reach.min(), 1)
+    xp = namespace(theta)
+    reach = xp.where(sign * step.theta < 0, xp.maximum(-theta / step.theta, 0), np.inf)
+    first = xp.minimum(reach.min(), 1)
     straight = model.no_move().plus(first, step)
 
     def change(move: Move) -> Array:
-        return jnp.sum(move.theta * (gradient + move.gradient / 2))
+        return xp.sum(move.theta * (gradient + move.gradient / 2))
 
     def project(state: tuple) -> tuple:
         length = state[0] / 4
-        return length, model.move(jnp.where(reach <= length, -theta, length * step.theta))
+        return length, model.move(xp.where(reach <= length, -theta, length * step.theta))
 
     def worse(state: tuple) -> Array:
-        return (state[0] / 4 > jnp.maximum(first, 1e-2)) & ~(change(state[1]) < change(straight))
+        return (state[0] / 4 > xp.maximum(first, 1e-2)) & ~(change(state[1]) < change(straight))
 
-    length, projected = lax.while_loop(worse, project, (jnp.full_like(first, 4), straight))
+    length, projected = while_loop(worse, project, (xp.full_like(first, 4), straight))
     better = (length <= 1) & (change(projected) < change(straight))
     move = select(better, projected, straight)
-    return move, reach <= jnp.where(better, length, first)
+    return move, reach <= xp.where(better, length, first)

@@ -6,16 +6,29 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Float
 from scipy.sparse import issparse
 
-from jaxclf._core.backend import aligned_zeros, hide_constants, is_float, is_traced
+from jaxclf._core.backend import (
+    HostLimit,
+    aligned_zeros,
+    choose_engine,
+    default_float,
+    hide_constants,
+    is_float,
+    is_traced,
+    move,
+    namespace,
+    program,
+    stop_gradient,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Table
-from jaxclf._core.solver._dense_design import SAMPLE_ROWS, standardise
+from jaxclf._core.order import SAMPLE_ROWS, column_medians, sample_rows
+from jaxclf._core.solver._dense_design import DenseDesign
 from jaxclf._core.solver._design import Design
-from jaxclf._core.solver._sparse_design import SparseMatrix, sparse_to_device
+from jaxclf._core.solver._sparse_design import SparseMatrix, scale_sparse
+from jaxclf._core.solver._stored_design import StoredDesign
 
 
 class Scaled(NamedTuple):
@@ -29,47 +42,75 @@ class Scaled(NamedTuple):
     unit: Float[Array, ""]
 
     def per_parameter(self, penalty: Array, power: int) -> Array:
+        xp = namespace(penalty)
         dtype = self.sign.dtype
         scaled = (penalty / self.unit).astype(dtype) * (1 / self.design.scale) ** power
-        return jnp.append(jnp.minimum(scaled, jnp.finfo(dtype).max / 16), 0)
+        return xp.pad(xp.minimum(scaled, jnp.finfo(dtype).max / 16), (0, 1))
 
     def class_weights(self) -> tuple[Array, Array]:
         return self.weights.sum(where=self.sign > 0), self.weights.sum(where=self.sign < 0)
 
 
-def scale_table(table: Table, *, intercept: bool) -> Scaled:
-    x, origin = _to_device(table, shift=intercept)
-    scaled = _measure(x, table.positive, table.weights, intercept=intercept)
-    return scaled._replace(design=dataclasses.replace(scaled.design, x=x), origin=origin)
+def scale_table(table: Table, *options: Any, intercept: bool, every_row: bool = False) -> Scaled:
+    """This chooses the engine, for which it needs the fit's other arrays, `options`.
+
+    Unless `every_row` is wanted, NumPy leaves out those without weight.
+    """
+    x: Any = table.x
+    work = 4 * x.nnz + 8 * sum(x.shape) if issparse(x) else len(x) * (x.shape[1] + 8)
+    engine = choose_engine(work, HostLimit.LINEAR, vars(table), options)
+    if engine is np and not (every_row or issparse(x) or (live := table.weights > 0).all()):
+        kept = {name: getattr(table, name)[live] for name in ("x", "positive", "weights")}
+        table = dataclasses.replace(table, **kept)
+    x, origin = _as_floats(table, engine, shift=intercept)
+    scaled: Any = _measure(x, table.positive, table.weights, intercept=intercept)
+    design = scaled.design if engine is np else dataclasses.replace(scaled.design, x=x)
+    return scaled._replace(design=design, origin=origin)
 
 
-@jax.jit(static_argnames="intercept")
-def _measure(x: Any, positive: Array, weights: Array, *, intercept: bool) -> Any:
-    """A `Scaled` without its `x`, which XLA would copy in order to return it."""
-    x, positive, weights = hide_constants((lax.stop_gradient(x), positive, weights))
-    unit = lax.stop_gradient(weights).max()
-    weights, sign = (weights / unit).astype(x.dtype), jnp.where(positive, 1, -1).astype(x.dtype)
-    make: Any = SparseMatrix.design if isinstance(x, SparseMatrix) else standardise
-    design = dataclasses.replace(make(x, weights > 0, intercept=intercept), x=None)
+@program("intercept")
+def _measure(x: Any, positive: Array, weights: Array, *, intercept: bool) -> Scaled:
+    xp = namespace(weights)
+    x, positive, weights = hide_constants((stop_gradient(x), positive, weights))
+    unit = stop_gradient(weights).max()
+    weights, sign = (weights / unit).astype(x.dtype), 2 * positive.astype(x.dtype) - 1
+    make: Any = SparseMatrix.design if isinstance(x, SparseMatrix) else _standardise
+    design = make(x, weights > 0, intercept=intercept)
+    if xp is jnp:
+        design = dataclasses.replace(design, x=None)  # XLA would copy it in order to return it.
     return Scaled(design, design.centre, sign, weights, unit)
 
 
-def _to_device(table: Table, *, shift: bool) -> tuple[Any, np.ndarray]:
-    """`(x - origin, origin)`, the first in JAX as floats of 32 bits or more.
+def _standardise(x: Array, live: Array, *, intercept: bool) -> Design:
+    """Centre on medians, which outliers cannot drag and which keep a rare indicator sparse."""
+    xp, sample = namespace(x), sample_rows(x, live)
+    centre = column_medians(sample) if intercept else xp.zeros(x.shape[1], x.dtype)
+    kind = StoredDesign if xp is np else DenseDesign
+    design: Any = kind.of(x, live, centre, xp.asarray(intercept, x.dtype))
+
+    distances = xp.sort(xp.abs(sample - centre[None]), axis=0)
+    apart = (distances > 0).sum(axis=0, keepdims=True)
+    typical = xp.take_along_axis(distances, SAMPLE_ROWS - 1 - apart // 2, axis=0)[0]
+    fallback = xp.where(design.spread > 0, design.spread, design.scale)
+    return dataclasses.replace(
+        design, typical=xp.where(typical > 0, typical, fallback) / design.scale
+    )
+
+
+def _as_floats(table: Table, engine: Any, *, shift: bool) -> tuple[Any, np.ndarray]:
+    """`(x - origin, origin)`, the first as the engine's floats of 32 bits or more.
 
     With `shift`, host columns move near 0 before they lose bits, so that timestamps keep theirs.
     """
     x = table.x
-    dtype = jnp.result_type(float)
-    if is_float(x) and x.dtype.itemsize <= 4:
-        dtype = np.dtype(np.float32)
+    dtype = np.dtype(np.float32) if is_float(x) and x.dtype.itemsize <= 4 else default_float()
     if issparse(x):
-        return sparse_to_device(x, table.weights > 0, dtype, shift=shift)
+        return scale_sparse(x, table.weights > 0, dtype, engine, shift=shift)
     origin = np.zeros(x.shape[1])
     if isinstance(x, jax.Array):
         return x.astype(dtype), origin
-    if x.dtype == dtype and x.flags.c_contiguous and x.ctypes.data % 64 == 0:
-        return jax.device_put(x), origin
+    if x.dtype == dtype and (engine is np or (x.flags.c_contiguous and x.ctypes.data % 64 == 0)):
+        return move(x, engine), origin
     # NumPy fills it three times as fast as XLA would.
     aligned = aligned_zeros(x.shape, dtype)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -78,10 +119,14 @@ def _to_device(table: Table, *, shift: bool) -> tuple[Any, np.ndarray]:
             np.subtract(x, origin, out=aligned, casting="unsafe")
         else:
             aligned[...] = x
-    return jax.device_put(aligned), origin
+    return move(aligned, engine), origin
 
 
 def _median_of_sample(table: Table) -> np.ndarray:
     rows = np.arange(len(table.x)) if is_traced(table.weights) else np.flatnonzero(table.weights)
     sample = table.x[rows[np.linspace(0, len(rows) - 1, SAMPLE_ROWS).astype(int)]].astype(float)
-    return np.ma.median(np.ma.masked_invalid(sample), axis=0).filled(0)
+    finite = np.isfinite(sample)
+    middle = np.maximum(finite.sum(axis=0, keepdims=True) - 1, 0) // 2
+    return np.nan_to_num(
+        np.take_along_axis(np.sort(np.where(finite, sample, np.nan), 0), middle, 0)[0]
+    )

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from jaxclf._core.backend import EllMatrix, is_traced
+from jaxclf._core.backend import EllMatrix, HostMatrix, is_traced, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import broken_rows
 from jaxclf._core.solver._design import Design, scale_of
@@ -20,8 +19,8 @@ from jaxclf._core.solver._design import Design, scale_of
 class SparseMatrix:
     """Scaled entries, by row and by column. The other fields mean what they do in a `Design`."""
 
-    by_row: EllMatrix
-    by_column: EllMatrix
+    by_row: EllMatrix | HostMatrix
+    by_column: EllMatrix | HostMatrix
     broken: Array
     """The rows whose NaN or infinite entries were dropped."""
     spread: Array
@@ -37,19 +36,20 @@ class SparseMatrix:
         return self.scale.dtype
 
     def design(self, live: Array, *, intercept: bool) -> "SparseDesign":
+        xp = namespace(live)
         return SparseDesign(
             x=self,
             live=live,
-            centre=jnp.zeros_like(self.scale),
-            spread=jnp.where(jnp.any(live & self.broken), jnp.nan, self.spread),
-            typical=jnp.asarray(self.typical),
-            scale=jnp.asarray(self.scale),
-            ones=jnp.asarray(intercept, self.dtype),
+            centre=xp.zeros_like(self.scale),
+            spread=xp.where(xp.any(live & self.broken), np.nan, self.spread),
+            typical=xp.asarray(self.typical),
+            scale=xp.asarray(self.scale),
+            ones=xp.asarray(intercept, self.dtype),
         )
 
 
-def sparse_to_device(
-    x: scipy.sparse.csr_array, kept: Array, dtype: np.dtype, *, shift: bool
+def scale_sparse(
+    x: scipy.sparse.csr_array, kept: Array, dtype: np.dtype, engine: Any, *, shift: bool
 ) -> tuple[SparseMatrix, np.ndarray]:
     """`(x - origin, origin)`. A shift fills a column, so only those over half full get one."""
     broken, rows = broken_rows(x, kept), x.shape[0]
@@ -80,11 +80,12 @@ def sparse_to_device(
 
     inverse = (1 / scale).astype(x.dtype)
     columns.data *= np.repeat(inverse, lengths)
-    by_column = EllMatrix.of(columns, columns.data.astype(dtype, copy=False))
+    kind = HostMatrix if engine is np else EllMatrix
+    by_column = kind.of(columns, columns.data.astype(dtype, copy=False))
     values = x.data * inverse[x.indices]
     with np.errstate(over="ignore"):
         matrix = SparseMatrix(
-            by_row=EllMatrix.of(x, values.astype(dtype, copy=False)),
+            by_row=kind.of(x, values.astype(dtype, copy=False)),
             by_column=by_column,
             broken=broken,
             spread=np.where(spread > 0, spread.clip(np.finfo(dtype).tiny), 0).astype(dtype),
@@ -125,13 +126,15 @@ class _SparseBlock(NamedTuple):
     power: int
 
     def times(self, theta: Array) -> Array:
+        xp = namespace(theta)
         design = self.design
         scores = design.x.by_row.times(theta[:-1], self.power) + design.ones * theta[-1]
-        return jnp.where(design.live, scores, 0)
+        return xp.where(design.live, scores, 0)
 
     def transposed_times(self, values: Array) -> Array:
-        design, values = self.design, jnp.where(self.design.live, values, 0)
-        return jnp.append(design.x.by_column.times(values, self.power), design.ones * values.sum())
+        xp = namespace(values)
+        design, values = self.design, xp.where(self.design.live, values, 0)
+        return xp.append(design.x.by_column.times(values, self.power), design.ones * values.sum())
 
     def squared(self) -> "_SparseBlock":
         return self._replace(power=2)

@@ -1,14 +1,26 @@
 """What both models share: they score the cells of a table, and can take on new rows."""
 
 import abc
+import math
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxclf._core.backend import on_mesh
-from jaxclf._core.base import Indices, Scalar, to_decisions, to_probabilities
+from jaxclf._core.backend import (
+    HostLimit,
+    choose_engine,
+    in_host_memory,
+    move,
+    namespace,
+    on_mesh,
+    program,
+    to_device,
+    to_host,
+    without_compiling,
+)
+from jaxclf._core.base import Array, Indices, Scalar, sigmoid, to_decisions
 from jaxclf._core.inputs import as_array, check_threshold, nan_unless, require
 from jaxclf.factorisation._cell_model._regressions import Regressions
 from jaxclf.factorisation._responses import Groups, check_indices, read_indices
@@ -37,24 +49,29 @@ class CellModel(abc.ABC):
         shape = self.shape
         rows, valid_rows = check_indices("rows", rows, shape[0])
         columns, valid_columns = check_indices("columns", columns, shape[1])
-        return nan_unless(_score(self, rows, columns), valid_rows & valid_columns)
+        cells = self, rows, columns
+        engine = choose_engine(
+            math.prod(np.broadcast_shapes(rows.shape, columns.shape)), HostLimit.ROWS / 4, cells
+        )
+        return to_device(nan_unless(_score(*move(cells, engine)), valid_rows & valid_columns))
 
     def predict_proba(self, rows: Indices, columns: Indices) -> Float[jax.Array, "..."]:
         """P(y = 1) for each cell."""
-        return to_probabilities(self(rows, columns))
+        return without_compiling(sigmoid, self(rows, columns))
 
     def predict(
         self, rows: Indices, columns: Indices, *, threshold: Scalar = 0.5
     ) -> Bool[jax.Array, "..."]:
         """Whether `predict_proba(rows, columns) > threshold`, for each cell."""
-        return to_decisions(self.predict_proba(rows, columns), check_threshold(threshold))
+        threshold = check_threshold(threshold)
+        return without_compiling(to_decisions, self.predict_proba(rows, columns), threshold)
 
     @abc.abstractmethod
-    def _row_terms(self) -> tuple[jax.Array, jax.Array]:
+    def _row_terms(self) -> tuple[Array, Array]:
         """Factors `(..., rows, rank)` and biases `(..., rows)`."""
 
     @abc.abstractmethod
-    def _column_terms(self) -> tuple[jax.Array, jax.Array]:
+    def _column_terms(self) -> tuple[Array, Array]:
         """The same for columns. A score is the product of two factors, plus two biases."""
 
     @abc.abstractmethod
@@ -76,15 +93,17 @@ def check_model(model: Any) -> int:
             f"`model` must be a LowRank or an ItemResponse, not a {type(model).__name__}. "
             "From a fit, pass `fit.model`."
         )
-    factors, biases = model._column_terms()
+    with np.errstate(all="ignore"):
+        factors, biases = (to_host(model) if in_host_memory(model) else model)._column_terms()
     if biases.ndim > 1:
         raise ValueError("`model` is a stack of models. Take one, or use `jax.vmap`.")
-    finite = jnp.isfinite(factors).all() & jnp.isfinite(biases).all()
+    xp = namespace(biases)
+    finite = xp.isfinite(factors).all() & xp.isfinite(biases).all()
     require(finite, "`model` holds NaN or infinite parameters for some of its columns.")
     return len(biases)
 
 
-def _biases(model: CellModel) -> tuple[jax.Array, jax.Array]:
+def _biases(model: CellModel) -> tuple[Array, Array]:
     (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
     if (u.shape, v.shape) != tuple((*b.shape, u.shape[-1]) for b in (row_biases, column_biases)):
         raise ValueError(
@@ -107,9 +126,10 @@ def _check_cell_shapes(rows: tuple[int, ...], columns: tuple[int, ...]) -> None:
             )
 
 
-@jax.jit
-def _score(model: CellModel, rows: jax.Array, columns: jax.Array) -> jax.Array:
-    rows, columns = jnp.broadcast_arrays(rows, columns)
+@program()
+def _score(model: CellModel, rows: Array, columns: Array) -> Array:
+    xp = namespace(rows)
+    rows, columns = xp.broadcast_arrays(rows, columns)
     (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
-    products = jnp.sum(u[..., rows, :] * v[..., columns, :], axis=-1)
+    products = xp.sum(u[..., rows, :] * v[..., columns, :], axis=-1)
     return products + row_biases[..., rows] + column_biases[..., columns]

@@ -1,15 +1,27 @@
 """Rows fitted against fixed columns: fold-in, and scores that all rows can be compared on."""
 
 import dataclasses
+import math
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import Tile, TileCells, dot, is_traced, join_tiles, on_mesh
-from jaxclf._core.base import Array, PerRow, warn_unconverged
+from jaxclf._core.backend import (
+    HostLimit,
+    Tile,
+    TileCells,
+    choose_engine,
+    dot,
+    is_traced,
+    join_tiles,
+    namespace,
+    on_mesh,
+    program,
+    to_device,
+)
+from jaxclf._core.base import Array, PerRow, sigmoid, warn_unconverged
 from jaxclf._core.inputs import check_count, nan_unless
 from jaxclf._core.solver import solve_batch
 from jaxclf.factorisation._cell_model._model import CellModel, check_model
@@ -53,7 +65,7 @@ def fold_in(
     >>> print(*(f"{ability:.2f}" for ability in new.ability))
     0.74 -0.59
     """
-    folded = _fold_in(model, *_read(model, rows, columns, labels, count, weights, where))
+    folded = to_device(_fold_in(*_read(model, rows, columns, labels, count, weights, where)))
     _warn_of_nan(folded)
     return folded
 
@@ -84,7 +96,7 @@ def standardised_scores(
     >>> print(*(f"{a:.2f} ± {b:.2f}" for a, b in zip(scores.share, scores.standard_error)))
     0.54 ± 0.18 0.62 ± 0.17
     """
-    scores = _standardise(model, *_read(model, rows, columns, labels, count, weights, where))
+    scores = to_device(_standardise(*_read(model, rows, columns, labels, count, weights, where)))
     _warn_of_nan(scores)
     return scores
 
@@ -97,12 +109,17 @@ def _read(
     count: int,
     weights: PerRow | None,
     where: PerRow | None,
-) -> tuple[Groups, Any]:
+) -> tuple[Any, Groups, Any]:
     shape = check_count("count", count, most=MAX_SIZE), check_model(model)
     if labels is None and not model._counts_unobserved():
         raise ValueError("`labels` can be None only for a model that was fitted to positives only.")
     responses, valid = check_responses(rows, columns, labels, shape, weights, where)
-    return group(responses, shape[0]), valid
+    rank = jax.eval_shape(type(model)._column_terms, model)[0].shape[1]
+    work = len(responses.rows) * (rank + 4) + math.prod(shape) / 64
+    engine = choose_engine(work, HostLimit.LOW_RANK, model, responses, valid)
+    # The result shares the model's columns, and must not share the caller's memory.
+    model = jax.tree.map(np.array, model) if engine is np else model
+    return model, group(responses, shape[0], engine), valid
 
 
 def _warn_of_nan(result: Any) -> None:
@@ -111,25 +128,26 @@ def _warn_of_nan(result: Any) -> None:
         warn_unconverged(message)
 
 
-@jax.jit
-def _fold_in(model: Model, groups: Groups, valid: jax.Array) -> Model:
+@program()
+def _fold_in(model: Model, groups: Groups, valid: Array) -> Model:
     return model._refit_rows(groups, valid)
 
 
-@jax.jit
-def _standardise(model: CellModel, groups: Groups, valid: jax.Array) -> StandardisedScores:
+@program()
+def _standardise(model: CellModel, groups: Groups, valid: Array) -> StandardisedScores:
+    xp = namespace(groups)
     regressions = model._regressions(groups)
     theta, design = regressions.minimise(), regressions.design()
 
-    def average(tile: Tile) -> tuple[jax.Array, jax.Array]:
+    def average(tile: Tile) -> tuple[Array, Array]:
         scores = dot(tile.of(theta), design.T)
-        chances = jax.nn.sigmoid(scores + regressions.offsets[None])
+        chances = sigmoid(scores + regressions.offsets[None])
         return chances.mean(axis=1), dot(chances * (1 - chances), design) / len(design)
 
-    def deviation(_: Any, __: Any, hessian: jax.Array, slope: jax.Array) -> jax.Array:
-        return jnp.sqrt(jnp.sum(slope * solve_batch(hessian, slope), axis=1))
+    def deviation(_: Any, __: Any, hessian: Array, slope: Array) -> Array:
+        return xp.sqrt(xp.sum(slope * solve_batch(hessian, slope), axis=1))
 
-    share, slope = join_tiles(average, groups.size, TileCells.TABLE_SCORES // len(design))
+    share, slope = join_tiles(average, groups.size, TileCells.TABLE_SCORES // len(design), xp)
     return StandardisedScores(
         share=nan_unless(share, valid),
         standard_error=nan_unless(regressions.expand(theta, deviation, slope), valid),

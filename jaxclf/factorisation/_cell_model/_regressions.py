@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
 
-from jaxclf._core.backend import TileCells, dot, sum_last
+from jaxclf._core.backend import TileCells, dot, namespace, sum_last, while_loop
+from jaxclf._core.base import Array
 from jaxclf._core.inputs import nan_unless
 from jaxclf._core.solver import Logistic, logistic_terms, safe_length, solve_batch
 from jaxclf.factorisation._cell_model._weak_negatives import WeakNegatives
@@ -17,10 +16,10 @@ _MAX_STEPS = 1000
 
 
 class Step(NamedTuple):
-    theta: jax.Array
-    gain: jax.Array
+    theta: Array
+    gain: Array
     """What a whole Newton step would gain, to second order."""
-    reach: jax.Array
+    reach: Array
     """The most that it could move any log-odds."""
 
 
@@ -28,46 +27,50 @@ class Regressions(NamedTuple):
     """Group i scores its partner j as `theta[i] @ [*features[j], ones] + offsets[j]`."""
 
     groups: Groups
-    features: jax.Array
-    offsets: jax.Array
-    ones: jax.Array
+    features: Array
+    offsets: Array
+    ones: Array
     """1, or 0 for a model without biases."""
-    penalty: jax.Array
+    penalty: Array
     """The ridge penalty on each entry of `theta`."""
     weak_negatives: WeakNegatives | None = None
 
-    def step(self, theta: jax.Array, relaxation: Any = 1) -> Step:
+    def step(self, theta: Array, relaxation: Any = 1) -> Step:
         """One Newton step for every group. No group's objective can rise."""
-        longest = jnp.sqrt(jnp.sum(self.features**2, axis=1).max())
+        xp = namespace(theta)
+        longest = xp.sqrt(xp.sum(self.features**2, axis=1).max())
 
-        def finish(theta: jax.Array, gradient: jax.Array, hessian: jax.Array) -> Step:
+        def finish(theta: Array, gradient: Array, hessian: Array) -> Step:
             move = -solve_batch(hessian, gradient)
-            reach = longest * jnp.linalg.norm(move[:, :-1], axis=1) + jnp.abs(move[:, -1])
-            gain = -jnp.sum(gradient * move, axis=1) / 2
+            reach = longest * xp.linalg.norm(move[:, :-1], axis=1) + xp.abs(move[:, -1])
+            gain = -xp.sum(gradient * move, axis=1) / 2
             theta = theta + safe_length(reach, relaxation)[:, None] * move
             return Step(theta, gain, reach)
 
         return self.expand(theta, finish)
 
-    def minimise(self, theta: jax.Array | None = None) -> jax.Array:
+    def minimise(self, theta: Array | None = None) -> Array:
         """Every group's optimum, or NaN where it was not reached."""
+        xp = namespace(self.offsets)
         # Newton's method squares the error, so what is left after a step this short is rounding.
         tolerance = float(jnp.finfo(self.offsets.dtype).eps) ** 0.35
         if theta is None:
-            theta = jnp.zeros((self.groups.size, len(self.penalty)), self.offsets.dtype)
-        end, _ = lax.while_loop(
+            theta = xp.zeros((self.groups.size, len(self.penalty)), self.offsets.dtype)
+        end, _ = while_loop(
             lambda state: (state[0].reach.max() > tolerance) & (state[1] < _MAX_STEPS),
             lambda state: (self.step(state[0].theta), state[1] + 1),
-            (Step(theta, theta[:, 0], jnp.ones_like(theta[:, 0])), 0),
+            (Step(theta, theta[:, 0], xp.ones_like(theta[:, 0])), 0),
         )
         return nan_unless(end.theta, end.reach <= tolerance)
 
-    def design(self) -> jax.Array:
+    def design(self) -> Array:
         """What `theta` multiplies: `(partners, rank + 1)`."""
-        return jnp.column_stack([self.features, jnp.broadcast_to(self.ones, self.offsets.shape)])
+        xp = namespace(self.offsets)
+        return xp.column_stack([self.features, xp.broadcast_to(self.ones, self.offsets.shape)])
 
-    def expand(self, theta: jax.Array, finish: Callable[..., Any], *more: jax.Array) -> Any:
+    def expand(self, theta: Array, finish: Callable[..., Any], *more: Array) -> Any:
         """`finish(theta, gradient, hessian, *more)`, a tile of groups at a time."""
+        xp = namespace(theta)
         rank = self.features.shape[1]
 
         def visit(chunk: Chunk, own: tuple) -> tuple:
@@ -75,20 +78,20 @@ class Regressions(NamedTuple):
             _, slope, curvature = logistic_terms(scores, chunk.sign, chunk.weights)
             # One matmul gives all three, and its width is the rank, often a whole vector register.
             weighted = features.mT * curvature[:, None]
-            left = jnp.concatenate([weighted, curvature[:, None], slope[:, None]], axis=1)
+            left = xp.concatenate([weighted, curvature[:, None], slope[:, None]], axis=1)
             return dot(left, features), sum_last(curvature), sum_last(slope)
 
         def assemble(totals: tuple, own: tuple) -> Any:
             (products, curvature, slope), (theta, share, *more) = totals, own
-            border = self.ones * jnp.concatenate([products[:, rank], curvature[:, None]], axis=1)
-            hessian = jnp.concatenate([products[:, :rank], border[:, None, :-1]], axis=1)
-            hessian = jnp.concatenate([hessian, border[..., None]], axis=2)
-            gradient = jnp.concatenate([products[:, -1], self.ones * slope[:, None]], axis=1)
+            border = self.ones * xp.concatenate([products[:, rank], curvature[:, None]], axis=1)
+            hessian = xp.concatenate([products[:, :rank], border[:, None, :-1]], axis=1)
+            hessian = xp.concatenate([hessian, border[..., None]], axis=2)
+            gradient = xp.concatenate([products[:, -1], self.ones * slope[:, None]], axis=1)
             if share is not None:
                 hessian += share[:, None, None] * gram[None, :-1, :-1]
                 gradient += share[:, None] * dot(_with_ones(theta), gram[:, :-1])
             gradient += self.penalty[None] * theta
-            return finish(theta, gradient, hessian + jnp.diag(self.penalty)[None], *more)
+            return finish(theta, gradient, hessian + xp.diag(self.penalty)[None], *more)
 
         share = None
         if self.weak_negatives is not None:
@@ -99,10 +102,11 @@ class Regressions(NamedTuple):
         tile = TileCells.HESSIANS // (rank + 2) ** 2
         return self.groups.sum(visit, (theta, share, *more), assemble, tile=tile)
 
-    def loss(self, theta: jax.Array) -> Logistic:
+    def loss(self, theta: Array) -> Logistic:
         """The loss summed over all groups, without the penalty, as all scores shift together."""
+        xp = namespace(theta)
 
-        def visit(chunk: Chunk, theta: jax.Array) -> list:
+        def visit(chunk: Chunk, theta: Array) -> list:
             terms = logistic_terms(self._scores(chunk, theta)[1], chunk.sign, chunk.weights)
             return [sum_last(term) for term in terms]
 
@@ -111,21 +115,23 @@ class Regressions(NamedTuple):
             share, theta = self.weak_negatives.own, _with_ones(theta)
             gram = self.weak_negatives.gram(self.design(), self.offsets)
             pull = share[:, None] * dot(theta, gram)
-            value += jnp.sum(pull * theta) / 2
+            value += xp.sum(pull * theta) / 2
             slope += pull[:, -2].sum()
             curvature += share.sum() * gram[-2, -2]
         return Logistic(value, slope, curvature)
 
-    def _scores(self, chunk: Chunk, theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _scores(self, chunk: Chunk, theta: Array) -> tuple[Array, Array]:
         features = chunk.lookup(self.features)
         products = dot(features, theta[:, :-1, None])[..., 0]
         return features, products + theta[:, -1:] + chunk.lookup(self.offsets)
 
 
-def _with_ones(theta: jax.Array) -> jax.Array:
-    return jnp.pad(theta, ((0, 0), (0, 1)), constant_values=1)
+def _with_ones(theta: Array) -> Array:
+    xp = namespace(theta)
+    return xp.pad(theta, ((0, 0), (0, 1)), constant_values=1)
 
 
-def ridge(rank: int, l2: Any, bias_l2: Any) -> jax.Array:
+def ridge(rank: int, l2: Any, bias_l2: Any) -> Array:
     """The penalty on each of a row's factors, and on its bias."""
-    return jnp.where(jnp.arange(rank + 1) < rank, l2, bias_l2)
+    xp = namespace(l2, bias_l2)
+    return xp.where(xp.arange(rank + 1) < rank, l2, bias_l2)

@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
-from jaxclf._core.backend import dot
+from jaxclf._core.backend import dot, namespace
+from jaxclf._core.base import Array
 from jaxclf.factorisation._responses import Groups
 
 
@@ -16,29 +14,30 @@ class WeakNegatives(NamedTuple):
     Being quadratic, its sum over a row needs only the columns' Gram matrix.
     """
 
-    own: jax.Array
-    other: jax.Array
+    own: Array
+    other: Array
 
     def transposed(self) -> "WeakNegatives":
         return WeakNegatives(self.other, self.own)
 
-    def gram(self, design: jax.Array, offsets: jax.Array) -> jax.Array:
+    def gram(self, design: Array, offsets: Array) -> Array:
         """For scores `design @ theta + offsets`, the Hessian in `[*theta, 1]` when `own` is 1."""
-        design = jnp.column_stack([design, offsets + 2])
+        xp = namespace(design)
+        design = xp.column_stack([design, offsets + 2])
         return dot(design.T * self.other[None], design) / 4
 
 
-def weak_negatives(
-    by_row: Groups, columns: int, negatives: jax.Array | None
-) -> WeakNegatives | None:
+def weak_negatives(by_row: Groups, columns: int, negatives: Array | None) -> WeakNegatives | None:
     """Spread `negatives` times each row's weight evenly over the columns."""
+    xp = namespace(by_row)
     if negatives is None:
         return None
     own = negatives * by_row.mass()
-    return WeakNegatives(own, jnp.full(columns, 1 / columns, own.dtype))
+    return WeakNegatives(own, xp.full(columns, 1 / columns, own.dtype))
 
 
-def row_discounts(by_row: Groups) -> jax.Array:
+def row_discounts(by_row: Groups) -> Array:
     """What to scale each row's weights by, so that the busiest rows do not decide the factors."""
+    xp = namespace(by_row)
     mass = by_row.mass()
-    return jnp.where(mass > 0, mass, 1) ** (-1 / 3)
+    return xp.where(mass > 0, mass, 1) ** (-1 / 3)

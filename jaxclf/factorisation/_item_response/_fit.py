@@ -2,12 +2,20 @@
 
 import dataclasses
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import is_traced, on_mesh
-from jaxclf._core.base import Fit, PerRow, Reason, Scalar, warn_unconverged
+from jaxclf._core.backend import (
+    HostLimit,
+    choose_engine,
+    default_float,
+    is_traced,
+    move,
+    namespace,
+    on_mesh,
+    program,
+    to_device,
+)
+from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, warn_unconverged
 from jaxclf._core.inputs import check_option, nan_unless
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.factorisation._item_response._marginal import ItemProblem, Search, maximise
@@ -72,33 +80,34 @@ def fit_item_response(
     l2, valid_l2 = check_option("l2", l2, lambda x: (x >= 0) & (x <= 1e15), "from 0 to 1e15")
     max_steps, tol, valid_tol = check_stopping(max_steps, tol)
     valid &= valid_l2 & valid_tol & require_some(responses)
+    work = len(responses.rows) + sum(shape)
+    engine = choose_engine(work, HostLimit.ITEM_RESPONSE, responses, l2, tol, valid)
     problem = ItemProblem(
-        by_row=group(responses, shape[0]),
-        by_column=group(responses.transposed(), shape[1]),
-        l2=jnp.asarray(l2, float),
-        common_slope=jnp.bool_(common_slope),
+        by_row=group(responses, shape[0], engine),
+        by_column=group(responses.transposed(), shape[1], engine),
+        l2=l2.astype(default_float()),
+        common_slope=np.asarray(bool(common_slope)),
     )
     title = "fit_item_response" if progress else None
     end = maximise(problem, valid, tol=tol, steps=max_steps, title=title)
-    fit = _as_fit(problem, end, valid)
+    fit = to_device(_as_fit(problem, end, valid))
     if not is_traced(fit) and not fit.converged:
         message = f"fit_item_response did not converge: {_diagnose(problem, end)}"
         warn_unconverged(message)
     if not standard_errors:
         return fit
-    slopes, places = (
-        nan_unless(errors, fit.converged)
-        for errors in item_errors(problem, end.point, bool(common_slope))
-    )
+    both = item_errors(problem, end.point, common_slope=bool(common_slope))
+    slopes, places = (to_device(nan_unless(each, move(fit.converged, engine))) for each in both)
     errors = ItemResponse(discrimination=slopes, difficulty=places)
     return dataclasses.replace(fit, standard_errors=errors)
 
 
-@jax.jit
-def _as_fit(problem: ItemProblem, end: Search, valid: jax.Array) -> Fit[ItemResponse]:
+@program()
+def _as_fit(problem: ItemProblem, end: Search, valid: Array) -> Fit[ItemResponse]:
+    xp = namespace(valid)
     items, posterior, objective, *_ = end.point
     # A slope of exactly 0 has no difficulty that would give the intercept back.
-    slopes = jnp.where(jnp.abs(items[:, 0]) < 1e-12, 1e-12, items[:, 0])
+    slopes = xp.where(xp.abs(items[:, 0]) < 1e-12, 1e-12, items[:, 0])
     model = ItemResponse(discrimination=slopes, difficulty=-items[:, 1] / slopes)
     runs_away = problem.unbounded().any() | end.diverged() | ~posterior.accurate
     reason = first_reason(
@@ -111,14 +120,15 @@ def _as_fit(problem: ItemProblem, end: Search, valid: jax.Array) -> Fit[ItemResp
     return make_fit(model, reason, end.steps, nan_unless(objective, valid))
 
 
-def _unlinked(problem: ItemProblem) -> jax.Array:
+def _unlinked(problem: ItemProblem) -> Array:
     """Whether nothing can settle a slope: no prior, and no student with a second answer."""
+    xp = namespace(problem)
     rows = problem.by_row
-    answers = dataclasses.replace(rows, signed=jnp.sign(rows.signed)).mass()
+    answers = dataclasses.replace(rows, signed=xp.sign(rows.signed)).mass()
     shared = (answers > 1)[problem.by_column.partners]
     linked = problem.by_column.scaled(lambda *_: shared.astype(problem.l2.dtype)).mass() > 0
     alone = (problem.by_column.mass() > 0) & ~linked
-    return (problem.l2 == 0) & jnp.where(problem.common_slope, ~linked.any(), alone.any())
+    return (problem.l2 == 0) & xp.where(problem.common_slope, ~linked.any(), alone.any())
 
 
 def _diagnose(problem: ItemProblem, end: Search) -> str:

@@ -3,11 +3,20 @@
 import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from jaxclf._core.backend import dot, hide_constants, sum_last
+from jaxclf._core.backend import (
+    dot,
+    hide_constants,
+    indexed,
+    namespace,
+    program,
+    scan,
+    select,
+    sum_last,
+    while_loop,
+)
+from jaxclf._core.base import Array
 from jaxclf._core.loop import run_in_stages
 from jaxclf._core.solver import solve_batch
 from jaxclf.factorisation._item_response._quadrature import (
@@ -33,42 +42,44 @@ class ItemProblem(NamedTuple):
 
     by_row: Groups
     by_column: Groups
-    l2: jax.Array
-    common_slope: jax.Array
+    l2: Array
+    common_slope: Array
 
-    def precision(self) -> jax.Array:
+    def precision(self) -> Array:
         """The prior's, on a slope and on an intercept. A common slope is penalised once."""
-        sharers = jnp.where(self.common_slope, self.by_column.size, 1).astype(self.l2.dtype)
-        return jnp.stack([self.l2 / sharers, self.l2 / _INTERCEPT_SPREAD**2])
+        xp = namespace(self.l2)
+        sharers = xp.where(self.common_slope, self.by_column.size, 1).astype(self.l2.dtype)
+        return xp.stack([self.l2 / sharers, self.l2 / _INTERCEPT_SPREAD**2])
 
-    def unbounded(self) -> jax.Array:
+    def unbounded(self) -> Array:
         """Which items have answers of one kind only, and no prior to hold them."""
         return (self.l2 == 0) & ((self.by_column.mass(1) > 0) != (self.by_column.mass(-1) > 0))
 
 
 class Point(NamedTuple):
-    items: jax.Array
+    items: Array
     posterior: Posterior
-    objective: jax.Array
-    gradient: jax.Array
-    blocks: jax.Array
+    objective: Array
+    gradient: Array
+    blocks: Array
     """`(columns, 2, 2)`: roughly each item's own curvature."""
 
 
 class Search(NamedTuple):
     point: Point
-    move: jax.Array
+    move: Array
     """What to try next."""
-    moves: jax.Array
-    changes: jax.Array
+    moves: Array
+    changes: Array
     """The latest moves, newest first, and what each did to the gradient."""
-    mirroring: jax.Array
+    mirroring: Array
     """Whether `move` negates all slopes, which the likelihood cannot tell from leaving them."""
-    steps: jax.Array
-    converged: jax.Array
+    steps: Array
+    converged: Array
 
-    def diverged(self) -> jax.Array:
-        return ~(jnp.abs(self.point.items[:, 0]).max() <= _STEEPEST)
+    def diverged(self) -> Array:
+        xp = namespace(self.point.items)
+        return ~(xp.abs(self.point.items[:, 0]).max() <= _STEEPEST)
 
 
 def maximise(
@@ -83,28 +94,29 @@ def maximise(
     )
 
 
-@jax.jit
-def _begin(problem: ItemProblem, valid: jax.Array) -> Search:
+@program()
+def _begin(problem: ItemProblem, valid: Array) -> Search:
+    xp = namespace(valid)
     right, wrong = problem.by_column.mass(1), problem.by_column.mass(-1)
     # Averaging over abilities flattens an item of slope 1 by this much.
-    intercepts = 1.2 * jnp.log((right + 1) / (wrong + 1))
-    items = jnp.stack([jnp.full_like(right, jnp.where(valid, 1, jnp.nan)), intercepts], axis=1)
-    zeros = jnp.zeros_like(items)
-    posterior = prior(problem.by_row.size, items.dtype)
-    point = Point(items, posterior, jnp.inf + zeros[0, 0], zeros, jnp.stack([zeros] * 2, axis=1))
-    memory = jnp.stack([zeros] * _MEMORY)
-    return Search(point, zeros, memory, memory, jnp.bool_(False), jnp.int32(0), jnp.bool_(False))
+    intercepts = 1.2 * xp.log((right + 1) / (wrong + 1))
+    items = xp.stack([xp.full_like(right, xp.where(valid, 1, np.nan)), intercepts], axis=1)
+    zeros = xp.zeros_like(items)
+    posterior = prior(problem.by_row.size, items)
+    point = Point(items, posterior, np.inf + zeros[0, 0], zeros, xp.stack([zeros] * 2, axis=1))
+    memory = xp.stack([zeros] * _MEMORY)
+    return Search(point, zeros, memory, memory, xp.bool_(False), xp.int32(0), xp.bool_(False))
 
 
-@jax.jit
-def _advance(problem: ItemProblem, state: Search, stop: Any, tol: Any) -> tuple[Search, jax.Array]:
+@program()
+def _advance(problem: ItemProblem, state: Search, stop: Any, tol: Any) -> tuple[Search, Array]:
     problem = hide_constants(problem)
     unbounded = problem.unbounded()
 
-    def done(state: Search) -> jax.Array:
+    def done(state: Search) -> Array:
         return state.converged | state.diverged()
 
-    state = lax.while_loop(
+    state = while_loop(
         lambda state: (state.steps < stop) & ~done(state),
         lambda state: _step(problem, unbounded, state, tol),
         state,
@@ -112,33 +124,34 @@ def _advance(problem: ItemProblem, state: Search, stop: Any, tol: Any) -> tuple[
     return state, done(state)
 
 
-def _step(problem: ItemProblem, unbounded: jax.Array, state: Search, tol: jax.Array) -> Search:
+def _step(problem: ItemProblem, unbounded: Array, state: Search, tol: Array) -> Search:
+    xp = namespace(tol)
     old, move = state.point, state.move
     new = _evaluate(problem, old.items + move, old.posterior)
-    before, after = jnp.sum(old.gradient * move), jnp.sum(new.gradient * move)
+    before, after = xp.sum(old.gradient * move), xp.sum(new.gradient * move)
     # Near the optimum the objective is all rounding, but its slopes can still be trusted.
     rise, noise = new.objective - old.objective, 1e-5 * new.objective
     accepted = (rise < -noise) | ((rise <= noise) & (after <= -0.9 * before))
     accepted |= state.mirroring
-    point = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
+    point = select(accepted, new, old)
 
-    def remember(memory: jax.Array, latest: jax.Array) -> jax.Array:
+    def remember(memory: Array, latest: Array) -> Array:
         # A long move tells of curvature elsewhere, and would mislead the steps to come.
-        curved = (after > before) & (rise <= noise) & (jnp.mean(move**2) < _LOCAL_MOVE**2)
-        memory = jnp.where(curved, jnp.concatenate([latest[None], memory[:-1]]), memory)
-        return jnp.where(state.mirroring, 0, memory)
+        curved = (after > before) & (rise <= noise) & (xp.mean(move**2) < _LOCAL_MOVE**2)
+        memory = xp.where(curved, xp.concatenate([latest[None], memory[:-1]]), memory)
+        return xp.where(state.mirroring, 0, memory)
 
     moves = remember(state.moves, move)
     changes = remember(state.changes, new.gradient - old.gradient)
     onward = -_apply_inverse(problem, point, moves, changes)
-    settled = accepted & jnp.all((jnp.abs(onward) <= tol) | unbounded[:, None])
-    onward /= jnp.maximum(jnp.abs(onward).max() / _LONGEST_MOVE, 1)
+    settled = accepted & xp.all((xp.abs(onward) <= tol) | unbounded[:, None])
+    onward /= xp.maximum(xp.abs(onward).max() / _LONGEST_MOVE, 1)
     # Of the two mirror images, report the one in which ability helps.
     mirroring = settled & (point.items[:, 0].mean() < -tol)
-    onward = jnp.where(mirroring, -2 * point.items.at[:, 1].set(0), onward)
+    onward = xp.where(mirroring, -2 * indexed(point.items)[:, 1].set(0), onward)
     return Search(
         point=point,
-        move=jnp.where(accepted, onward, move / 4),
+        move=xp.where(accepted, onward, move / 4),
         moves=moves,
         changes=changes,
         mirroring=mirroring,
@@ -147,39 +160,43 @@ def _step(problem: ItemProblem, unbounded: jax.Array, state: Search, tol: jax.Ar
     )
 
 
-def _evaluate(problem: ItemProblem, items: jax.Array, guess: Posterior) -> Point:
+def _evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> Point:
+    xp = namespace(items)
     posterior = integrate(problem.by_row, items, guess)
 
-    def visit_subgrid(standard_nodes: jax.Array, shares: jax.Array) -> jax.Array:
+    def visit_subgrid(standard_nodes: Array, shares: Array) -> Array:
         visit = functools.partial(_derivatives, posterior.grid, standard_nodes, shares)
         return problem.by_column.sum(visit, items)
 
-    sums = sum_over_subgrids(problem.by_row, items, posterior, visit_subgrid)
-    offset, precision = items.at[:, 0].add(-1), problem.precision()
+    sums = sum_over_subgrids(
+        problem.by_row, items, posterior, visit_subgrid, xp.zeros((len(items), 5), items.dtype)
+    )
+    offset, precision = items - np.array([[1, 0]], items.dtype), problem.precision()
     return Point(
         items=items,
         posterior=posterior,
-        objective=jnp.sum(precision[None] * offset**2) / 2 - posterior.log_likelihood().sum(),
+        objective=xp.sum(precision[None] * offset**2) / 2 - posterior.log_likelihood().sum(),
         gradient=sums[:, :2] + precision[None] * offset,
-        blocks=jnp.stack([sums[:, 2:4], sums[:, 3:]], axis=1) + jnp.diag(precision + 1e-20)[None],
+        blocks=xp.stack([sums[:, 2:4], sums[:, 3:]], axis=1) + xp.diag(precision + 1e-20)[None],
     )
 
 
 def _derivatives(
-    grid: Grid, standard_nodes: jax.Array, shares: jax.Array, chunk: Chunk, items: jax.Array
-) -> jax.Array:
+    grid: Grid, standard_nodes: Array, shares: Array, chunk: Chunk, items: Array
+) -> Array:
     """One subgrid's part of the gradient, exactly, and of the three entries of a block, roughly."""
+    xp = namespace(items)
     centre, width = chunk.lookup(grid.centre), chunk.lookup(grid.width)
     slope, intercept = chunk.sign * items[:, :1], chunk.sign * items[:, 1:]
     margin = (slope * width)[..., None] * standard_nodes[None, None] + (slope * centre + intercept)[
         ..., None
     ]
     moments = dot(
-        chunk.lookup(shares) / (1 + jnp.exp(margin)),
-        jnp.stack([standard_nodes**0, standard_nodes], 1),
+        chunk.lookup(shares) / (1 + xp.exp(margin)),
+        xp.stack([standard_nodes**0, standard_nodes], 1),
     )
     miss, tilt = chunk.weights * moments[..., 0], chunk.weights * moments[..., 1]
-    curvature = miss * jnp.maximum(1 - moments[..., 0] * grid.subgrids.astype(miss.dtype), 0.02)
+    curvature = miss * xp.maximum(1 - moments[..., 0] * grid.subgrids.astype(miss.dtype), 0.02)
     terms = [
         -chunk.sign * (miss * centre + tilt * width),
         -chunk.sign * miss,
@@ -188,43 +205,43 @@ def _derivatives(
         curvature * centre,
         curvature,
     ]
-    return jnp.stack([sum_last(term) for term in terms], axis=1)
+    return xp.stack([sum_last(term) for term in terms], axis=1)
 
 
-def _apply_inverse(
-    problem: ItemProblem, point: Point, moves: jax.Array, changes: jax.Array
-) -> jax.Array:
+def _apply_inverse(problem: ItemProblem, point: Point, moves: Array, changes: Array) -> Array:
     """L-BFGS's estimate of the inverse Hessian, times the gradient."""
-    curvatures = jnp.sum(moves * changes, axis=(1, 2))
-    memory = moves, changes, jnp.where(curvatures > 0, 1 / curvatures, 0)
+    xp = namespace(moves)
+    curvatures = xp.sum(moves * changes, axis=(1, 2))
+    memory = moves, changes, xp.where(curvatures > 0, 1 / curvatures, 0)
 
-    def first_loop(vector: jax.Array, pair: tuple) -> tuple[jax.Array, jax.Array]:
+    def first_loop(vector: Array, pair: tuple) -> tuple[Array, Array]:
         move, change, inverse = pair
-        amount = inverse * jnp.sum(move * vector)
+        amount = inverse * xp.sum(move * vector)
         return vector - amount * change, amount
 
-    def second_loop(vector: jax.Array, pair: tuple) -> tuple[jax.Array, None]:
+    def second_loop(vector: Array, pair: tuple) -> tuple[Array, None]:
         move, change, inverse, amount = pair
-        return vector + (amount - inverse * jnp.sum(change * vector)) * move, None
+        return vector + (amount - inverse * xp.sum(change * vector)) * move, None
 
-    vector, amounts = lax.scan(first_loop, point.gradient, memory)
+    vector, amounts = scan(first_loop, point.gradient, memory)
     vector = _precondition(problem, point, vector)
-    return lax.scan(second_loop, vector, (*memory, amounts), reverse=True)[0]
+    return scan(second_loop, vector, (*memory, amounts), reverse=True)[0]
 
 
-def _precondition(problem: ItemProblem, point: Point, gradient: jax.Array) -> jax.Array:
+def _precondition(problem: ItemProblem, point: Point, gradient: Array) -> Array:
     """An EM step, plus a shift and a stretch of the whole scale, along which EM alone crawls."""
+    xp = namespace(gradient)
     blocks, slopes = point.blocks, point.items[:, 0]
-    common = jnp.full_like(slopes, gradient[:, 0].sum() / blocks[:, 0, 0].sum())
-    tied = jnp.stack([common, gradient[:, 1] / blocks[:, 1, 1]], axis=1)
-    move = jnp.where(problem.common_slope, tied, solve_batch(blocks, gradient))
+    common = xp.full_like(slopes, gradient[:, 0].sum() / blocks[:, 0, 0].sum())
+    tied = xp.stack([common, gradient[:, 1] / blocks[:, 1, 1]], axis=1)
+    move = xp.where(problem.common_slope, tied, solve_batch(blocks, gradient))
 
-    reliability = jnp.maximum(1 - point.posterior.deviation**2, 0)
-    curvature = jnp.stack([2 * jnp.sum(reliability**2), reliability.sum()])
-    curvature += problem.precision() * jnp.sum(slopes**2) + 1
+    reliability = xp.maximum(1 - point.posterior.deviation**2, 0)
+    curvature = xp.stack([2 * xp.sum(reliability**2), reliability.sum()])
+    curvature += problem.precision() * xp.sum(slopes**2) + 1
     # The part of these two moves that EM has made already.
-    missing = jnp.sum(reliability**2) / (reliability.sum() + 1)
-    answered = jnp.where(problem.by_column.mass() > 0, slopes, 0)
+    missing = xp.sum(reliability**2) / (reliability.sum() + 1)
+    answered = xp.where(problem.by_column.mass() > 0, slopes, 0)
     stretch = missing * dot(answered, gradient) / curvature
-    along = jnp.stack([jnp.where(problem.common_slope, slopes, answered), answered], axis=1)
+    along = xp.stack([xp.where(problem.common_slope, slopes, answered), answered], axis=1)
     return move + along * stretch[None]

@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Float
 
+from jaxclf._core.backend import default_float, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import nan_unless
 from jaxclf.factorisation._cell_model import CellModel, Regressions
@@ -40,14 +40,18 @@ class ItemResponse(CellModel):
     ability_mode: Float[Array, "*stack rows"] | None = None
     ability_deviation: Float[Array, "*stack rows"] | None = None
 
-    def _row_terms(self) -> tuple[jax.Array, jax.Array]:
+    def _row_terms(self) -> tuple[Array, Array]:
+        xp = namespace(self)
         if self.ability is None:
             raise ValueError("This model holds items but no abilities. `fold_in` estimates them.")
-        ability = jnp.asarray(self.ability, float)
-        return ability[..., None], jnp.zeros_like(ability)
+        ability = xp.asarray(self.ability, default_float())
+        return ability[..., None], xp.zeros_like(ability)
 
-    def _column_terms(self) -> tuple[jax.Array, jax.Array]:
-        slopes, places = (jnp.asarray(a, float) for a in (self.discrimination, self.difficulty))
+    def _column_terms(self) -> tuple[Array, Array]:
+        xp = namespace(self)
+        slopes, places = (
+            xp.asarray(a, default_float()) for a in (self.discrimination, self.difficulty)
+        )
         if slopes.shape != places.shape or not slopes.ndim:
             raise ValueError(
                 "`discrimination` and `difficulty` must both have an entry for each item, but have "
@@ -56,17 +60,20 @@ class ItemResponse(CellModel):
         return slopes[..., None], -slopes * places
 
     def _regressions(self, groups: Groups) -> Regressions:
+        xp = namespace(self)
         slopes, intercepts = self._column_terms()
-        zero = jnp.zeros((), slopes.dtype)
-        return Regressions(groups, slopes, intercepts, ones=zero, penalty=jnp.ones(2, zero.dtype))
+        zero = xp.zeros((), slopes.dtype)
+        return Regressions(groups, slopes, intercepts, ones=zero, penalty=xp.ones(2, zero.dtype))
 
     def _refit_rows(self, groups: Groups, valid: Any) -> "ItemResponse":
-        items = jnp.column_stack(self._column_terms())
-        posterior = integrate(groups, items, prior(groups.size, items.dtype))
+        xp = namespace(self)
+        items = xp.column_stack(self._column_terms())
+        posterior = integrate(groups, items, prior(groups.size, items))
         return self._with_abilities(groups, posterior, valid)
 
     def _with_abilities(self, groups: Groups, posterior: Posterior, valid: Any) -> "ItemResponse":
-        start = jnp.pad(posterior.mean[:, None], ((0, 0), (0, 1)))
+        xp = namespace(self)
+        start = xp.pad(posterior.mean[:, None], ((0, 0), (0, 1)))
         return dataclasses.replace(
             self,
             ability=nan_unless(posterior.mean, valid),

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
-import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from jaxclf._core.backend import hide_constants
+from jaxclf._core.backend import hide_constants, namespace, program, random_normal, while_loop
+from jaxclf._core.base import Array
 from jaxclf._core.loop import run_in_stages
 from jaxclf._core.solver import Logistic, safe_length
 from jaxclf.factorisation._cell_model import Regressions, WeakNegatives, ridge, weak_negatives
@@ -21,15 +21,15 @@ _START_SPREAD = 0.1
 class LowRankProblem(NamedTuple):
     by_row: Groups
     by_column: Groups
-    negatives: jax.Array | None
-    ones: jax.Array
+    negatives: Array | None
+    ones: Array
     """1, or 0 for a model without biases."""
-    l2: jax.Array
-    bias_l2: jax.Array
-    tol: jax.Array
-    max_steps: jax.Array
+    l2: Array
+    bias_l2: Array
+    tol: Array
+    max_steps: Array
 
-    def scaled(self, factor: Callable[[jax.Array, jax.Array], jax.Array]) -> "LowRankProblem":
+    def scaled(self, factor: Callable[[Array, Array], Array]) -> "LowRankProblem":
         """Multiply each response's weight by `factor(row, column)`."""
         by_column = self.by_column.scaled(lambda columns, rows: factor(rows, columns))
         return self._replace(by_row=self.by_row.scaled(factor), by_column=by_column)
@@ -56,37 +56,38 @@ class LowRankProblem(NamedTuple):
 class _Side(NamedTuple):
     groups: Groups
     weak_negatives: WeakNegatives | None
-    active: jax.Array
+    active: Array
     """1 for each group that the loss depends on. The others stay at 0."""
 
 
 class Descent(NamedTuple):
     theta: Parameters
     loss: Logistic
-    objective: jax.Array
-    history: jax.Array
-    steps: jax.Array
-    converged: jax.Array
+    objective: Array
+    history: Array
+    steps: Array
+    converged: Array
 
 
-@jax.jit(static_argnums=(2, 3))
-def begin(key: chex.PRNGKey, problem: LowRankProblem, rank: int, history: int) -> Descent:
+@program("rank", "history")
+def begin(key: chex.PRNGKey, problem: LowRankProblem, *, rank: int, history: int) -> Descent:
     """Small random factors for the columns, and room to record `history` sweeps."""
-    zero, active = jnp.zeros_like(problem.l2), problem.sides()[1].active
-    factors = _START_SPREAD * jax.random.normal(key, (len(active), rank), zero.dtype)
-    prior = jnp.log((problem.by_row.mass(1).sum() + 1) / (problem.by_row.mass(-1).sum() + 1))
+    xp = namespace(problem)
+    zero, active = xp.zeros_like(problem.l2), problem.sides()[1].active
+    factors = _START_SPREAD * random_normal(key, (len(active), rank), zero.dtype)
+    prior = xp.log((problem.by_row.mass(1).sum() + 1) / (problem.by_row.mass(-1).sum() + 1))
     theta = Parameters(
-        rows=jnp.zeros((problem.by_row.size, rank + 1), zero.dtype),
-        columns=jnp.pad(factors * active[:, None], ((0, 0), (0, 1))),
+        rows=xp.zeros((problem.by_row.size, rank + 1), zero.dtype),
+        columns=xp.pad(factors * active[:, None], ((0, 0), (0, 1))),
         intercept=problem.ones * (prior if problem.negatives is None else -2),
     )
     return Descent(
         theta=theta,
         loss=Logistic(zero, zero, zero + 1),
-        objective=zero + jnp.inf,
-        history=jnp.zeros(history, zero.dtype),
-        steps=jnp.int32(0),
-        converged=jnp.bool_(False),
+        objective=zero + np.inf,
+        history=xp.zeros(history, zero.dtype),
+        steps=xp.int32(0),
+        converged=xp.bool_(False),
     )
 
 
@@ -100,15 +101,16 @@ def descend(problem: LowRankProblem, start: Descent, *, steps: int, title: str |
     )
 
 
-@jax.jit
-def _advance(problem: LowRankProblem, state: Descent, stop: Any) -> tuple[Descent, jax.Array]:
+@program()
+def _advance(problem: LowRankProblem, state: Descent, stop: Any) -> tuple[Descent, Array]:
+    xp = namespace(state)
     problem = hide_constants(problem)
     sides = problem.sides()
 
-    def done(state: Descent) -> jax.Array:
-        return state.converged | (state.steps >= problem.max_steps) | jnp.isnan(state.objective)
+    def done(state: Descent) -> Array:
+        return state.converged | (state.steps >= problem.max_steps) | xp.isnan(state.objective)
 
-    state = lax.while_loop(
+    state = while_loop(
         lambda state: (state.steps < stop) & ~done(state),
         lambda state: _sweep(problem, sides, state),
         state,
@@ -117,13 +119,14 @@ def _advance(problem: LowRankProblem, state: Descent, stop: Any) -> tuple[Descen
 
 
 def _sweep(problem: LowRankProblem, sides: tuple[_Side, _Side], state: Descent) -> Descent:
+    xp = namespace(state)
     theta, dtype = state.theta, state.objective.dtype
     penalty = ridge(theta.rows.shape[1] - 1, problem.l2, problem.bias_l2)
     # The longer a fit lasts, the slower the directions that are left, and the more overshoot pays.
-    relaxation = jnp.minimum(2 - 4 / (state.steps.astype(dtype) + 4), 1.9)
+    relaxation = xp.minimum(2 - 4 / (state.steps.astype(dtype) + 4), 1.9)
 
     move = -problem.ones * state.loss.slope / state.loss.curvature
-    theta = theta._replace(intercept=theta.intercept + safe_length(jnp.abs(move)) * move)
+    theta = theta._replace(intercept=theta.intercept + safe_length(xp.abs(move)) * move)
     gain = -state.loss.slope * move / 2
     for side in sides:
         step = problem.regressions(side, theta).step(theta.rows, relaxation)
@@ -132,9 +135,9 @@ def _sweep(problem: LowRankProblem, sides: tuple[_Side, _Side], state: Descent) 
     theta = balance(theta)
 
     loss = problem.regressions(sides[0], theta).loss(theta.rows)
-    objective = loss.value + sum(jnp.sum(side**2 * penalty[None]) for side in theta[:2]) / 2
+    objective = loss.value + sum(xp.sum(side**2 * penalty[None]) for side in theta[:2]) / 2
     drop, rounding = state.objective - objective, 16 * jnp.finfo(dtype).eps * objective
-    objective = jnp.where((drop < 0) & (drop > -rounding), state.objective, objective)
+    objective = xp.where((drop < 0) & (drop > -rounding), state.objective, objective)
     # Zero factors are a saddle. A faint one that is growing away from it hardly shows in the drop.
     strengths = theta.strengths()
     growing = strengths > 1.02 * state.theta.strengths() + 1e-10 * strengths.sum() + 1e-20
@@ -142,9 +145,9 @@ def _sweep(problem: LowRankProblem, sides: tuple[_Side, _Side], state: Descent) 
         theta=theta,
         loss=loss,
         objective=objective,
-        history=jnp.where(
-            jnp.arange(len(state.history), dtype=jnp.int32) < state.steps, state.history, objective
+        history=xp.where(
+            xp.arange(len(state.history), dtype=np.int32) < state.steps, state.history, objective
         ),
         steps=state.steps + 1,
-        converged=(jnp.maximum(drop - rounding, gain) <= problem.tol * objective) & ~growing.any(),
+        converged=(xp.maximum(drop - rounding, gain) <= problem.tol * objective) & ~growing.any(),
     )

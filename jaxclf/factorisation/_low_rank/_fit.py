@@ -4,10 +4,22 @@ from typing import Any
 
 import chex
 import jax
-import jax.numpy as jnp
+import numpy as np
 
-from jaxclf._core.backend import is_traced, on_mesh
-from jaxclf._core.base import ArrayLike, Fit, PerRow, Reason, Scalar, warn_unconverged
+from jaxclf._core.backend import (
+    HostLimit,
+    choose_engine,
+    default_float,
+    is_traced,
+    move,
+    namespace,
+    on_mesh,
+    program,
+    split_key,
+    to_device,
+    typed_key,
+)
+from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Reason, Scalar, warn_unconverged
 from jaxclf._core.inputs import check_count, check_key, check_option, nan_unless
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.factorisation._cell_model import row_discounts
@@ -97,18 +109,22 @@ def fit_low_rank(
         if value is not None:
             settings[name], valid_setting = _check_positive(name, value)
             valid &= valid_setting
-    usual = jnp.array(1.0 if negatives is None else _BIAS_L2_AMONG_NEGATIVES, float)
+    usual = np.array(1.0 if negatives is None else _BIAS_L2_AMONG_NEGATIVES, default_float())
     settings.setdefault("bias_l2", usual if rank else settings.get("l2", usual))
     settings.setdefault("l2", settings["bias_l2"])
 
-    groups = group(responses, shape[0]), group(responses.transposed(), shape[1])
-    problem, bounded = _build_problem(*groups, settings, bool(biases), tol, max_steps, valid)
-    start_key, split_key = jax.random.split(key)
-    start = begin(start_key, problem, rank, max_steps)
+    key, work = typed_key(key), (len(responses.rows) + sum(shape)) * (rank + 4)
+    engine = choose_engine(work, HostLimit.LOW_RANK, key, responses, settings, tol, valid)
+    groups = group(responses, shape[0], engine), group(responses.transposed(), shape[1], engine)
+    problem, bounded = _build_problem(
+        *groups, settings, np.asarray(bool(biases)), tol, max_steps, valid
+    )
+    start_key, penalty_key = split_key(move(key, engine))
+    start = begin(start_key, problem, rank=rank, history=max_steps)
     if l2 is None and rank:
-        problem = problem._replace(l2=choose_penalty(split_key, problem, start, progress))
+        problem = problem._replace(l2=choose_penalty(penalty_key, problem, start, progress))
     end = descend(problem, start, steps=max_steps, title="fit_low_rank" if progress else None)
-    fit = _as_fit(problem, end, bounded, valid, bool(biases))
+    fit = to_device(_as_fit(problem, end, bounded, valid, biases=bool(biases)))
     if not is_traced(fit) and not fit.converged:
         reason = _OUT_OF_STEPS if bounded else _ONE_CLASS
         warn_unconverged(f"fit_low_rank did not converge: {reason}")
@@ -122,24 +138,25 @@ _ONE_CLASS = (
 )
 
 
-def _check_positive(name: str, value: ArrayLike) -> tuple[jax.Array, Any]:
+def _check_positive(name: str, value: ArrayLike) -> tuple[Array, Any]:
     value, valid = check_option(
         name, value, lambda x: (x >= 1e-12) & (x <= 1e15), "positive, from 1e-12 to 1e15"
     )
-    return jnp.asarray(value, float), valid
+    return value.astype(default_float()), valid
 
 
-@jax.jit
+@program()
 def _build_problem(
     by_row: Groups,
     by_column: Groups,
     settings: dict[str, Any],
-    biases: jax.Array,
-    tol: jax.Array,
-    max_steps: jax.Array,
-    valid: jax.Array,
-) -> tuple[LowRankProblem, jax.Array]:
+    biases: Array,
+    tol: Array,
+    max_steps: Array | int,
+    valid: Array,
+) -> tuple[LowRankProblem, Array]:
     """Also returns whether an optimum exists. A hopeless problem gets a single sweep."""
+    xp = namespace(tol)
     both_classes = (by_row.signed > 0).any() & (by_row.signed < 0).any()
     bounded = both_classes | ~biases | (settings["negatives"] is not None)
     problem = LowRankProblem(
@@ -147,8 +164,8 @@ def _build_problem(
         by_column=by_column,
         ones=biases.astype(tol.dtype),
         tol=tol,
-        max_steps=jnp.where(valid & bounded, max_steps, 1).astype(jnp.int32),
-        **jax.tree.map(lambda setting: jnp.where(valid, setting, 1), settings),
+        max_steps=xp.where(valid & bounded, max_steps, 1).astype(np.int32),
+        **jax.tree.map(lambda setting: xp.where(valid, setting, 1), settings),
     )
     if problem.negatives is not None:
         discounts = row_discounts(by_row)
@@ -156,9 +173,9 @@ def _build_problem(
     return problem, bounded
 
 
-@jax.jit(static_argnums=4)
+@program("biases")
 def _as_fit(
-    problem: LowRankProblem, end: Descent, bounded: jax.Array, valid: jax.Array, biases: bool
+    problem: LowRankProblem, end: Descent, bounded: Array, valid: Array, *, biases: bool
 ) -> Fit[LowRank]:
     results = end.theta, end.objective, end.history, problem.l2
     theta, objective, history, l2 = jax.tree.map(lambda array: nan_unless(array, valid), results)

@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Float
 
+from jaxclf._core.backend import default_float, namespace
 from jaxclf._core.base import Array, Scalar
 from jaxclf._core.inputs import nan_unless
 from jaxclf.factorisation._cell_model import (
@@ -51,22 +51,28 @@ class LowRank(CellModel):
     negatives: Scalar | None = None
     biases: bool = dataclasses.field(default=True, metadata={"static": True})
 
-    def _row_terms(self) -> tuple[jax.Array, jax.Array]:
-        return jnp.asarray(self.row_factors, float), jnp.asarray(self.row_biases, float)
-
-    def _column_terms(self) -> tuple[jax.Array, jax.Array]:
-        offsets = (
-            jnp.asarray(self.column_biases, float) + jnp.asarray(self.intercept, float)[..., None]
+    def _row_terms(self) -> tuple[Array, Array]:
+        xp = namespace(self)
+        return xp.asarray(self.row_factors, default_float()), xp.asarray(
+            self.row_biases, default_float()
         )
-        return jnp.asarray(self.column_factors, float), offsets
+
+    def _column_terms(self) -> tuple[Array, Array]:
+        xp = namespace(self)
+        offsets = (
+            xp.asarray(self.column_biases, default_float())
+            + xp.asarray(self.intercept, default_float())[..., None]
+        )
+        return xp.asarray(self.column_factors, default_float()), offsets
 
     def _counts_unobserved(self) -> bool:
         return self.negatives is not None
 
     def _regressions(self, groups: Groups) -> Regressions:
+        xp = namespace(self)
         features, offsets = self._column_terms()
         ones, l2, bias_l2, negatives = jax.tree.map(
-            lambda number: jnp.asarray(number, float),
+            lambda number: xp.asarray(number, default_float()),
             (self.biases, self.l2, self.bias_l2, self.negatives),
         )
         if negatives is not None:

@@ -3,11 +3,10 @@
 from typing import Any, NamedTuple
 
 import chex
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxclf._core.backend import is_traced
+from jaxclf._core.backend import Tile, indexed, is_traced, namespace, program, random_bits
 from jaxclf._core.base import Array
 from jaxclf._core.loop import hash_bits, run_in_stages
 from jaxclf.factorisation._low_rank._alternation import Descent, LowRankProblem, descend
@@ -21,20 +20,20 @@ _CLEAR_RISE = 1.003
 
 
 class _Path(NamedTuple):
-    highest: jax.Array
-    lowest: jax.Array
-    losses: jax.Array
+    highest: Array
+    lowest: Array
+    losses: Array
     """The held-out loss at `highest * _RATIO**i`, and inf where that has not been tried."""
-    tried: jax.Array
+    tried: Array
     done: Array
 
-    def penalty(self, place: jax.Array) -> jax.Array:
+    def penalty(self, place: Array) -> Array:
         return self.highest * _RATIO ** place.astype(self.highest.dtype)
 
 
 def choose_penalty(
     key: chex.PRNGKey, problem: LowRankProblem, start: Descent, progress: bool
-) -> jax.Array:
+) -> Array:
     """Every candidate is fitted from `start`, to a loose tolerance."""
     train, held_out, path = _split(key, problem)
 
@@ -44,7 +43,7 @@ def choose_penalty(
         return _record(path, held_out, end)
 
     def advance(path: _Path, stop: int) -> tuple[_Path, Any]:
-        def unfinished(path: _Path) -> jax.Array:
+        def unfinished(path: _Path) -> Array:
             return (path.tried < stop) & ~path.done
 
         if is_traced(path, start):
@@ -59,49 +58,49 @@ def choose_penalty(
     return _best(path)
 
 
-@jax.jit
+@program()
 def _split(
     key: chex.PRNGKey, problem: LowRankProblem
 ) -> tuple[LowRankProblem, LowRankProblem, _Path]:
-    salts, dtype = jax.random.bits(key, (2,), jnp.uint32), problem.l2.dtype
+    xp = namespace(problem)
+    salts, dtype = random_bits(key, (2,)), problem.l2.dtype
 
-    def held(rows: jax.Array, columns: jax.Array) -> jax.Array:
+    def held(rows: Array, columns: Array) -> Array:
         """By cell, so that order, masks and repeats in place of weights change nothing."""
         draw = hash_bits(
-            hash_bits(rows.astype(jnp.uint32) ^ salts[0]) + salts[1] + columns.astype(jnp.uint32)
+            hash_bits(rows.astype(np.uint32) ^ salts[0]) + salts[1] + columns.astype(np.uint32)
         )
-        return (draw < jnp.uint32(_HELD_OUT * 2**32)).astype(dtype)
+        return (draw < np.uint32(_HELD_OUT * 2**32)).astype(dtype)
 
     train = problem.scaled(lambda rows, columns: 1 - held(rows, columns))
-    train = train._replace(tol=jnp.maximum(problem.tol, _TOL))
+    train = train._replace(tol=xp.maximum(problem.tol, _TOL))
     held_out = problem.scaled(held)
 
     # Factors die out once `l2` passes the largest singular value of the residuals.
     masses = problem.by_row.mass(), problem.by_column.mass()
-    highest = jnp.sqrt(masses[0].max()) * jnp.sqrt(masses[1].max()) / 2
-    lowest = masses[0].sum() / jnp.count_nonzero(problem.by_row.signed).astype(dtype) / 20
-    too_few = jnp.count_nonzero(held_out.by_row.signed) < _FEWEST_HELD_OUT
-    losses = jnp.full(_CANDIDATES, jnp.inf, dtype)
-    path = _Path(jnp.where(too_few, highest / 4, highest), lowest, losses, jnp.int32(0), too_few)
+    highest = xp.sqrt(masses[0].max()) * xp.sqrt(masses[1].max()) / 2
+    lowest = masses[0].sum() / (problem.by_row.signed != 0).sum().astype(dtype) / 20
+    too_few = xp.count_nonzero(held_out.by_row.signed) < _FEWEST_HELD_OUT
+    losses = xp.full(_CANDIDATES, np.inf, dtype)
+    path = _Path(xp.where(too_few, highest / 4, highest), lowest, losses, xp.int32(0), too_few)
     return train, held_out, path._replace(done=path.done | (problem.max_steps <= 1))
 
 
-@jax.jit
+@program()
 def _record(path: _Path, held_out: LowRankProblem, end: Descent) -> _Path:
     loss, tried = held_out.loss(end.theta).value, path.tried + 1
     falling = loss <= _CLEAR_RISE * path.losses.min()
     done = ~falling | (path.penalty(tried) < path.lowest)
-    return path._replace(losses=path.losses.at[path.tried].set(loss), tried=tried, done=done)
+    return path._replace(losses=indexed(path.losses)[path.tried].set(loss), tried=tried, done=done)
 
 
-@jax.jit
-def _best(path: _Path) -> jax.Array:
+@program()
+def _best(path: _Path) -> Array:
     """The bottom of a parabola through the best candidate and its neighbours."""
-    best = jnp.argmin(path.losses)
-    before, at, after = lax.dynamic_slice_in_dim(
-        jnp.pad(path.losses, 1, constant_values=jnp.inf), best, 3
-    )
+    xp = namespace(path)
+    best = xp.argmin(path.losses)
+    before, at, after = Tile(best, 3).of(xp.pad(path.losses, 1, constant_values=np.inf))
     offset = (before - after) / (before + after - 2 * at) / 2
-    place = best.astype(offset.dtype) + jnp.where(jnp.abs(offset) <= 0.5, offset, 0)
+    place = best.astype(offset.dtype) + xp.where(xp.abs(offset) <= 0.5, offset, 0)
     # The noise that the penalty has to hold down grows as the root of the number of responses.
     return path.penalty(place) / (1 - _HELD_OUT) ** 0.5

@@ -3,12 +3,23 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Float, Int
 
-from jaxclf._core.backend import Tile, TileCells, dot, join_tiles, on_mesh
+from jaxclf._core.backend import (
+    HostLimit,
+    Tile,
+    TileCells,
+    choose_engine,
+    dot,
+    join_tiles,
+    move,
+    namespace,
+    on_mesh,
+    program,
+    smallest,
+    to_device,
+)
 from jaxclf._core.base import Array, Indices, PerRow
 from jaxclf._core.inputs import check_count, nan_unless
 from jaxclf.factorisation._cell_model import CellModel, check_model
@@ -74,28 +85,32 @@ def recommend(
         responses, valid = check_responses(seen_rows, seen_columns, None, shape)
     except ValueError as error:
         raise ValueError(f"In `seen`: {error}") from None
-    return _recommend(model, group(responses, shape[0]), rows, valid & valid_rows, k)
+    valid &= valid_rows
+    engine = choose_engine(rows.size * shape[1], 16 * HostLimit.ROWS, model, responses, rows, valid)
+    model, rows = move((model, rows), engine)
+    return to_device(_recommend(model, group(responses, shape[0], engine), rows, valid, k=k))
 
 
-@jax.jit(static_argnums=4)
+@program("k")
 def _recommend(
-    model: CellModel, seen: Groups, rows: jax.Array, valid: jax.Array, k: int
+    model: CellModel, seen: Groups, rows: Array, valid: Array, *, k: int
 ) -> Recommendations:
+    xp = namespace(rows)
     (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
 
-    def best(part: Tile) -> tuple[jax.Array, jax.Array]:
+    def best(part: Tile) -> tuple[Array, Array]:
         tile = part.of(rows.ravel())
         scores = dot(u[tile], v.T) + column_biases[None]
-        scores = seen.add_to(scores, tile, lambda signed: jnp.where(signed == 0, signed, -jnp.inf))
-        scores, columns = lax.top_k(scores, min(k, len(v)))
-        return scores + row_biases[tile, None], columns
+        scores = seen.add_to(scores, tile, lambda signed: xp.where(signed == 0, signed, -np.inf))
+        negated, columns = smallest(-scores, min(k, len(v)))
+        return row_biases[tile, None] - negated, columns
 
-    scores, columns = jnp.zeros((0, 0), u.dtype), jnp.zeros((0, 0), jnp.int32)
+    scores, columns = xp.zeros((0, 0), u.dtype), xp.zeros((0, 0), np.int32)
     if rows.size:
-        scores, columns = join_tiles(best, rows.size, TileCells.TABLE_SCORES // len(v))
+        scores, columns = join_tiles(best, rows.size, TileCells.TABLE_SCORES // len(v), xp)
     padding = (0, 0), (0, k - scores.shape[1])
-    scores = nan_unless(jnp.pad(scores, padding, constant_values=-jnp.inf), valid)
-    columns = jnp.where(scores > -jnp.inf, jnp.pad(columns, padding), -1)
+    scores = nan_unless(xp.pad(scores, padding, constant_values=-np.inf), valid)
+    columns = xp.where(scores > -np.inf, xp.pad(columns, padding), -1)
     return Recommendations(
         columns=columns.reshape(*rows.shape, k), scores=scores.reshape(*rows.shape, k)
     )

@@ -13,19 +13,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxclf._core.backend import (
+    IN_BOUNDS,
     MeshAxes,
     Tile,
     TileCells,
     by_shard,
     fold_tiles,
     hide_constants,
+    indexed,
     join_tiles,
+    move,
     namespace,
     row_axes,
     shard_count,
+    sum_over_devices,
     within_shard,
 )
 from jaxclf._core.base import Array
@@ -39,17 +42,13 @@ _CHUNK_BLOCKS = 2**10
 class Chunk(NamedTuple):
     """Some blocks, as arrays `(blocks, width)`. Padding has weight 0."""
 
-    partners: jax.Array
-    sign: jax.Array
-    weights: jax.Array
+    partners: Array
+    sign: Array
+    weights: Array
 
-    def lookup(self, table: jax.Array) -> jax.Array:
+    def lookup(self, table: Array) -> Array:
         """For each response, its partner's entry in `table`."""
-        return (
-            within_shard(table)
-            .at[self.partners]
-            .get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
+        return indexed(within_shard(table))[self.partners].get(**IN_BOUNDS)
 
 
 @jax.tree_util.register_dataclass
@@ -60,13 +59,13 @@ class Groups:
     On a mesh, each device groups the responses that it holds, and their arrays are joined.
     """
 
-    first_block: jax.Array
+    first_block: Array
     """`(groups + 1,)`."""
-    owners: jax.Array
+    owners: Array
     """`(blocks,)`: each block's group. Spare blocks, a chunk at least, come last and have none."""
-    partners: jax.Array
+    partners: Array
     """`(blocks, width)`: each response's index on the other side."""
-    signed: jax.Array
+    signed: Array
     """`(blocks, width)`."""
     axes: MeshAxes = dataclasses.field(metadata={"static": True})
 
@@ -74,37 +73,41 @@ class Groups:
     def size(self) -> int:
         return len(self.first_block) // shard_count(self.axes) - 1
 
-    def mass(self, sign: int | None = None) -> jax.Array:
+    def mass(self, sign: int | None = None) -> Array:
         """Each group's total weight, or that of its positives (1) or negatives (-1)."""
-        weights = jnp.abs(self.signed) if sign is None else jnp.maximum(sign * self.signed, 0)
-        return jax.ops.segment_sum(weights.sum(axis=1), self.owners, self.size)
-
-    def scaled(self, factor: Callable[[jax.Array, jax.Array], jax.Array]) -> "Groups":
-        """Multiply each response's weight by `factor(group, partner)`."""
-        return dataclasses.replace(
-            self, signed=self.signed * factor(self.owners[:, None], self.partners)
+        xp = namespace(self)
+        weights = xp.abs(self.signed) if sign is None else xp.maximum(sign * self.signed, 0)
+        return indexed(xp.zeros(self.size, weights.dtype))[self.owners].add(
+            weights.sum(axis=1), mode="drop"
         )
 
-    def add_to(
-        self, table: jax.Array, groups: Array, value: Callable[[jax.Array], jax.Array]
-    ) -> jax.Array:
+    def scaled(self, factor: Callable[[Array, Array], Array]) -> "Groups":
+        """Multiply each response's weight by `factor(group, partner)`."""
+        return dataclasses.replace(
+            self,
+            signed=self.signed
+            * factor(self.owners.clip(max=self.size - 1)[:, None], self.partners),
+        )
+
+    def add_to(self, table: Array, groups: Array, value: Callable[[Array], Array]) -> Array:
         """Add `value(signed)` to `table[i, partner]`, for each response of `groups[i]`.
 
         The value of padding, which is 0, must be 0. A group past the last has no responses.
         """
+        xp = namespace(table)
         if self.axes:
             return table + self._summed(
                 lambda own: own.add_to(0 * table, within_shard(groups), value)
             )
-        first, last = (self.first_block.at[groups + end].get(mode="clip") for end in (0, 1))
-        ends = jnp.cumsum(last - first)
+        first, last = (indexed(self.first_block)[groups + end].get(mode="clip") for end in (0, 1))
+        ends = xp.cumsum(last - first)
         size = _chunk_size(min(len(self.owners), 4 * len(groups) + 16), self.partners.shape[1])
 
-        def add(tile: Tile, table: jax.Array) -> jax.Array:
+        def add(tile: Tile, table: Array) -> Array:
             places = tile.rows()
-            line = jnp.searchsorted(ends, places, side="right")
+            line = xp.searchsorted(ends, places, side="right")
             blocks = (last - ends)[line] + places
-            cells = table.at[line[:, None], self.partners[blocks]]
+            cells = indexed(table)[line[:, None], self.partners[blocks]]
             return cells.add(value(self.signed[blocks]), mode="drop")
 
         return fold_tiles(add, table, ends[-1], size)
@@ -129,35 +132,43 @@ class Groups:
             )
             return finish(totals, groups.of(own))
 
-        return join_tiles(sum_tile, self.size, tile or self.size)
+        return join_tiles(sum_tile, self.size, tile or self.size, namespace(self))
 
     def _summed(self, local: Callable[["Groups"], Any]) -> Any:
         def total(part: Groups) -> tuple[Any, tuple]:
-            return lax.psum(local(part), self.axes), ()
+            return sum_over_devices(local(part), self.axes), ()
 
         return by_shard(total, self.axes, dataclasses.replace(self, axes=()))[0]
 
     def _totals(self, visit: Callable[[Chunk, Any], Any], own: Any, first: Any, groups: int) -> Any:
+        xp = namespace(self)
         size = _chunk_size(len(self.owners) // 2, self.partners.shape[1])
 
-        def visit_chunk(tile: Tile) -> tuple[jax.Array, Any]:
+        def visit_chunk(tile: Tile) -> tuple[Array, Any]:
             owners, partners, signed = tile.of((self.owners, self.partners, self.signed))
-            chunk = Chunk(partners, jnp.where(signed < 0, -1, jnp.ones_like(signed)), abs(signed))
-            return owners, visit(chunk, jax.tree.map(lambda a: a.at[owners].get(mode="clip"), own))
+            chunk = Chunk(partners, 1 - 2 * (signed < 0).astype(signed.dtype), xp.abs(signed))
+            return owners, visit(
+                chunk, jax.tree.map(lambda a: indexed(a)[owners].get(mode="clip"), own)
+            )
 
         def add(tile: Tile, totals: Any) -> Any:
             owners, terms = visit_chunk(tile)
             return jax.tree.map(functools.partial(_add_sorted, owners - first), totals, terms)
 
-        empty = _zeros(jax.eval_shape(lambda: visit_chunk(Tile(0, size)))[1], groups)
+        like = (
+            visit_chunk(Tile(0, 1))[1]
+            if xp is np
+            else jax.eval_shape(lambda: visit_chunk(Tile(0, size))[1])
+        )
+        empty = jax.tree.map(lambda leaf: xp.zeros((groups, *leaf.shape[1:]), leaf.dtype), like)
         start, stop = self.first_block[first], self.first_block[first + groups]
         return fold_tiles(add, empty, stop, size, start)
 
 
-def group(responses: Responses, count: int) -> Groups:
+def group(responses: Responses, count: int, engine: Any) -> Groups:
     """Group by row, in NumPy if the responses are on the host. Those of weight 0 are left out."""
     if namespace(responses) is np:
-        return jax.device_put(_group(responses, count))
+        return move(_group(responses, count), engine)
     return _group_on_devices(responses, count)
 
 
@@ -204,10 +215,6 @@ def _chunk_size(blocks: int, width: int) -> int:
     return max(1, min(blocks, _CHUNK_BLOCKS, TileCells.RESPONSES // width))
 
 
-def _zeros(like: Any, count: int) -> Any:
-    return jax.tree.map(lambda leaf: jnp.zeros((count, *leaf.shape[1:]), leaf.dtype), like)
-
-
-def _add_sorted(index: jax.Array, totals: jax.Array, terms: jax.Array) -> jax.Array:
+def _add_sorted(index: Array, totals: Array, terms: Array) -> Array:
     """Blocks that lie past the tile are dropped here."""
-    return totals.at[index].add(terms, indices_are_sorted=True, mode="drop")
+    return indexed(totals)[index].add(terms, indices_are_sorted=True, mode="drop")

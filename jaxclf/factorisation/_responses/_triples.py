@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import is_float, is_traced, namespace
+from jaxclf._core.backend import default_float, is_float, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerRow, Scalar
 from jaxclf._core.inputs import (
     as_array,
@@ -53,7 +53,7 @@ def check_shape(shape: Any) -> tuple[int, int]:
 def check_stopping(max_steps: Any, tol: Scalar) -> tuple[int, Array, Any]:
     """Returns both, and whether `tol`, which may be traced, is valid."""
     tol, valid = check_option("tol", tol, lambda t: (t >= 0) & (t < 1), "at least 0 and below 1")
-    return check_count("max_steps", max_steps, most=_MAX_STEPS), jnp.asarray(tol, float), valid
+    return check_count("max_steps", max_steps, most=_MAX_STEPS), tol.astype(default_float()), valid
 
 
 def read_indices(name: str, indices: ArrayLike) -> Array:
@@ -111,7 +111,7 @@ def check_responses(
     positive, weights, where, valid = check_rows(**arrays)
     rows, valid_rows = check_indices("rows", rows, shape[0], where)
     columns, valid_columns = check_indices("columns", columns, shape[1], where)
-    xp, dtype = namespace(positive, weights, where), jnp.result_type(float)
+    xp, dtype = namespace(positive, weights, where), default_float()
     signed = 2 * positive.astype(dtype) - 1
     if weights is not None:
         advice = f"Weights count responses, up to {_WEIGHT_LIMIT:g}. Rescale them."

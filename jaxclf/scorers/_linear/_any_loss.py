@@ -4,11 +4,19 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
-from jaxclf._core.backend import hide_constants, is_traced, on_mesh, select
+from jaxclf._core.backend import (
+    hide_constants,
+    is_traced,
+    map_in_turn,
+    namespace,
+    on_mesh,
+    program,
+    select,
+    while_loop,
+)
 from jaxclf._core.base import Array, Features, Fit, Loss, PerRow, Reason, Scalar, SciPySparse
 from jaxclf._core.inputs import StaticLoss, check_penalty, check_table, require_both_classes
 from jaxclf._core.solver import (
@@ -27,6 +35,7 @@ from jaxclf._core.solver import (
 from jaxclf.scorers._linear._checks import check_columns, check_max_steps
 from jaxclf.scorers._linear._model import Linear
 from jaxclf.scorers._linear._solution import Solution, as_fit
+from jaxclf.scorers._linear._summed_loss import CompiledLoss, SummedLoss
 
 _NARROWING = 4
 """Each stage divides the smoothing by this."""
@@ -70,7 +79,7 @@ def fit_linear(
     l2, valid_l2 = check_penalty("l2", l2)
     max_steps, valid_steps = check_max_steps(max_steps)
     valid = table.valid & valid_l2 & valid_steps & require_both_classes(table)
-    data = scale_table(table, intercept=bool(fit_intercept))
+    data = scale_table(table, l2, max_steps, intercept=bool(fit_intercept), every_row=True)
     solution = _solve(
         data,
         table.weights if table.weighted else None,
@@ -84,7 +93,7 @@ def fit_linear(
     return as_fit("fit_linear", solution, data.origin)
 
 
-@jax.jit(static_argnames=["loss", "fit_intercept", "penalised"])
+@program("loss", "fit_intercept", "penalised")
 def _solve(
     data: Scaled,
     weights: Array | None,
@@ -96,15 +105,12 @@ def _solve(
     fit_intercept: bool,
     penalised: bool,
 ) -> Solution:
+    xp = namespace(l2)
     data, weights = hide_constants((data, weights))
     dtype = data.sign.dtype
-    labels, given = (data.sign + 1) / 2, None if weights is None else weights.astype(dtype)
-
-    def summed(scores: Array, **options: Array) -> Array:
-        return data.weights.sum() * loss(scores, labels, given, **options).astype(dtype)
-
-    ranks_only, never_zero = _probe_loss(summed, data.sign)
-    design = data.design.with_ones(jnp.where(ranks_only, 0, data.design.ones))
+    summed = (CompiledLoss if isinstance(l2, np.ndarray) else SummedLoss).of(loss, data, weights)
+    ranks_only, never_zero = _probe_loss(summed.value, data.sign)
+    design = data.design.with_ones(xp.where(ranks_only, 0, data.design.ones))
     unbounded = None
     if not penalised:
         unbounded = separation_test(
@@ -112,55 +118,48 @@ def _solve(
         )
 
     def problem(**options: Array) -> Problem:
-        total = functools.partial(summed, **options)
         return Problem(
             design=design,
-            loss=lambda scores: Expansion(*jax.value_and_grad(total)(scores)),
-            curvature=functools.partial(_curvature, total, data),
+            loss=functools.partial(summed.expand, **options),
+            curvature=functools.partial(_curvature, summed, data, options),
             l2=data.per_parameter(l2, 2),
             l1=None,
             unbounded=unbounded,
             smoothing=options.get("smoothing"),
         )
 
-    zeros = jnp.zeros(design.width, dtype), jnp.zeros_like(data.sign)
-    status, max_steps = first_reason(valid, otherwise=RUNNING), max_steps.astype(jnp.int32)
-    if not loss.binds("smoothing") and _takes_smoothing(summed, data.sign):
-        end, objective = _follow_smoothing(problem, summed, zeros, status, max_steps)
+    zeros = xp.zeros(design.width, dtype), xp.zeros_like(data.sign)
+    status, max_steps = first_reason(valid, otherwise=RUNNING), max_steps.astype(np.int32)
+    if summed.takes_smoothing():
+        end, objective = _follow_smoothing(problem, summed.value, zeros, status, max_steps)
         end = end._replace(status=verify_optimum(problem()._replace(unbounded=None), end))
     else:
         end = minimise(problem(), *zeros, status, max_steps)
         end = end._replace(status=verify_optimum(problem(), end))
         objective = end.loss.value + problem().penalty(end.theta)
     if fit_intercept:
-        mean_score = jnp.sum(data.weights * end.scores) / data.weights.sum()
+        mean_score = xp.sum(data.weights * end.scores) / data.weights.sum()
         end = end._replace(
-            theta=jnp.append(end.theta[:-1], end.theta[-1] - jnp.where(ranks_only, mean_score, 0))
+            theta=xp.append(end.theta[:-1], end.theta[-1] - xp.where(ranks_only, mean_score, 0))
         )
     return Solution.of(data, end, objective, valid)
 
 
 def _probe_loss(loss: Callable[..., Array], sign: Array) -> tuple[Array, Array]:
     """Whether a loss ignores a shift of all scores, and whether it falls for ever."""
-    trials = jnp.array([[0, 0], [3, 0], [-3, 0], [0, 10], [0, 12]], sign.dtype)
-    level, up, down, apart, further = lax.map(lambda t: loss(t[0] + t[1] * sign), trials)
-    return jnp.abs(up - level) + jnp.abs(down - level) <= 1e-5 * jnp.abs(level), further < apart
+    xp = namespace(sign)
+    trials = xp.array([[0, 0], [3, 0], [-3, 0], [0, 10], [0, 12]], sign.dtype)
+    level, up, down, apart, further = map_in_turn(lambda t: loss(t[0] + t[1] * sign), trials)
+    return xp.abs(up - level) + xp.abs(down - level) <= 1e-5 * xp.abs(level), further < apart
 
 
-def _curvature(loss: Callable[..., Array], data: Scaled, scores: Array) -> Curvature:
-    slope, times = jax.linearize(jax.grad(loss), scores)
+def _curvature(loss: SummedLoss, data: Scaled, options: dict, scores: Array) -> Curvature:
+    xp = namespace(scores)
+    slope, times = loss.linearise(scores, **options)
     # Pulling the classes apart gives a pointwise loss's diagonal, and twice a pairwise loss's.
-    diagonal = jnp.abs(times(data.sign))
+    diagonal = xp.abs(times(data.sign))
     # Where all is flat, the slopes are the only scale that there is.
-    return Curvature(jnp.where(diagonal.any(), diagonal, jnp.abs(slope)), times)
-
-
-def _takes_smoothing(loss: Callable[..., Array], scores: Array) -> bool:
-    try:
-        jax.eval_shape(loss, scores, smoothing=scores[0])
-    except TypeError:
-        return False
-    return True
+    return Curvature(xp.where(diagonal.any(), diagonal, xp.abs(slope)), times)
 
 
 class _Stage(NamedTuple):
@@ -182,6 +181,7 @@ def _follow_smoothing(
     max_steps: Array,
 ) -> tuple[Iterate, Array]:
     """Solve ever less smoothed problems, each from the last one's optimum."""
+    xp = namespace(start)
     theta, scores = start
     eps = float(jnp.finfo(theta.dtype).eps)
     wanted, acceptable = _GAPS[theta.dtype.itemsize]
@@ -193,18 +193,20 @@ def _follow_smoothing(
         value = exact(end.scores)
         objective = value + smooth.penalty(end.theta)
         solved = end.status == Reason.CONVERGED
-        gap = jnp.abs(end.loss.value - value) / objective
-        bias = jnp.where(objective == 0, 0, jnp.where(solved, gap, was.bias))
+        gap = xp.abs(end.loss.value - value) / objective
+        bias = xp.where(objective == 0, 0, xp.where(solved, gap, was.bias))
         best = select(objective < was.objective, end, was.best)
         done = (bias < wanted) | ~solved | (was.smoothing < 16 * eps)
-        objective = jnp.minimum(objective, was.objective)
+        objective = xp.minimum(objective, was.objective)
         return _Stage(end, was.smoothing / _NARROWING, best, objective, bias, done)
 
-    one = jnp.ones((), theta.dtype)
-    first = Iterate(theta, scores, Expansion(one, scores), theta, jnp.int32(0), status)
-    end = lax.while_loop(
-        lambda stage: ~stage.done, solve, _Stage(first, one, first, jnp.inf * one, one, False)
+    one = xp.ones((), theta.dtype)
+    first = Iterate(theta, scores, Expansion(one, scores), theta, xp.int32(0), status)
+    end = while_loop(
+        lambda stage: ~stage.done,
+        solve,
+        _Stage(first, one, first, np.inf * one, one, xp.bool_(False)),
     )
-    failure = jnp.where(end.at.status == Reason.CONVERGED, Reason.ROUNDING, end.at.status)
-    status = jnp.where(end.bias < acceptable, Reason.CONVERGED, failure)
+    failure = xp.where(end.at.status == Reason.CONVERGED, Reason.ROUNDING, end.at.status)
+    status = xp.where(end.bias < acceptable, Reason.CONVERGED, failure)
     return end.best._replace(steps=end.at.steps, status=status), end.objective

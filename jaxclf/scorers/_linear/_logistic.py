@@ -5,10 +5,22 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from scipy.sparse import issparse
 
-from jaxclf._core.backend import dot, hide_constants, is_float, is_traced, on_mesh, select
+from jaxclf._core.backend import (
+    dot,
+    hide_constants,
+    indexed,
+    is_float,
+    is_traced,
+    move,
+    namespace,
+    on_mesh,
+    program,
+    rsqrt,
+    select,
+    stop_gradient,
+)
 from jaxclf._core.base import Array, Features, Fit, PerRow, Reason, Scalar, SciPySparse
 from jaxclf._core.inputs import check_penalty, check_table, nan_unless
 from jaxclf._core.solver import (
@@ -19,8 +31,11 @@ from jaxclf._core.solver import (
     Iterate,
     Problem,
     Scaled,
+    SparseDesign,
+    StoredDesign,
     first_reason,
     implicit_optimum,
+    logistic_curvature,
     logistic_terms,
     minimise,
     scale_table,
@@ -78,7 +93,7 @@ def fit_logistic(
         raise ValueError(f"`standard_errors` takes a dense `x` of at most {MAX_COLUMNS:,} columns.")
     if start is not None and np.shape(getattr(start, "coef", ())) != table.x.shape[1:]:
         raise ValueError(f"`start` must be one `Linear` of {table.x.shape[1]} columns.")
-    data = scale_table(table, intercept=bool(fit_intercept))
+    data = scale_table(table, l2, l1, max_steps, start, intercept=bool(fit_intercept))
     valid = table.valid & valid_l2 & valid_l1 & valid_steps & check_columns(table, data, l2, l1)
     solution = _solve(
         data,
@@ -86,7 +101,7 @@ def fit_logistic(
         l1 if is_traced(l1) or l1 > 0 else None,
         max_steps,
         valid,
-        start,
+        move(start, namespace(data)),
         fit_intercept=bool(fit_intercept),
         penalised=any(not is_traced(penalty) and penalty > 0 for penalty in (l2, l1)),
         standard_errors=bool(standard_errors),
@@ -95,7 +110,7 @@ def fit_logistic(
     return as_fit("fit_logistic", solution, data.origin)
 
 
-@jax.jit(static_argnames=["fit_intercept", "penalised", "standard_errors", "differentiable"])
+@program("fit_intercept", "penalised", "standard_errors", "differentiable")
 def _solve(
     data: Scaled,
     l2: Array,
@@ -109,8 +124,9 @@ def _solve(
     standard_errors: bool,
     differentiable: bool,
 ) -> Solution:
+    xp = namespace(l2)
     inputs = data, l2, l1
-    data, l2, l1 = hide_constants(lax.stop_gradient(inputs))
+    data, l2, l1 = hide_constants(stop_gradient(inputs))
     dtype = data.sign.dtype
     design, unpenalised = data.design, (l2 == 0) & (l1 is None or l1 == 0)
     problem = Problem(
@@ -122,17 +138,17 @@ def _solve(
         unbounded=None if penalised else separation_test(design, data.sign, unpenalised),
     )
     positives, negatives = data.class_weights()
-    prior: Array = jnp.log(positives) - jnp.log(negatives)
-    one_class = fit_intercept & ~jnp.isfinite(prior)
+    prior: Array = xp.log(positives) - xp.log(negatives)
+    one_class = fit_intercept & ~xp.isfinite(prior)
     status = first_reason(valid, (one_class, Reason.SEPARATION), otherwise=RUNNING)
-    prior = design.ones * jnp.nan_to_num(prior, posinf=20, neginf=-20)
+    prior = design.ones * xp.nan_to_num(prior, posinf=20, neginf=-20)
     first: tuple[Array, Array] = (
-        jnp.zeros(design.width, dtype).at[-1].set(prior),
-        jnp.where(design.live, prior, 0),
+        indexed(xp.zeros(design.width, dtype))[-1].set(prior),
+        xp.where(design.live, prior, 0),
     )
     if start is not None:
-        first = _better_start(problem, first, lax.stop_gradient(start), data.origin)
-    end = minimise(problem, *first, status, max_steps.astype(jnp.int32))
+        first = _better_start(problem, first, stop_gradient(start), data.origin)
+    end = minimise(problem, *first, status, max_steps.astype(np.int32))
     end = end._replace(status=verify_optimum(problem, end))
     theta, objective = end.theta, end.loss.value + problem.penalty(end.theta)
     if differentiable:
@@ -142,24 +158,25 @@ def _solve(
     if not standard_errors:
         return solution
 
-    fitted = jnp.ones(design.width, bool).at[-1].set(fit_intercept)
+    fitted = indexed(xp.ones(design.width, bool))[-1].set(fit_intercept)
     if problem.l1 is not None:
         fitted &= (end.theta != 0) | (problem.l1 == 0)
     centre = (design.centre + data.origin.astype(dtype)) / design.scale
     curvature = problem.curvature(end.scores).diagonal
-    assert isinstance(design, DenseDesign)
+    assert isinstance(design, DenseDesign | StoredDesign)
     scaled = standard_errors_of(design, curvature, problem.l2, fitted, centre)
-    scaled = nan_unless(scaled * lax.rsqrt(data.unit).astype(dtype), end.status == Reason.CONVERGED)
+    scaled = nan_unless(scaled * rsqrt(data.unit).astype(dtype), end.status == Reason.CONVERGED)
     return solution._replace(errors=Linear(coef=scaled[:-1] / design.scale, intercept=scaled[-1]))
 
 
 def _better_start(problem: Problem, prior: tuple, model: Linear, origin: Array) -> tuple:
+    xp = namespace(origin)
     design = problem.design
     coef, intercept, origin = (
-        jnp.asarray(part, design.scale.dtype) for part in (model.coef, model.intercept, origin)
+        xp.asarray(part, design.scale.dtype) for part in (model.coef, model.intercept, origin)
     )
     at_centre = design.ones * (intercept + dot(design.centre + origin, coef))
-    theta = jnp.append(coef * design.scale, at_centre)
+    theta = xp.append(coef * design.scale, at_centre)
     warm = theta, design.scores(theta)
     ours, theirs = (problem.loss(s).value + problem.penalty(t) for t, s in (warm, prior))
     return select(ours < theirs, warm, prior)
@@ -169,6 +186,7 @@ def _follow_inputs(
     problem: Problem, end: Iterate, data: Scaled, l2: Array, l1: Array | None
 ) -> tuple[Array, Array]:
     """The optimum and its objective, as differentiable functions of the inputs."""
+    assert isinstance(data.design, DenseDesign | SparseDesign)
     design = data.design.with_all_rows()  # A row of weight 0 has a derivative too.
     moving = problem._replace(
         l2=data.per_parameter(l2, 2), l1=None if l1 is None else data.per_parameter(l1, 1)
@@ -197,4 +215,4 @@ def _expand_loss(data: Scaled, scores: Array) -> Expansion:
 
 
 def _curvature(data: Scaled, scores: Array) -> Curvature:
-    return Curvature(logistic_terms(scores, data.sign, data.weights).curvature)
+    return Curvature(logistic_curvature(scores, data.weights))

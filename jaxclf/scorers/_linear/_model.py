@@ -1,6 +1,7 @@
 """The linear scorer."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse import issparse
 
-from jaxclf._core.backend import EllMatrix, is_float, is_traced, namespace
+from jaxclf._core.backend import EllMatrix, default_float, is_float, is_traced, namespace, to_device
 from jaxclf._core.base import Array, Queries, SciPySparse
 from jaxclf._core.inputs import LogOddsModel, as_array, broken_rows, read_features, require_finite
 
@@ -39,7 +40,7 @@ class Linear(LogOddsModel):
         coef, intercept = as_array("coef", self.coef), as_array("intercept", self.intercept)
         rows: Any = read_features(x, coef.shape[-1], sparse=True)
         single = all(is_float(array) and array.dtype.itemsize <= 4 for array in (rows, coef))
-        dtype = jnp.float32 if single else jnp.result_type(float)
+        dtype = jnp.float32 if single else default_float()
         intercept = intercept.reshape(intercept.shape + (1,) * (rows.ndim - 1))
         if issparse(rows):
             broken_rows(rows, None)
@@ -60,7 +61,7 @@ class Linear(LogOddsModel):
             return jnp.asarray(scores + 0 * scores)  # An infinite input gives NaN too.
         if not (issparse(rows) or namespace(scores).isfinite(scores).all()):
             require_finite(rows)
-        return jnp.asarray(scores)
+        return to_device(scores)
 
 
 def _host_product(coef: Array, x: Any) -> np.ndarray:
@@ -69,5 +70,5 @@ def _host_product(coef: Array, x: Any) -> np.ndarray:
         return (x @ coef.reshape(-1, x.shape[1]).T.astype(float)).T.reshape(
             *coef.shape[:-1], x.shape[0]
         )
-    models, rows = coef.reshape(-1, coef.shape[-1]), x.reshape(-1, x.shape[-1])
+    models, rows = (each.reshape(math.prod(each.shape[:-1]), each.shape[-1]) for each in (coef, x))
     return np.einsum("kd,nd->kn", models, rows, dtype=float).reshape(coef.shape[:-1] + x.shape[:-1])

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxclf._core.backend import dot, is_traced
+from jaxclf._core.backend import dot, is_traced, to_device
 from jaxclf._core.base import Array, Fit, Reason, warn_unconverged
 from jaxclf._core.inputs import nan_unless
 from jaxclf._core.solver import Iterate, Scaled, first_reason, make_fit
@@ -66,8 +66,8 @@ def as_fit(name: str, solution: Solution, origin: Array) -> Fit[Linear]:
         exact_centre = np.asarray(solution.centre, float) + origin
         intercept = float(solution.score_at_centre) - exact_centre @ np.asarray(coef, float)
         if abs(intercept) < 256:  # Rounding it to float32 then moves scores by less than 1e-5.
-            intercept = jnp.asarray(intercept, coef.dtype)
-    model = Linear(coef=coef, intercept=intercept)
+            intercept = to_device(np.asarray(intercept, coef.dtype))
+    model = Linear(coef=to_device(coef), intercept=intercept)
     return make_fit(
         model, reason, solution.steps, solution.objective, standard_errors=solution.errors
     )

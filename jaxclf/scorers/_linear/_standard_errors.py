@@ -1,10 +1,18 @@
 """Standard errors of a linear model, from the curvature of its objective."""
 
 import jax.numpy as jnp
-from jax import lax
-from jax.scipy.linalg import solve_triangular
+import numpy as np
 
-from jaxclf._core.backend import Tile, dot, fold_tiles, lapack, triangular_factor
+from jaxclf._core.backend import (
+    Tile,
+    dot,
+    fold_tiles,
+    indexed,
+    invert_upper,
+    namespace,
+    rsqrt,
+    triangular_factor,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.solver import NarrowDesign
 
@@ -19,12 +27,13 @@ def standard_errors_of(
     A QR factorisation of the rows keeps twice the digits that inverting the Hessian would.
     Parameters that are not `fitted` get NaN, and those that the data cannot tell apart get inf.
     """
+    xp = namespace(curvature)
     eps = float(jnp.finfo(curvature.dtype).eps)
     diagonal, _ = design.map_blocks(
         lambda block, h: (block.squared().transposed_times(h), ()), curvature
     )
     seen = fitted & (diagonal + l2 > 0)
-    unit = jnp.where(seen, lax.rsqrt(diagonal + l2), 0)
+    unit = xp.where(seen, rsqrt(diagonal + l2), 0)
 
     def local(part: NarrowDesign, curvature: Array) -> tuple[Array, tuple]:
         rows = len(curvature)
@@ -32,23 +41,23 @@ def standard_errors_of(
 
         def add_tile(tile: Tile, factor: Array) -> Array:
             index = tile.rows()
-            root = jnp.where(index < rows, jnp.sqrt(curvature[index]), 0)
+            root = xp.where(index < rows, xp.sqrt(curvature[index]), 0)
             weighted = part.rows(index).dense() * root[:, None] * unit[None]
-            return triangular_factor(jnp.concatenate([factor, weighted]))
+            return triangular_factor(xp.concatenate([factor, weighted]))
 
-        empty: Array = jnp.zeros((design.width, design.width), unit.dtype)
+        empty: Array = xp.zeros((design.width, design.width), unit.dtype)
         return fold_tiles(add_tile, empty, rows, size), ()
 
     # This ridge is above rounding, so collinear columns leave the errors of the others alone.
     ridge = 16 * eps
-    penalty = jnp.diag(jnp.where(seen, jnp.sqrt(l2 * unit * unit + ridge**2), 1))
-    factor = triangular_factor(jnp.concatenate([penalty, *design.by_device(local, curvature)[0]]))
+    penalty = xp.diag(xp.where(seen, xp.sqrt(l2 * unit * unit + ridge**2), 1))
+    factor = triangular_factor(xp.concatenate([penalty, *design.by_device(local, curvature)[0]]))
 
-    identity = jnp.eye(design.width, dtype=unit.dtype)
-    contrasts = identity.at[-1, :-1].set(-centre) * unit[None]
-    lengths = jnp.abs(contrasts).max(axis=1)
-    inverse = lapack(solve_triangular)(factor, identity)
+    identity = xp.eye(design.width, dtype=unit.dtype)
+    contrasts = indexed(identity)[-1, :-1].set(-centre) * unit[None]
+    lengths = xp.abs(contrasts).max(axis=1)
+    inverse = invert_upper(factor)
     spread = dot(contrasts / lengths[:, None], inverse)
-    errors = jnp.linalg.norm(spread, axis=1)
-    from_ridge = ridge * jnp.linalg.norm(dot(spread, inverse.T), axis=1) > errors / 4
-    return jnp.where(fitted, jnp.where(seen & ~from_ridge, errors * lengths, jnp.inf), jnp.nan)
+    errors = xp.linalg.norm(spread, axis=1)
+    from_ridge = ridge * xp.linalg.norm(dot(spread, inverse.T), axis=1) > errors / 4
+    return xp.where(fitted, xp.where(seen & ~from_ridge, errors * lengths, np.inf), np.nan)

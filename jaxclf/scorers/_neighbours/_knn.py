@@ -1,20 +1,32 @@
 """k nearest neighbours."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Bool, Float, Int
 
-from jaxclf._core.backend import is_float, is_traced, namespace, on_mesh, over_stack
+from jaxclf._core.backend import (
+    HostLimit,
+    choose_engine,
+    default_float,
+    indexed,
+    is_float,
+    is_traced,
+    move,
+    namespace,
+    on_mesh,
+    over_stack,
+    program,
+    to_device,
+    without_compiling,
+)
 from jaxclf._core.base import Array, Features, Fit, PerRow, Queries
 from jaxclf._core.inputs import (
     Parts,
     ShareModel,
+    as_array,
     check_choice,
     check_count,
     check_dense_table,
@@ -24,7 +36,7 @@ from jaxclf._core.inputs import (
     require_finite,
     to_parts,
 )
-from jaxclf._core.order import running_total
+from jaxclf._core.order import running_total, take
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.scorers._neighbours._search import METRICS, search
 
@@ -70,8 +82,8 @@ class KNN(ShareModel):
 
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
         """The share of the neighbours' votes that is positive, for each row of `x`."""
-        every_k = self.neighbours(x).probabilities
-        return lax.index_in_dim(every_k, -1, self.weights.ndim - 1, keepdims=False)
+        every_k, stack = self.neighbours(x).probabilities, self.weights.ndim - 1
+        return without_compiling(lambda shares: shares[*[slice(None)] * stack, -1], every_k)
 
     @on_mesh
     def neighbours(self, x: Queries) -> Neighbours:
@@ -85,11 +97,13 @@ class KNN(ShareModel):
         x, shape = read_queries(x, self.x[0].shape[-1])
         queries = _to_parts(x)
         _require_in_range(x, queries, None, each_row=self.metric == "cosine")
-        found, stack = _answer(self, queries), self.weights.shape[:-1]
-        return Neighbours(
-            indices=found.indices.reshape(*stack, *shape, self.k),
-            distances=found.distances.reshape(*stack, *shape, self.k),
-            probabilities=found.probabilities.reshape(*stack, self.k, *shape),
+        found, stack = self._find(queries), self.weights.shape[:-1]
+        return to_device(
+            Neighbours(
+                indices=found.indices.reshape(*stack, *shape, self.k),
+                distances=found.distances.reshape(*stack, *shape, self.k),
+                probabilities=found.probabilities.reshape(*stack, self.k, *shape),
+            )
         )
 
     @on_mesh
@@ -108,10 +122,18 @@ class KNN(ShareModel):
         message = (
             f"`k` is {self.k}, but with one row left out fewer remain. Fit with a smaller `k`."
         )
-        votes = _rows_counted(self.weights)
+        votes = _rows_counted(as_array("weights", self.weights))
         require(self.k < votes.shape[-1], message)
         require(~(votes.sum(axis=-1) - votes.max(axis=-1) < self.k), message)
-        return _answer(self, None)
+        return to_device(self._find(None))
+
+    def _find(self, queries: Parts | None) -> Neighbours:
+        count, columns = (queries or self.x)[0].shape[-2:]
+        work = (
+            count * self.weights.size * (columns + 32) * (16 if self.metric == "manhattan" else 1)
+        )
+        engine = choose_engine(work, HostLimit.NEIGHBOURS, self, queries)
+        return _answer(*move((self, queries), engine))
 
 
 @on_mesh
@@ -158,21 +180,27 @@ def fit_knn(
         count >= k,
         lambda: f"`k` is {k}, but masks and weights leave only {count:g} rows. Lower `k`.",
     )
+    parts: Any
     parts, live = _to_parts(table.x), table.weights > 0
     valid &= _require_in_range(table.x, parts, live, each_row=metric == "cosine")
 
     # Neither a weight's excess over k nor the scale of weights below 1 changes a vote.
     xp = namespace(table.weights)
     votes = xp.clip(table.weights / xp.minimum(table.weights.max(), 1), 1 / _LIMIT, k)
-    votes = nan_unless(jnp.asarray(xp.where(live, votes, 0), float), valid)
-    positive = jnp.array(table.positive)
+    votes = nan_unless(xp.where(live, votes, 0).astype(default_float()), valid)
+    parts, positive, votes = to_device((parts, table.positive.copy(), votes))
     model = KNN(x=parts, positive=positive, weights=votes, k=k, metric=metric, vote=vote)
-    return make_fit(model, first_reason(valid), jnp.int32(0), nan_unless(jnp.zeros(()), valid))
+    return make_fit(
+        model,
+        first_reason(valid),
+        np.zeros((), np.int32),
+        nan_unless(np.zeros((), default_float()), valid),
+    )
 
 
 def _to_parts(x: Array) -> Parts:
     narrow = is_float(x) and x.dtype.itemsize <= 4
-    return to_parts(x, np.float32 if narrow else jnp.result_type(float))
+    return to_parts(x, np.float32 if narrow else default_float())
 
 
 def _rows_counted(weights: Array) -> Array:
@@ -180,9 +208,9 @@ def _rows_counted(weights: Array) -> Array:
     return xp.where(weights == 0, 0, xp.clip(weights, 1, 2**24))
 
 
-@jax.jit
-def _in_range(x: jax.Array) -> jax.Array:
-    return jnp.all(jnp.abs(x) <= _LIMIT, axis=-1)
+@program()
+def _in_range(x: Array) -> Array:
+    return (namespace(x).abs(x) <= _LIMIT).all(axis=-1)
 
 
 def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: bool) -> Any:
@@ -206,28 +234,28 @@ def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: b
     )
 
 
-@jax.jit
+@program()
 def _answer(model: KNN, queries: Parts | None) -> Neighbours:
     """Search and vote. Without queries, each training row asks about the others."""
+    xp = namespace(model)
 
     def answer(model: KNN, queries: Parts | None) -> Neighbours:
         asking = model.x if queries is None else queries
         valid = _in_range(asking[0])
-        asking = tuple(jnp.where(valid[:, None], part, 0) for part in asking)
+        asking = tuple(xp.where(valid[:, None], part, 0) for part in asking)
         wanted = model.k + (queries is None)
         indices, distances = search(model.x, model.weights > 0, asking, wanted, model.metric)
         if queries is None:
-            itself = indices == jnp.arange(len(indices), dtype=jnp.int32)[:, None]
+            itself = indices == xp.arange(len(indices), dtype=np.int32)[:, None]
             passed = running_total(itself)[:, 1:-1] > 0
             indices, distances = (
-                jnp.where(passed, array[:, 1:], array[:, :-1]) for array in (indices, distances)
+                xp.where(passed, array[:, 1:], array[:, :-1]) for array in (indices, distances)
             )
-        weights = jnp.where(indices >= 0, model.weights[indices], 0).astype(distances.dtype)
+        weights = xp.where(indices >= 0, model.weights[indices], 0).astype(distances.dtype)
         valid &= _rows_counted(weights).sum(axis=1) >= model.k * (1 - 2**-21)
-        vote = functools.partial(_shares, by_distance=model.vote == "distance")
-        shares = jax.vmap(vote)(weights, model.positive[indices], distances)
+        shares = _shares(weights, model.positive[indices], distances, model.vote == "distance")
         return Neighbours(
-            indices=jnp.where(valid[:, None], indices, -1),
+            indices=xp.where(valid[:, None], indices, -1),
             distances=nan_unless(distances, valid),
             probabilities=nan_unless(shares, valid).T,
         )
@@ -235,23 +263,27 @@ def _answer(model: KNN, queries: Parts | None) -> Neighbours:
     return over_stack(answer, model.weights.ndim - 1)(model, queries)
 
 
-def _shares(
-    weights: jax.Array, positive: jax.Array, distances: jax.Array, *, by_distance: bool
-) -> jax.Array:
-    """One query's share of positive votes, for each budget of 1 to k votes."""
-    closeness = jnp.ones_like(distances)
+def _shares(weights: Array, positive: Array, distances: Array, by_distance: bool) -> Array:
+    """Each query's share of positive votes, for each budget of 1 to k votes."""
+    xp, k = namespace(weights), weights.shape[1]
+    closeness = xp.ones_like(distances)
     if by_distance:
         farther = (distances > 0) & (weights > 0)
-        closeness = jnp.where(farther, distances[0] / jnp.where(farther, distances, 1), 1)
-    by_class = jnp.stack([jnp.where(positive, 0, closeness), jnp.where(positive, closeness, 0)])
+        closeness = xp.where(farther, distances[:, :1] / xp.where(farther, distances, 1), 1)
 
-    def before(values: jax.Array) -> jax.Array:
-        return jnp.insert(jnp.cumsum(values, axis=-1), 0, 0, axis=-1)
+    def before(values: Array) -> Array:
+        return xp.pad(xp.cumsum(values[:, :-1], axis=1), ((0, 0), (1, 0)))
 
     # Every row before `last` casts all its weight, and that one what is left of the budget.
-    budgets = jnp.arange(1, len(weights) + 1, dtype=jnp.int32)
-    spent, allowed = before(weights), budgets.astype(weights.dtype)
-    last = jnp.minimum(jnp.searchsorted(spent, allowed), budgets) - 1
-    final = jnp.minimum(weights[last], allowed - spent[last])
-    against, behind = before(by_class * weights[None])[:, last] + by_class[:, last] * final[None]
+    spent, budgets = before(weights), xp.arange(1, k + 1, dtype=np.int32)[None]
+    first_budget = xp.nan_to_num(spent.clip(max=k)).astype(np.int32)
+    starts = indexed(xp.zeros(weights.shape, np.int32))[
+        xp.arange(len(weights))[:, None], first_budget
+    ]
+    last = xp.minimum(xp.cumsum(starts.add(1, mode="drop"), axis=1, dtype=np.int32), budgets) - 1
+    final = xp.minimum(take(weights, last), budgets.astype(weights.dtype) - take(spent, last))
+    against, behind = (
+        take(before(votes * weights), last) + take(votes, last) * final
+        for votes in (xp.where(positive, 0, closeness), xp.where(positive, closeness, 0))
+    )
     return behind / (against + behind)

@@ -24,12 +24,17 @@ from jaxclf._core.backend import (
     even_size,
     fold_tiles,
     hide_constants,
-    map_rows,
+    indexed,
+    join_tiles,
+    namespace,
+    round_mantissa,
+    scan,
+    smallest,
+    sum_last,
 )
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Parts
-from jaxclf._core.order import running_total
-from jaxclf._core.solver import standardise
+from jaxclf._core.order import column_medians, running_total, sample_rows, take
 
 METRICS = ("euclidean", "manhattan", "cosine")
 
@@ -53,27 +58,34 @@ _PASSES = (
 )
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
-def search(
-    rows: Parts, live: jax.Array, queries: Parts, k: int, metric: str
-) -> tuple[jax.Array, jax.Array]:
+def search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tuple[Array, Array]:
     """The indices and distances `(queries, k)` of each finite query's nearest live rows.
 
     Ties go to the earlier row. Where live rows run out, the index is -1 and the distance inf.
     """
+    return (_search if namespace(live) is np else _search_in_jax)(rows, live, queries, k, metric)
 
+
+def _search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tuple[Array, Array]:
+    rows, live, queries = hide_constants((rows, live, queries))
+    centre = column_medians(sample_rows(rows[0], live))
+    origin = _origin(rows[0], live) if len(rows) > 1 else namespace(live).zeros_like(centre)
+    dtype = np.promote_types(rows[0].dtype, queries[0].dtype)
+    with jax.enable_x64(True):
+        return _Search(rows, live, centre, origin, k, metric, dtype).settle(queries)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def _search_in_jax(
+    rows: Parts, live: Array, queries: Parts, k: int, metric: str
+) -> tuple[Array, Array]:
     @jax.custom_batching.custom_vmap
-    def run(rows: Parts, live: jax.Array, queries: Parts) -> tuple[jax.Array, jax.Array]:
-        rows, live, queries = hide_constants((rows, live, queries))
-        centre = standardise(rows[0], live, intercept=True).centre
-        origin = _origin(rows[0], live) if len(rows) > 1 else jnp.zeros_like(centre)
-        dtype = np.promote_types(rows[0].dtype, queries[0].dtype)
-        with jax.enable_x64(True):
-            return _Search(rows, live, centre, origin, k, metric, dtype).settle(queries)
+    def run(rows: Parts, live: Array, queries: Parts) -> tuple[Array, Array]:
+        return _search(rows, live, queries, k, metric)
 
     # Batched loops would all run as long as the longest, and multiply the memory.
     @run.def_vmap
-    def run_many(size: int, batched: list, rows: Parts, live: jax.Array, queries: Parts) -> Any:
+    def run_many(size: int, batched: list, rows: Parts, live: Array, queries: Parts) -> Any:
         if any(jax.tree.leaves(batched[:2])) or not all(batched[2]):
             axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
             found = jax.vmap(jax.custom_batching.sequential_vmap(run), axes)(rows, live, queries)
@@ -84,14 +96,14 @@ def search(
     return run(rows, live, queries)
 
 
-@search.defjvp
+@_search_in_jax.defjvp
 def _search_jvp(k: int, metric: str, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     """Small moves keep the neighbours, and change only their distances."""
     rows, live, queries = primals
-    indices, distances = search(*lax.stop_gradient((rows, live, queries)), k, metric)
+    indices, distances = _search_in_jax(*lax.stop_gradient((rows, live, queries)), k, metric)
     apart = (distances > 0) & (indices >= 0)
 
-    def measure(rows: jax.Array, queries: jax.Array) -> jax.Array:
+    def measure(rows: Array, queries: Array) -> Array:
         near = jnp.where(apart[..., None], rows[indices], 0).astype(distances.dtype)
         gaps = _embed(queries[:, None].astype(near.dtype), metric, 0) - _embed(near, metric, 1)
         totals = _term(gaps, metric).sum(axis=-1)
@@ -101,40 +113,43 @@ def _search_jvp(k: int, metric: str, primals: tuple, tangents: tuple) -> tuple[t
     return (indices, distances), (np.zeros(indices.shape, jax.dtypes.float0), change)
 
 
-def _origin(rows: jax.Array, live: jax.Array) -> jax.Array:
+def _origin(rows: Array, live: Array) -> Array:
     """What to subtract from columns of int64, such as nanoseconds, so that they fit a float64."""
+    xp = namespace(rows)
     low = rows.min(axis=0, where=live[:, None], initial=np.inf)
-    return jnp.where((low >= 2.0**53) & (low < 2.0**64), low, 0)
+    return xp.where((low >= 2.0**53) & (low < 2.0**64), low, 0)
 
 
-def _embed(points: jax.Array, metric: str, side: int) -> jax.Array:
+def _embed(points: Array, metric: str, side: int) -> Array:
     """1 - cos is half the squared chord between unit vectors, which suffers no cancellation."""
+    xp = namespace(points)
     if metric != "cosine":
         return points
-    squares = jnp.sum(points**2, axis=-1, keepdims=True)
+    squares = xp.sum(points**2, axis=-1, keepdims=True)
     # A zero vector is orthogonal to everything, so each side gives it an axis of its own.
     blank = [((squares == 0) & (side == axis)).astype(points.dtype) for axis in range(2)]
-    return jnp.concatenate(
-        [points * (1 / jnp.sqrt(jnp.where(squares > 0, squares, 1))), *blank], -1
-    )
+    return xp.concatenate([points * (1 / xp.sqrt(xp.where(squares > 0, squares, 1))), *blank], -1)
 
 
-def _term(gaps: jax.Array, metric: str) -> jax.Array:
-    return jnp.abs(gaps) if metric == "manhattan" else gaps * gaps
+def _term(gaps: Array, metric: str) -> Array:
+    return namespace(gaps).abs(gaps) if metric == "manhattan" else gaps * gaps
 
 
-def _finish(totals: jax.Array, metric: str) -> jax.Array:
+def _totals(points: Array, rows: Array, metric: str) -> Array:
+    """The sum of the `_term` over the last axis. NumPy overwrites `rows`."""
+    rows -= points
+    return sum_last(_term(rows, metric)) if metric == "manhattan" else _squared_lengths(rows)
+
+
+def _squared_lengths(points: Array) -> Array:
+    return np.vecdot(points, points) if isinstance(points, np.ndarray) else (points**2).sum(axis=-1)
+
+
+def _finish(totals: Array, metric: str) -> Array:
+    xp = namespace(totals)
     if metric == "cosine":
-        return jnp.where(totals < _PARALLEL, 0, totals / 2)
-    return jnp.sqrt(totals) if metric == "euclidean" else totals
-
-
-def _smallest(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-    """The least values and their places, the earlier first in a tie."""
-    # XLA on a CPU sorts everything instead if it can merge a later slice into `top_k`.
-    # One barrier around both would crash its partitioner.
-    negated, places = map(lax.optimization_barrier, lax.top_k(-values, count))
-    return -negated, places
+        return xp.where(totals < _PARALLEL, 0, totals / 2)
+    return xp.sqrt(totals) if metric == "euclidean" else totals
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,18 +157,19 @@ class _Search:
     """Call its methods with x64 on."""
 
     rows: Parts
-    live: jax.Array
+    live: Array
     centre: Array
-    origin: jax.Array
+    origin: Array
     k: int
     metric: str
     dtype: np.dtype
     """That of the distances returned. They are ranked with more digits than that."""
 
-    def settle(self, queries: Parts) -> tuple[jax.Array, jax.Array]:
+    def settle(self, queries: Parts) -> tuple[Array, Array]:
+        xp = namespace(queries)
         count = len(queries[0])
-        found = jnp.zeros((count, self.k), jnp.int32), jnp.zeros((count, self.k), self.dtype)
-        state = (*found, jnp.zeros(count, bool))
+        found = xp.zeros((count, self.k), np.int32), xp.zeros((count, self.k), self.dtype)
+        state = (*found, xp.zeros(count, bool))
         for step in _PASSES if count else ():
             rules_out_many = len(self.live) > 32 * (self.k + step.spare_groups)
             if step.matmul is None or (rules_out_many and self.metric != "manhattan"):
@@ -162,6 +178,7 @@ class _Search:
 
     def _run_pass(self, step: _Pass, queries: Parts, state: tuple) -> tuple:
         """Update `(indices, distances, settled)` for the queries not yet settled."""
+        xp = namespace(queries)
         (rows, columns), count = self.rows[0].shape, len(queries[0])
         kept = self.k + step.spare_groups
         # This size balances ranking all the groups against measuring those that are kept.
@@ -170,44 +187,56 @@ class _Search:
         at_once = even_size(size, TileCells.DISTANCES // (kept * group * columns))
         size += -size % at_once
         earlier = running_total(~state[2])
-        pending = jnp.full(count + -count % size, count, jnp.int32)
-        places = jnp.where(state[2], len(pending), earlier[:-1])
-        pending = pending.at[places].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
+        pending = xp.full(count + -count % size, count, np.int32)
+        places = xp.where(state[2], len(pending), earlier[:-1])
+        pending = indexed(pending)[places].set(xp.arange(count, dtype=np.int32), mode="drop")
 
         def visit(tile: Tile, state: tuple) -> tuple:
             index = tile.of(pending)
             points = self._points(queries, index, side=0)
             bounds = self._bounds(step, points, group)
-            least, groups = _smallest(bounds, min(kept + 1, bounds.shape[1]))
-            indices, distances, clear = map_rows(
-                lambda query: self._nearest(step, group, *query),
-                (points, jnp.sort(groups[:, :kept])),
+            least, groups = smallest(bounds, min(kept + 1, bounds.shape[1]))
+            candidates = points, xp.sort(groups[:, :kept])
+            indices, distances, clear = join_tiles(
+                lambda few: self._nearest(step, group, *few.of(candidates)),
+                len(points),
                 at_once,
+                xp,
             )
             beyond = least[:, -1].astype(self.dtype)
             settled = (distances[:, -1] < beyond * (1 - 2**-21)) | (beyond == np.inf)
             updates = zip(state, (indices, distances, settled & clear), strict=True)
-            return tuple(old.at[index].set(new, mode="drop") for old, new in updates)
+            return tuple(indexed(old)[index].set(new, mode="drop") for old, new in updates)
 
         return fold_tiles(visit, state, earlier[-1], size)
 
-    def _points(self, parts: Parts, index: Array, side: int) -> jax.Array:
-        lead, *rest = (part.at[index].get(mode="clip").astype(np.float64) for part in parts)
+    def _points(self, parts: Parts, index: Array, side: int) -> Array:
+        lead, *rest = (indexed(part)[index].get(mode="clip").astype(np.float64) for part in parts)
         if self.metric != "cosine" and len(self.rows) > 1:
-            lead -= self.origin[None].astype(np.float64)
-        return _embed(sum(rest, lead), self.metric, side)
+            lead -= self.origin[(None,) * index.ndim].astype(np.float64)
+        for part in rest:
+            lead += part
+        return _embed(lead, self.metric, side)
 
-    def _rows(self, index: Array) -> tuple[jax.Array, jax.Array]:
+    def _rows(self, index: Array) -> tuple[Array, Array]:
         """Training rows in float64, and whether each is live. None past the end is."""
-        live = self.live.at[index].get(mode="fill", fill_value=False)
+        live = indexed(self.live)[index].get(mode="fill", fill_value=False)
+        if isinstance(index, np.ndarray):
+            return indexed(self._all_points)[index].get(), live
         return self._points(self.rows, index, side=1), live
 
-    def _bounds(self, step: _Pass, points: jax.Array, group: int) -> jax.Array:
+    @functools.cached_property
+    def _all_points(self) -> Array:
+        """XLA fuses `_points` into each gather. NumPy does better to work them out once."""
+        return self._points(self.rows, np.arange(len(self.live)), side=1)
+
+    def _bounds(self, step: _Pass, points: Array, group: int) -> Array:
         """`(queries, groups)`: no live row of a group is nearer than this."""
+        xp = namespace(points)
         groups = -(-len(self.live) // group)
         width = even_size(groups, min(step.rows, TileCells.DISTANCES // points.shape[1]) // group)
         tiles = -(-groups // width)
-        of_tile: Callable[[jax.Array, jax.Array], jax.Array] = (
+        of_tile: Callable[[Array, Array], Array] = (
             functools.partial(self._least_distances, points, group)
             if step.matmul is None
             else functools.partial(
@@ -215,64 +244,68 @@ class _Search:
             )
         )
 
-        def visit(tile: Tile, bounds: jax.Array) -> jax.Array:
+        def visit(tile: Tile, bounds: Array) -> Array:
             least = of_tile(*self._rows(tile.rows()))
-            return lax.dynamic_update_slice_in_dim(bounds, least, tile.start // group, 1)
+            return Tile(tile.start // group, width).put(bounds, least, axis=1)
 
         dtype = np.float64 if step.matmul is None else np.float32
-        bounds = jnp.zeros((len(points), tiles * width), dtype)
-        return fold_tiles(visit, bounds, len(self.live), width * group)
+        bounds = xp.zeros((len(points), tiles * width), dtype)
+        return fold_tiles(visit, bounds, tiles * width * group, width * group)
 
-    def _least_distances(
-        self, points: jax.Array, group: int, rows: jax.Array, live: jax.Array
-    ) -> jax.Array:
-        def add_column(totals: jax.Array, column: tuple) -> tuple[jax.Array, None]:
+    def _least_distances(self, points: Array, group: int, rows: Array, live: Array) -> Array:
+        xp = namespace(points)
+
+        def add_column(totals: Array, column: tuple) -> tuple[Array, None]:
             return totals + _term(column[0][:, None] - column[1][None], self.metric), None
 
-        start = jnp.zeros((len(points), len(rows)), np.float64)
-        totals = lax.scan(add_column, start, (points.T, rows.T), unroll=8)[0]
-        totals = jnp.where(live[None], totals, np.inf).reshape(len(points), -1, group)
+        start = xp.zeros((len(points), len(rows)), np.float64)
+        totals = scan(add_column, start, (points.T, rows.T), unroll=8)[0]
+        totals = xp.where(live[None], totals, np.inf).reshape(len(points), -1, group)
         return self._ranked(totals.min(axis=2))
 
     def _least_expansions(
-        self, queries: tuple[jax.Array, jax.Array], group: int, rows: jax.Array, live: jax.Array
-    ) -> jax.Array:
+        self, queries: tuple[Array, Array], group: int, rows: Array, live: Array
+    ) -> Array:
+        xp = namespace(rows)
         points, their_squares = queries
         rows, squares = self._centred(rows, points.dtype)
-        totals = dot(jnp.where(live[:, None], -2 * rows, 0), points.T)
-        totals += jnp.where(live, squares, np.inf)[:, None]
+        totals = dot(xp.where(live[:, None], -2 * rows, 0), points.T)
+        totals += xp.where(live, squares, np.inf)[:, None]
         totals = totals.reshape(-1, group, len(points)).min(axis=1).T + their_squares[:, None]
-        return _finish(jnp.where(totals > 0, totals, 0), self.metric).astype(np.float32)
+        return _finish(xp.where(totals > 0, totals, 0), self.metric).astype(np.float32)
 
-    def _centred(self, points: jax.Array, dtype: Any) -> tuple[jax.Array, jax.Array]:
+    def _centred(self, points: Array, dtype: Any) -> tuple[Array, Array]:
         """Points for the matmul, and their squared lengths less all that rounding could add."""
-        centre = self._points((jnp.asarray(self.centre)[None],), jnp.arange(1), side=1)
+        xp = namespace(points)
+        centre = self._points((self.centre[None],), xp.arange(1), side=1)
         centred = (points - centre).astype(dtype)
         limits, terms = np.finfo(dtype), centred.shape[1] + 8
-        squares = jnp.sum(centred**2, axis=1)
+        squares = _squared_lengths(centred)
         fits = squares < float(limits.max) / 16
         squares = squares * (1 - terms * float(limits.eps)) - 4 * terms * float(limits.tiny)
-        return jnp.where(fits[:, None], centred, 0), jnp.where(fits, squares, -np.inf)
+        return xp.where(fits[:, None], centred, 0), xp.where(fits, squares, -np.inf)
 
-    def _ranked(self, totals: jax.Array) -> jax.Array:
+    def _ranked(self, totals: Array) -> Array:
         """Distances less their last digits, so that the order of a sum does not break a tie."""
         distances = _finish(totals, self.metric)
-        return lax.reduce_precision(distances, 11, 40) if self.dtype == np.float32 else distances
+        return round_mantissa(distances, 40) if self.dtype == np.float32 else distances
 
     def _nearest(
-        self, step: _Pass, group: int, point: jax.Array, groups: jax.Array
-    ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """One point's k nearest rows among some ascending groups, and whether that is certain."""
-        index = (groups[:, None] * group + jnp.arange(group, dtype=jnp.int32)[None]).ravel()
-        index = jnp.pad(index, (0, max(0, self.k - len(index))), constant_values=len(self.live))
+        self, step: _Pass, group: int, points: Array, groups: Array
+    ) -> tuple[Array, Array, Array]:
+        """Each point's k nearest rows among its ascending groups, and whether that is certain."""
+        xp = namespace(points)
+        index = groups[..., None] * group + xp.arange(group, dtype=np.int32)[None, None]
+        index = index.reshape(len(points), -1)
+        if (short := self.k - index.shape[1]) > 0:
+            index = xp.pad(index, ((0, 0), (0, short)), constant_values=len(self.live))
         rows, live = self._rows(index)
-        totals = jnp.where(live, _term(point[None] - rows, self.metric).sum(axis=1), np.inf)
-        exact = self._ranked(totals)
+        exact = self._ranked(xp.where(live, _totals(points[:, None], rows, self.metric), np.inf))
         # Only float32 has a fast `top_k`, and it may merge the k-th distance with a later one.
-        quick = exact.astype(step.matmul or np.float64)
-        chosen, places = _smallest(quick, self.k)
-        last = exact[places[-1]]
-        clear = jnp.all((quick != chosen[-1]) | (exact == last))
-        distances, places = lax.sort_key_val(exact[places], places)
-        distances = distances.astype(self.dtype)
-        return jnp.where(distances < np.inf, index[places], -1), distances, clear
+        quick: Array = exact.astype(step.matmul or np.float64)
+        chosen, places = smallest(quick, self.k)
+        distances = take(exact, places)
+        clear = xp.all((quick != chosen[:, -1:]) | (exact == distances[:, -1:]), axis=1)
+        order = xp.argsort(distances, stable=True)
+        distances = take(distances, order).astype(self.dtype)
+        return xp.where(distances < np.inf, take(index, take(places, order)), -1), distances, clear

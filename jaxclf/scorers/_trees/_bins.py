@@ -10,7 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend import TileCells, aligned_zeros, host_tiles, is_float, namespace
+from jaxclf._core.backend import (
+    TileCells,
+    aligned_zeros,
+    cond,
+    fori_loop,
+    host_tiles,
+    indexed,
+    is_float,
+    map_in_turn,
+    namespace,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.order import (
     order_keys,
@@ -34,11 +44,11 @@ class SortedColumns(NamedTuple):
 
 
 class Bins(NamedTuple):
-    codes: jax.Array
+    codes: Array
     """`(d, n)`: each row's bin. NaN has the bin after the last."""
-    lowest: jax.Array
+    lowest: Array
     """`(d, bins)`: a row that holds the bin's least value; likewise `highest`."""
-    highest: jax.Array
+    highest: Array
 
 
 def sort_columns(x: Array) -> SortedColumns:
@@ -63,11 +73,11 @@ def sort_columns(x: Array) -> SortedColumns:
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
         list(threads.map(fill, range(0, columns, _COLUMNS_AT_ONCE)))
-    return jax.device_put(result)
+    return result
 
 
 @jax.jit
-def _sort_on_device(x: jax.Array) -> SortedColumns:
+def _sort_on_device(x: Array) -> SortedColumns:
     return lax.map(_sort_column, x.T)
 
 
@@ -86,75 +96,81 @@ def sorted_keys(values: Array) -> tuple[Array, Array, Array]:
     return *sort_by_key(keys), xp.count_nonzero(present)
 
 
-def bin_columns(columns: SortedColumns, weights: jax.Array | None, bins: int) -> Bins:
+def bin_columns(columns: SortedColumns, weights: Array | None, bins: int) -> Bins:
     """A bin for each distinct value if there are enough, and else cuts at weighted quantiles.
 
     Rows without weight do not count, and get any bin.
     """
-    return lax.map(lambda column: _bin_column(column, weights, bins), columns)
+    return map_in_turn(lambda column: _bin_column(column, weights, bins), columns)
 
 
-def _bin_column(column: SortedColumns, weights: jax.Array | None, bins: int) -> Bins:
-    order, rises, present = map(jnp.asarray, column)
+def _bin_column(column: SortedColumns, weights: Array | None, bins: int) -> Bins:
+    xp = namespace(column)
+    order, rises, present = column
     # `value` numbers the distinct values from 0, and `start` finds the first place of each.
-    value, places = running_total(rises), jnp.arange(len(order), dtype=jnp.int32)
+    value, places = running_total(rises), xp.arange(len(order), dtype=np.int32)
     if weights is None:
         total = present.astype(float)
     else:
-        mass = jnp.where(places < present, take(weights, order), 0)
-        latest = running_max(jnp.where(mass > 0, value + 1, 0))
-        value = running_total(jnp.diff(latest, prepend=0) > 0)[1:] - 1
-        mass_before = running_sum(jnp.pad(mass, (1, 0)))
+        mass = xp.where(places < present, take(weights, order), 0)
+        latest = running_max(xp.where(mass > 0, value + 1, 0))
+        value = running_total(xp.diff(latest, prepend=0) > 0)[1:] - 1
+        mass_before = running_sum(xp.concatenate([xp.zeros(1), mass]))
         total = mass_before[-1]
-    distinct = jnp.where(present > 0, value[present - 1] + 1, 0)
+    distinct = xp.where(present > 0, value[present - 1] + 1, 0)
 
-    def start(number: jax.Array) -> jax.Array:
-        return jnp.minimum(jnp.searchsorted(value, number), present.astype(jnp.int32))
+    def start(number: Array) -> Array:
+        return xp.minimum(xp.searchsorted(value, number), present.astype(np.int32))
 
-    def value_at(quantiles: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def value_at(quantiles: Array) -> tuple[Array, Array]:
         """The value that each falls in, and the mass before and after that value's rows."""
         if weights is None:
-            hit = value[jnp.ceil(quantiles).astype(jnp.int32) - 1]
-            return hit, start(jnp.stack([hit, hit + 1])).astype(float)
-        hit = value[jnp.searchsorted(mass_before, quantiles) - 1]
-        return hit, mass_before[start(jnp.stack([hit, hit + 1]))]
+            hit = indexed(value)[xp.ceil(quantiles).astype(np.int32) - 1].get()
+            return hit, start(xp.stack([hit, hit + 1])).astype(float)
+        hit = indexed(value)[xp.searchsorted(mass_before, quantiles) - 1].get()
+        return hit, mass_before[start(xp.stack([hit, hit + 1]))]
 
-    hit, after = quantile_cuts(value_at, total, bins)
-    cuts = lax.cummax(jnp.where(after, hit + 1, hit))
-    cuts = jnp.where(distinct <= bins, jnp.arange(1, bins, dtype=jnp.int32), cuts)
-    first = jnp.minimum(jnp.concatenate([jnp.zeros(1, jnp.int32), cuts, distinct[None]]), distinct)
-    starts, lasts = start(jnp.stack([first, first - 1]))
-    return Bins(codes_from(order, starts), order[starts[:-1]], order[lasts[1:]])
+    def at_quantiles() -> Array:
+        hit, after = quantile_cuts(value_at, total, bins)
+        return running_max(xp.where(after, hit + 1, hit))
+
+    cuts = cond(distinct <= bins, lambda: xp.arange(1, bins, dtype=np.int32), at_quantiles)
+    first = xp.minimum(xp.concatenate([xp.zeros(1, np.int32), cuts, distinct[None]]), distinct)
+    starts, lasts = start(xp.stack([first, first - 1]))
+    lowest, highest = (indexed(order)[places].get() for places in (starts[:-1], lasts[1:]))
+    return Bins(codes_from(order, starts), lowest, highest)
 
 
 def quantile_cuts(
-    value_at: Callable[[jax.Array], tuple[jax.Array, jax.Array]], total: jax.Array, bins: int
-) -> tuple[jax.Array, jax.Array]:
+    value_at: Callable[[Array], tuple[Array, Array]], total: Array, bins: int
+) -> tuple[Array, Array]:
     """The value beside which each cut falls, and whether it falls after it."""
+    xp = namespace(total)
 
     def spare_heavy_values(_: int, state: tuple) -> tuple:
         """A value that holds many rows needs two cuts. The other values share the rest."""
         hit, (before, after) = value_at(state[0])
-        heavy = jnp.pad(hit[1:] != hit[:-1], (1, 0), constant_values=True) & (
+        heavy = xp.pad(hit[1:] != hit[:-1], (1, 0), constant_values=True) & (
             after - before > 2 * state[1]
         )
-        light = total - jnp.sum(after - before, where=heavy)
-        gap = light / jnp.maximum(bins - 2 * heavy.sum(dtype=total.dtype), 1)
-        skipped = running_sum(jnp.pad(jnp.where(heavy, after - before - 2 * gap, 0), (1, 0)))
-        middles = lax.cummax(jnp.where(heavy, before - skipped[:-1] + gap, 0))
+        light = total - xp.sum(after - before, where=heavy)
+        gap = light / xp.maximum(bins - 2 * heavy.sum(dtype=total.dtype), 1)
+        skipped = running_sum(xp.pad(xp.where(heavy, after - before - 2 * gap, 0), (1, 0)))
+        middles = running_max(xp.where(heavy, before - skipped[:-1] + gap, 0))
         # A light entry repeats the middle before it, and skips nothing.
-        return gap * numbers + skipped[jnp.searchsorted(middles, gap * numbers)], gap
+        return gap * numbers + skipped[xp.searchsorted(middles, gap * numbers)], gap
 
-    numbers = jnp.arange(1, bins, dtype=total.dtype)
-    quantiles, _ = lax.fori_loop(0, 3, spare_heavy_values, (total * numbers / bins, total / bins))
+    numbers = xp.arange(1, bins, dtype=total.dtype)
+    quantiles, _ = fori_loop(0, 3, spare_heavy_values, (total * numbers / bins, total / bins))
     # Each quantile falls among the rows of one value, and moves to the nearer end of those.
     hit, ends = value_at(quantiles)
     return hit, quantiles >= ends.mean(axis=0)
 
 
-def codes_from(order: jax.Array, starts: jax.Array) -> jax.Array:
+def codes_from(order: Array, starts: Array) -> Array:
     """Each row's bin, given the place in `order` at which each bin starts."""
-    steps = jnp.zeros(len(order), jnp.int32).at[starts[1:]].add(1, mode="drop")
+    xp = namespace(order)
+    steps = indexed(xp.zeros(len(order), np.int32))[starts[1:]].add(1, mode="drop")
     codes = running_sum(steps).astype(np.min_scalar_type(len(starts) - 1))
-    by_row = jnp.zeros_like(codes).at[order]
+    by_row = indexed(xp.zeros_like(codes))[order]
     return by_row.set(codes, mode="promise_in_bounds", wrap_negative_indices=False)

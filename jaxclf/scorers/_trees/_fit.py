@@ -1,22 +1,30 @@
 """Fitting a tree: check the rows, bin them, grow the nodes, and place their thresholds."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from jaxclf._core.backend import (
+    HostLimit,
     MeshAxes,
     by_shard,
+    choose_engine,
+    default_float,
     hide_constants,
+    indexed,
     is_traced,
+    move,
     namespace,
     on_mesh,
+    program,
     row_axes,
+    stop_gradient,
+    to_device,
+    unbatched,
 )
-from jaxclf._core.base import Features, Fit, PerRow, Scalar
+from jaxclf._core.base import Array, Features, Fit, PerRow, Scalar
 from jaxclf._core.inputs import (
     check_choice,
     check_count,
@@ -27,7 +35,8 @@ from jaxclf._core.inputs import (
 )
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.scorers._trees._bins import SortedColumns, bin_columns, sort_columns
-from jaxclf.scorers._trees._growth import Grower, pack_rows
+from jaxclf.scorers._trees._growth import Grower
+from jaxclf.scorers._trees._histograms import Sample
 from jaxclf.scorers._trees._model import Tree
 from jaxclf.scorers._trees._sharded_bins import bin_sharded_columns
 from jaxclf.scorers._trees._splits import IMPURITIES
@@ -99,14 +108,15 @@ def fit_tree(
     exponent = xp.frexp(table.weights.max())[1]
     scaled = None if weights is None and where is None else xp.ldexp(table.weights, -exponent)
     exponent = 0 * exponent if scaled is None else exponent
-    x = lax.stop_gradient(table.x) if is_traced(table.x) else table.x
+    x, depth = stop_gradient(table.x), namespace(valid, max_depth).where(valid, max_depth, 0)
     axes = row_axes(rows) if isinstance(x, jax.Array) else ()
+    engine = choose_engine(rows * (columns + 4), HostLimit.TREE, vars(table), depth, min_leaf)
     grown = _grow(
-        x if axes else sort_columns(x),
+        x if axes else move(sort_columns(x), engine),
         table.positive,
         scaled,
         xp.minimum(xp.ldexp(min_leaf, -exponent), rows),
-        jnp.where(valid, max_depth.clip(max=rows), 0),
+        depth.clip(max=rows),
         exponent,
         depth_limit=depth_limit,
         bins=bins,
@@ -122,69 +132,70 @@ def fit_tree(
             "float32's range. Rescale it, take logarithms, or switch x64 on."
         ),
     )
-    tree = Tree(
-        feature=grown.feature,
-        threshold=threshold,
-        remainder=remainder,
-        missing_left=grown.missing_left,
-        children=grown.children,
-        share=nan_unless(grown.share, valid),
-        weight=grown.weight,
-        importances=nan_unless(grown.importances, valid),
+    fields = {
+        "feature": grown.feature,
+        "threshold": threshold,
+        "remainder": remainder,
+        "missing_left": grown.missing_left,
+        "children": grown.children,
+        "share": nan_unless(grown.share, valid),
+        "weight": grown.weight,
+        "importances": nan_unless(grown.importances, valid),
+    }
+    return make_fit(
+        Tree(**to_device(fields)),
+        first_reason(valid),
+        grown.depth,
+        nan_unless(grown.objective, valid),
     )
-    return make_fit(tree, first_reason(valid), grown.depth, nan_unless(grown.objective, valid))
 
 
 class _Grown(NamedTuple):
     """A `Tree` but for its thresholds."""
 
-    feature: jax.Array
-    rows: jax.Array
+    feature: Array
+    rows: Array
     """`(nodes, 2)`: training rows with the nearest values to the left and right of each split."""
-    between_values: jax.Array
+    between_values: Array
     """False for leaves, and for splits that part only NaN from the rest."""
-    missing_left: jax.Array
-    children: jax.Array
-    share: jax.Array
-    weight: jax.Array
-    importances: jax.Array
-    objective: jax.Array
-    depth: jax.Array
+    missing_left: Array
+    children: Array
+    share: Array
+    weight: Array
+    importances: Array
+    objective: Array
+    depth: Array
 
 
-@functools.partial(jax.jit, static_argnames=["depth_limit", "bins", "criterion", "axes"])
+@program("depth_limit", "bins", "criterion", "axes")
 def _grow(*arguments: Any, depth_limit: int, bins: int, criterion: str, axes: MeshAxes) -> _Grown:
-    dtype = jnp.result_type(float)
+    xp = namespace(arguments)
+    dtype = default_float()
 
     # Batched loops would all run as long as the longest, and multiply the memory.
-    @jax.custom_batching.sequential_vmap
+    @unbatched
     @jax.enable_x64(True)
     def grow(
-        columns: SortedColumns | jax.Array,
-        positive: jax.Array,
-        weights: jax.Array | None,
-        min_leaf: jax.Array,
-        max_depth: jax.Array,
-        exponent: jax.Array,
+        columns: SortedColumns | Array,
+        positive: Array,
+        weights: Array | None,
+        min_leaf: Array,
+        max_depth: Array,
+        exponent: Array,
     ) -> _Grown:
-        def local(columns: Any, positive: jax.Array, weights: jax.Array | None) -> tuple:
-            mass = jnp.ones(len(positive)) if weights is None else weights.astype(float)
+        def local(columns: Any, positive: Array, weights: Array | None) -> tuple:
+            mass = xp.ones(len(positive)) if weights is None else weights.astype(float)
             if axes:
                 binned = bin_sharded_columns(columns, mass, bins, axes)
             else:
                 binned = bin_columns(columns, None if weights is None else mass, bins)
             grower = Grower(
-                codes=binned.codes,
-                words=pack_rows(binned.codes),
-                positive=positive,
-                weights=mass,
+                sample=Sample(binned.codes, positive, mass, bins, axes),
                 # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
                 min_leaf=min_leaf.astype(float) * (1 - 2 * float(jnp.finfo(dtype).eps)),
-                max_depth=max_depth.astype(jnp.int32),
+                max_depth=max_depth.astype(np.int32),
                 depth_limit=depth_limit,
-                bins=bins,
                 criterion=criterion,
-                axes=axes,
             )
             return (*grower.grow(), binned.lowest, binned.highest), ()
 
@@ -192,24 +203,24 @@ def _grow(*arguments: Any, depth_limit: int, bins: int, criterion: str, axes: Me
         splits, weight = nodes.feature >= 0, nodes.classes.sum(axis=1)
         impurity = IMPURITIES[criterion](*nodes.classes.T)
         fall = impurity - impurity[nodes.children].sum(axis=1)
-        fall = jnp.where(splits & (fall > 1e-13 * impurity), fall, 0)
-        importances = jnp.zeros(len(lowest)).at[nodes.feature].add(fall)
+        fall = xp.where(splits & (fall > 1e-13 * impurity), fall, 0)
+        importances = indexed(xp.zeros(len(lowest)))[nodes.feature].add(fall)
         nearest = (
             highest[nodes.feature, nodes.below],
-            lowest[nodes.feature, nodes.above],
+            indexed(lowest)[nodes.feature, nodes.above].get(),
         )
         unit = 2.0 ** exponent.astype(float)
         return _Grown(
             feature=nodes.feature,
-            rows=jnp.stack(nearest, axis=1),
+            rows=xp.stack(nearest, axis=1),
             between_values=splits & (nodes.above < bins),
             missing_left=nodes.missing_left,
             children=nodes.children,
-            share=(nodes.classes[:, 1] / jnp.where(weight > 0, weight, 1)).astype(dtype),
+            share=(nodes.classes[:, 1] / xp.where(weight > 0, weight, 1)).astype(dtype),
             weight=(unit * weight).astype(dtype),
-            importances=(importances / jnp.where(fall.any(), fall.sum(), 1)).astype(dtype),
+            importances=(importances / xp.where(fall.any(), fall.sum(), 1)).astype(dtype),
             objective=(unit * impurity.sum(where=~splits)).astype(dtype),
             depth=depth,
         )
 
-    return grow(*hide_constants(lax.stop_gradient(arguments)))
+    return grow(*hide_constants(stop_gradient(arguments)))

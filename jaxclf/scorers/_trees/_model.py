@@ -6,15 +6,26 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Bool, Float, Int
 
-from jaxclf._core.backend import is_traced, on_mesh, over_stack
-from jaxclf._core.base import Queries
+from jaxclf._core.backend import (
+    IN_BOUNDS,
+    HostLimit,
+    choose_engine,
+    indexed,
+    is_traced,
+    move,
+    namespace,
+    on_mesh,
+    over_stack,
+    program,
+    to_device,
+    while_loop,
+)
+from jaxclf._core.base import Array, Queries
 from jaxclf._core.inputs import MOST_PARTS, Parts, ShareModel, read_queries, to_parts
-from jaxclf._core.order import parts_at_most
+from jaxclf._core.order import parts_at_most, take
 
 
 @jax.tree_util.register_dataclass
@@ -52,8 +63,10 @@ class Tree(ShareModel):
         x, shape = read_queries(x, self.importances.shape[-1])
         coarse = not is_traced(self.remainder) and np.isinf(self.remainder).all()
         dtype = jax.dtypes.canonicalize_dtype(self.threshold.dtype)
-        shares = _leaf_shares(self, to_parts(x, dtype, 1 if coarse else MOST_PARTS))
-        return shares.reshape(self.share.shape[:-1] + shape)
+        parts = to_parts(x, dtype, 1 if coarse else MOST_PARTS)
+        stack = self.share.shape[:-1]
+        engine = choose_engine(len(x) * math.prod(stack), HostLimit.ROWS, self, parts)
+        return to_device(_leaf_shares(*move((self, parts), engine)).reshape(stack + shape))
 
     def to_text(self, names: Iterable[Any] | None = None) -> str:
         """The tree's rules, one a line, with `names` for its columns.
@@ -101,21 +114,24 @@ def _rules(tree: Tree, node: int, name: Any) -> list[str]:
     return rules
 
 
-@jax.jit
-def _leaf_shares(tree: Tree, x: Parts) -> jax.Array:
-    def of_tree(tree: Tree, x: Parts) -> jax.Array:
-        rows = jnp.arange(len(x[0]))
+@program()
+def _leaf_shares(tree: Tree, x: Parts) -> Array:
+    def of_tree(tree: Tree, x: Parts) -> Array:
+        xp = namespace(tree)
+        rows = xp.arange(len(x[0]))
 
-        def descend(node: jax.Array) -> jax.Array:
-            feature = tree.feature[node]
+        def descend(node: Array) -> Array:
+            feature = take(tree.feature, node)
             value = [part[rows, feature] for part in x]
-            left = parts_at_most(value, [tree.threshold[node], *tree.remainder[node].T])
-            left = jnp.where(jnp.isnan(value[0]), tree.missing_left[node], left)
-            return jnp.where(feature < 0, node, tree.children[node, (~left).astype(jnp.int32)])
+            remainder = indexed(tree.remainder)[node].get(**IN_BOUNDS).T
+            left = parts_at_most(value, [take(tree.threshold, node), *remainder])
+            left = xp.where(xp.isnan(value[0]), take(tree.missing_left, node), left)
+            child = take(tree.children.ravel(), 2 * node + (~left).astype(np.int32))
+            return xp.where(feature < 0, node, child)
 
-        root = jnp.zeros(len(rows), jnp.int32)
-        return tree.share[
-            lax.while_loop(lambda node: (tree.feature[node] >= 0).any(), descend, root)
-        ]
+        def unfinished(node: Array) -> Any:
+            return (take(tree.feature, node) >= 0).any()
+
+        return tree.share[while_loop(unfinished, descend, xp.zeros(len(rows), np.int32))]
 
     return over_stack(of_tree, tree.share.ndim - 1)(tree, x)

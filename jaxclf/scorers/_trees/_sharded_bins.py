@@ -6,28 +6,29 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxclf._core.backend import MeshAxes, from_all
+from jaxclf._core.base import Array
 from jaxclf._core.order import running_sum, running_total, take
 from jaxclf.scorers._trees._bins import Bins, codes_from, quantile_cuts, sorted_keys
 
 
-def bin_sharded_columns(x: jax.Array, weights: jax.Array, bins: int, axes: MeshAxes) -> Bins:
+def bin_sharded_columns(x: Array, weights: Array, bins: int, axes: MeshAxes) -> Bins:
     """Call it within `by_shard`. All columns go together, so that they share each message."""
     return jax.vmap(lambda values: _bin_column(values, weights, bins, axes))(x.T)
 
 
-def _bin_column(values: jax.Array, weights: jax.Array, bins: int, axes: MeshAxes) -> Bins:
+def _bin_column(values: Array, weights: Array, bins: int, axes: MeshAxes) -> Bins:
     keys, order, present = map(jnp.asarray, sorted_keys(values))
     present, limits = present.astype(jnp.int32), jnp.iinfo(keys.dtype)
     mass = jnp.where(jnp.arange(len(keys), dtype=jnp.int32) < present, take(weights, order), 0)
     mass_before, live_before = running_sum(jnp.pad(mass, (1, 0))), running_total(mass > 0)
 
-    def start(key: chex.PRNGKey, side: str = "left") -> jax.Array:
+    def start(key: chex.PRNGKey, side: str = "left") -> Array:
         return jnp.minimum(jnp.searchsorted(keys, key, side), present)
 
-    def mass_until(key: chex.PRNGKey, side: str) -> jax.Array:
+    def mass_until(key: chex.PRNGKey, side: str) -> Array:
         return lax.psum(mass_before[start(key, side)], axes)
 
-    def value_at(quantiles: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def value_at(quantiles: Array) -> tuple[Array, Array]:
         def halve(_: int, ends: tuple) -> tuple:
             low, high = ends
             middle = (low & high) + ((low ^ high) >> 1)
@@ -48,7 +49,7 @@ def _bin_column(values: jax.Array, weights: jax.Array, bins: int, axes: MeshAxes
     starts = jnp.where(found[-1], starts, jnp.where(found, start(least), present)[1:-1])
     starts = jnp.concatenate([jnp.zeros(1, jnp.int32), starts, present[None]])
 
-    def extreme_rows(count: jax.Array, oriented: jax.Array) -> jax.Array:
+    def extreme_rows(count: Array, oriented: Array) -> Array:
         """Of each device's `count`-th live row, the one whose `oriented` key is least."""
         place = jnp.searchsorted(live_before, count) - 1
         own = jnp.diff(live_before[starts]) > 0, oriented[place], order[place]
@@ -62,7 +63,7 @@ def _bin_column(values: jax.Array, weights: jax.Array, bins: int, axes: MeshAxes
     return Bins(codes_from(order, starts), lowest, highest)
 
 
-def _least_distinct(keys: jax.Array, live: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+def _least_distinct(keys: Array, live: Array, count: int) -> tuple[Array, Array]:
     """The first `count` distinct keys among the live ones of sorted `keys`, and which exist."""
     value = running_total(keys[1:] != keys[:-1]) + 1
     distinct = running_total(jnp.diff(lax.cummax(jnp.where(live, value, 0)), prepend=0) > 0)

@@ -209,7 +209,7 @@ def test_bad_input_is_named(change, message):
 def test_the_layout_is_linear_however_skewed(skew):
     n, count = 200_000, 50_000
     rows = (count * np.random.default_rng(0).random(n) ** skew).astype(np.int32) % count
-    groups = _groups.group(_groups.Responses(rows, rows, np.ones(n, np.float32)), count)
+    groups = _groups.group(_groups.Responses(rows, rows, np.ones(n, np.float32)), count, np)
     assert groups.signed.size <= 2 * n + 8 * count
     assert np.count_nonzero(groups.signed) == n
 
@@ -225,7 +225,8 @@ def test_sums_over_groups_cross_chunks_and_tiles():
 
     totals = jax.jit(lambda groups: groups.sum(visit, jnp.asarray(own), tile=600))
     assert_close(
-        totals(_groups.group(triples, 1001)), own * np.bincount(rows, signed * columns, 1001)
+        totals(_groups.group(triples, 1001, jax.numpy)),
+        own * np.bincount(rows, signed * columns, 1001),
     )
 
 

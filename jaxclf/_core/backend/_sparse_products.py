@@ -1,4 +1,4 @@
-"""A sparse matrix in ELLPACK form, whose product with a vector is a gather and a sum."""
+"""A sparse matrix's product with a vector: in ELLPACK form for XLA, and SciPy's on the host."""
 
 import dataclasses
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import csr_array
 
 from jaxclf._core.backend._arrays import aligned_zeros
 from jaxclf._core.base import Array
@@ -61,3 +62,20 @@ class EllMatrix:
         return totals.add(
             sums, indices_are_sorted=True, mode="promise_in_bounds", wrap_negative_indices=False
         )
+
+
+class HostMatrix:
+    """The same interface for NumPy."""
+
+    def __init__(self, matrix: csr_array) -> None:
+        self._powers, self.size = {1: matrix}, matrix.shape[0]
+
+    @classmethod
+    def of(cls, matrix: Any, values: np.ndarray) -> "HostMatrix":
+        shape = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
+        return cls(csr_array((values, matrix.indices, matrix.indptr), shape))
+
+    def times(self, vector: Array, power: int = 1) -> np.ndarray:
+        if power not in self._powers:
+            self._powers[power] = self._powers[1].power(power)
+        return self._powers[power] @ vector

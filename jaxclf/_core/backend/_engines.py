@@ -1,0 +1,135 @@
+"""The choice between the two engines, NumPy on the host and XLA.
+
+XLA takes seconds to compile a fit for each new shape. NumPy runs the same source at once, and more
+slowly. A public function calls `choose_engine` and `move`s its data there. All that follows goes by
+the type of its arrays.
+"""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import get_abstract_mesh
+
+from jaxclf._core.backend._arrays import is_too_wide, is_transformed, namespace
+from jaxclf._core.backend._platform import cpu_count_of
+from jaxclf._core.backend._random import has_numpy_twin, is_key
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class HostLimit:
+    """The most work that NumPy is given: about what it does in the time that XLA would compile."""
+
+    LINEAR = 4e7
+    """Rows x (columns + 8). A sparse matrix counts each entry four times."""
+    TREE = 1.2e7
+    """Rows x (columns + 4)."""
+    NEIGHBOURS = 8e9
+    """Queries x rows x (columns + 32). The Manhattan distance counts 16 times."""
+    ROWS = 4e6
+    """Rows, for work that is a sort or a few passes over vectors."""
+    RESAMPLES = 5e7
+    """Resamples x rows."""
+    STUDY = 4e8
+    """Fits x cells, where a fit counts as 1e5 cells at least."""
+    ITEM_RESPONSE = 5e5
+    """Responses."""
+    LOW_RANK = 5e5
+    """Responses x (rank + 4)."""
+
+
+def choose_engine(work: float, limit: float, *inputs: Any) -> ModuleType:
+    """`numpy` for small work on concrete data in host memory, and `jax.numpy` for all else."""
+    small = _is_small(work, limit) and in_host_memory(inputs)
+    return np if small and get_abstract_mesh().empty and not is_transformed() else jnp
+
+
+def _is_small(work: float, limit: float) -> bool:
+    return work <= limit
+
+
+def in_host_memory(tree: Any) -> bool:
+    """Whether NumPy can read all of a pytree without a transfer, and repeat its random keys."""
+    arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    return all(cpu_count_of(a) == 1 and (not is_key(a) or has_numpy_twin(a)) for a in arrays)
+
+
+def move(tree: T, engine: ModuleType) -> T:
+    """The same pytree, as arrays of that engine."""
+    return to_host(tree) if engine is np else to_device(tree)
+
+
+def to_host(tree: T) -> T:
+    def view(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array):
+            return leaf
+        return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+
+    return jax.tree.map(view, tree)
+
+
+def to_device(tree: Any) -> Any:
+    """NumPy leaves and numbers as JAX arrays. Unlike `jnp.asarray`, this never compiles."""
+    leaves, structure = jax.tree.flatten(tree)
+    placed = iter(jax.device_put([_narrowed(a) for a in leaves if isinstance(a, _HOST_TYPES)]))
+    leaves = [next(placed) if isinstance(leaf, _HOST_TYPES) else leaf for leaf in leaves]
+    return jax.tree.unflatten(structure, leaves)
+
+
+def as_loop_state(tree: T) -> T:
+    """`to_device`, without weak types, which would change in a loop's first step."""
+
+    def strengthen(leaf: jax.Array) -> jax.Array:
+        return leaf.astype(leaf.dtype) if leaf.weak_type else leaf
+
+    return jax.tree.map(strengthen, to_device(tree))
+
+
+def program(*static: str) -> Callable[[Function], Function]:
+    """As `jax.jit` with these static arguments, but NumPy runs it if no argument is a JAX array.
+
+    Either way 64-bit arguments and results are narrowed unless x64 is on.
+    """
+
+    def wrap(function: Function) -> Function:
+        compiled = jax.jit(function, static_argnames=static)
+
+        @functools.wraps(function)
+        def run(*args: Any, **options: Any) -> Any:
+            fixed = {name: options.pop(name) for name in static}
+            if namespace(args, options) is jnp:
+                return compiled(*args, **options, **fixed)
+            with np.errstate(all="ignore"):
+                args, options = jax.tree.map(_narrowed, (args, options))
+                return jax.tree.map(_narrowed, function(*args, **options, **fixed))
+
+        return cast(Function, run)
+
+    return wrap
+
+
+def without_compiling(function: Callable[..., Any], *arrays: Any) -> Any:
+    """A little arithmetic that returns JAX arrays. Eager JAX would compile each operation."""
+    if not in_host_memory(arrays):
+        return function(*arrays)
+    with np.errstate(all="ignore"):
+        return to_device(function(*to_host(arrays)))
+
+
+_HOST_TYPES = np.ndarray, np.generic, bool, int, float
+
+
+def _narrowed(leaf: Any) -> Any:
+    if not isinstance(leaf, _HOST_TYPES):
+        return leaf
+    array = np.asarray(leaf)
+    if not is_too_wide(array):
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))

@@ -1,0 +1,86 @@
+"""JAX's `array.at[index]`, and other ways to pick entries, for both engines."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxclf._core.backend._arrays import namespace
+from jaxclf._core.base import Array
+
+IN_BOUNDS: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+def indexed(array: Array) -> Any:
+    """`array.at`: a gather clamps an index that is too large, and a scatter drops it."""
+    return array.at if isinstance(array, jax.Array) else _HostIndexer(array, ())
+
+
+class _HostIndexer:
+    """Of JAX's options, only those that change the result or speed NumPy up are heeded."""
+
+    def __init__(self, array: np.ndarray, index: tuple) -> None:
+        self._array, self._index = array, index
+
+    def __getitem__(self, index: Any) -> Any:
+        if namespace(index) is jnp:
+            return jnp.asarray(self._array).at[index]
+        return _HostIndexer(self._array, index if isinstance(index, tuple) else (index,))
+
+    def get(self, *, mode: str = "clip", fill_value: Any = None, **_: Any) -> np.ndarray:
+        index = self._index
+        if mode != "promise_in_bounds":
+            index = tuple(map(np.minimum, index, [size - 1 for size in self._array.shape]))
+        picked = self._array.take(index[0], axis=0) if len(index) == 1 else self._array[index]
+        return np.where(self._in_range(), picked, fill_value) if mode == "fill" else picked
+
+    def set(self, values: Any, *, mode: str | None = None, **_: Any) -> np.ndarray:
+        (index, values), updated = self._kept(values, mode), self._array.copy()
+        updated[index] = values
+        return updated
+
+    def add(
+        self, values: Any, *, mode: str | None = None, indices_are_sorted: bool = False, **_: Any
+    ) -> np.ndarray:
+        (index, values), updated = self._kept(values, mode), self._array.copy()
+        if indices_are_sorted:  # `add.at` is slow for whole rows.
+            starts = np.flatnonzero(np.diff(index[0], prepend=-1))
+            updated[index[0][starts]] += np.add.reduceat(values, starts, axis=0)
+        else:
+            np.add.at(updated, index, np.asarray(values, updated.dtype))
+        return updated
+
+    def max(self, values: Any) -> np.ndarray:
+        updated = self._array.copy()
+        np.maximum.at(updated, self._index, values)
+        return updated
+
+    def _in_range(self) -> np.ndarray:
+        return functools.reduce(np.logical_and, map(np.less, self._index, self._array.shape))
+
+    def _kept(self, values: Any, mode: str | None) -> tuple[tuple, Any]:
+        if mode != "drop" or (kept := self._in_range()).all():
+            return self._index, values
+        values = np.broadcast_to(values, kept.shape + self._array.shape[len(self._index) :])
+        return tuple(np.broadcast_to(part, kept.shape)[kept] for part in self._index), values[kept]
+
+
+def smallest(values: Array, count: int) -> tuple[Array, Array]:
+    """The least values of each row of a matrix and their places, the earlier first in a tie."""
+    if isinstance(values, jax.Array):
+        # XLA on a CPU sorts everything instead if it can merge a later slice into `top_k`.
+        # One barrier around both would crash its partitioner.
+        negated, places = map(lax.optimization_barrier, lax.top_k(-values, count))
+        return -negated, places
+    cutoff = np.partition(values, count - 1)[:, count - 1 : count]
+    rows, places = np.divmod(np.flatnonzero(~(values > cutoff)), values.shape[1])
+    picked = values[rows, places]
+    firsts = np.searchsorted(rows, np.arange(len(values)))[:, None] + np.arange(count)
+    if len(rows) == firsts.size:
+        order = firsts[:, :1] + np.argsort(picked.reshape(firsts.shape), kind="stable")
+    else:  # Some rows have ties at the cut-off.
+        order = np.lexsort([picked, rows])[firsts]
+    return picked[order], places[order].astype(np.int32)

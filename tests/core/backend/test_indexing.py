@@ -1,0 +1,49 @@
+"""NumPy's kernels beside JAX's."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxclf._core.backend import indexed, round_mantissa, smallest
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
+ROWS, SORTED = np.int32([3, -1, 9, 0]), np.int32([0, 0, 2, 7])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda at: at[ROWS].get(),
+        lambda at: at[ROWS, SORTED].get(),
+        lambda at: at[ROWS, SORTED].get(mode="fill", fill_value=-5),
+        lambda at: at[ROWS[1:]].set(-TABLE[1:], mode="drop"),
+        lambda at: at[ROWS].add(TABLE, mode="drop"),
+        lambda at: at[ROWS[:, None], SORTED[None]].add(1, mode="drop"),
+        lambda at: at[SORTED].add(TABLE, mode="drop", indices_are_sorted=True),
+        lambda at: at[SORTED + 9].add(TABLE, mode="drop", indices_are_sorted=True),
+        lambda at: at[SORTED[:3]].max(TABLE[:0:-1]),
+    ],
+)
+def test_an_index_does_what_it_does_in_jax_and_spares_the_array(use):
+    table = TABLE.copy()
+    np.testing.assert_array_equal(use(indexed(table)), use(jnp.asarray(TABLE).at))
+    np.testing.assert_array_equal(table, TABLE)
+
+
+@pytest.mark.parametrize("distinct", [3, 10**6])
+def test_the_smallest_come_as_from_a_stable_sort(distinct):
+    values = np.float32(np.random.default_rng(0).integers(distinct, size=(9, 40)))
+    values[0, 2:] = np.inf if distinct == 3 else values[0, 2:]
+    for count in 1, 7, 40:
+        order = np.argsort(values, kind="stable")[:, :count]
+        np.testing.assert_equal(smallest(values, count), (np.sort(values)[:, :count], order))
+
+
+def test_mantissas_round_as_in_xla():
+    values = np.append(np.random.default_rng(0).random(99), [0, np.inf, 1 + 2**-41, 1 + 3 * 2**-41])
+    with jax.enable_x64(True):
+        np.testing.assert_array_equal(
+            round_mantissa(values, 40), jax.lax.reduce_precision(values, 11, 40)
+        )

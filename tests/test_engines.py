@@ -1,0 +1,263 @@
+"""NumPy and XLA give the same results, types, warnings and errors, and NumPy compiles nothing."""
+
+import contextlib
+import io
+import re
+import warnings
+from functools import partial
+
+import jax
+import numpy as np
+import optax
+import pytest
+from scipy.sparse import csr_array
+
+import jaxclf
+from jaxclf import decisions, factorisation, losses, metrics, scorers, training, uncertainty
+from jaxclf._core.backend import HostLimit, _engines, aligned_zeros, choose_engine
+from tests import test_battery
+from tests.devices.jobs import JOBS, SHAPE, make_rows
+from tests.support import assert_close
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
+KEY, SGD, IS_SMALL = jax.random.key(0), optax.sgd(0.1), _engines._is_small
+ITEMS = factorisation.ItemResponse(
+    discrimination=np.linspace(0.5, 2, 5), difficulty=np.linspace(-1, 1, 5), ability=np.zeros(7)
+)
+
+
+def fitted(fit, *inputs, change=lambda x: x, **options):
+    def call(d):
+        given = [change(getattr(d, name)) for name in inputs]
+        result = fit(*given, d.labels, **(d.kept | options))
+        model = result.model
+        return result, model(*given), model.predict_proba(*given), model.predict(*given)
+
+    return call
+
+
+def with_gaps(x):
+    return np.where(np.arange(x.size).reshape(x.shape) % 7 == 0, np.nan, x)
+
+
+def neighbours(d):
+    model = scorers.fit_knn(d.x, d.labels, k=4, vote="distance", **d.kept).model
+    return model.neighbours(d.x[:50] + 0.1), model.leave_one_out()
+
+
+def train(d, **options):
+    start = scorers.init_mlp(KEY, inputs=3, hidden=(5,))
+    options = {"loss": losses.logistic_loss, "optimizer": SGD, "steps": 5} | d.kept | options
+    return training.train(KEY, start, d.x, d.labels, **options)
+
+
+def cross_validate(d):
+    folds = training.stratified_folds(KEY, d.labels, folds=2)
+    options = {"folds": folds, "grid": {"l2": [1.0, 9.0]}, "metric": metrics.log_loss}
+    return training.cross_validate(scorers.fit_logistic, d.x, d.labels, **options, **d.kept)
+
+
+def report(d):
+    options = {"scale": "probabilities", "resamples": 30, "file": io.StringIO()}
+    return jaxclf.report(d.scores, d.labels, where=d.where, **options)
+
+
+def of_cells(function):
+    return lambda d: function(ITEMS, d.students, d.items, d.labels, count=7, **d.kept)
+
+
+LOW_RANK = partial(factorisation.fit_low_rank, KEY, shape=SHAPE, rank=1)
+ITEM_RESPONSE = partial(factorisation.fit_item_response, shape=SHAPE)
+CALLS = {
+    "fit_logistic": fitted(scorers.fit_logistic, "x", standard_errors=True),
+    "fit_logistic L1": fitted(scorers.fit_logistic, "x", l1=9.0, l2=0.0),
+    "fit_logistic sparse": fitted(scorers.fit_logistic, "x", change=csr_array),
+    "fit_linear": fitted(scorers.fit_linear, "x", loss=losses.focal_loss),
+    "fit_tree": fitted(scorers.fit_tree, "x", max_depth=5, bins=16, change=with_gaps),
+    "fit_knn": fitted(scorers.fit_knn, "x", k=3, metric="cosine"),
+    "fit_knn neighbours": neighbours,
+    "init_mlp": lambda d: scorers.init_mlp(KEY, inputs=3, hidden=4, activation="gelu")(d.x),
+    "fit_platt": fitted(decisions.fit_platt, "scores"),
+    "fit_isotonic": fitted(decisions.fit_isotonic, "scores"),
+    "fit_low_rank": fitted(LOW_RANK, "students", "items", l2=0.5),
+    "fit_item_response": fitted(ITEM_RESPONSE, "students", "items", standard_errors=True),
+    "fold_in": of_cells(factorisation.fold_in),
+    "standardised_scores": of_cells(factorisation.standardised_scores),
+    "recommend": lambda d: factorisation.recommend(ITEMS, k=4, seen=(d.students, d.items % 2)),
+    "stratified_folds": lambda d: training.stratified_folds(
+        KEY, d.labels, repeats=2, groups=np.arange(len(d.x)) // 3, where=d.where
+    ),
+    "cross_validate": cross_validate,
+    "train": train,
+    "train in batches": partial(train, batch_size=8, positive_share=0.5),
+    "bootstrap": lambda d: uncertainty.bootstrap(
+        KEY, metrics.roc_auc, d.x.T, d.labels, resamples=30, groups=d.items, **d.kept
+    ),
+    "roc_band": lambda d: uncertainty.roc_band(KEY, d.scores, d.labels, points=4, resamples=30),
+    "report": report,
+}
+COMPILE_AUTODIFF = {"fit_linear", "train", "train in batches"}
+FAILURES = {
+    "a gap": ("fit_logistic", lambda d: d._replace(x=with_gaps(d.x))),
+    "a vast column": ("fit_logistic", lambda d: d._replace(x=d.x * np.float32(1e33))),
+    "one class": ("fit_logistic", lambda d: d._replace(labels=d.labels | True)),
+    "one class of cells": ("fit_low_rank", lambda d: d._replace(labels=d.labels | True)),
+    "a gap in a study": ("cross_validate", lambda d: d._replace(x=with_gaps(d.x))),
+    "a study of one class": ("cross_validate", lambda d: d._replace(labels=d.labels | True)),
+    "a gap among neighbours": ("fit_knn", lambda d: d._replace(x=with_gaps(d.x))),
+}
+
+
+@contextlib.contextmanager
+def engine(name):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_engines, "_is_small", IS_SMALL if name == "numpy" else lambda *_: False)
+        yield
+
+
+def on_both(call, rows):
+    for name in "numpy", "xla":
+        with engine(name), warnings.catch_warnings(record=True, action="always") as caught:
+            try:
+                result, error = call(rows), None
+            except ValueError as raised:
+                result, error = None, str(raised)
+        yield result, error, [(each.category, str(each.message)) for each in caught]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_results_and_their_types_agree(name):
+    (ours, *complaints), (theirs, *their_complaints) = on_both(CALLS[name], make_rows(400))
+    assert complaints == their_complaints == [None, []]
+    assert jax.tree.structure(ours) == jax.tree.structure(theirs)
+    pairs = zip(jax.tree.leaves_with_path(ours), jax.tree.leaves(theirs), strict=True)
+    for (path, a), b in pairs:
+        place = jax.tree_util.keystr(path)
+        assert type(a) is type(b), place
+        a, b = np.asarray(a), np.asarray(b)
+        assert (a.dtype, a.shape) == (b.dtype, b.shape), place
+        if not place.endswith(".steps"):  # Rounding may add a step.
+            np.testing.assert_allclose(a * 1.0, b * 1.0, rtol=2e-4, atol=2e-4, err_msg=place)
+
+
+@pytest.mark.parametrize("case", FAILURES)
+def test_warnings_and_errors_agree(case):
+    name, spoil = FAILURES[case]
+    (_, *ours), (_, *theirs) = on_both(CALLS[name], spoil(make_rows(400)))
+    assert ours == theirs
+    assert any(ours)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_new_row_count_compiles_nothing_and_spares_the_input(name, caplog):
+    rows = make_rows(391)
+    with engine("numpy"):
+        if name in COMPILE_AUTODIFF:
+            CALLS[name](make_rows(400))
+        with jax.log_compiles():
+            repr(CALLS[name](rows))
+    assert re.findall(r"Compiling (\S+)", caplog.text) == []
+    np.testing.assert_equal(rows, make_rows(391))
+
+
+def test_every_function_with_two_engines_is_here_or_in_the_battery():
+    covered = {name.split()[0] for name in CALLS | test_battery.FUNCTIONS}
+    by_where_the_data_lie = {"shift_prior", "delong_covariance", "precision_at_k", "ndcg_at_k"}
+    gans = {"train_gan", "two_sample_test", "copying_test"}
+    assert {name.split()[0] for name in JOBS} - covered == by_where_the_data_lie | gans
+
+
+@pytest.mark.parametrize("name", ["fit_logistic", "fit_tree", "fit_knn"])
+def test_a_model_from_numpy_works_under_transformations_and_saves(name, tmp_path):
+    rows = make_rows(400)
+    with engine("numpy"):
+        fit, scores, *_ = CALLS[name](rows)
+    jaxclf.save(tmp_path / "fit", fit)
+    model, x = jaxclf.load(tmp_path / "fit").model, np.nan_to_num(rows.x[1:3])
+
+    @jax.jit
+    def transformed(model, x):
+        return jax.vmap(model)(x), jax.grad(lambda x: model(x).sum())(x)
+
+    mapped, gradient = transformed(model, x)
+    np.testing.assert_allclose(mapped, scores[1:3] if name != "fit_tree" else model(x), atol=1e-5)
+    np.testing.assert_allclose(gradient, np.broadcast_to(getattr(model, "coef", 0), x.shape))
+
+
+def test_numpy_gets_only_small_concrete_work():
+    def choice(work, x):
+        return choose_engine(work, HostLimit.LINEAR, x).__name__
+
+    x, seen = jax.numpy.zeros(3), []
+    with engine("numpy"):
+        assert choice(1e6, x) == choice(1e6, np.zeros(3)) == "numpy"
+        assert choice(1e9, x) == "jax.numpy"
+        jax.vmap(lambda traced: seen.append(choice(1, traced)))(x)
+        jax.eval_shape(lambda: seen.append(choice(1, x)))
+    assert seen == ["jax.numpy"] * 2
+
+
+def test_a_loss_or_a_metric_may_close_over_a_traced_value():
+    rows = make_rows(400)
+
+    def coef(scale):
+        def loss(scores, labels):
+            return scale * losses.logistic_loss(scores, labels)
+
+        return scorers.fit_linear(rows.x, rows.labels, loss=loss).model.coef
+
+    def study(scale):
+        def metric(scores, labels, **kept):
+            return scale * metrics.roc_auc(scores, labels, **kept)
+
+        options = {"folds": np.arange(400) % 2 == np.arange(2)[:, None], "metric": metric}
+        return training.cross_validate(decisions.fit_isotonic, rows.scores, rows.labels, **options)
+
+    two = np.float32([2])
+    expected = scorers.fit_logistic(rows.x, rows.labels, l2=0.5).model.coef
+    np.testing.assert_allclose(jax.vmap(coef)(two)[0], expected, atol=1e-3)
+    np.testing.assert_allclose(jax.vmap(study)(two).metrics[0], study(2).metrics, rtol=1e-5)
+
+
+@pytest.mark.parametrize("option", ["weights", "where"])
+def test_padding_leaves_rows_that_a_loss_has_bound_alone(option):
+    rows = make_rows(400)
+    bound = partial(losses.logistic_loss, **{option: rows.kept[option]})
+    penalty = 400 / rows.kept[option].sum()
+    actual = scorers.fit_linear(rows.x, rows.labels, loss=bound, l2=penalty).model
+    expected = scorers.fit_logistic(rows.x, rows.labels, **{option: rows.kept[option]}).model
+    assert_close(actual, expected, 1e-3)
+    run = training.train(KEY, expected, rows.x, rows.labels, loss=bound, optimizer=SGD, steps=1)
+    assert_close(run.losses[0], bound(expected(rows.x), rows.labels), 1e-5)
+
+
+def test_a_grid_over_k_needs_no_static_on_either_engine():
+    def study(d):
+        options = {"folds": np.arange(40) % 2 == np.arange(2)[:, None], "grid": {"k": [1]}}
+        return training.cross_validate(scorers.fit_knn, d.x, d.labels, **options).metrics
+
+    (ours, error, _), (theirs, their_error, _) = on_both(study, make_rows(40))
+    assert error is their_error is None
+    assert_close(ours, theirs)
+
+
+def test_a_bootstrap_takes_a_fit_or_a_single_row():
+    rows = make_rows(40)
+    fit = uncertainty.bootstrap(KEY, decisions.fit_isotonic, rows.scores, rows.labels, resamples=9)
+    assert fit.low.objective < fit.high.objective
+    assert_close(uncertainty.bootstrap(KEY, metrics.brier_score, [0.3], [1], resamples=9).low, 0.49)
+
+
+def test_a_folded_in_model_owns_its_columns():
+    slopes = aligned_zeros((5,), np.float32)
+    slopes += 1
+    items = factorisation.ItemResponse(discrimination=slopes, difficulty=slopes)
+    model = factorisation.fold_in(items, [0], [0], [1], count=1)
+    slopes[:] = 0
+    assert_close(model.discrimination, np.ones(5))
+
+
+def test_an_empty_stack_of_models_predicts_nothing():
+    tree = scorers.fit_tree([0.0, 1.0], [0, 1], max_depth=1).model
+    assert jax.tree.map(lambda leaf: np.asarray(leaf)[None][:0], tree)([0.0, 1.0]).shape == (0, 2)
