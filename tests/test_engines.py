@@ -161,6 +161,19 @@ def test_a_new_row_count_compiles_nothing_and_spares_the_input(name, caplog):
     np.testing.assert_equal(rows, make_rows(391))
 
 
+def test_judging_a_models_scores_compiles_nothing(caplog):
+    rows = make_rows(377)
+    scores = jax.device_put(rows.scores)
+    with jax.log_compiles():
+        cut = decisions.best_threshold(scores, rows.labels, cost=lambda c: c.balanced_error)
+        counts = metrics.confusion(scores, rows.labels, threshold=cut)
+        curve = metrics.confusion_curve(scores, rows.labels).confusion
+        results = cut, (counts + counts).f1, counts.profit(tp=3), curve.tpr, curve.net_benefit(0.2)
+        results += (decisions.shift_prior(scores, source=0.5, target=0.1),)
+    assert "Compiling" not in caplog.text
+    assert all(isinstance(each, jax.Array) for each in results)
+
+
 def test_every_function_with_two_engines_is_here_or_in_the_battery():
     covered = {name.split()[0] for name in CALLS | test_battery.FUNCTIONS}
     by_where_the_data_lie = {"shift_prior", "delong_covariance", "precision_at_k", "ndcg_at_k"}

@@ -2,12 +2,13 @@
 
 from jaxtyping import Float, Real
 
-from jaxclf._core.backend import as_float, namespace
+from jaxclf._core.backend import as_float, eager_on_host, namespace
 from jaxclf._core.base import Array, Listed, Scalar
 from jaxclf._core.inputs import check_share, nan_unless
 from jaxclf.decisions._scores import read_scores
 
 
+@eager_on_host
 def shift_prior(
     log_odds: Real[Array, "*shape"] | Listed | float, *, source: Scalar, target: Scalar
 ) -> Float[Array, "*shape"]:

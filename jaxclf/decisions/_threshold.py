@@ -7,7 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
 
-from jaxclf._core.backend import as_float, is_float, is_traced, namespace, narrow_upwards, on_mesh
+from jaxclf._core.backend import (
+    as_float,
+    is_float,
+    is_traced,
+    namespace,
+    narrow_upwards,
+    on_mesh,
+    to_device,
+)
 from jaxclf._core.base import Array, PerExample
 from jaxclf._core.inputs import as_array
 from jaxclf._core.order import exceeds, order_keys, take
@@ -49,8 +57,9 @@ def best_threshold(
     """
     if not callable(cost):
         raise ValueError(f"`cost` must be a function such as `lambda c: c.error`, not {cost!r}.")
-    if isinstance(scores, jax.Array) and not is_float(scores):
-        scores = as_array("scores", scores)  # On the host a float64 can part any two of them.
+    wants_jax = isinstance(scores, jax.Array) and is_float(scores)
+    if isinstance(scores, jax.Array):
+        scores = as_array("scores", scores)  # On the host a float64 can part any two integers.
     curve = confusion_curve(scores, labels, weights=weights, where=where)
     thresholds = curve.thresholds
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -61,7 +70,8 @@ def best_threshold(
             f"{costs.shape}. Write it elementwise, with `jnp.where` and `jnp.maximum`."
         )
     if isinstance(thresholds, np.ndarray) and not is_traced(costs):
-        return _cheapest(thresholds, np.asarray(costs))
+        best = _cheapest(thresholds, np.asarray(costs))
+        return to_device(best) if wants_jax else best
     if isinstance(thresholds, np.ndarray):
         thresholds = narrow_upwards(thresholds)
     return _cheapest_on_device(thresholds, costs, curve.confusion.tp >= 0)

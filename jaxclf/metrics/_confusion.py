@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Real
 
-from jaxclf._core.backend import as_float, is_float, namespace, on_mesh, ratio
+from jaxclf._core.backend import as_float, eager_on_host, is_float, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, ArrayLike, PerExample, Scalar
 from jaxclf._core.inputs import (
     Examples,
@@ -52,54 +52,64 @@ class Confusion:
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     @property
+    @eager_on_host
     def accuracy(self) -> Float[Array, "*batch"]:
         """The share of right decisions."""
         tp, fp, fn, tn = self._floats()
         return _share(tp + tn, fp + fn)
 
     @property
+    @eager_on_host
     def error(self) -> Float[Array, "*batch"]:
         """The share of wrong decisions."""
         tp, fp, fn, tn = self._floats()
         return _share(fp + fn, tp + tn)
 
     @property
+    @eager_on_host
     def tpr(self) -> Float[Array, "*batch"]:
         """Recall, or sensitivity: `tp / (tp + fn)`."""
         return _share(self.tp, self.fn)
 
     @property
+    @eager_on_host
     def tnr(self) -> Float[Array, "*batch"]:
         """Specificity: `tn / (tn + fp)`."""
         return _share(self.tn, self.fp)
 
     @property
+    @eager_on_host
     def fpr(self) -> Float[Array, "*batch"]:
         """The false positive rate: `fp / (fp + tn)`."""
         return _share(self.fp, self.tn)
 
     @property
+    @eager_on_host
     def fnr(self) -> Float[Array, "*batch"]:
         """The false negative rate: `fn / (fn + tp)`."""
         return _share(self.fn, self.tp)
 
     @property
+    @eager_on_host
     def ppv(self) -> Float[Array, "*batch"]:
         """Precision: `tp / (tp + fp)`."""
         return _share(self.tp, self.fp)
 
     @property
+    @eager_on_host
     def npv(self) -> Float[Array, "*batch"]:
         """The negative predictive value: `tn / (tn + fn)`."""
         return _share(self.tn, self.fn)
 
     @property
+    @eager_on_host
     def f1(self) -> Float[Array, "*batch"]:
         """The harmonic mean of precision and recall: `2 tp / (2 tp + fp + fn)`."""
         tp, fp, fn, _ = self._floats()
         return _share(2 * tp, fp + fn)
 
     @property
+    @eager_on_host
     def mcc(self) -> Float[Array, "*batch"]:
         """Matthews' correlation between decisions and labels."""
         counts = self._floats()
@@ -108,15 +118,18 @@ class Confusion:
         return ratio(tp * tn - fp * fn, spread)
 
     @property
+    @eager_on_host
     def balanced_error(self) -> Float[Array, "*batch"]:
         """`(fnr + fpr) / 2`, which is 0.5 for every constant classifier."""
         return self.weighted_error(0.5)
 
+    @eager_on_host
     def weighted_error(self, w: Scalar) -> Float[Array, "*batch"]:
         """The cost-weighted error `w * fnr + (1 - w) * fpr`, for `w` in [0, 1]."""
         w, valid = check_option("w", w, lambda w: (w >= 0) & (w <= 1), "in [0, 1]")
         return nan_unless(w * self.fnr + (1 - w) * self.fpr, valid)
 
+    @eager_on_host
     def profit(
         self, *, tp: ArrayLike = 0, fp: ArrayLike = 0, fn: ArrayLike = 0, tn: ArrayLike = 0
     ) -> Float[Array, "*batch"]:
@@ -125,6 +138,7 @@ class Confusion:
         earned = [count * as_float(gain) for count, gain in gains]
         return sum(earned[1:], earned[0])
 
+    @eager_on_host
     def net_benefit(self, probability: ArrayLike) -> Float[Array, "*batch"]:
         """`(tp - fp * p / (1 - p)) / n`, for one who would act at a risk of `p` in [0, 1).
 
@@ -152,6 +166,7 @@ def _share(part: Array, rest: Array) -> Array:
     return ratio(part, part + _count_as_float(rest))
 
 
+@eager_on_host
 def _add_counts(a: Array, b: Array) -> Array:
     xp = namespace(a, b)
     a, b = xp.asarray(a), xp.asarray(b)

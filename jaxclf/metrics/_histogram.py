@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
@@ -16,6 +15,7 @@ from jaxclf._core.backend import (
     namespace,
     on_mesh,
     ratio,
+    to_device,
 )
 from jaxclf._core.base import Array, Interval, PerExample
 from jaxclf._core.inputs import Examples, as_array, check_count, check_examples, nan_unless
@@ -75,7 +75,7 @@ class ScoreHistogram:
             low=(right - rounding).clip(0, 1),
             high=(right + open_ + rounding).clip(0, 1),
         )
-        return jax.tree.map(jnp.asarray, bounds) if isinstance(self.fine, jax.Array) else bounds
+        return to_device(bounds) if isinstance(self.fine, jax.Array) else bounds
 
 
 @on_mesh

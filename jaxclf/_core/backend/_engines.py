@@ -122,6 +122,18 @@ def without_compiling(function: Callable[..., Any], *arrays: Any) -> Any:
         return to_device(function(*to_host(arrays)))
 
 
+def eager_on_host(function: Function) -> Function:
+    """`without_compiling`, for arithmetic whose results are NumPy's if its arguments are."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **options: Any) -> Any:
+        if namespace(args, options) is np:
+            return function(*args, **options)
+        return without_compiling(lambda args, options: function(*args, **options), args, options)
+
+    return cast(Function, run)
+
+
 _HOST_TYPES = np.ndarray, np.generic, bool, int, float
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.sparse import csr_array
 
 from jaxclf._core.backend._arrays import aligned_zeros
 from jaxclf._core.base import Array
@@ -67,11 +66,13 @@ class EllMatrix:
 class HostMatrix:
     """The same interface for NumPy."""
 
-    def __init__(self, matrix: csr_array) -> None:
+    def __init__(self, matrix: Any) -> None:
         self._powers, self.size = {1: matrix}, matrix.shape[0]
 
     @classmethod
     def of(cls, matrix: Any, values: np.ndarray) -> "HostMatrix":
+        from scipy.sparse import csr_array
+
         shape = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
         return cls(csr_array((values, matrix.indices, matrix.indptr), shape))
 

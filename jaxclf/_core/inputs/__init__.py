@@ -31,7 +31,7 @@ from jaxclf._core.inputs._float_parts import MOST_PARTS, Parts, to_parts
 from jaxclf._core.inputs._loss import StaticLoss
 from jaxclf._core.inputs._models import LogOddsModel, ShareModel, check_threshold
 from jaxclf._core.inputs._reading import as_array
-from jaxclf._core.inputs._sparse import broken_rows
+from jaxclf._core.inputs._sparse import broken_rows, is_sparse
 
 __all__ = [
     "MOST_PARTS",
@@ -56,6 +56,7 @@ __all__ = [
     "check_table",
     "check_threshold",
     "is_ours",
+    "is_sparse",
     "known_curve",
     "missing_extra",
     "nan_unless",

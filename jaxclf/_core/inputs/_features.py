@@ -4,13 +4,12 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
 from jaxclf._core.backend import is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerRow, SciPySparse
 from jaxclf._core.inputs._checks import check_rows, read_rows, require, shown
 from jaxclf._core.inputs._reading import as_array
-from jaxclf._core.inputs._sparse import read_sparse
+from jaxclf._core.inputs._sparse import is_sparse, read_sparse
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,7 +35,7 @@ def check_table(
     sparse: bool = False,
 ) -> Table:
     """Unless `x` must be a `matrix`, its rows may have any shape. It may be `sparse`."""
-    x = read_sparse(x) if sparse and issparse(x) else as_array("x", x)
+    x = read_sparse(x) if sparse and is_sparse(x) else as_array("x", x)
     x = x[:, None] if matrix and x.ndim == 1 else x
     if not x.ndim or not x.shape[0] or (matrix and x.ndim != 2):
         raise ValueError(f"`x` must be a matrix with a row for each example, not shape {x.shape}.")
@@ -66,7 +65,7 @@ def require_both_classes(table: Table) -> Any:
 
 def read_features(x: ArrayLike | SciPySparse, columns: int, *, sparse: bool = False) -> Array:
     """A model's input, as `(..., columns)`."""
-    x = read_sparse(x) if sparse and issparse(x) else as_array("x", x)
+    x = read_sparse(x) if sparse and is_sparse(x) else as_array("x", x)
     # A traced vector of one is taken for a row, which is what `vmap` hands over.
     if columns == 1 and x.ndim == 1 and (len(x) != 1 or not is_traced(x)):
         x = x[:, None]

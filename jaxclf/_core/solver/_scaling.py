@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
-from scipy.sparse import issparse
 
 from jaxclf._core.backend import (
     HostLimit,
@@ -23,7 +22,7 @@ from jaxclf._core.backend import (
     stop_gradient,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import Table
+from jaxclf._core.inputs import Table, is_sparse
 from jaxclf._core.order import SAMPLE_ROWS, column_medians, sample_rows
 from jaxclf._core.solver._dense_design import DenseDesign
 from jaxclf._core.solver._design import Design
@@ -57,9 +56,9 @@ def scale_table(table: Table, *options: Any, intercept: bool, every_row: bool = 
     Unless `every_row` is wanted, NumPy leaves out those without weight.
     """
     x: Any = table.x
-    work = 4 * x.nnz + 8 * sum(x.shape) if issparse(x) else len(x) * (x.shape[1] + 8)
+    work = 4 * x.nnz + 8 * sum(x.shape) if is_sparse(x) else len(x) * (x.shape[1] + 8)
     engine = choose_engine(work, HostLimit.LINEAR, vars(table), options)
-    if engine is np and not (every_row or issparse(x) or (live := table.weights > 0).all()):
+    if engine is np and not (every_row or is_sparse(x) or (live := table.weights > 0).all()):
         kept = {name: getattr(table, name)[live] for name in ("x", "positive", "weights")}
         table = dataclasses.replace(table, **kept)
     x, origin = _as_floats(table, engine, shift=intercept)
@@ -104,7 +103,7 @@ def _as_floats(table: Table, engine: Any, *, shift: bool) -> tuple[Any, np.ndarr
     """
     x = table.x
     dtype = np.dtype(np.float32) if is_float(x) and x.dtype.itemsize <= 4 else default_float()
-    if issparse(x):
+    if is_sparse(x):
         return scale_sparse(x, table.weights > 0, dtype, engine, shift=shift)
     origin = np.zeros(x.shape[1])
     if isinstance(x, jax.Array):

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.sparse
 
 from jaxclf._core.backend import EllMatrix, HostMatrix, is_traced, namespace
 from jaxclf._core.base import Array
@@ -49,9 +48,11 @@ class SparseMatrix:
 
 
 def scale_sparse(
-    x: scipy.sparse.csr_array, kept: Array, dtype: np.dtype, engine: Any, *, shift: bool
+    x: Any, kept: Array, dtype: np.dtype, engine: Any, *, shift: bool
 ) -> tuple[SparseMatrix, np.ndarray]:
     """`(x - origin, origin)`. A shift fills a column, so only those over half full get one."""
+    from scipy.sparse import csr_array
+
     broken, rows = broken_rows(x, kept), x.shape[0]
     dropped = broken if is_traced(kept) else ~np.asarray(kept)
     if dropped.any():
@@ -63,7 +64,7 @@ def scale_sparse(
     origin = np.zeros(x.shape[1], x.dtype)
     if shift and len(full := np.flatnonzero(np.diff(columns.indptr) > rows / 2)):
         origin[full] = [np.median(columns[:, [at]].toarray()[~dropped]) for at in full]
-        x = x - scipy.sparse.csr_array(~dropped[:, None]) @ scipy.sparse.csr_array(origin[None])
+        x = x - csr_array(~dropped[:, None]) @ csr_array(origin[None])
         columns = x.tocsc()
     lengths = np.diff(columns.indptr)
 

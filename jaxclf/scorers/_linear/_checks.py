@@ -4,11 +4,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.sparse import issparse
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Array, ArrayLike
-from jaxclf._core.inputs import Table, check_option, require, require_finite
+from jaxclf._core.inputs import Table, check_option, is_sparse, require, require_finite
 from jaxclf._core.solver import Scaled
 
 _SPREAD_LIMIT = 1e30
@@ -29,7 +28,7 @@ def check_columns(table: Table, data: Scaled, *penalties: Array) -> Any:
     unpenalised = not is_traced(penalties) and not any(penalty > 0 for penalty in penalties)
     spread = np.asarray(spread)
     beyond = ~(spread <= limit)
-    if issparse(table.x):
+    if is_sparse(table.x):
         beyond |= (spread > 0) & (spread < 1 / limit) & unpenalised
     elif beyond.any():
         require_finite(table.x, table.where)

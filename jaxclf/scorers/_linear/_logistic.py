@@ -5,7 +5,6 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.sparse import issparse
 
 from jaxclf._core.backend import (
     dot,
@@ -22,7 +21,7 @@ from jaxclf._core.backend import (
     stop_gradient,
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Reason, Scalar, SciPySparse
-from jaxclf._core.inputs import check_penalty, check_table, nan_unless
+from jaxclf._core.inputs import check_penalty, check_table, is_sparse, nan_unless
 from jaxclf._core.solver import (
     RUNNING,
     Curvature,
@@ -89,7 +88,7 @@ def fit_logistic(
     table = check_table(x, labels, weights, where, sparse=True)
     (l2, valid_l2), (l1, valid_l1) = check_penalty("l2", l2), check_penalty("l1", l1)
     max_steps, valid_steps = check_max_steps(max_steps)
-    if standard_errors and (table.x.shape[1] > MAX_COLUMNS or issparse(table.x)):
+    if standard_errors and (table.x.shape[1] > MAX_COLUMNS or is_sparse(table.x)):
         raise ValueError(f"`standard_errors` takes a dense `x` of at most {MAX_COLUMNS:,} columns.")
     if start is not None and np.shape(getattr(start, "coef", ())) != table.x.shape[1:]:
         raise ValueError(f"`start` must be one `Linear` of {table.x.shape[1]} columns.")

@@ -8,11 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
-from scipy.sparse import issparse
 
 from jaxclf._core.backend import EllMatrix, default_float, is_float, is_traced, namespace, to_device
 from jaxclf._core.base import Array, Queries, SciPySparse
-from jaxclf._core.inputs import LogOddsModel, as_array, broken_rows, read_features, require_finite
+from jaxclf._core.inputs import (
+    LogOddsModel,
+    as_array,
+    broken_rows,
+    is_sparse,
+    read_features,
+    require_finite,
+)
 
 
 @jax.tree_util.register_dataclass
@@ -42,12 +48,12 @@ class Linear(LogOddsModel):
         single = all(is_float(array) and array.dtype.itemsize <= 4 for array in (rows, coef))
         dtype = jnp.float32 if single else default_float()
         intercept = intercept.reshape(intercept.shape + (1,) * (rows.ndim - 1))
-        if issparse(rows):
+        if is_sparse(rows):
             broken_rows(rows, None)
         if namespace(rows, coef, intercept) is np:
             with np.errstate(over="ignore", invalid="ignore"):
                 scores = (_host_product(coef, rows) + intercept).astype(dtype)
-        elif issparse(rows):
+        elif is_sparse(rows):
             times = jnp.vectorize(
                 EllMatrix.of(rows, rows.data.astype(dtype)).times, signature="(d)->(n)"
             )
@@ -59,14 +65,14 @@ class Linear(LogOddsModel):
             scores += jnp.asarray(intercept, dtype)
         if is_traced(scores):
             return jnp.asarray(scores + 0 * scores)  # An infinite input gives NaN too.
-        if not (issparse(rows) or namespace(scores).isfinite(scores).all()):
+        if not (is_sparse(rows) or namespace(scores).isfinite(scores).all()):
             require_finite(rows)
         return to_device(scores)
 
 
 def _host_product(coef: Array, x: Any) -> np.ndarray:
     """`tensordot` in float64, without a float64 copy of `x`."""
-    if issparse(x):
+    if is_sparse(x):
         return (x @ coef.reshape(-1, x.shape[1]).T.astype(float)).T.reshape(
             *coef.shape[:-1], x.shape[0]
         )

@@ -32,6 +32,8 @@ from jaxclf._core.order import (
 )
 
 _COLUMNS_AT_ONCE = 4
+_ROWS_PER_THREAD = 2**14
+"""On shorter columns, threads would mostly wait for the GIL."""
 
 
 class SortedColumns(NamedTuple):
@@ -71,7 +73,7 @@ def sort_columns(x: Array) -> SortedColumns:
             for array, filled in zip(result, _sort_column(values), strict=True):
                 array[column] = filled
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8, 1 + rows // _ROWS_PER_THREAD)) as threads:
         list(threads.map(fill, range(0, columns, _COLUMNS_AT_ONCE)))
     return result
 

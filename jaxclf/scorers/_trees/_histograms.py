@@ -129,7 +129,7 @@ class NumpyKernel:
         codes, missing = sample.codes, sample.codes == sample.bins
         used = np.max(codes, axis=1, where=~missing, initial=0).astype(int) + 1
         group = np.searchsorted(_GROUP_LIMITS, used)
-        self.sample = sample
+        self.sample, self.unweighted = sample, (sample.weights == 1).all()
         self.groups = []
         for columns in (np.flatnonzero(group == each) for each in set(group.tolist())):
             bins = int(used[columns].max())
@@ -163,11 +163,14 @@ class _GroupedHistograms:
 
     def _count(self, codes: Array, bins: int) -> np.ndarray:
         shape = bins + 1, 2, self._nodes, len(codes)
-        counts = []
+        counts, size = [], math.prod(shape)
         for tile in host_tiles(len(self._rows), len(codes), TileCells.HOST_HISTOGRAMS):
             cells = np.multiply(codes[:, tile], math.prod(shape[1:]), dtype=np.intp)
             cells += self._lane[tile] * len(codes)
             cells += np.arange(len(codes))[:, None]
-            weights = np.tile(self._weights[tile], len(codes))
-            counts.append(np.bincount(cells.ravel(), weights, math.prod(shape)))
+            if self._kernel.unweighted and cells.size > size:
+                counts.append(np.bincount(cells.ravel(), minlength=size).astype(float))
+            else:
+                weights = np.tile(self._weights[tile], len(codes))
+                counts.append(np.bincount(cells.ravel(), weights, size))
         return functools.reduce(np.add, counts).reshape(shape)
