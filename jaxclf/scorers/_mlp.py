@@ -66,7 +66,7 @@ class MLP(LogOddsModel):
         dtype, units = self.weights[0].dtype, sum(biases.size for biases in self.biases)
         # NumPy has no fast products of 16-bit floats.
         work = math.prod(x.shape[:-1]) * units if dtype.itemsize >= 4 else np.inf
-        xp = choose_engine(work, 16 * HostLimit.ROWS, self, x)
+        xp = choose_engine(work, HostLimit.SCORES, self, x)
         network, activation = move(self, xp), (_HOST_ACTIVATIONS if xp is np else _ACTIVATIONS)
         with np.errstate(over="ignore", invalid="ignore"):
             values = xp.asarray(x, network.weights[0].dtype)

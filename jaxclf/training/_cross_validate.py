@@ -265,7 +265,8 @@ def _measure(plan: _Plan, rows: _Rows, model: Any, scores: Array, held_out: Arra
     def one(metric: Callable[..., Any]) -> Any:
         wants_shares = "probabilities" in inspect.signature(metric).parameters
         given = model.predict_proba(*rows.inputs) if wants_shares else scores
-        labels, weights, where = to_device((rows.labels, rows.weights, held_out))
+        arrays = rows.labels, rows.weights, held_out
+        labels, weights, where = arrays if is_ours(metric) else to_device(arrays)
         try:
             return metric(given, labels, weights=weights, where=where)
         except ValueError as error:

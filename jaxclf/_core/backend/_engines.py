@@ -26,19 +26,23 @@ T = TypeVar("T")
 class HostLimit:
     """The most work that NumPy is given: about what it does in the time that XLA would compile."""
 
-    LINEAR = 4e7
-    """Rows x (columns + 8). A sparse matrix counts each entry four times."""
-    TREE = 1.2e7
+    LINEAR = 1.2e8
+    """Rows x (columns + 8). A sparse matrix counts each entry eight times."""
+    TREE = 1.7e7
     """Rows x (columns + 4)."""
-    NEIGHBOURS = 8e9
+    NEIGHBOURS = 1.8e10
     """Queries x rows x (columns + 32). The Manhattan distance counts 16 times."""
-    ROWS = 4e6
+    ROWS = 2e6
     """Rows, for work that is a sort or a few passes over vectors."""
+    SCORES = 3e7
+    """Rows x a network's units, or x the columns to recommend from."""
+    PADDED = 4e7
+    """Cells of a table that training pads, to share a program with other row counts."""
     RESAMPLES = 5e7
     """Resamples x rows."""
-    STUDY = 4e8
+    STUDY = 2e8
     """Fits x cells, where a fit counts as 1e5 cells at least."""
-    ITEM_RESPONSE = 5e5
+    ITEM_RESPONSE = 1e6
     """Responses."""
     LOW_RANK = 5e5
     """Responses x (rank + 4)."""

@@ -55,7 +55,7 @@ def rows_of(table: Table, size: int, *, weighted: bool) -> tuple[Rows, Any]:
 
 
 def is_small_table(table: Table) -> bool:
-    return choose_engine(table.x.size, HostLimit.LINEAR, vars(table)) is np
+    return choose_engine(table.x.size, HostLimit.PADDED, vars(table)) is np
 
 
 def shared_size(table: Table, *, sampled: bool) -> int:

@@ -69,6 +69,11 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
     xp = namespace(at.theta)
     eps = float(jnp.finfo(at.theta.dtype).eps)
     count = max(1024, 4 * design.width)
+    relative_penalty = xp.where(at.diagonal > 0, problem.l2 / at.diagonal, 0)
+    if problem.l1 is not None:
+        relative_penalty = xp.where((at.theta == 0) & (problem.l1 > 0), 1, relative_penalty)
+    if xp is np and (relative_penalty[:-1] > design.width * (4 * _UNRESOLVED[1] * eps) ** 2).all():
+        return xp.bool_(False)  # The penalty alone keeps every singular value large enough.
 
     def sample(part: NarrowDesign) -> tuple[Array, tuple]:
         rows = part.rows(evenly_spaced(part.live.astype(at.theta.dtype), count)).dense()
@@ -78,9 +83,6 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
     rows = design.by_device(sample)[0].reshape(-1, design.width)
     lengths = xp.linalg.norm(rows, axis=0)
     rows = rows / xp.where(lengths > 0, lengths, 1)[None]
-    relative_penalty = xp.where(at.diagonal > 0, problem.l2 / at.diagonal, 0)
-    if problem.l1 is not None:
-        relative_penalty = xp.where((at.theta == 0) & (problem.l1 > 0), 1, relative_penalty)
 
     def look(state: tuple) -> tuple:
         stacked = xp.concatenate([rows, xp.diag(xp.sqrt(relative_penalty))])

@@ -56,10 +56,13 @@ def scale_table(table: Table, *options: Any, intercept: bool, every_row: bool = 
     Unless `every_row` is wanted, NumPy leaves out those without weight.
     """
     x: Any = table.x
-    work = 4 * x.nnz + 8 * sum(x.shape) if is_sparse(x) else len(x) * (x.shape[1] + 8)
+    work = 8 * (x.nnz + sum(x.shape)) if is_sparse(x) else len(x) * (x.shape[1] + 8)
     engine = choose_engine(work, HostLimit.LINEAR, vars(table), options)
     if engine is np and not (every_row or is_sparse(x) or (live := table.weights > 0).all()):
-        kept = {name: getattr(table, name)[live] for name in ("x", "positive", "weights")}
+        kept = {
+            name: getattr(table, name).compress(live, axis=0)
+            for name in ("x", "positive", "weights")
+        }
         table = dataclasses.replace(table, **kept)
     x, origin = _as_floats(table, engine, shift=intercept)
     scaled: Any = _measure(x, table.positive, table.weights, intercept=intercept)

@@ -51,7 +51,7 @@ class CellModel(abc.ABC):
         columns, valid_columns = check_indices("columns", columns, shape[1])
         cells = self, rows, columns
         engine = choose_engine(
-            math.prod(np.broadcast_shapes(rows.shape, columns.shape)), HostLimit.ROWS / 4, cells
+            math.prod(np.broadcast_shapes(rows.shape, columns.shape)), HostLimit.ROWS, cells
         )
         return to_device(nan_unless(_score(*move(cells, engine)), valid_rows & valid_columns))
 

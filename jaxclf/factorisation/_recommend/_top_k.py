@@ -86,7 +86,7 @@ def recommend(
     except ValueError as error:
         raise ValueError(f"In `seen`: {error}") from None
     valid &= valid_rows
-    engine = choose_engine(rows.size * shape[1], 16 * HostLimit.ROWS, model, responses, rows, valid)
+    engine = choose_engine(rows.size * shape[1], HostLimit.SCORES, model, responses, rows, valid)
     model, rows = move((model, rows), engine)
     return to_device(_recommend(model, group(responses, shape[0], engine), rows, valid, k=k))
 
