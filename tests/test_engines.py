@@ -274,3 +274,18 @@ def test_a_folded_in_model_owns_its_columns():
 def test_an_empty_stack_of_models_predicts_nothing():
     tree = scorers.fit_tree([0.0, 1.0], [0, 1], max_depth=1).model
     assert jax.tree.map(lambda leaf: np.asarray(leaf)[None][:0], tree)([0.0, 1.0]).shape == (0, 2)
+
+
+def test_a_study_that_scales_each_fold_once_equals_separate_fits():
+    rows, folds = make_rows(400), np.arange(400) % 2 == np.arange(2)[:, None]
+    grid = {"fit_intercept": [True, False], "l2": [0.1, 50.0]}
+    with engine("numpy"):
+        study = training.cross_validate(
+            scorers.fit_logistic, rows.x, rows.labels, folds=folds, grid=grid
+        )
+        for i, j, fold in np.ndindex(2, 2, 2):
+            options = {"fit_intercept": not i, "l2": grid["l2"][j], "where": ~folds[fold]}
+            scores = scorers.fit_logistic(rows.x, rows.labels, **options).model(rows.x)
+            assert_close(
+                np.asarray(study.scores)[i, j, folds[fold]], np.asarray(scores)[folds[fold]], 1e-3
+            )

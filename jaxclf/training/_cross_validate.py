@@ -1,5 +1,6 @@
 """Every fold and every setting of a study: one compiled program, or a loop if it is small."""
 
+import contextlib
 import dataclasses
 import inspect
 import itertools
@@ -40,6 +41,7 @@ from jaxclf._core.base import (
     warnings_held,
 )
 from jaxclf._core.inputs import as_array, check_count, check_table, is_ours, nan_unless, require
+from jaxclf._core.solver import same_table
 from jaxclf.metrics import roc_auc
 
 
@@ -227,9 +229,12 @@ def _one_repeat(
     xp = namespace(masks)
 
     def one_fold(scores: Any, held_out: Array) -> tuple[Any, tuple]:
+        scalings: dict = {}
+
         def trial(start: Any, item: tuple) -> tuple[Any, tuple]:
             warm = {} if start is None else {"start": start}
-            fit = rows.fit_without(held_out, plan.fit, item[1] | fixed | warm)
+            with same_table(scalings) if xp is np else contextlib.nullcontext():
+                fit = rows.fit_without(held_out, plan.fit, item[1] | fixed | warm)
             own = fit.model(*rows.inputs)
             measured = _measure(plan, rows, fit.model, own, held_out & rows.where)
             own, *results = move((own, measured, fit.converged), xp)

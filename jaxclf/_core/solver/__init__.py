@@ -9,7 +9,7 @@ from jaxclf._core.solver._logistic import Logistic, logistic_curvature, logistic
 from jaxclf._core.solver._newton import RUNNING, Expansion, Iterate, Problem, minimise
 from jaxclf._core.solver._outcome import first_reason, make_fit
 from jaxclf._core.solver._quadratic import Curvature
-from jaxclf._core.solver._scaling import Scaled, scale_table
+from jaxclf._core.solver._scaling import Scaled, same_table, scale_table
 from jaxclf._core.solver._sparse_design import SparseDesign
 from jaxclf._core.solver._stored_design import StoredDesign
 
@@ -32,6 +32,7 @@ __all__ = [
     "make_fit",
     "minimise",
     "safe_length",
+    "same_table",
     "scale_table",
     "separation_test",
     "solve_batch",

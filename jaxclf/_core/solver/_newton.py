@@ -15,6 +15,7 @@ from jaxclf._core.solver._quadratic import Curvature, Move, Quadratic, l1_step, 
 
 _SKETCH_ROWS_PER_COLUMN = 192
 _MAX_TRIALS = 40
+_SMALL_MOVE = 0.5
 
 
 RUNNING = Reason.MAX_STEPS
@@ -59,6 +60,8 @@ class Iterate(NamedTuple):
     diagonal: Array
     steps: Array
     status: Array
+    sketch: Array | None = None
+    """The last step's, if it is still good. Only NumPy keeps it: a traced loop cannot drop it."""
 
 
 def minimise(
@@ -83,7 +86,7 @@ def minimise(
     allowed = 4 * problem._replace(smoothing=None).negligible(scores)
     drifted = (end.status == Reason.CONVERGED) & xp.any(xp.abs(scores - end.scores) > allowed)
     status = xp.where(drifted, Reason.ROUNDING, end.status)
-    return end._replace(scores=scores, loss=problem.loss(scores), status=status)
+    return end._replace(scores=scores, loss=problem.loss(scores), status=status, sketch=None)
 
 
 def _step(problem: Problem, at: Iterate) -> Iterate:
@@ -98,7 +101,14 @@ def _step(problem: Problem, at: Iterate) -> Iterate:
     status = xp.where(length > 0, RUNNING, Reason.ROUNDING)
     if problem.unbounded is not None:
         status = xp.where(problem.unbounded(at.scores, move), Reason.SEPARATION, status)
+    # The logistic loss's curvature changes by at most exp(how far a score moves).
+    same_curvature = (
+        xp is np
+        and model.curvature.times is None
+        and length * xp.abs(move.scores).max() < _SMALL_MOVE
+    )
     return Iterate(
+        sketch=model.sketch if same_curvature else None,
         theta=at.theta + xp.where(length > 0, length * move.theta, 0),
         scores=at.scores + xp.where(length > 0, length * move.scores, 0),
         loss=loss,
@@ -119,8 +129,9 @@ def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
         return totals, curvature * squares.times(precision)
 
     (gradient, diagonal), leverage = design.map_blocks(visit, at.loss.slope, curvature.diagonal)
-    narrow = design.narrow()
-    sketch = None if narrow is None else _sketch(narrow, curvature.diagonal, leverage)
+    sketch = at.sketch
+    if sketch is None and (narrow := design.narrow()) is not None:
+        sketch = _sketch(narrow, curvature.diagonal, leverage) + xp.diag(problem.l2)
     return Quadratic(
         design=design,
         value=at.loss.value + problem.penalty(at.theta),
@@ -128,7 +139,7 @@ def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
         curvature=curvature,
         l2=problem.l2,
         diagonal=diagonal + problem.l2,
-        sketch=None if sketch is None else sketch + xp.diag(problem.l2),
+        sketch=sketch,
         negligible=problem.negligible(at.scores),
         # Rounding keeps moving the rows far from a sharp kink, to no effect.
         least_gain=None if problem.smoothing is None else 1e-3 * problem.smoothing,
