@@ -28,10 +28,10 @@ class HostLimit:
 
     LINEAR = 1.2e8
     """Rows x (columns + 8). A sparse matrix counts each entry eight times."""
-    TREE = 1.7e7
-    """Rows x (columns + 4)."""
+    TREE = 1.4e8
+    """Rows x (columns + 4) x depth, which counts as 8 at least."""
     NEIGHBOURS = 1.8e10
-    """Queries x rows x (columns + 32). The Manhattan distance counts 16 times."""
+    """Queries (512 at least) x rows x (columns + 32). The Manhattan distance counts 16 times."""
     ROWS = 2e6
     """Rows, for work that is a sort or a few passes over vectors."""
     SCORES = 3e7
@@ -43,9 +43,9 @@ class HostLimit:
     STUDY = 2e8
     """Fits x cells, where a fit counts as 1e5 cells at least."""
     ITEM_RESPONSE = 1e6
-    """Responses."""
+    """Responses + rows + columns."""
     LOW_RANK = 5e5
-    """Responses x (rank + 4)."""
+    """(Responses + rows + columns) x (rank + 4)."""
 
 
 def choose_engine(work: float, limit: float, *inputs: Any) -> ModuleType:

@@ -129,9 +129,9 @@ class KNN(ShareModel):
 
     def _find(self, queries: Parts | None) -> Neighbours:
         count, columns = (queries or self.x)[0].shape[-2:]
-        work = (
-            count * self.weights.size * (columns + 32) * (16 if self.metric == "manhattan" else 1)
-        )
+        # NumPy copies the rows to float64, which takes as long as some hundreds of queries.
+        pairs = max(count, 512) * self.weights.size
+        work = pairs * (columns + 32) * (16 if self.metric == "manhattan" else 1)
         engine = choose_engine(work, HostLimit.NEIGHBOURS, self, queries)
         return _answer(*move((self, queries), engine))
 

@@ -110,7 +110,8 @@ def fit_tree(
     exponent = 0 * exponent if scaled is None else exponent
     x, depth = stop_gradient(table.x), namespace(valid, max_depth).where(valid, max_depth, 0)
     axes = row_axes(rows) if isinstance(x, jax.Array) else ()
-    engine = choose_engine(rows * (columns + 4), HostLimit.TREE, vars(table), depth, min_leaf)
+    work = rows * (columns + 4) * max(depth_limit, 8)
+    engine = choose_engine(work, HostLimit.TREE, vars(table), depth, min_leaf)
     grown = _grow(
         x if axes else move(sort_columns(x), engine),
         table.positive,

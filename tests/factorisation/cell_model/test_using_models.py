@@ -60,7 +60,7 @@ def test_recommendations_match_a_full_sort_across_tiles():
     assert best.columns[0, 3:].tolist() == [-1, -1]
 
 
-def test_traced_recommendations_pad_and_poison():
+def test_traced_recommendations_pad_and_give_nan():
     model, scores = random_model(3, 4)
     compiled = jax.jit(lambda row, column: recommend(model, k=6, seen=([1], [column]), rows=row))
     expected = [column for column in np.argsort(-scores[1]) if column != 2]

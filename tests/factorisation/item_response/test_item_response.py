@@ -130,7 +130,7 @@ def test_infinite_estimates_are_reported():
         assert fit_item_response(*to_triples(table), shape=SHAPE, max_steps=2).steps == 2
 
 
-def test_jit_vmap_and_x64_agree_and_poison_bad_input():
+def test_jit_vmap_and_x64_agree_and_give_nan_for_bad_input():
     def fit(rows, l2):
         return fit_item_response(rows, *LSAT[1:], shape=(1000, 5), l2=l2)
 

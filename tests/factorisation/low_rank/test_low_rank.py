@@ -124,7 +124,7 @@ def test_a_handful_of_responses_is_enough():
     assert np.isfinite(result.model(*EVERY_CELL)).all()
 
 
-def test_jit_chooses_the_same_penalty_and_poisons_bad_input():
+def test_jit_chooses_the_same_penalty_and_gives_nan_for_bad_input():
     compiled, eager = jax.jit(fit), fit()
     assert_close(compiled(*TRIPLES).l2, eager.l2, 1e-3)
     assert_close(compiled(*TRIPLES).objective, eager.objective, 1e-3)
