@@ -7,3 +7,4 @@ autodoc_default_options = {"members": True}
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = True
 napoleon_use_ivar = True
+napoleon_attr_annotations = False  # A shape such as "*batch" is not valid markup.
