@@ -12,7 +12,7 @@ test: $(VENV)/.dev
 	$(PYTEST) --dist loadfile -m "not slow"
 
 test-slow: $(VENV)/.dev
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --xla-defaults
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -39,6 +39,6 @@ $(BIN)/python:
 
 # Each extra leaves a stamp. ISLP is wanted for its data alone, so its dependencies stay out.
 $(VENV)/.experiments $(VENV)/.dev $(VENV)/.benchmarks: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --editable ".[$*]"
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps "ISLP>=0.4"
 	touch $@

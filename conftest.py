@@ -24,9 +24,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if jax.__version_info__ < (0, 11) and not config.getoption("xla_defaults"):
-        # XLA's older CPU emitters compile twice as fast. Later versions have dropped them.
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    if config.getoption("xla_defaults"):
+        return
+    # These programs take far longer to optimise than to run, and each worker has one core.
+    jax.config.update("jax_disable_most_optimizations", True)
+    flags = "--xla_cpu_parallel_codegen_split_count=1"
+    if jax.__version_info__ < (0, 11):  # Its older emitters compile twice as fast.
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ.setdefault("XLA_FLAGS", flags)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -41,14 +46,6 @@ def engine_option(request: pytest.FixtureRequest) -> Iterator[None]:
 @pytest.fixture(params=[False, True], ids=["host", "traced"])
 def traced(request: pytest.FixtureRequest) -> bool:
     return request.param
-
-
-@pytest.fixture(scope="module")
-def quick_compile(pytestconfig: pytest.Config) -> Iterator[None]:
-    """For tests whose programs take far longer to optimise than to run. Doctests do not use it."""
-    jax.config.update("jax_disable_most_optimizations", not pytestconfig.getoption("xla_defaults"))
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="module", autouse=True)

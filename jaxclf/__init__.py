@@ -12,7 +12,17 @@ from jaxclf import (
     uncertainty,
 )
 from jaxclf._archive import load, load_metadata, save
-from jaxclf._core.base import ConvergenceWarning, Fit, Interval, Loss, Metric, Reason, Run, Scorer
+from jaxclf._core.base import (
+    ConvergenceWarning,
+    Fit,
+    Interrupted,
+    Interval,
+    Loss,
+    Metric,
+    Reason,
+    Run,
+    Scorer,
+)
 from jaxclf._padding import pad_rows
 from jaxclf._report import report
 
@@ -21,6 +31,7 @@ __version__ = "0.2.0"
 __all__ = [
     "ConvergenceWarning",
     "Fit",
+    "Interrupted",
     "Interval",
     "Loss",
     "Metric",

@@ -1,7 +1,9 @@
 """jaxclf's three classic models as scikit-learn estimators, for two classes."""
 
 import abc
+import math
 import warnings
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -9,18 +11,34 @@ import numpy as np
 
 from jaxclf import scorers
 from jaxclf._core.base import Features, Fit, Ids, PerRow, SciPySparse, warnings_held
-from jaxclf._core.inputs import check_option, missing_extra
+from jaxclf._core.inputs import (
+    as_array,
+    check_dense_table,
+    check_option,
+    missing_extra,
+    refuse_wide_integers,
+)
+from jaxclf.scorers._trees import fit_checked_tree
 
 try:
     from sklearn import exceptions
     from sklearn.base import BaseEstimator, ClassifierMixin
-    from sklearn.utils import Tags, compute_sample_weight
+    from sklearn.utils import Tags
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 except ImportError as error:
     raise missing_extra("sklearn", error) from error
 
 __all__ = ["DecisionTreeClassifier", "KNeighborsClassifier", "LogisticRegression"]
+
+
+def _refuse_rounded_integers(given: Any, validated: Any) -> None:
+    """scikit-learn's validation turns all into floats."""
+    if (
+        isinstance(validated, np.ndarray)
+        and max(np.fmax.reduce(validated, None), -np.fmin.reduce(validated, None)) >= 2**53
+    ):
+        refuse_wide_integers("X", as_array("X", given))
 
 
 class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
@@ -43,6 +61,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def fit(self, X: Features | SciPySparse, y: Ids, sample_weight: PerRow | None = None) -> Self:
         """Fit to any two class values. The greater, `classes_[1]`, is the positive one."""
         x, targets = validate_data(self, X, y, **self._reading)
+        _refuse_rounded_integers(X, x)
         check_classification_targets(targets)
         classes, labels = np.unique(targets, return_inverse=True)
         if len(classes) != 2:
@@ -50,18 +69,13 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
             raise ValueError(f"Only binary classification is supported, but `y` holds {found}.")
         weights = np.ones(len(targets))
         if sample_weight is not None:
-            weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+            given = weights * sample_weight if np.ndim(sample_weight) == 0 else sample_weight
+            weights = check_array(given, ensure_2d=False, input_name="sample_weight")
             if weights.shape != targets.shape:
                 raise ValueError(
                     f"`sample_weight` must have shape {targets.shape}, not {weights.shape}."
                 )
-        class_weight = getattr(self, "class_weight", None)
-        if class_weight == "balanced" and self._balances_weights:
-            totals = np.bincount(labels, weights)
-            weights = weights * (totals.sum() / 2 / np.where(totals > 0, totals, 1))[labels]
-        elif class_weight is not None:
-            weights = weights * compute_sample_weight(class_weight, targets)
-
+        weights = weights * self._class_weights(classes, labels, weights)[labels]
         with jax.enable_x64(True), warnings_held() as messages:
             fit = jax.device_get(self._fit(x, labels == 1, weights))
         for message in messages:
@@ -69,9 +83,25 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         self.classes_, self.model_, self.n_iter_ = classes, fit.model, np.array([fit.steps])
         return self
 
+    def _class_weights(self, classes: np.ndarray, labels: np.ndarray, weights: Any) -> np.ndarray:
+        chosen, names = getattr(self, "class_weight", None), classes.tolist()
+        if chosen == "balanced":
+            totals = np.bincount(labels, weights if self._balances_weights else None)
+            return totals.sum() / 2 / np.where(totals > 0, totals, 1)
+        chosen = chosen or {}
+        if not isinstance(chosen, Mapping) or (
+            set(chosen) - set(names) and set(names) - set(chosen)
+        ):
+            raise ValueError(
+                f"`class_weight` must be 'balanced', or a dict whose keys are among the classes "
+                f"{names}, not {chosen!r}."
+            )
+        return np.array([chosen.get(name, 1) for name in names], float)
+
     def _apply(self, method: str, X: Features | SciPySparse) -> np.ndarray:
         check_is_fitted(self, "model_")
         x = validate_data(self, X, reset=False, **self._reading)
+        _refuse_rounded_integers(X, x)
         with jax.enable_x64(True):
             return np.array(getattr(self.model_, method)(x))
 
@@ -83,6 +113,11 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         """Shape `(n, 2)`, in the order of `classes_`."""
         positive = self._apply("predict_proba", X)
         return np.column_stack([1 - positive, positive])
+
+    def predict_log_proba(self, X: Features | SciPySparse) -> np.ndarray:
+        """The logarithm of `predict_proba`, which is -inf for a share of 0."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
 
     def predict(self, X: Features | SciPySparse) -> np.ndarray:
         """The more probable class; in a tie, `classes_[0]`."""
@@ -132,6 +167,11 @@ class LogisticRegression(_Classifier):
             weights=weights,
         )
 
+    def predict_log_proba(self, X: Features | SciPySparse) -> np.ndarray:
+        """The logarithm of `predict_proba`, taken from the log-odds so that it stays finite."""
+        scores = self.decision_function(X)
+        return -np.logaddexp(0, np.column_stack([scores, -scores]))
+
     @property
     def coef_(self) -> np.ndarray:
         """Shape `(1, d)`."""
@@ -160,11 +200,7 @@ class KNeighborsClassifier(_Classifier):
 
 
 class DecisionTreeClassifier(_Classifier):
-    """`scorers.fit_tree`, with scikit-learn's parameters.
-
-    Under `sample_weight` or `class_weight`, `min_samples_leaf` counts mean weights, where
-    scikit-learn counts rows. A leaf may then hold fewer rows, if they are heavy.
-    """
+    """`scorers.fit_tree`, with scikit-learn's parameters."""
 
     _reading = _Classifier._reading | {"ensure_all_finite": "allow-nan"}
 
@@ -195,16 +231,15 @@ class DecisionTreeClassifier(_Classifier):
             lambda share: (share >= 0) & (share <= 0.5),
             "in [0, 0.5]",
         )
-        usual = weights.sum() / max(np.count_nonzero(weights), 1)
-        least = leaf * weights.sum() if leaf < 1 else 0 if leaf == 1 else leaf * usual
-        return scorers.fit_tree(
-            x,
-            positive,
+        rows, whole = math.ceil(leaf * len(x) if leaf < 1 else leaf), (weights == 1).all()
+        return fit_checked_tree(
+            check_dense_table(x, positive, None if whole else weights, None),
             max_depth=self.max_depth,
             criterion="entropy" if self.criterion == "log_loss" else self.criterion,
-            min_leaf=max(least, share * weights.sum()),
+            min_leaf=max(rows * whole, share * weights.sum()),
+            min_rows=1 if whole else rows,
             bins=self.max_bins,
-            weights=None if (weights == 1).all() else weights,
+            whole=bool(whole),
         )
 
     @property

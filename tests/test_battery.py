@@ -11,8 +11,6 @@ import pytest
 from jaxclf import decisions, losses, metrics, uncertainty
 from tests.support import assert_close, scored
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 RATES = ["accuracy", "error", "tpr", "tnr", "fpr", "fnr", "ppv", "npv", "f1", "mcc"]
 
 

@@ -19,8 +19,6 @@ from tests import test_battery
 from tests.devices.jobs import JOBS, SHAPE, make_rows
 from tests.support import assert_close
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 KEY, SGD, IS_SMALL = jax.random.key(0), optax.sgd(0.1), _engines._is_small
 ITEMS = factorisation.ItemResponse(
     discrimination=np.linspace(0.5, 2, 5), difficulty=np.linspace(-1, 1, 5), ability=np.zeros(7)

@@ -7,7 +7,6 @@ from sklearn.dummy import DummyClassifier
 import jaxclf
 from tests.support import assert_close, scored
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 P, LABELS, _, _ = scored(rows=300, ties=False)
 
 

@@ -12,8 +12,6 @@ from sklearn.utils.estimator_checks import check_estimator
 from jaxclf.sklearn import DecisionTreeClassifier, KNeighborsClassifier, LogisticRegression
 from tests.support import assert_close, logistic_peer
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 RNG = np.random.default_rng(0)
 X, NEW = (pd.DataFrame(RNG.normal(size=(200, 3)), columns=list("abc")) for _ in range(2))
 Y = np.where(X.a - X.b + RNG.logistic(size=200) > 0.5, "ill", "well")

@@ -13,7 +13,7 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
-from jaxclf._archive._nodes import Tensors, decode, encode
+from jaxclf._archive._nodes import Tensors, check_size, decode, encode
 
 FORMAT = 1
 _VERSION = "jaxclf_format"
@@ -28,13 +28,17 @@ def save(path: str | os.PathLike, tree: Any, *, metadata: Any = None) -> None:
         path: by custom it ends in `.safetensors`.
         tree: its leaves may be arrays, random keys, numbers, strings, None and `IdMap`.
         metadata: anything that `json` can write. `load_metadata` reads it.
+
+    Raises:
+        ValueError: if all but the arrays takes more than 100 MB as text, as two million strings do.
     """
     tensors: Tensors = {}
-    header = {_VERSION: str(FORMAT), "tree": json.dumps(encode(tree, tensors))}
     try:
-        header["metadata"] = json.dumps(metadata)
-    except TypeError as error:
-        raise ValueError(f"`metadata` must be JSON: {error}. Put arrays in `tree`.") from None
+        header = {_VERSION: str(FORMAT), "metadata": _to_json(metadata)}
+        header["tree"] = json.dumps(encode(tree, tensors))
+    except RecursionError:
+        raise ValueError("`tree` or `metadata` holds itself, or is nested too deeply.") from None
+    check_size(len(json.dumps(header)) + sum(len(json.dumps(name)) + 150 for name in tensors))
     contents = safetensors.numpy.save(tensors, header | {"sha256": _digest(header, tensors)})
 
     path = Path(path).resolve()
@@ -51,6 +55,13 @@ def save(path: str | os.PathLike, tree: Any, *, metadata: Any = None) -> None:
         raise type(error)(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _to_json(metadata: Any) -> str:
+    try:
+        return json.dumps(metadata)
+    except TypeError as error:
+        raise ValueError(f"`metadata` must be JSON: {error}. Put arrays in `tree`.") from None
 
 
 def load(path: str | os.PathLike, *, like: Any = None) -> Any:
@@ -71,7 +82,9 @@ def load(path: str | os.PathLike, *, like: Any = None) -> Any:
 
 def load_metadata(path: str | os.PathLike) -> Any:
     """The `metadata` that was given to `save`. The whole file is checked, as in `load`."""
-    return json.loads(_read(path)[0]["metadata"])
+    header, _ = _read(path)
+    with _blaming(path):
+        return json.loads(header["metadata"])
 
 
 def _read(path: str | os.PathLike) -> tuple[dict[str, str], Tensors]:
@@ -95,7 +108,11 @@ def _read(path: str | os.PathLike) -> tuple[dict[str, str], Tensors]:
 def _blaming(path: str | os.PathLike) -> Iterator[None]:
     try:
         yield
-    except (safetensors.SafetensorError, KeyError, TypeError, RecursionError) as error:
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # What a file describes goes to many constructors.
+        if type(error) is ValueError:
+            raise
         raise ValueError(f"{path} is cut short, damaged or not a jaxclf file: {error}") from None
 
 

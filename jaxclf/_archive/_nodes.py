@@ -22,19 +22,36 @@ _NATIVE = {
 _SEQUENCES = {"list": list, "tuple": tuple}
 
 
+_MOST_TEXT_BYTES = 99_900_000
+"""safetensors reads a header of up to 100 MB, which holds all but the arrays."""
+_LEAST_NODE_BYTES = 50
+
+
+def check_size(text_bytes: int) -> None:
+    if text_bytes > _MOST_TEXT_BYTES:
+        raise ValueError(
+            "A file holds at most 100 MB of text, which is all but its arrays: `metadata`, and "
+            "some 60 bytes for each entry of a list or a dict. Save many ids as an `IdMap`, and "
+            "many numbers as one array."
+        )
+
+
 def encode(tree: Any, tensors: Tensors, path: str = "tree") -> Node:
     """Describe `tree`, and add its arrays to `tensors`."""
 
-    def each(children: Any) -> list:
-        return [[key, encode(child, tensors, f"{path}/{key}")] for key, child in children]
-
     kind = type(tree)
-    if isinstance(tree, jax.Array | np.ndarray | np.generic):
-        return _encode_array(tree, tensors, path)
     if kind is float:
         return {"type": "float", "value": tree.hex()}
     if tree is None or kind in (bool, int, str):
         return {"type": "value", "value": tree}
+    if kind in (list, tuple, dict):
+        check_size(_LEAST_NODE_BYTES * len(tree) + sum(len(c) for c in tree if type(c) is str))
+
+    def each(children: Any) -> list:
+        return [[key, encode(child, tensors, f"{path}/{key}")] for key, child in children]
+
+    if isinstance(tree, jax.Array | np.ndarray | np.generic):
+        return _encode_array(tree, tensors, path)
     if kind in _SEQUENCES.values():
         return {"type": kind.__name__, "children": each(enumerate(tree))}
     if kind is dict:

@@ -12,7 +12,9 @@ from jaxclf._core.backend import (
     as_float,
     choose_engine,
     default_float,
+    fetch,
     indexed,
+    is_float,
     move,
     namespace,
     on_mesh,
@@ -22,7 +24,18 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array, ArrayLike, Fit, PerRow
-from jaxclf._core.inputs import ShareModel, as_array, nan_unless
+from jaxclf._core.inputs import (
+    ShareModel,
+    as_array,
+    difference,
+    float64_spoils,
+    is_wide_integer,
+    nan_unless,
+    refuse_wide_integers,
+    times_scale,
+    weight_scale,
+    without_underflow,
+)
 from jaxclf._core.order import Ranking, RunningCounts, running_total, score_keys, take, tie_ends
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.decisions._scores import check_one_scorer, read_scores
@@ -39,22 +52,31 @@ class Isotonic(ShareModel):
     @on_mesh
     def predict_proba(self, x: ArrayLike) -> Float[jax.Array, "..."]:
         """P(y = 1) for each score in `x`."""
+        scores = read_scores(x, "x")
         knots, heights = (as_array("model", part) for part in (self.scores, self.probabilities))
-        scores = as_float(read_scores(x, "x"))
+        if isinstance(scores, np.ndarray):
+            knots, heights = fetch((knots, heights))
         xp = namespace(scores, knots, heights)
-        scores, knots, heights = (xp.asarray(part, float) for part in (scores, knots, heights))
+        if xp is np and not (is_float(scores) or is_float(knots)):
+            limits = np.iinfo(knots.dtype)
+            scores = (scores * 1).clip(limits.min, limits.max).astype(knots.dtype)
+        else:
+            scores, knots = xp.asarray(scores, float), xp.asarray(knots, float)
 
         def interpolate(knots: Array, heights: Array) -> Array:
             flat = scores.ravel().clip(knots[0], knots[-1])
             right = xp.searchsorted(knots, flat).clip(max=len(knots) - 1)
             left = xp.maximum(right - 1, 0)
-            # Quarters, because the gap between two floats can overflow.
-            at, low, high = (xp.nan_to_num(part) / 4 for part in (flat, knots[left], knots[right]))
-            share = xp.where(high > low, (high - at) / xp.where(high > low, high - low, 1), 0)
+            at, low, high = flat, knots[left], knots[right]
+            if is_float(knots):  # Quarters, because the gap between two floats can overflow.
+                at, low, high = (xp.nan_to_num(part) / 4 for part in (at, low, high))
+            share = difference(high, at) / xp.where(high > low, difference(high, low), np.inf)
             value = heights[right] - share * (heights[right] - heights[left])
             return xp.where(flat == flat, value, np.nan)
 
-        values = xp.vectorize(interpolate, signature="(k),(k)->(n)")(knots, heights)
+        values = xp.vectorize(interpolate, signature="(k),(k)->(n)")(
+            knots, xp.asarray(heights, float)
+        )
         return to_device(values.reshape(knots.shape[:-1] + scores.shape))
 
 
@@ -77,7 +99,14 @@ def fit_isotonic(
     [0.   0.5  0.75]
     """
     examples = check_one_scorer(scores, labels, weights, where)
-    xp, mass, scores = namespace(examples), examples.mass(), as_float(examples.scores)
+    xp, mass, scale = namespace(examples), examples.mass(), 1.0
+    if isinstance(mass, np.ndarray) and is_float(mass):
+        scale = weight_scale(mass)[0]
+        mass = without_underflow(mass / scale)
+    scores = examples.scores
+    if xp is jnp or not (is_wide_integer(scores) and float64_spoils(np.asarray(scores))):
+        refuse_wide_integers("scores", scores)
+        scores = as_float(scores)
     if xp is jnp:
         examples = examples.narrowed()
     keys = score_keys(examples)
@@ -88,18 +117,20 @@ def fit_isotonic(
         keys, scores = (xp.where(live, part, xp.asarray(part)[top]) for part in (keys, scores))
     rising = Ranking.of(~keys, examples.positive)
     points = rising.cuts, *rising.class_mass(mass)
-    heights, steps, error = _lower_hull(
-        *move(points, choose_engine(len(keys), HostLimit.ROWS, points))
-    )
+    points = move(points, choose_engine(len(keys), HostLimit.ROWS, points))
+    heights, steps, error = _lower_hull(*points, weighted=weights is not None)
     model = Isotonic(
         scores=take(scores, rising.order),
         probabilities=to_device(nan_unless(heights, examples.valid)),
     )
-    return make_fit(model, first_reason(examples.valid), steps, nan_unless(error, examples.valid))
+    error = times_scale(nan_unless(error, examples.valid), scale)
+    return make_fit(model, first_reason(examples.valid), steps, error)
 
 
-@program()
-def _lower_hull(at: Array, hits: Array, misses: Array) -> tuple[Array, Array, Array]:
+@program("weighted")
+def _lower_hull(
+    at: Array, hits: Array, misses: Array, *, weighted: bool
+) -> tuple[Array, Array, Array]:
     """Quickhull: each round, every chord takes the point furthest below it as a new corner.
 
     That needs a few parallel rounds, where pooling adjacent violators takes a step for each row.
@@ -109,7 +140,8 @@ def _lower_hull(at: Array, hits: Array, misses: Array) -> tuple[Array, Array, Ar
     hits, misses = stop_gradient((hits, misses))
     with jax.enable_x64(True):
         places = xp.arange(size, dtype=np.int32)
-        up, along, *_ = RunningCounts.of(hits.astype(float), misses.astype(float)).at(at)
+        hits, misses = hits.astype(float), misses.astype(float)
+        up, along, *_ = RunningCounts.of(hits, misses).at(at)
 
         def chords(corner: Array) -> tuple[Array, Array, Array]:
             """For the step after each place: its chord's start, rise and run."""
@@ -126,7 +158,28 @@ def _lower_hull(at: Array, hits: Array, misses: Array) -> tuple[Array, Array, Ar
 
         first = places == 0, xp.bool_(True), xp.int32(0)
         corner, _, steps = while_loop(lambda state: state[1], add_corners, first)
-        _, rise, run = chords(corner)
-        share = rise / (rise + run)
-        error = xp.sum(hits.astype(share.dtype) * (1 - share))
+        if weighted:
+            share = _pool_faint_rows(corner[:-1], (at == places)[:-1], hits, hits + misses)
+        else:
+            _, rise, run = chords(corner)
+            share = rise / (rise + run)
+        error = xp.sum(hits * (1 - share))
         return share.astype(dtype), steps, error.astype(dtype)
+
+
+def _pool_faint_rows(starts: Array, new_score: Array, hits: Array, mass: Array) -> Array:
+    """Each row's share. Running totals round faint rows away, so those start as single blocks."""
+    xp = namespace(mass)
+
+    def block_sums(starts: Array, values: Array) -> Array:
+        block = running_total(starts)[1:] - 1
+        return indexed(xp.zeros_like(values))[block].add(values)[block]
+
+    def pool_violators(state: tuple) -> tuple:
+        share = block_sums(state[0], hits) / block_sums(state[0], mass)
+        violates = state[0] & xp.append(False, share[1:] <= share[:-1])
+        return state[0] & ~violates, share, violates.any()
+
+    faint = block_sums(new_score, mass) < 1e-10 * mass.sum()
+    starts |= new_score & (faint | xp.roll(faint, 1))
+    return while_loop(lambda state: state[2], pool_violators, (starts, mass, xp.bool_(True)))[1]

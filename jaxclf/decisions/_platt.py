@@ -9,9 +9,11 @@ from jaxtyping import Float
 from jaxclf._core.backend import (
     as_float,
     default_float,
+    fetch,
     hide_constants,
     is_traced,
     namespace,
+    on_input_device,
     on_mesh,
     program,
     softplus,
@@ -19,7 +21,15 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, sigmoid, warn_unconverged
-from jaxclf._core.inputs import LogOddsModel, as_array, check_table, nan_unless, require_rows
+from jaxclf._core.inputs import (
+    LogOddsModel,
+    as_array,
+    check_table,
+    nan_unless,
+    refuse_far_origin,
+    require_rows,
+    times_scale,
+)
 from jaxclf._core.solver import (
     RUNNING,
     Curvature,
@@ -44,10 +54,13 @@ class Platt(LogOddsModel):
     slope: Float[Array, "*stack"]
     intercept: Float[Array, "*stack"]
 
+    @on_input_device
     def __call__(self, x: ArrayLike) -> Float[jax.Array, "..."]:
         scores, largest = as_float(read_scores(x, "x")), np.finfo(np.float32).max.item()
         axes = (..., *[None] * scores.ndim)
-        slope, intercept = (as_array("model", part)[axes] for part in (self.slope, self.intercept))
+        slope, intercept = (
+            as_array("model", fetch(part))[axes] for part in (self.slope, self.intercept)
+        )
         scores = scores.clip(-largest, largest)[(None,) * (slope.ndim - scores.ndim)]
         log_odds = (slope * scores + intercept).clip(-largest, largest)
         return to_device(log_odds.astype(default_float()))
@@ -77,9 +90,11 @@ def fit_platt(
     finite = require_rows(
         "scores", scores, namespace(scores).abs(scores) < 1e30, examples.where, advice
     )
-    table = check_table(scores, examples.positive, examples.weights, examples.where)
+    table, scale = check_table(
+        scores, examples.positive, examples.weights, examples.where
+    ).rescaled()
     data = scale_table(table, intercept=True)
-    fit = _solve(data, examples.valid & finite)
+    fit = _solve(data, examples.valid & finite, np.clip(scale, 1e-30, 1e30))
     line = fit.model.slope, fit.model.intercept, data.design.centre[0]
     if not is_traced(fit):
         line = jax.tree.map(np.float64, line)
@@ -89,17 +104,22 @@ def fit_platt(
     slope, at_centre, centre = line
     origin = namespace(centre).asarray(data.origin[0], centre.dtype)
     model = Platt(slope=slope, intercept=at_centre - slope * (centre + origin))
-    return dataclasses.replace(fit, model=model)
+    if not is_traced(fit):
+        refuse_far_origin("scores", np.array([origin + centre]), np.array([slope]))
+    objective = to_device(times_scale(fit.objective, scale))
+    return dataclasses.replace(fit, model=model, objective=objective)
 
 
 @program()
-def _solve(data: Scaled, valid: Array) -> Fit[Platt]:
+def _solve(data: Scaled, valid: Array, scale: Array) -> Fit[Platt]:
     """The line's intercept is its value at the design's centre."""
     xp = namespace(valid)
     data = hide_constants(stop_gradient(data))
     design, _, sign, weights, unit = data
     unit = unit.astype(sign.dtype)
-    smoothing = 1 / (unit * xp.where(sign > 0, *data.class_weights()) + 2)
+    smoothing = 1 / (
+        scale.astype(unit.dtype) * unit * xp.where(sign > 0, *data.class_weights()) + 2
+    )
 
     def loss(scores: Array) -> Expansion:
         margin = sign * scores

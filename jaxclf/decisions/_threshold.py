@@ -17,7 +17,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, PerExample
-from jaxclf._core.inputs import as_array
+from jaxclf._core.inputs import as_array, difference, require
 from jaxclf._core.order import exceeds, order_keys, take
 from jaxclf.metrics import Confusion, confusion_curve
 
@@ -37,6 +37,8 @@ def best_threshold(
     and `t` lies midway between the two scores that it parts. To call nothing positive it is the
     highest score, and to call everything positive, -inf.
 
+    `t` is on the scale of the scores. If those are `model(x)`, which gives log-odds, decide with
+    `model.predict(x, score_threshold=t)`. If they are `model.predict_proba(x)`, use `threshold=t`.
     Args:
         scores, labels, weights, where: as for `metrics.roc_auc`.
         cost: elementwise arithmetic on a `Confusion` of float counts, called once for all
@@ -69,37 +71,56 @@ def best_threshold(
             f"`cost` must give one value for each threshold, shape {thresholds.shape}, but gave "
             f"{costs.shape}. Write it elementwise, with `jnp.where` and `jnp.maximum`."
         )
+    counts = curve.confusion
     if isinstance(thresholds, np.ndarray) and not is_traced(costs):
-        best = _cheapest(thresholds, np.asarray(costs))
+        best = _cheapest(thresholds, np.asarray(costs), counts.fn + counts.tn == 0)
         return to_device(best) if wants_jax else best
     if isinstance(thresholds, np.ndarray):
         thresholds = narrow_upwards(thresholds)
-    return _cheapest_on_device(thresholds, costs, curve.confusion.tp >= 0)
+    return _cheapest_on_device(thresholds, costs, counts)
 
 
 @jax.jit
-def _cheapest_on_device(thresholds: Array, costs: Array, valid: Array) -> Array:
+def _cheapest_on_device(thresholds: Array, costs: Array, counts: Confusion) -> Array:
+    calls_all = counts.fn + counts.tn == 0
     if not is_float(thresholds):
         # The result must be able to hold NaN. Rounding up keeps each threshold's decisions.
         nearest = as_float(thresholds)
         thresholds = jnp.where(
             exceeds(thresholds, nearest), jnp.nextafter(nearest, np.inf), nearest
         )
-    return _cheapest(thresholds, jnp.where(valid, costs, np.nan))
+        thresholds = jnp.where(calls_all, -np.inf, thresholds)
+    return _cheapest(thresholds, jnp.where(counts.tp >= 0, costs, np.nan), calls_all)
 
 
-def _cheapest(thresholds: Array, costs: Array) -> Array:
+def _cheapest(thresholds: Array, costs: Array, calls_all: Array) -> Array:
     xp = namespace(thresholds)
     previous = xp.concatenate([thresholds[..., :1], thresholds[..., :-1]], axis=-1)
     # A repeated threshold decides as its first point does, whatever counts stand beside it.
     repeated = order_keys(thresholds) == order_keys(previous)
     repeated &= xp.broadcast_to(xp.arange(costs.shape[-1]) > 0, costs.shape)
+    if not is_float(thresholds):
+        repeated &= ~calls_all  # No integer lies below the lowest, but -inf does.
     costs = xp.where(repeated | xp.isnan(costs), np.inf, costs)
     best = xp.argmin(costs, axis=-1, keepdims=True)
     low, high, cost = (take(values, best)[..., 0] for values in (thresholds, previous, costs))
     if not is_float(thresholds):
-        return low[()] if np.all(cost < np.inf) else np.where(cost < np.inf, low, np.nan)[()]
+        return _whole_threshold(low, high, cost < np.inf, take(calls_all, best)[..., 0])
     with np.errstate(invalid="ignore"):
         middle = low / 2 + high / 2
     between = (order_keys(low) < order_keys(middle)) & (order_keys(middle) < order_keys(high))
     return xp.where(cost < np.inf, xp.where(between, middle, low), np.nan)[()]
+
+
+def _whole_threshold(low: Array, high: Array, found: Array, calls_all: Array) -> Array:
+    """`low`, which is an integer past 2^53, unless some result has to be NaN or -inf."""
+    if (whole := found & ~calls_all).all():
+        return low[()]
+    floats = as_float(low)
+    floats = np.where(difference(floats, low) < 0, np.nextafter(floats, np.inf), floats)
+    require(
+        ~whole | (low == high) | (difference(floats, high) < 0),
+        "Some thresholds are -inf or NaN, and others integers that no float can stand for. Call "
+        "`best_threshold` for one row of `scores` at a time, or subtract an offset.",
+    )
+    return np.where(found, np.where(calls_all, -np.inf, floats), np.nan)[()]

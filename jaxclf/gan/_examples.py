@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxclf._core.backend import default_float
 from jaxclf._core.base import Array, Stacked
-from jaxclf._core.inputs import as_array, require, require_finite
+from jaxclf._core.inputs import as_array, refuse_wide_integers, require, require_finite
 
 
 def read_examples(
@@ -23,6 +23,7 @@ def read_examples(
             f"`{name}` must hold examples of shape {shape}, but has shape {x.shape}. "
             "Examples go on the first axis, and an image's channels on the last."
         )
+    refuse_wide_integers(name, x)
     valid = require_finite(x.reshape(len(x), -1), name=name)
     if x.dtype == np.float64:
         limit = float(jnp.finfo(default_float()).max) / 4

@@ -12,7 +12,7 @@ import optax
 from jaxclf._core.backend import is_traced, on_mesh
 from jaxclf._core.base import Array, Run, Scalar, Stacked
 from jaxclf._core.inputs import check_choice, check_count, check_key, check_option, check_penalty
-from jaxclf._core.loop import Cursor, Learner, check_optimizer, finish_run, repeat
+from jaxclf._core.loop import Cursor, Learner, check_optimizer, check_steps, finish_run, repeat
 from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
@@ -85,6 +85,7 @@ def train_gan(
     if not isinstance(gan, GAN):
         raise ValueError(f"`gan` must come from `init_gan`, but is a {type(gan).__name__}.")
     check_choice("game", game, GAMES)
+    steps = check_steps(steps)
     check_networks(gan)
     step = GameStep(
         game=game,
@@ -109,18 +110,20 @@ def train_gan(
         networks = {"generator": state.average, "discriminator": state.discriminator.network}
         return dataclasses.replace(gan, units=state.units, **networks)
 
-    state, history, diverged = repeat(
+    def finish(state: State, history: dict, diverged: Array) -> Run:
+        losses = jnp.stack([history["discriminator_loss"], history["generator_loss"]], axis=-1)
+        return finish_run("train_gan", model(state), losses, history, state, diverged, valid)
+
+    return repeat(
         step,
         state,
         Data(state.units.scaled(x), penalties, jnp.asarray(average), jnp.asarray(valid)),
-        start=state.steps,
-        steps=check_count("steps", steps, least=0),
+        steps=steps,
         title="train_gan" if progress else None,
+        finish=finish,
         watch=None if callback is None else lambda state: callback(int(state.steps), model(state)),
         watch_every=check_count("callback_every", callback_every),
     )
-    losses = jnp.stack([history["discriminator_loss"], history["generator_loss"]], axis=-1)
-    return finish_run("train_gan", model(state), losses, history, state, diverged, valid)
 
 
 def _first_state(key: chex.PRNGKey, gan: GAN, x: Array, step: GameStep, state: Any) -> State:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxclf._core.backend import default_float, is_float, is_traced
 from jaxclf._core.base import Array, ArrayLike, Scalar
-from jaxclf._core.inputs import Examples, check_option, nan_unless
+from jaxclf._core.inputs import Examples, check_option, difference, nan_unless
 
 _FAR = 1e18
 """Its square is finite, so a weight of 0 can still cancel it."""
@@ -46,6 +46,7 @@ def evaluate(
     arithmetic: Callable[..., jax.Array],
     examples: Examples,
     *options: tuple[Array | None, Any],
+    of_pairs: bool = False,
     **static: Any,
 ) -> jax.Array:
     """Compile `arithmetic(batch, *options, **static)` over leading axes. Options come checked."""
@@ -55,15 +56,18 @@ def evaluate(
     if isinstance(scores, np.ndarray) or not is_float(scores):
         with np.errstate(over="ignore"):
             scores = scores.astype(default_float() if scores.itemsize > 4 else np.float32)
-    examples = dataclasses.replace(examples, scores=scores)
-    return _evaluate(arithmetic, tuple(static.items()), examples, [value for value, _ in options])
+    examples = dataclasses.replace(examples, scores=scores, curve=None)
+    if isinstance(examples.weights, np.ndarray):
+        examples = examples.rescaled(by_class=of_pairs)
+    values = [value for value, _ in options]
+    return _evaluate(arithmetic, tuple(static.items()), examples, values)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _evaluate(
     arithmetic: Callable[..., jax.Array], static: tuple, examples: Examples, options: list
 ) -> jax.Array:
-    scores, mass = jnp.asarray(examples.scores), examples.mass()
+    scores, mass = jnp.asarray(examples.scores), examples.rescaled().mass()
     if mass is None:
         mass = jnp.ones_like(scores)
     else:
@@ -100,7 +104,7 @@ def centred(examples: Examples) -> Examples:
     if (mass := examples.mass()) is not None and not is_traced(mass):
         kept &= np.asarray(mass) > 0
     middle = np.ma.median(np.ma.masked_array(scores, ~kept), axis=-1, keepdims=True)
-    return dataclasses.replace(examples, scores=scores - np.ma.filled(middle, 0))
+    return dataclasses.replace(examples, scores=difference(scores, np.ma.filled(middle, 0.0)))
 
 
 def check_smoothing(smoothing: Scalar | None) -> tuple[Array | None, Any]:

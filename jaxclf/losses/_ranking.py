@@ -57,7 +57,7 @@ def auc_loss(
     """
     options = _check_margin(margin, surrogate), check_smoothing(smoothing)
     examples = centred(check_examples(scores, labels, weights, where))
-    return evaluate(pair_mean, examples, *options, surrogate=surrogate)
+    return evaluate(pair_mean, examples, *options, of_pairs=True, surrogate=surrogate)
 
 
 @on_mesh
@@ -86,7 +86,7 @@ def partial_auc_loss(
     share = check_option("max_fpr", max_fpr, lambda f: (f > 0) & (f <= 1), "in (0, 1]")
     options = share, _check_margin(margin, surrogate), check_smoothing(smoothing)
     examples = centred(check_examples(scores, labels, weights, where))
-    return evaluate(_partial_pair_mean, examples, *options, surrogate=surrogate)
+    return evaluate(_partial_pair_mean, examples, *options, of_pairs=True, surrogate=surrogate)
 
 
 @on_mesh
@@ -134,7 +134,7 @@ def auc_margin_loss(
     1.25
     """
     examples = centred(check_examples(scores, labels, weights, where))
-    return evaluate(margin_objective, examples, _check_margin(margin, "square"))
+    return evaluate(margin_objective, examples, _check_margin(margin, "square"), of_pairs=True)
 
 
 def _check_margin(margin: Scalar | None, surrogate: str) -> tuple[Array, Any]:

@@ -79,7 +79,7 @@ def calibration_error(
     0.20
     """
     examples = check_examples(probabilities, labels, weights, where, probabilities=True)
-    return _by_bin(_calibration_error, examples, bins, strategy)
+    return _by_bin(_calibration_error, examples.rescaled(), bins, strategy)
 
 
 def _by_bin(summary: Callable, examples: Examples, bins: int, strategy: str) -> Any:

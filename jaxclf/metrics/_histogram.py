@@ -18,7 +18,14 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, Interval, PerExample
-from jaxclf._core.inputs import Examples, as_array, check_count, check_examples, nan_unless
+from jaxclf._core.inputs import (
+    Examples,
+    as_array,
+    check_count,
+    check_examples,
+    nan_unless,
+    refuse_beyond_jax,
+)
 from jaxclf._core.order import order_keys, running_total
 
 _CARRY = 4096
@@ -103,7 +110,9 @@ def score_histogram(
     0.7500 0.7500
     """
     bits = check_count("bits", bits, least=6, most=16)
-    return check_examples(scores, labels, weights, where).evaluate(_histogram_with(bits))
+    examples = check_examples(scores, labels, weights, where)
+    refuse_beyond_jax(examples.weights)
+    return examples.evaluate(_histogram_with(bits))
 
 
 @functools.cache

@@ -34,7 +34,7 @@ def log_loss(
     """
     examples = check_examples(probabilities, labels, weights, where, probabilities=True)
     # The complement is taken first, while host probabilities are still float64.
-    return examples.evaluate(_log_loss, 1 - examples.scores)
+    return examples.evaluate_mean(_log_loss, 1 - examples.scores)
 
 
 @on_mesh
@@ -52,7 +52,7 @@ def brier_score(
     0.125
     """
     examples = check_examples(probabilities, labels, weights, where, probabilities=True)
-    return examples.evaluate(_brier_score)
+    return examples.evaluate_mean(_brier_score)
 
 
 def _log_loss(examples: Examples, complement: Array) -> Array:

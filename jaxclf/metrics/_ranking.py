@@ -34,7 +34,7 @@ def roc_auc(
     >>> print(roc_auc([0.5, 0.9, 0.5], [0, 1, 1]))
     0.75
     """
-    return check_examples(scores, labels, weights, where).evaluate(_roc_auc)
+    return check_examples(scores, labels, weights, where).evaluate_mean(_roc_auc, by_class=True)
 
 
 @on_mesh
@@ -53,7 +53,9 @@ def pairwise_disagreement(
     >>> print(pairwise_disagreement([0.5, 0.9, 0.5], [0, 1, 1]))
     0.25
     """
-    return check_examples(scores, labels, weights, where).evaluate(_disagreement)
+    return check_examples(scores, labels, weights, where).evaluate_mean(
+        _disagreement, by_class=True
+    )
 
 
 @on_mesh
@@ -79,7 +81,7 @@ def partial_auc(
     """
     max_fpr, valid = check_option("max_fpr", max_fpr, lambda f: (f > 0) & (f <= 1), "in (0, 1]")
     examples = check_examples(scores, labels, weights, where).also_valid(valid)
-    return examples.evaluate(_mcclish_auc if mcclish else _partial_auc, max_fpr)
+    return examples.evaluate_mean(_mcclish_auc if mcclish else _partial_auc, max_fpr, by_class=True)
 
 
 @on_mesh
@@ -98,7 +100,7 @@ def average_precision(
     >>> print(average_precision([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 1]))
     0.75
     """
-    return check_examples(scores, labels, weights, where).evaluate(_average_precision)
+    return check_examples(scores, labels, weights, where).evaluate_mean(_average_precision)
 
 
 def _steps(counts: Array) -> Array:

@@ -19,6 +19,7 @@ from jaxclf._core.backend import (
     default_float,
     is_traced,
     move,
+    on_input_device,
     random_normal,
     split_key,
     to_device,
@@ -57,6 +58,7 @@ class MLP(LogOddsModel):
     biases: tuple[jax.Array, ...]
     activation: str = dataclasses.field(metadata={"static": True})
 
+    @on_input_device
     def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
         if self.weights[0].ndim > 2:
             raise ValueError("This is a stack of networks. Call `jax.vmap(lambda m: m(x))(stack)`.")

@@ -21,7 +21,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Ids, PerRow
 from jaxclf._core.inputs import check_count, check_key, check_rows, read_rows, require
-from jaxclf._core.order import read_groups, sort_by_key, unsort
+from jaxclf._core.order import read_groups, running_total, sort_by_key, unsort
 
 _MAX_CELLS = 2**33
 
@@ -44,7 +44,7 @@ def stratified_folds(
         folds: how many.
         repeats: split this many times, along a new first axis.
         groups: `(n,)` ids. Rows with one id stay together. The folds' positives then differ by at
-            most those of the largest group.
+            most those of the largest group, and each fold has both classes if the groups allow.
         where: `(n,)`, True for the rows to split. The others are in no fold.
 
     Returns:
@@ -94,8 +94,24 @@ def _assign(
         if groups is not None:
             # Else the first fold would get the largest group of every round, in every repeat.
             rounds = shuffle_rows(for_rounds, rounds)
+            rounds = _with_negatives_in_each(rounds, (sizes > positives)[ranked])
         fold = unsort(rounds.ravel()[: len(live)], ranked)
         fold = fold if groups is None else fold[groups]
         return (fold[None] == xp.arange(folds, dtype=np.int32)[:, None]) & live[None]
 
     return map_in_turn(assign, split_key(key, count))
+
+
+def _with_negatives_in_each(rounds: Array, holds_negative: Array) -> Array:
+    """If a fold would get no negative, deal the groups that hold one to each fold in turn.
+
+    Each round still gives every fold one group, so the positives stay as even as they were.
+    """
+    xp, folds = namespace(rounds), rounds.shape[1]
+    holds = xp.pad(holds_negative, (0, rounds.size - len(holds_negative))).reshape(rounds.shape)
+    covered = indexed(xp.zeros(folds, bool))[rounds].max(holds).all()
+    before = running_total(holds.ravel())[:-1].reshape(rounds.shape)
+    earlier = before - before[:, :1]
+    others = xp.arange(folds, dtype=np.int32)[None] - earlier
+    turn = xp.where(holds, earlier, holds.sum(axis=1, keepdims=True, dtype=np.int32) + others)
+    return xp.where(covered, rounds, (before[:, :1] + turn) % folds)

@@ -16,7 +16,7 @@ from jaxclf._core.backend import (
     to_device,
     typed_key,
 )
-from jaxclf._core.base import Loss, PerRow, Run, Scalar, Scorer, Stacked
+from jaxclf._core.base import Array, Loss, PerRow, Run, Scalar, Scorer, Stacked
 from jaxclf._core.inputs import (
     StaticLoss,
     Table,
@@ -33,6 +33,7 @@ from jaxclf._core.loop import (
     Rows,
     check_network,
     check_optimizer,
+    check_steps,
     finish_run,
     is_small_table,
     repeat,
@@ -103,6 +104,7 @@ def train(
     """
     check_key(key)
     check_network("model", model)
+    steps = check_steps(steps)
     optimizer = check_optimizer("optimizer", optimizer)
     table = check_table(x, labels, weights, where, matrix=False)
     step = TrainingStep(
@@ -149,18 +151,15 @@ def train(
         )
 
     state = _first_state(key, model, optimizer, state, stops_early=patience is not None)
-    state, history, diverged = repeat(
-        step,
-        state,
-        Data(rows, sampler, held_out, patience, valid),
-        start=state.steps,
-        steps=check_count("steps", steps, least=0),
-        title="train" if progress else None,
-    )
-    model = state.learner.network
-    if state.best is not None:
-        model = select(as_array("loss", state.best.loss) < np.inf, state.best.model, model)
-    return finish_run("train", model, history["loss"], history, state, diverged, valid)
+
+    def finish(state: State, history: dict, diverged: Array) -> Run:
+        model = state.learner.network
+        if state.best is not None:
+            model = select(as_array("loss", state.best.loss) < np.inf, state.best.model, model)
+        return finish_run("train", model, history["loss"], history, state, diverged, valid)
+
+    data, title = Data(rows, sampler, held_out, patience, valid), "train" if progress else None
+    return repeat(step, state, data, steps=steps, title=title, finish=finish)
 
 
 def _full_batch(table: Table, model: Any, loss: StaticLoss) -> tuple[Rows, Any]:

@@ -67,6 +67,8 @@ def _heights(points: int) -> Callable[..., Any]:
         return nan_unless(heights(fpr, tpr) + 0 * fpr[..., -1:], examples.valid)
 
     def metric(scores: Array, labels: Array, weights: Array) -> Array:
-        return check_examples(scores, labels, weights, None).evaluate(interpolate)
+        return check_examples(scores, labels, weights, None).evaluate_mean(
+            interpolate, by_class=True
+        )
 
     return metric

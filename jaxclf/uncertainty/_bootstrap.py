@@ -1,49 +1,53 @@
 """Bootstrap intervals for any metric."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import chex
 import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 from jaxclf._core.backend import (
     HostLimit,
-    TileCells,
     as_float,
     choose_engine,
     default_float,
     is_too_wide,
-    join_tiles,
-    map_rows,
     move,
     namespace,
     on_mesh,
     program,
-    seed_pairs,
     to_device,
     typed_key,
 )
 from jaxclf._core.base import Array, Ids, Interval, Metric, PerExample, PerRow, Scalar
 from jaxclf._core.inputs import (
+    SAMPLING_WEIGHTS,
     Examples,
     as_array,
-    binds_only_scalars,
+    beyond_jax,
     check_choice,
     check_count,
     check_examples,
     check_key,
     check_share,
     is_ours,
-    known_curve,
     nan_unless,
     takes_argument,
+    warn_unless_counts,
 )
-from jaxclf._core.order import Ranking, read_groups, score_keys, take, unsort
+from jaxclf._core.order import read_groups, score_keys
 from jaxclf.uncertainty._quantiles import acceleration_of, corrected_tails, quantiles
-from jaxclf.uncertainty._resampling import Strata
+from jaxclf.uncertainty._replicates import (
+    Plan,
+    Sample,
+    contrast,
+    measure_resamples,
+    prepare,
+    resample_cost,
+)
+
+_MOST_RESAMPLES, _MOST_RESULTS = 10**7, 2**27
 
 
 @on_mesh
@@ -61,6 +65,7 @@ def bootstrap(
     baseline: PerExample | None = None,
     weights: PerRow | None = None,
     where: PerRow | None = None,
+    progress: bool = True,
 ) -> Interval:
     """A confidence interval for `metric(scores, labels)`, from resamples of the rows.
 
@@ -71,7 +76,7 @@ def bootstrap(
             with `groups`, `weights`, `where` or BCa. The same function object compiles once.
         scores: `(..., n)`. All leading indices get the same resamples.
         labels: `(n,)`.
-        resamples: how many. Only their results are kept.
+        resamples: how many, up to ten million. Only their results are kept.
         level: the confidence.
         method: `"percentile"`, or `"bca"` to correct for bias and skew. BCa's acceleration comes
             from the metric's gradient in the weights.
@@ -82,7 +87,7 @@ def bootstrap(
         baseline: another model's scores, for the paired difference `metric` less its metric.
         weights: `(n,)`. They count rows. For sampling weights, pass `groups=np.arange(n)` too.
         where: `(n,)`, True for the rows to keep.
-
+        progress: show a bar if an untraced call takes more than two seconds.
     >>> import jax, numpy as np
     >>> from jaxclf import metrics, uncertainty
     >>> labels = np.arange(400) % 2
@@ -93,7 +98,7 @@ def bootstrap(
     """
     check_key(key)
     check_choice("method", method, ["percentile", "bca"])
-    resamples = check_count("resamples", resamples, least=2)
+    resamples = check_count("resamples", resamples, least=2, most=_MOST_RESAMPLES)
     level, valid = check_share("level", level)
     given = [scores] if baseline is None else [scores, baseline]
     models = [check_examples(each, labels, weights, where) for each in given]
@@ -111,141 +116,64 @@ def bootstrap(
 
     labels = as_array("labels", labels)
     labels = rows.fill_masked(labels, labels.dtype.type(1))
+    if groups is None and weights is not None:
+        warn_unless_counts(mass, rows.positive, SAMPLING_WEIGHTS)
     weights = np.ones(len(labels)) if mass is None else as_float(mass)
     options = (
         {"weights": weights if is_ours(metric) or mass is not None else to_device(weights)}
         if by_weight
         else {}
     )
-    estimate = _contrast([metric(_filled(each), labels, **options) for each in models])
+    estimate = contrast([metric(_filled(each), labels, **options) for each in models])
+    size = sum(leaf.size for leaf in jax.tree.leaves(estimate))
+    if resamples * size > _MOST_RESULTS:
+        raise ValueError(
+            f"`resamples` times the numbers that `metric` gives can be at most {_MOST_RESULTS:,}, "
+            f"not {resamples:,} x {size:,}."
+        )
     for each in models:
         valid &= namespace(each.valid).all(each.valid)
     groups = None if groups is None else read_groups(groups, len(labels), rows.where)
-    plan = _Plan(metric, by_weight, resamples, method, bool(stratified), rows.weights is not None)
-    keys, dtype = [score_keys(each.narrowed()) for each in models], default_float()
-    inputs = (
-        typed_key(key),
-        list(zip(map(_filled, models), keys, strict=True)),
-        labels,
-        weights,
-        groups,
-        level,
-    )
+    plan = Plan(metric, by_weight, resamples, method, bool(stratified), rows.weights is not None)
+    scored = [(_filled(each), score_keys(each.narrowed())) for each in models]
+    inputs, dtype = (typed_key(key), scored, labels, weights, groups), default_float()
     # The weights of several resamples of one row would be taken for a column.
     batches = plan.suits_numpy(groups) and len(labels) > 1
-    work = resamples * sum(_cost(each.scores) for each in models) if batches else np.inf
-    engine = choose_engine(work, HostLimit.RESAMPLES, inputs)
+    work = resamples * sum(resample_cost(each.scores) for each in models) if batches else np.inf
+    engine = choose_engine(work, HostLimit.RESAMPLES, inputs, level)
     # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
-    with jax.enable_x64(dtype.itemsize == 8 or any(is_too_wide(each.scores) for each in models)):
-        *ends, undefined = _bounds(*move(inputs, engine), plan=plan)
+    wide = any(is_too_wide(each.scores) for each in models) or beyond_jax(weights)
+    with jax.enable_x64(dtype.itemsize == 8 or wide):
+        sample = prepare(*move(inputs, engine), plan=plan)
+        values = measure_resamples(sample, plan, "bootstrap" if progress else None)
+        *ends, undefined = _bounds(sample, values, *move((estimate, level), engine), plan=plan)
         ends = jax.tree.map(lambda bound: bound.astype(dtype), ends)
     low, high = jax.tree.map(lambda bound: nan_unless(bound, valid), ends)
     low, high, undefined = to_device((low, high, undefined))
     return Interval(estimate=estimate, low=low, high=high, undefined=undefined)
 
 
-class _Plan(NamedTuple):
-    metric: Callable[..., Any]
-    by_weight: bool
-    resamples: int
-    method: str
-    stratified: bool
-    weighted: bool
-
-    def suits_numpy(self, groups: Array | None) -> bool:
-        """NumPy has no `vmap`, so the metric must be one that takes weights with a leading axis.
-
-        Nor has it BCa's autodiff, or JAX's Poisson draws for rows that carry weights.
-        """
-        ours = is_ours(self.metric, "metrics", "uncertainty._band", "_report")
-        broadcasts = ours and binds_only_scalars(self.metric) and self.by_weight
-        return broadcasts and self.method != "bca" and not (self.weighted and groups is None)
-
-
-def _cost(scores: Array) -> int:
-    """Of a resample in NumPy. Drawing the rows is most of it, and several scores share that."""
-    return max(scores.shape[-1], scores.size // 4)
-
-
 def _filled(examples: Examples) -> Array:
     return examples.fill_masked(examples.scores, 0)
 
 
-def _contrast(results: list[Any]) -> Any:
-    first, *other = jax.tree.map(as_float, results)
-    return jax.tree.map(lambda a, b: a - b, first, *other) if other else first
-
-
 @program("plan")
-def _bounds(
-    key: chex.PRNGKey,
-    models: list[tuple[Array, Array]],
-    labels: Array,
-    weights: Array,
-    groups: Array | None,
-    level: Array,
-    *,
-    plan: _Plan,
-) -> tuple[Any, Any, Any]:
-    xp = namespace(weights)
-    weights, level = weights.astype(float), level.astype(float)
-    positive, rows = labels == xp.ones_like(labels), len(labels)
-    strata = Strata.of(positive & plan.stratified, weights > 0, groups)
-    row_at = unsort(xp.arange(rows, dtype=np.int32), strata.place) if not plan.by_weight else None
-    # A ranking costs nothing if no metric asks for its curve.
-    rankings = [Ranking.of(keys, positive).at_corners() for _, keys in models]
-    seeds = seed_pairs(key, plan.resamples)
-
-    def measure(mass: Array, drawn: Array | None = None) -> Any:
-        results = []
-        for (scores, _), ranking in zip(models, rankings, strict=True):
-            own = mass if mass.ndim == 1 else mass.reshape(-1, *[1] * (scores.ndim - 1), rows)
-            if row_at is None or drawn is None:
-                arrays = scores, labels, as_float(own) if plan.by_weight else None
-            else:
-                arrays = scores[..., row_at[drawn]], labels[row_at[drawn]], None
-            options = {"weights": arrays[2]} if plan.by_weight else {}
-            with known_curve(jax.tree_util.Partial(Ranking.curve, ranking, own), *arrays):
-                results.append(plan.metric(*arrays[:2], **options))
-        return _contrast(move(results, xp))
-
-    def resample(number: Array) -> Any:
-        if plan.weighted and groups is None:
-            return measure(strata.reweigh(jax.random.fold_in(key, number), weights))
-        drawn = strata.draw(seeds[number])
-        counts = take(strata.counts(drawn), strata.place) * (weights > 0).astype(np.int32)
-        return measure(counts.astype(weights.dtype) * weights if plan.weighted else counts, drawn)
-
-    results = _for_each(resample, xp.arange(plan.resamples), models[0][0])
-    leaves, structure = jax.tree.flatten(results)
-    values = xp.concatenate([leaf.reshape(plan.resamples, -1) for leaf in leaves], axis=1).T
+def _bounds(sample: Sample, values: Array, like: Any, level: Array, *, plan: Plan) -> tuple:
+    """The two ends, and how many `values` are NaN, each in the structure of `like`."""
+    xp = namespace(values)
+    values, level = values.T, level.astype(float)
     defined = xp.sum(values == values, axis=-1)
     tails = xp.broadcast_to(xp.stack([1 - level, 1 + level]) / 2, (len(values), 2))
     if plan.method == "bca":
-        flat = functools.partial(_flat, measure)
-        acceleration = acceleration_of(flat, weights, strata, groups)
-        tails = corrected_tails(tails, values, flat(weights), acceleration)
+        measure = functools.partial(sample.measure, plan)
+        acceleration = acceleration_of(measure, sample.weights, sample.strata, sample.groups)
+        tails = corrected_tails(tails, values, measure(sample.weights), acceleration)
+    leaves, structure = jax.tree.flatten(like)
 
     def rebuild(flat: Array) -> Any:
-        parts = xp.split(flat, np.cumsum([leaf[0].size for leaf in leaves])[:-1])
-        shaped = (part.reshape(leaf.shape[1:]) for part, leaf in zip(parts, leaves, strict=True))
+        parts = xp.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
+        shaped = (part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True))
         return jax.tree.unflatten(structure, shaped)
 
     low, high = quantiles(values, defined, tails).T
     return rebuild(low), rebuild(high), rebuild((plan.resamples - defined).astype(np.int32))
-
-
-def _flat(measure: Callable[[Array], Any], weights: Array) -> Array:
-    return ravel_pytree(measure(weights))[0]
-
-
-def _for_each(resample: Callable[[Array], Any], numbers: Array, scores: Array) -> Any:
-    """Stack the results of all resamples."""
-    if isinstance(numbers, np.ndarray):
-        most = TileCells.HOST_RESAMPLES // _cost(scores)
-        return join_tiles(lambda tile: resample(tile.of(numbers)), len(numbers), most, np)
-    traced_once = jax.jit(resample)
-    return TileCells.RESAMPLES.tile(
-        lambda cells: max(1, cells // scores.size),
-        lambda most: map_rows(traced_once, numbers, most),
-    )

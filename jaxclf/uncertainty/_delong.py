@@ -12,9 +12,17 @@ import jax.scipy.special
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import as_float, namespace, on_mesh, ratio
+from jaxclf._core.backend import as_float, hide_constants, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, Interval, PerExample, Scalar
-from jaxclf._core.inputs import Examples, check_examples, check_share, nan_unless, read_rows
+from jaxclf._core.inputs import (
+    SAMPLING_WEIGHTS,
+    Examples,
+    check_examples,
+    check_share,
+    nan_unless,
+    read_rows,
+    warn_unless_counts,
+)
 from jaxclf._core.order import Ranking, RunningCounts, curve_pieces, score_keys, tie_ends, unsort
 
 
@@ -64,7 +72,7 @@ def delong(
     0.938 0.764 1.000
     """
     level, valid = check_share("level", level)
-    examples = check_examples(scores, labels, weights, where).also_valid(valid)
+    examples = _check_counted(scores, labels, weights, where).also_valid(valid)
     return examples.evaluate(_logit_interval if logit else _interval, level)
 
 
@@ -88,7 +96,8 @@ def delong_test(
     0.333 0.221
     """
     level, valid = check_share("level", level)
-    a, b = (check_examples(scores, labels, weights, where) for scores in (scores_a, scores_b))
+    a = _check_counted(scores_a, labels, weights, where)
+    b = check_examples(scores_b, labels, weights, where)
     return a.also_valid(valid).evaluate(_compare, b.evaluate(_placements), level)
 
 
@@ -107,7 +116,7 @@ def delong_covariance(
     [[0.125 0.   ]
      [0.    0.   ]]
     """
-    examples = check_examples(scores, labels, weights, where)
+    examples = _check_counted(scores, labels, weights, where)
     shared = all(a.shape[-2:-1] in ((), (1,)) for a in read_rows(labels, weights, where).values())
     if examples.scores.ndim < 2 or not shared:
         raise ValueError(
@@ -115,6 +124,15 @@ def delong_covariance(
             "must share their labels, weights and mask."
         )
     return examples.evaluate(_covariance)
+
+
+def _check_counted(
+    scores: PerExample, labels: PerExample, weights: PerExample | None, where: PerExample | None
+) -> Examples:
+    examples = check_examples(scores, labels, weights, where)
+    if weights is not None:
+        warn_unless_counts(examples.mass(), examples.positive, SAMPLING_WEIGHTS)
+    return examples
 
 
 def _auc_and_error(examples: Examples) -> tuple[Array, Array]:
@@ -128,7 +146,7 @@ def _auc_and_error(examples: Examples) -> tuple[Array, Array]:
         total: Any = sum(mass.sum(axis=-1) for _, mass in parts)
         mean = ratio(sum((values * mass).sum(axis=-1) for values, mass in parts), total)
         squares = sum(((v - mean[..., None]) ** 2 * mass).sum(axis=-1) for v, mass in parts)
-        return mean, squares * _per_square(total)
+        return mean, _of_mean(squares, total)
 
     curve = list(curve_pieces(examples))
     auc, of_negatives = mean_and_variance([steps(s.fp, s.tp, s.positives) for s in curve])
@@ -144,9 +162,11 @@ def _special(array: Array) -> Any:
     return scipy.special
 
 
-def _per_square(rows: Array) -> Array:
-    """Turns a sum of squared deviations into the variance of their mean."""
-    return 1 / namespace(rows).where(rows > 1, rows * (rows - 1), np.nan)
+def _of_mean(squares: Array, rows: Array) -> Array:
+    """From a sum of squared deviations to the variance of their mean."""
+    xp = namespace(rows)
+    rows = xp.where(rows > 1, rows, np.nan)
+    return hide_constants(squares / rows) / (rows - 1)  # XLA would square `rows`, and overflow.
 
 
 def _reach(level: Array, error: Array) -> Array:
@@ -185,7 +205,7 @@ def _deviations(examples: Examples, placements: Array) -> tuple[Array, Array]:
         own = xp.broadcast_to(own.astype(placements.dtype), placements.shape)
         total = own.sum(axis=-1, keepdims=True)
         mean = ratio((own * placements).sum(axis=-1, keepdims=True), total)
-        deviations += (placements - mean) * (own * _per_square(total)) ** 0.5
+        deviations += (placements - mean) * _of_mean(own, total) ** 0.5
     return mean[..., 0], deviations
 
 

@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import IN_BOUNDS, indexed, namespace
+from jaxclf._core.backend import IN_BOUNDS, indexed, namespace, random_bits
 from jaxclf._core.base import Array
 from jaxclf._core.loop import hash_bits
 from jaxclf._core.order import running_total
+
+_MANY = 1e4
+"""Past this a Poisson count is all but normal, and JAX's own draws lose their spread."""
 
 
 class Strata(NamedTuple):
@@ -66,6 +69,10 @@ class Strata(NamedTuple):
 
     def reweigh(self, key: chex.PRNGKey, weights: Array) -> Array:
         """A resample of rows that each stand for `weights` rows, however many those are."""
-        counts = jax.random.poisson(key, weights).astype(weights.dtype)
+        if str(jax.random.key_impl(key)) != "threefry2x32":  # JAX's Poisson takes no other.
+            key = jax.random.wrap_key_data(random_bits(key, (2,)), impl="threefry2x32")
+        few = jax.random.poisson(key, weights.clip(max=_MANY)).astype(weights.dtype)
+        noise = jax.random.normal(jax.random.fold_in(key, 1), weights.shape, weights.dtype)
+        counts = jnp.where(weights > _MANY, weights + jnp.sqrt(weights) * noise, few)
         drawn = self.stratum_totals(counts)
-        return counts * self.stratum_totals(weights) / jnp.where(drawn > 0, drawn, 1)
+        return counts * (self.stratum_totals(weights) / jnp.where(drawn > 0, drawn, 1))

@@ -15,7 +15,6 @@ from jaxclf._archive._types import TYPES
 from tests.archive.examples import LABELS, MAKERS, RESUMERS, SAVED, X, outputs
 from tests.support import assert_close
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 FIRST_RELEASE = SAVED.with_name("first_release")
 """Written by commit f035375, in format 1."""
 

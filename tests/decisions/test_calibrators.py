@@ -8,7 +8,6 @@ from sklearn.isotonic import IsotonicRegression
 from jaxclf.decisions import fit_isotonic, fit_platt, shift_prior
 from tests.support import assert_close, call, scored
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 QUERIES = np.linspace(-0.2, 1.2, 57, dtype=np.float32)
 
 

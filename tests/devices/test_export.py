@@ -52,7 +52,6 @@ def test_every_public_function_has_a_job():
     assert set(filter(str.islower, names)) - set(JOBS) == HOST_ONLY | inside_others
 
 
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize(
     "name",
     ["fit_logistic", "fit_tree", "fit_low_rank", "train in batches", "train_gan", "bootstrap"],

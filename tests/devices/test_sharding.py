@@ -17,7 +17,6 @@ from jaxclf import metrics, scorers
 from tests.devices.jobs import JOBS, NEVER_GATHER, make_rows
 from tests.support import assert_close
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 ROWS = make_rows(404)
 COLLECTIVE = (
     r"= (.*) (?:all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)[-\w]*\("
@@ -75,6 +74,24 @@ class OnFourDevices:
             return jax.jit(lambda l2: scorers.fit_logistic(rows.x, rows.labels, l2=l2).objective)(2)
 
         assert_close(objective(shard(ROWS, AxisType.Auto)[1]), objective(ROWS), 1e-5)
+
+    def test_results_stay_on_their_inputs_device(self):
+        device = jax.devices("cpu")[1]
+        rows = jax.device_put(ROWS, device)
+        names = "roc_auc confusion auc_loss fit_logistic fit_tree fit_knn fit_platt fit_isotonic"
+        for name in [*names.split(), "shift_prior", "bootstrap", "train", "fit_item_response"]:
+            for leaf in jax.tree.leaves(JOBS[name](rows)):
+                assert leaf.devices() == {device}, name
+
+    def test_a_replicated_model_keeps_the_digits_of_host_rows(self):
+        x = 1.7e9 + np.arange(2000.0) / 8
+        everywhere = NamedSharding(shard(ROWS)[0], PartitionSpec())
+        for fit in scorers.fit_logistic, jaxclf.decisions.fit_isotonic:
+            model = fit(x, np.arange(2000) % 7 < np.arange(2000) / 300).model
+            spread = jax.tree.map(
+                lambda a: jax.device_put(a, everywhere) if isinstance(a, jax.Array) else a, model
+            )
+            np.testing.assert_array_equal(spread.predict_proba(x), model.predict_proba(x))
 
     def test_bad_values_still_raise(self):
         _, (scores, labels) = shard((np.float32([0, 1, np.nan, 3]), np.arange(4) % 2))

@@ -1,13 +1,10 @@
 """The exam and film studies, cut down."""
 
 import numpy as np
-import pytest
 
 from experiments import exam, films
 from experiments.display import save_figure
 from tests.factorisation.reference import RANK, SHAPE, N
-
-pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
 def test_standardised_scores_recover_the_full_test_better_than_raw_shares(capsys, tmp_path):

@@ -6,8 +6,6 @@ from experiments import loss_comparison
 from experiments.data import Data
 from experiments.display import save_figure
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 
 def test_both_scorers_reach_the_known_auc(capsys, tmp_path):
     rng = np.random.default_rng(0)

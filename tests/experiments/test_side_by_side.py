@@ -2,7 +2,6 @@ import dataclasses
 
 import jax
 import numpy as np
-import pytest
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -12,7 +11,6 @@ from jaxclf.training import stratified_folds
 from tests.support import assert_close
 
 
-@pytest.mark.usefixtures("quick_compile")
 def test_the_study_cross_validates_as_scikit_learn_does(capsys, tmp_path):
     train, test = (data.take(np.arange(300)) for data in side_by_side.load(flat=True))
     study = side_by_side.run(

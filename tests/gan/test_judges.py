@@ -11,8 +11,6 @@ from jaxclf.gan import _judges, copying_test, two_sample_test
 from jaxclf.scorers import fit_logistic
 from tests.support import assert_close, scored
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 KEY = jax.random.key(0)
 
 

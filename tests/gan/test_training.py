@@ -13,8 +13,6 @@ from jaxclf import ConvergenceWarning
 from jaxclf.gan import _games, _gradient_penalty, _images, init_gan, train_gan
 from tests.support import assert_close
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
 GAN = init_gan(KEY, shape=3, width=8)

@@ -13,7 +13,6 @@ from jaxclf.scorers import fit_knn, fit_logistic
 from jaxclf.training import cross_validate, stratified_folds
 from tests.support import assert_close, call, logistic_peer
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 X = RNG.normal(size=(203, 3)).astype(np.float32)
 LABELS = RNG.logistic(size=203) < X[:, 0] - 1.5

@@ -16,8 +16,6 @@ from jaxclf.scorers import Linear, fit_logistic, init_mlp
 from jaxclf.training import train
 from tests.support import assert_close
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 KEY, ADAM = jax.random.key(0), optax.adam(0.01)
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(300, 4)).astype(np.float32)

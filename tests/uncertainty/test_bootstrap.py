@@ -11,7 +11,6 @@ from jaxclf import metrics
 from jaxclf.uncertainty import bootstrap, delong, delong_test, roc_band
 from tests.support import assert_close, scored
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 KEY = jax.random.key(0)
 SCORES, LABELS, WEIGHTS, WHERE = scored(rows=400)
 

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import get_abstract_mesh
 
-from jaxclf._core.backend._arrays import is_too_wide, is_transformed, namespace
+from jaxclf._core.backend._arrays import is_too_wide, is_traced, is_transformed, namespace
+from jaxclf._core.backend._mesh import on_input_device
 from jaxclf._core.backend._platform import cpu_count_of
 from jaxclf._core.backend._random import has_numpy_twin, is_key
 
@@ -78,6 +79,17 @@ def to_host(tree: T) -> T:
     return jax.tree.map(view, tree)
 
 
+def fetch(tree: T) -> T:
+    """Concrete arrays as NumPy's, from whichever devices hold them. Traced ones stay."""
+
+    def own(leaf: Any) -> Any:
+        concrete = isinstance(leaf, jax.Array) and not is_traced(leaf)
+        whole = concrete and (leaf.is_fully_addressable or leaf.is_fully_replicated)
+        return np.asarray(leaf) if whole else leaf
+
+    return jax.tree.map(own, tree)
+
+
 def to_device(tree: Any) -> Any:
     """NumPy leaves and numbers as JAX arrays. Unlike `jnp.asarray`, this never compiles."""
     leaves, structure = jax.tree.flatten(tree)
@@ -118,6 +130,7 @@ def program(*static: str) -> Callable[[Function], Function]:
     return wrap
 
 
+@on_input_device
 def without_compiling(function: Callable[..., Any], *arrays: Any) -> Any:
     """A little arithmetic that returns JAX arrays. Eager JAX would compile each operation."""
     if not in_host_memory(arrays):

@@ -8,10 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend._arrays import namespace
+from jaxclf._core.backend._arrays import is_float, namespace
 from jaxclf._core.base import Array
 
 IN_BOUNDS: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+_FEW = 64
+"""Among this few entries, comparing all pairs is quicker than a sort."""
 
 
 def indexed(array: Array) -> Any:
@@ -70,6 +74,9 @@ class _HostIndexer:
 
 def smallest(values: Array, count: int) -> tuple[Array, Array]:
     """The least values of each row of a matrix and their places, the earlier first in a tie."""
+    if isinstance(values, jax.Array) and values.shape[1] <= _FEW:
+        places = _order_by_counting(values, count)
+        return jnp.take_along_axis(values, places, axis=1, mode="promise_in_bounds"), places
     if isinstance(values, jax.Array):
         # XLA on a CPU sorts everything instead if it can merge a later slice into `top_k`.
         # One barrier around both would crash its partitioner.
@@ -84,3 +91,20 @@ def smallest(values: Array, count: int) -> tuple[Array, Array]:
     else:  # Some rows have ties at the cut-off.
         order = np.lexsort([picked, rows])[firsts]
     return picked[order], places[order].astype(np.int32)
+
+
+def ascending(values: Array) -> Array:
+    """Each row of a matrix, sorted."""
+    if isinstance(values, jax.Array) and values.shape[1] <= _FEW:
+        return smallest(values, values.shape[1])[0]
+    return namespace(values).sort(values)
+
+
+def _order_by_counting(values: jax.Array, count: int) -> jax.Array:
+    """The first `count` places of a stable sort of each row, in which NaN counts as infinity."""
+    values = jnp.where(values == values, values, jnp.inf) if is_float(values) else values
+    places = jnp.arange(values.shape[1], dtype=np.int32)[None, None]
+    ours, theirs = values[:, :, None], values[:, None]
+    before = jnp.where(places < places.mT, theirs <= ours, theirs < ours)
+    wanted = before.sum(axis=2, dtype=np.int32)[:, None] == places.mT[:, :count]
+    return jnp.where(wanted, places, 0).max(axis=2)

@@ -24,6 +24,30 @@ _LONGEST_PYTREE_LIST = 256
 """A longer list is data, and searching it for arrays would take longer than reading it."""
 
 
+def on_input_device(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
+    """Return results on the one device that the arguments were put on, even if NumPy made them."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+        placed = [leaf for leaf in jax.tree.leaves((args, kwargs), _is_data) if _is_placed(leaf)]
+        if not placed or any(not _mesh_of(x).empty or len(x.devices()) > 1 for x in placed):
+            return function(*args, **kwargs)
+        if is_compiling():
+            return function(*args, **kwargs)
+        (device,) = placed[-1].devices()  # A model comes before its data.
+        with jax.default_device(device):
+            result = function(*args, **kwargs)
+        return _map_arrays(
+            lambda x: x if is_traced(x) or x.committed else jax.device_put(x, device), result
+        )
+
+    return wrapper
+
+
+def _is_placed(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and not is_traced(leaf) and leaf.committed
+
+
 def on_mesh(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
     """Let a function take sharded arrays. Under Explicit axes its results are replicated."""
 
@@ -43,7 +67,13 @@ def on_mesh(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
             return _call_traced(call, leaves, mesh)
         return _call_concrete(call, leaves)
 
-    return wrapper
+    return on_input_device(wrapper)
+
+
+def is_sharded(tree: Any) -> bool:
+    """Whether a mesh is set, or some concrete array lies on several devices."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    return not get_abstract_mesh().empty or any(len(each.devices()) > 1 for each in arrays)
 
 
 def _is_data(tree: Any) -> bool:

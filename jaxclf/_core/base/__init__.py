@@ -5,9 +5,11 @@ from jaxclf._core.base._protocols import Loss, Metric, Scorer
 from jaxclf._core.base._results import (
     ConvergenceWarning,
     Fit,
+    Interrupted,
     Interval,
     Reason,
     Run,
+    warn_caller,
     warn_unconverged,
     warnings_held,
 )
@@ -34,6 +36,7 @@ __all__ = [
     "Fit",
     "Ids",
     "Indices",
+    "Interrupted",
     "Interval",
     "Listed",
     "Loss",
@@ -50,6 +53,7 @@ __all__ = [
     "sigmoid",
     "to_decisions",
     "to_log_odds",
+    "warn_caller",
     "warn_unconverged",
     "warnings_held",
 ]

@@ -21,6 +21,22 @@ class ConvergenceWarning(UserWarning):
     """An untraced fit did not reach its optimum, or a run diverged. The message says why."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped `train`, `train_gan` or a factorisation. The work so far is kept.
+
+    Attributes:
+        result: the `Run` or `Fit` so far. Use it, save it, or go on from it: a run with
+            `state=result.state`, and a factorisation with `start=result.model`.
+    """
+
+    def __init__(self, result: Any) -> None:
+        super().__init__("The work so far is this exception's `result`.")
+        self.result = result
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.result,)
+
+
 _held: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("held", default=None)
 
 
@@ -36,14 +52,18 @@ def warnings_held() -> Iterator[list[str]]:
 
 
 def warn_unconverged(message: str) -> None:
-    """Blame the first caller outside jaxclf, however many wrappers lie between."""
     if (messages := _held.get()) is not None:
         messages.append(message)
-        return
+    else:
+        warn_caller(message, ConvergenceWarning)
+
+
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Blame the first caller outside jaxclf, however many wrappers lie between."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("jaxclf."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ConvergenceWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 class Reason(enum.IntEnum):
@@ -57,7 +77,7 @@ class Reason(enum.IntEnum):
         ROUNDING: rounding errors stopped it, or would spoil the model's scores.
         UNIDENTIFIED: the data say nothing of some parameter, and no penalty settles it.
         UNKNOWN: it did not converge, and was loaded from a file that does not say why.
-
+        INTERRUPTED: Ctrl-C stopped it, and it came as the `result` of an `Interrupted`.
     >>> import jax, jaxclf
     >>> fit = jax.jit(lambda x: jaxclf.scorers.fit_logistic(x, [0, 1], l2=0))([[-1.0], [1.0]])
     >>> print(fit.converged, jaxclf.Reason(int(fit.reason)).name)
@@ -71,6 +91,7 @@ class Reason(enum.IntEnum):
     ROUNDING = 4
     UNIDENTIFIED = 5
     UNKNOWN = 6
+    INTERRUPTED = 7
 
 
 @jax.tree_util.register_dataclass

@@ -17,6 +17,16 @@ from jaxclf._core.inputs._checks import (
     require_rows,
     takes_argument,
 )
+from jaxclf._core.inputs._digits import (
+    difference,
+    fit_for_jax,
+    flattened_columns,
+    float64_spoils,
+    is_wide_integer,
+    merges,
+    refuse_far_origin,
+    refuse_wide_integers,
+)
 from jaxclf._core.inputs._examples import Examples, check_examples, known_curve
 from jaxclf._core.inputs._features import (
     Table,
@@ -29,12 +39,23 @@ from jaxclf._core.inputs._features import (
 )
 from jaxclf._core.inputs._float_parts import MOST_PARTS, Parts, to_parts
 from jaxclf._core.inputs._loss import StaticLoss
-from jaxclf._core.inputs._models import LogOddsModel, ShareModel, check_threshold
+from jaxclf._core.inputs._models import LogOddsModel, ShareModel, decide
 from jaxclf._core.inputs._reading import as_array
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
+from jaxclf._core.inputs._weights import (
+    SAMPLING_WEIGHTS,
+    beyond_jax,
+    refuse_beyond_jax,
+    rescale,
+    times_scale,
+    warn_unless_counts,
+    weight_scale,
+    without_underflow,
+)
 
 __all__ = [
     "MOST_PARTS",
+    "SAMPLING_WEIGHTS",
     "Examples",
     "LogOddsModel",
     "Parts",
@@ -42,6 +63,7 @@ __all__ = [
     "StaticLoss",
     "Table",
     "as_array",
+    "beyond_jax",
     "binds_only_scalars",
     "broken_rows",
     "check_choice",
@@ -54,19 +76,33 @@ __all__ = [
     "check_rows",
     "check_share",
     "check_table",
-    "check_threshold",
+    "decide",
+    "difference",
+    "fit_for_jax",
+    "flattened_columns",
+    "float64_spoils",
     "is_ours",
     "is_sparse",
+    "is_wide_integer",
     "known_curve",
+    "merges",
     "missing_extra",
     "nan_unless",
     "read_features",
     "read_queries",
     "read_rows",
+    "refuse_beyond_jax",
+    "refuse_far_origin",
+    "refuse_wide_integers",
     "require",
     "require_both_classes",
     "require_finite",
     "require_rows",
+    "rescale",
     "takes_argument",
+    "times_scale",
     "to_parts",
+    "warn_unless_counts",
+    "weight_scale",
+    "without_underflow",
 ]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import is_traced, namespace
+from jaxclf._core.backend import fetch, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerExample
 from jaxclf._core.inputs._reading import as_array
 
@@ -59,7 +59,7 @@ def check_option(
             f"`{name}` must be one number, but has shape {number.shape}. "
             "To try several values, use `jax.vmap`."
         )
-    number = number.astype(float)
+    number = fetch(number).astype(float)
     return number, require(
         accepts(number), lambda: f"`{name}` must be {expected}, not {shown(number)}."
     )
@@ -108,6 +108,8 @@ def check_rows(
         valid &= require_rows(
             "weights", weights, (weights >= 0) & (weights < np.inf), where, advice
         )
+        if isinstance(weights, np.ndarray) and isinstance(where, np.ndarray):
+            weights = np.where(where, weights, 0)
     if labels.dtype == bool:
         return labels, weights, where, valid
 

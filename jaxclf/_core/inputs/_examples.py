@@ -22,7 +22,9 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, PerExample
 from jaxclf._core.inputs._checks import check_rows, read_rows, require_rows
+from jaxclf._core.inputs._digits import is_wide_integer
 from jaxclf._core.inputs._reading import as_array
+from jaxclf._core.inputs._weights import beyond_jax, refuse_beyond_jax, rescale
 
 T = TypeVar("T")
 
@@ -50,7 +52,9 @@ class Examples:
 
     def mass(self) -> Array | None:
         """What each row counts for: its weight, else its mask, else None for one each."""
-        return self.where if self.weights is None else self.fill_masked(self.weights, 0)
+        if self.weights is None or self.where is None:
+            return self.where if self.weights is None else self.weights
+        return namespace(self.weights, self.where).where(self.where, self.weights, 0)
 
     def mean(self, values: Array) -> Array:
         """The weighted mean over the last axis. Rows without weight may be infinite."""
@@ -65,12 +69,28 @@ class Examples:
     def also_valid(self, valid: Any) -> "Examples":
         return dataclasses.replace(self, valid=self.valid & valid)
 
+    def rescaled(self, *, by_class: bool = False) -> "Examples":
+        """For a mean, with weights that float32 can hold. A mean over pairs may go `by_class`."""
+        if self.weights is None or self.curve is not None:
+            return self
+        weights = rescale(self.weights, self.where, self.positive if by_class else None)
+        return dataclasses.replace(self, weights=weights)
+
     def evaluate(self, arithmetic: Callable[..., T], *arguments: Any) -> T:
         """Run `arithmetic(self, *arguments)`: in NumPy if all is on the host, else compiled."""
         if namespace(self, arguments) is jnp:
+            refuse_beyond_jax(self.weights)
             return _compiled(arithmetic)(self.narrowed(), *arguments)
         result = arithmetic(self, *arguments)
-        return to_device(result) if self.wants_jax else result
+        return to_device(result) if self.wants_jax and not beyond_jax(self.weights) else result
+
+    def evaluate_mean(
+        self, arithmetic: Callable[..., T], *arguments: Any, by_class: bool = False
+    ) -> T:
+        """`evaluate`, for arithmetic that ignores the scale of the weights."""
+        if isinstance(self.weights, jax.Array):
+            return self.evaluate(_after_rescaling(arithmetic, by_class), *arguments)
+        return self.rescaled(by_class=by_class).evaluate(arithmetic, *arguments)
 
     def narrowed(self) -> "Examples":
         """The same, fit to enter JAX."""
@@ -78,6 +98,11 @@ class Examples:
             return self
         ranks = np.unique(self.scores, return_inverse=True)[1].astype(np.int32)
         return dataclasses.replace(self, scores=narrow_upwards(self.scores), ranks=ranks)
+
+
+@functools.cache
+def _after_rescaling(arithmetic: Callable[..., T], by_class: bool) -> Callable[..., T]:
+    return lambda examples, *more: arithmetic(examples.rescaled(by_class=by_class), *more)
 
 
 _compiled = functools.cache(jax.jit)
@@ -109,8 +134,9 @@ def check_examples(
     owners, curve = _known.get()
     is_known = list(map(id, owners)) == list(map(id, (scores, labels, weights, where)))
     advice = f"Check that {name} are the first argument, and labels the second."
-    scores = _widen(as_array(name, scores, advice=advice), wants_jax)
-    arrays = _broadcast({name: scores} | read_rows(labels, weights, where), batch)
+    kept = None if where is None else as_array("where", where)
+    scores = _widen(as_array(name, scores, advice=advice, kept=kept, axis=-1), wants_jax)
+    arrays = _broadcast({name: scores} | read_rows(labels, weights, kept), batch)
     scores = arrays.pop(name)
     positive, weights, where, valid = check_rows(**arrays)
     if probabilities:
@@ -137,7 +163,7 @@ def _widen(scores: Array, wants_jax: bool) -> Array:
         return scores.astype(np.float32)
     if is_float(scores) or wants_jax or isinstance(scores, jax.Array):
         return scores
-    return scores.astype(float) if np.all((scores >= -(2**53)) & (scores <= 2**53)) else scores
+    return scores if is_wide_integer(scores) else scores.astype(float)
 
 
 def _broadcast(arrays: dict[str, Array], batch: tuple[int, ...]) -> dict[str, Array]:

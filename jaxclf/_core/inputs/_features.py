@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxclf._core.backend import is_traced, namespace
@@ -10,6 +11,7 @@ from jaxclf._core.base import Array, ArrayLike, PerRow, SciPySparse
 from jaxclf._core.inputs._checks import check_rows, read_rows, require, shown
 from jaxclf._core.inputs._reading import as_array
 from jaxclf._core.inputs._sparse import is_sparse, read_sparse
+from jaxclf._core.inputs._weights import refuse_beyond_jax, weight_scale, without_underflow
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,13 @@ class Table:
     weighted: bool
     """Whether the caller gave weights or a mask."""
 
+    def rescaled(self) -> tuple["Table", Any]:
+        """With host weights that float32 can hold, and what they were divided by."""
+        if not self.weighted or not isinstance(self.weights, np.ndarray):
+            return self, 1.0
+        scale = weight_scale(self.weights)[0]
+        return dataclasses.replace(self, weights=without_underflow(self.weights / scale)), scale
+
 
 def check_table(
     x: ArrayLike | SciPySparse,
@@ -35,7 +44,8 @@ def check_table(
     sparse: bool = False,
 ) -> Table:
     """Unless `x` must be a `matrix`, its rows may have any shape. It may be `sparse`."""
-    x = read_sparse(x) if sparse and is_sparse(x) else as_array("x", x)
+    where = None if where is None else as_array("where", where)
+    x = read_sparse(x) if sparse and is_sparse(x) else as_array("x", x, kept=where)
     x = x[:, None] if matrix and x.ndim == 1 else x
     if not x.ndim or not x.shape[0] or (matrix and x.ndim != 2):
         raise ValueError(f"`x` must be a matrix with a row for each example, not shape {x.shape}.")
@@ -50,6 +60,8 @@ def check_table(
     weighted = len(arrays) > 1
     weights = np.ones(x.shape[0]) if weights is None else weights
     if where is not None:
+        if isinstance(where, jax.Array):
+            refuse_beyond_jax(weights)
         weights = namespace(weights, where).where(where, weights, 0)
     valid &= require((weights > 0).any(), "No rows are left: all are masked or have zero weight.")
     return Table(

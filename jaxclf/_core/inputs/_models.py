@@ -1,12 +1,14 @@
 """Base classes that give a model its other two faces, and check what users pass to them."""
 
 import abc
+from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxclf._core.backend import without_compiling
-from jaxclf._core.base import Array, Queries, Scalar, sigmoid, to_decisions, to_log_odds
+from jaxclf._core.backend import is_traced, narrow_upwards, without_compiling
+from jaxclf._core.base import Queries, Scalar, sigmoid, to_decisions, to_log_odds
 from jaxclf._core.inputs._checks import check_option
 
 
@@ -20,10 +22,25 @@ class LogOddsModel(abc.ABC):
         """P(y = 1) for each row of `x`."""
         return without_compiling(sigmoid, self(x))
 
-    def predict(self, x: Queries, *, threshold: Scalar = 0.5) -> Bool[jax.Array, "..."]:
-        """Whether `predict_proba(x) > threshold`, for each row of `x`."""
-        threshold = check_threshold(threshold)
-        return without_compiling(to_decisions, self.predict_proba(x), threshold)
+    def predict(
+        self, x: Queries, *, threshold: Scalar = 0.5, score_threshold: Scalar | None = None
+    ) -> Bool[jax.Array, "..."]:
+        """Whether each row of `x` is called positive.
+
+        Args:
+            x: what the model scores.
+            threshold: a probability. The result is `predict_proba(x) > threshold`.
+            score_threshold: a score, to use instead. The result is `model(x) > score_threshold`.
+                Pass here what `best_threshold(model(x), ...)` returns.
+
+        >>> from jaxclf import decisions, scorers
+        >>> x, labels = [1.0, 2.0, 3.0, 4.0], [0, 0, 0, 1]
+        >>> model = scorers.fit_logistic(x, labels).model
+        >>> best = decisions.best_threshold(model(x), labels, cost=lambda c: c.error)
+        >>> print(model.predict(x, score_threshold=best))
+        [False False False  True]
+        """
+        return decide(self, (x,), threshold, score_threshold)
 
 
 class ShareModel(LogOddsModel):
@@ -37,8 +54,17 @@ class ShareModel(LogOddsModel):
         return without_compiling(to_log_odds, self.predict_proba(x))
 
 
-def check_threshold(threshold: Scalar) -> Array:
-    expected = "a probability (compare a threshold on scores with `model(x)`)"
-    return check_option(
-        "threshold", threshold, lambda t: ((t >= 0) & (t <= 1)) | (t == -float("inf")), expected
-    )[0]
+def decide(model: Any, inputs: tuple, threshold: Scalar, score_threshold: Scalar | None) -> Any:
+    """Any model's `predict`."""
+    expected = "a probability (pass a threshold on `model(x)` as `score_threshold=`)"
+    threshold, _ = check_option(
+        "threshold", threshold, lambda t: ((t >= 0) & (t <= 1)) | (t == -np.inf), expected
+    )
+    if score_threshold is None:
+        return without_compiling(to_decisions, model.predict_proba(*inputs), threshold)
+    if not is_traced(threshold) and threshold != 0.5:
+        raise ValueError("Pass `threshold`, a probability, or `score_threshold`, but not both.")
+    cut, _ = check_option("score_threshold", score_threshold, lambda t: t == t, "a number")
+    if isinstance(cut, np.ndarray) and type(score_threshold) is not float:
+        cut = -narrow_upwards(-cut)  # As in `confusion`, only a Python float goes to the nearest.
+    return without_compiling(to_decisions, model(*inputs), cut)

@@ -9,8 +9,8 @@ from jaxclf._core.loop._batches import (
     shared_size,
 )
 from jaxclf._core.loop._learner import Learner, check_network, check_optimizer
-from jaxclf._core.loop._loop import Outcome, all_finite, finish_run, repeat
-from jaxclf._core.loop._progress import run_in_stages
+from jaxclf._core.loop._loop import Outcome, all_finite, check_steps, finish_run, repeat
+from jaxclf._core.loop._progress import interruptible, progress_bar, run_in_stages
 from jaxclf._core.loop._shuffle import Cursor, hash_bits
 
 __all__ = [
@@ -22,9 +22,12 @@ __all__ = [
     "all_finite",
     "check_network",
     "check_optimizer",
+    "check_steps",
     "finish_run",
     "hash_bits",
+    "interruptible",
     "is_small_table",
+    "progress_bar",
     "repeat",
     "rows_of",
     "run_in_stages",

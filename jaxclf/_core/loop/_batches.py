@@ -22,7 +22,7 @@ from jaxclf._core.backend import (
     with_zero_rows,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import Table, require_finite
+from jaxclf._core.inputs import Table, fit_for_jax, require_finite, rescale
 from jaxclf._core.loop._shuffle import Cursor, hash_bits
 from jaxclf._core.order import cumulative, rows_reaching
 
@@ -47,9 +47,10 @@ def rows_of(table: Table, size: int, *, weighted: bool) -> tuple[Rows, Any]:
         xp = namespace(x, live)
         x = xp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, xp.zeros((), x.dtype))
     valid = table.valid & require_finite(x.reshape(len(x), -1))
-    if is_too_wide(x) and not is_float(x) and (x != x.astype(np.int32)).any():
-        x = x.astype(float)  # JAX would wrap them around.
-    labels, weights = (each.astype(default_float()) for each in (table.positive, table.weights))
+    if is_too_wide(x):
+        x = fit_for_jax(x, 1e-2, live)
+    weights = table.rescaled()[0].weights
+    labels, weights = (each.astype(default_float()) for each in (table.positive, weights))
     rows = Rows(x, labels, weights if weighted else None)
     return to_device(_padded(rows, size)), valid
 
@@ -122,7 +123,10 @@ def sampler_of(
     """For batches of `size`, from the table padded to `rows` rows."""
     weights, positive = _padded((table.weights, table.positive), rows)
     engine = choose_engine(rows, HostLimit.ROWS, weights, positive)
-    live, weights = move((weights > 0, weights / weights.max() if weighted else None), engine)
+    shares = weights / weights.max() if weighted else None
+    if shares is not None and positive_share is not None and isinstance(shares, np.ndarray):
+        shares = rescale(shares, classes=positive)
+    live, weights = move((weights > 0, shares), engine)
     if positive_share is None:
         return Sampler((_stratum(live, weights),), None)
     positives = (positive_share * size).round().clip(1, size - 1).astype(np.int32)

@@ -13,6 +13,7 @@ from jaxtyping import Int
 
 from jaxclf._core.backend import (
     as_loop_state,
+    fetch,
     is_compiling,
     is_float,
     is_traced,
@@ -20,11 +21,12 @@ from jaxclf._core.backend import (
     select,
     to_device,
 )
-from jaxclf._core.base import Array, Run, warn_unconverged
-from jaxclf._core.inputs import nan_unless
-from jaxclf._core.loop._progress import run_in_stages
+from jaxclf._core.base import Run, warn_unconverged
+from jaxclf._core.inputs import check_count, nan_unless
+from jaxclf._core.loop._progress import interruptible, run_in_stages
 
 _STEPS_PER_CALL = 1024
+_MOST_STEPS = 10**8
 
 
 class Outcome(NamedTuple):
@@ -59,23 +61,30 @@ def all_finite(*trees: chex.ArrayTree) -> jax.Array:
     )
 
 
+def check_steps(steps: Any) -> int:
+    try:
+        return check_count("steps", steps, least=0, most=_MOST_STEPS)
+    except ValueError as error:
+        raise ValueError(f"{error} Each is recorded; go on for longer with `state=`.") from None
+
+
 def repeat(
     step: Step,
     state: Any,
     data: Any,
     *,
-    start: Array,
     steps: int,
     title: str | None,
+    finish: Callable[[Any, dict[str, jax.Array], jax.Array], Run],
     watch: Callable[[Any], None] | None = None,
     watch_every: int = 1,
-) -> tuple[Any, dict[str, jax.Array], jax.Array]:
-    """Returns the last good state, the records (NaN after the end), and whether it diverged.
+) -> Run:
+    """`finish` the last good state, the records (NaN after the end), and whether it diverged.
 
-    `watch` sees the state at multiples of `watch_every`.
+    `state.steps` counts the steps so far. `watch` sees the state at multiples of `watch_every`.
     """
     state, data = as_loop_state(state), to_device(data)
-    carry = _Carry(state, state, *to_device((start, True, False)))
+    carry = _Carry(state, state, *to_device((state.steps, True, False)))
     program, (_, record) = jax.make_jaxpr(functools.partial(_once, step), return_shape=True)(
         carry, data
     )
@@ -83,12 +92,19 @@ def repeat(
         if watch is not None:
             raise ValueError("A traced run cannot call back. Train in parts, with `state=`.")
         carry, records = lax.scan(lambda carry, _: _once(step, carry, data), carry, length=steps)
-        return select(carry.live, carry.state, carry.kept), records, carry.diverged
+        return finish(select(carry.live, carry.state, carry.kept), records, carry.diverged)
 
     # On a CPU, XLA gives a convolution its fast kernel only outside of loops.
     unrolled = lies_on_cpu((carry, data)) and _convolves(program)
-    records = {name: np.full(steps, np.nan, leaf.dtype) for name, leaf in record.items()}
-    first = int(start)
+    first, parts = int(state.steps), []
+
+    def result(carry: _Carry, count: int) -> Run:
+        records = {name: np.full(steps, np.nan, leaf.dtype) for name, leaf in record.items()}
+        for taken, part in parts[:count]:
+            for name, values in part.items():
+                records[name][taken : taken + len(values)] = values
+        final = carry.state if carry.live else carry.kept
+        return finish(final, jax.device_put(records), carry.diverged)
 
     def advance(carry: _Carry, stop: int) -> tuple[_Carry, bool]:
         while (taken := int(carry.time) - first) < stop and carry.live:
@@ -96,15 +112,19 @@ def repeat(
             if watch is not None:
                 count = min(count, watch_every - (first + taken) % watch_every)
             carry, part = _once(step, carry, data) if unrolled else _many(step, carry, data, count)
-            for name, values in part.items():
-                records[name][taken : taken + count] = np.ravel(np.asarray(values))[:count]
+            parts.append(
+                (taken, {name: np.ravel(fetch(x))[:count].copy() for name, x in part.items()})
+            )
+            keep(carry, len(parts))
             if watch is not None and carry.live and int(carry.time) % watch_every == 0:
                 watch(carry.state)
         return carry, not carry.live
 
-    carry = run_in_stages(advance, carry, steps=steps, inputs=(), title=title)
-    final = carry.state if carry.live else carry.kept
-    return final, jax.device_put(records), carry.diverged
+    with interruptible(result) as keep:
+        keep(carry, 0)
+        return result(
+            run_in_stages(advance, carry, steps=steps, inputs=(), title=title), len(parts)
+        )
 
 
 def finish_run(

@@ -16,6 +16,7 @@ from jaxclf._core.backend import (
     loop_on_cpu,
     namespace,
     narrow_upwards,
+    widen,
 )
 from jaxclf._core.base import Array
 from jaxclf._core.order._cpu_kernels import FEWEST_RADIX_ROWS, radix_sort
@@ -46,10 +47,10 @@ def exceeds(scores: Array, threshold: Array) -> Array:
         return _integers_exceed(scores, threshold)
     if xp is np:
         return scores > threshold
-    threshold = as_float(threshold)
+    threshold = widen(threshold)
     if isinstance(threshold, np.ndarray):
         threshold = -narrow_upwards(-threshold)
-    return order_keys(jnp.asarray(scores, float)) > order_keys(threshold)
+    return order_keys(jnp.asarray(widen(scores))) > order_keys(threshold)
 
 
 def _integers_exceed(scores: Array, threshold: Array) -> Array:

@@ -7,7 +7,7 @@ from jaxclf._core.solver._diagnostics import separation_test, verify_optimum
 from jaxclf._core.solver._implicit import implicit_optimum
 from jaxclf._core.solver._logistic import Logistic, logistic_curvature, logistic_terms
 from jaxclf._core.solver._newton import RUNNING, Expansion, Iterate, Problem, minimise
-from jaxclf._core.solver._outcome import first_reason, make_fit
+from jaxclf._core.solver._outcome import cut_short, first_reason, make_fit
 from jaxclf._core.solver._quadratic import Curvature
 from jaxclf._core.solver._scaling import Scaled, same_table, scale_table
 from jaxclf._core.solver._sparse_design import SparseDesign
@@ -25,6 +25,7 @@ __all__ = [
     "Scaled",
     "SparseDesign",
     "StoredDesign",
+    "cut_short",
     "first_reason",
     "implicit_optimum",
     "logistic_curvature",

@@ -20,6 +20,7 @@ from jaxclf._core.backend import (
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.order import evenly_spaced
 from jaxclf._core.solver._design import Design, NarrowDesign
+from jaxclf._core.solver._logistic import SATURATED
 from jaxclf._core.solver._newton import Iterate, Problem, quadratic_model
 from jaxclf._core.solver._quadratic import smooth_step
 
@@ -56,12 +57,21 @@ def separation_test(
 def verify_optimum(problem: Problem, end: Iterate) -> Array:
     """The status of a finished solve, once it has been checked."""
     xp = namespace(end.theta)
-    status = end.status
+    status = xp.where(_is_held_by_outliers(end), Reason.ROUNDING, end.status)
     if (narrow := problem.design.narrow()) is not None:
         status = xp.where(_is_nearly_collinear(problem, narrow, end), Reason.ROUNDING, status)
     if problem.unbounded is not None:
         status = xp.where(_is_quasi_separated(problem, end), Reason.SEPARATION, status)
     return status
+
+
+def _is_held_by_outliers(at: Iterate) -> Array:
+    """Whether rows far out on their own side could outweigh all others in some column."""
+    xp = namespace(at.theta)
+    far = (xp.abs(at.scores) > SATURATED) & (at.scores * at.loss.slope < 0)
+    pull = xp.sum(xp.abs(at.loss.slope), where=far)
+    held = (at.diagonal > 0) & (at.diagonal < 100 * xp.minimum(pull, 1e-20))
+    return ((at.status == Reason.CONVERGED) | (at.status == Reason.MAX_STEPS)) & held.any()
 
 
 def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) -> Array:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from jaxclf._core.backend import namespace
 from jaxclf._core.base import Array
 
+SATURATED = 60
+"""Past this score, a row keeps the slope and the curvature that it has there."""
+
 
 class Logistic(NamedTuple):
     """The loss, and its first two derivatives in the scores."""
@@ -22,7 +25,7 @@ def logistic_curvature(scores: Array, weights: Array) -> Array:
 def _tail(scores: Array) -> Array:
     """Were this to underflow, a fit on its way to infinity would seem to have come to rest."""
     xp = namespace(scores)
-    return xp.exp(-xp.minimum(xp.abs(scores), 60))
+    return xp.exp(-xp.minimum(xp.abs(scores), SATURATED))
 
 
 def logistic_terms(scores: Array, sign: Array, weights: Array) -> Logistic:

@@ -1,5 +1,6 @@
 """How a solve ended, as the `Fit` that users get."""
 
+import dataclasses
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,3 +28,10 @@ def make_fit(
     """All but the model become JAX arrays."""
     fields = {"converged": reason == Reason.CONVERGED, "reason": reason, "steps": steps}
     return Fit(model=model, **to_device(fields | {"objective": objective} | more))
+
+
+def cut_short(fit: Fit[Model]) -> Fit[Model]:
+    """An untraced fit that Ctrl-C stopped, unless it had ended for another reason."""
+    if np.asarray(fit.reason) != Reason.MAX_STEPS:
+        return fit
+    return dataclasses.replace(fit, reason=to_device(np.int32(Reason.INTERRUPTED)))

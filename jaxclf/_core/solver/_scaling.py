@@ -25,7 +25,7 @@ from jaxclf._core.backend import (
     stop_gradient,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import Table, is_sparse
+from jaxclf._core.inputs import Table, is_sparse, is_wide_integer, refuse_wide_integers
 from jaxclf._core.order import SAMPLE_ROWS, column_medians, sample_rows
 from jaxclf._core.solver._dense_design import DenseDesign
 from jaxclf._core.solver._design import Design
@@ -134,6 +134,10 @@ def _as_floats(table: Table, engine: Any, *, shift: bool) -> tuple[Any, np.ndarr
     if is_sparse(x):
         return scale_sparse(x, table.weights > 0, dtype, engine, shift=shift)
     origin = np.zeros(x.shape[1])
+    if is_wide_integer(x):
+        refuse_wide_integers(
+            "x", x if is_traced(table.weights) else x[np.asarray(table.weights) > 0]
+        )
     if isinstance(x, jax.Array):
         return x.astype(dtype), origin
     if x.dtype == dtype and (engine is np or (x.flags.c_contiguous and x.ctypes.data % 64 == 0)):

@@ -20,8 +20,8 @@ from jaxclf._core.backend import (
     to_host,
     without_compiling,
 )
-from jaxclf._core.base import Array, Indices, Scalar, sigmoid, to_decisions
-from jaxclf._core.inputs import as_array, check_threshold, nan_unless, require
+from jaxclf._core.base import Array, Indices, Scalar, sigmoid
+from jaxclf._core.inputs import as_array, decide, nan_unless, require
 from jaxclf.factorisation._cell_model._regressions import Regressions
 from jaxclf.factorisation._responses import Groups, check_indices, read_indices
 
@@ -60,11 +60,19 @@ class CellModel(abc.ABC):
         return without_compiling(sigmoid, self(rows, columns))
 
     def predict(
-        self, rows: Indices, columns: Indices, *, threshold: Scalar = 0.5
+        self,
+        rows: Indices,
+        columns: Indices,
+        *,
+        threshold: Scalar = 0.5,
+        score_threshold: Scalar | None = None,
     ) -> Bool[jax.Array, "..."]:
-        """Whether `predict_proba(rows, columns) > threshold`, for each cell."""
-        threshold = check_threshold(threshold)
-        return without_compiling(to_decisions, self.predict_proba(rows, columns), threshold)
+        """Whether `predict_proba(rows, columns) > threshold`, for each cell.
+
+        With a `score_threshold`, such as `best_threshold` gives for the model's scores, it is
+        whether `model(rows, columns) > score_threshold`.
+        """
+        return decide(self, (rows, columns), threshold, score_threshold)
 
     @abc.abstractmethod
     def _row_terms(self) -> tuple[Array, Array]:

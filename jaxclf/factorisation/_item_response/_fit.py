@@ -1,6 +1,7 @@
 """Fitting an `ItemResponse`: read, check, group, solve and return."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from jaxclf._core.backend import (
     namespace,
     on_mesh,
     program,
+    stop_gradient,
     to_device,
 )
 from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, warn_unconverged
 from jaxclf._core.inputs import check_option, nan_unless
-from jaxclf._core.solver import first_reason, make_fit
+from jaxclf._core.loop import interruptible
+from jaxclf._core.solver import cut_short, first_reason, make_fit
+from jaxclf.factorisation._cell_model import check_model
 from jaxclf.factorisation._item_response._marginal import ItemProblem, Search, maximise
 from jaxclf.factorisation._item_response._model import ItemResponse
 from jaxclf.factorisation._item_response._standard_errors import check_affordable, item_errors
@@ -42,6 +46,7 @@ def fit_item_response(
     standard_errors: bool = False,
     max_steps: int = 500,
     tol: Scalar = 1e-4,
+    start: ItemResponse | None = None,
     weights: PerRow | None = None,
     where: PerRow | None = None,
     progress: bool = True,
@@ -61,6 +66,7 @@ def fit_item_response(
             the objective's inverse Hessian. They are NaN if the fit did not converge.
         max_steps: the most evaluations of the likelihood.
         tol: stop once the next step would move no `a` or `a * b` further than this.
+        start: items to begin from, such as those of an `Interrupted` fit.
         weights: `(n,)`. Weight 2 equals a repeated response, not a second student.
         where: `(n,)`, True for the responses to keep.
         progress: show a bar if an untraced fit takes more than two seconds.
@@ -81,7 +87,7 @@ def fit_item_response(
     max_steps, tol, valid_tol = check_stopping(max_steps, tol)
     valid &= valid_l2 & valid_tol & require_some(responses)
     work = len(responses.rows) + sum(shape)
-    engine = choose_engine(work, HostLimit.ITEM_RESPONSE, responses, l2, tol, valid)
+    engine = choose_engine(work, HostLimit.ITEM_RESPONSE, responses, l2, tol, start, valid)
     problem = ItemProblem(
         by_row=group(responses, shape[0], engine),
         by_column=group(responses.transposed(), shape[1], engine),
@@ -89,8 +95,10 @@ def fit_item_response(
         common_slope=np.asarray(bool(common_slope)),
     )
     title = "fit_item_response" if progress else None
-    end = maximise(problem, valid, tol=tol, steps=max_steps, title=title)
-    fit = to_device(_as_fit(problem, end, valid))
+    items = None if start is None else _items_of(start, shape[1], bool(common_slope), engine)
+    with interruptible(lambda end: cut_short(to_device(_as_fit(problem, end, valid)))) as keep:
+        end = maximise(problem, items, valid, tol=tol, steps=max_steps, title=title, keep=keep)
+        fit = to_device(_as_fit(problem, end, valid))
     if not is_traced(fit) and not fit.converged:
         message = f"fit_item_response did not converge: {_diagnose(problem, end)}"
         warn_unconverged(message)
@@ -100,6 +108,16 @@ def fit_item_response(
     slopes, places = (to_device(nan_unless(each, move(fit.converged, engine))) for each in both)
     errors = ItemResponse(discrimination=slopes, difficulty=places)
     return dataclasses.replace(fit, standard_errors=errors)
+
+
+def _items_of(start: ItemResponse, count: int, common_slope: bool, engine: Any) -> Array:
+    if not isinstance(start, ItemResponse) or check_model(start) != count:
+        raise ValueError(
+            f"`start` must be one `ItemResponse` of {count} items, such as `fit.model`."
+        )
+    slopes, intercepts = move(stop_gradient(start), engine)._column_terms()
+    slopes = engine.full_like(slopes, slopes.mean()) if common_slope else slopes
+    return engine.column_stack([slopes, intercepts])
 
 
 @program()

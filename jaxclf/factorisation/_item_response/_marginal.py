@@ -1,6 +1,7 @@
 """Maximising the marginal likelihood of items: L-BFGS, preconditioned by an EM step."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array
+from jaxclf._core.inputs import nan_unless
 from jaxclf._core.loop import run_in_stages
 from jaxclf._core.solver import solve_batch
 from jaxclf.factorisation._item_response._quadrature import (
@@ -83,24 +85,33 @@ class Search(NamedTuple):
 
 
 def maximise(
-    problem: ItemProblem, valid: Any, *, tol: Any, steps: int, title: str | None
+    problem: ItemProblem,
+    start: Array | None,
+    valid: Any,
+    *,
+    tol: Any,
+    steps: int,
+    title: str | None,
+    keep: Callable[[Search], None],
 ) -> Search:
     return run_in_stages(
         lambda state, stop: _advance(problem, state, stop, tol),
-        _begin(problem, valid),
+        _begin(problem, start, valid),
         steps=steps,
         inputs=(problem, tol),
         title=title,
+        keep=keep,
     )
 
 
 @program()
-def _begin(problem: ItemProblem, valid: Array) -> Search:
+def _begin(problem: ItemProblem, start: Array | None, valid: Array) -> Search:
     xp = namespace(valid)
     right, wrong = problem.by_column.mass(1), problem.by_column.mass(-1)
     # Averaging over abilities flattens an item of slope 1 by this much.
     intercepts = 1.2 * xp.log((right + 1) / (wrong + 1))
     items = xp.stack([xp.full_like(right, xp.where(valid, 1, np.nan)), intercepts], axis=1)
+    items = items if start is None else nan_unless(start, valid)
     zeros = xp.zeros_like(items)
     posterior = prior(problem.by_row.size, items)
     point = Point(items, posterior, np.inf + zeros[0, 0], zeros, xp.stack([zeros] * 2, axis=1))

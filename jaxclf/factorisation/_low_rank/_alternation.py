@@ -1,5 +1,6 @@
 """Alternating logistic regression: all rows take a Newton step, then all columns."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -91,13 +92,35 @@ def begin(key: chex.PRNGKey, problem: LowRankProblem, *, rank: int, history: int
     )
 
 
-def descend(problem: LowRankProblem, start: Descent, *, steps: int, title: str | None) -> Descent:
+@program()
+def resume(fresh: Descent, problem: LowRankProblem, theta: Parameters) -> Descent:
+    """Start from `theta`. Its dead factors would stay at 0, so they get their `fresh` values."""
+    xp = namespace(fresh)
+    strengths, (rows, columns) = theta.strengths(), problem.sides()
+    alive = xp.append(strengths > 1e-6 * strengths.sum() + 1e-6, problem.ones > 0)[None]
+    theta = Parameters(
+        rows=xp.where(alive, theta.rows * rows.active[:, None], 0),
+        columns=xp.where(alive, theta.columns * columns.active[:, None], fresh.theta.columns),
+        intercept=problem.ones * theta.intercept,
+    )
+    return fresh._replace(theta=theta)
+
+
+def descend(
+    problem: LowRankProblem,
+    start: Descent,
+    *,
+    steps: int,
+    title: str | None,
+    keep: Callable[[LowRankProblem, Descent], None],
+) -> Descent:
     return run_in_stages(
         lambda state, stop: _advance(problem, state, stop),
         start,
         steps=steps,
         inputs=problem,
         title=title,
+        keep=functools.partial(keep, problem),
     )
 
 

@@ -16,14 +16,23 @@ from jaxclf._core.backend import (
     on_mesh,
     program,
     split_key,
+    stop_gradient,
     to_device,
     typed_key,
 )
 from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Reason, Scalar, warn_unconverged
 from jaxclf._core.inputs import check_count, check_key, check_option, nan_unless
-from jaxclf._core.solver import first_reason, make_fit
-from jaxclf.factorisation._cell_model import row_discounts
-from jaxclf.factorisation._low_rank._alternation import Descent, LowRankProblem, begin, descend
+from jaxclf._core.loop import interruptible
+from jaxclf._core.solver import cut_short, first_reason, make_fit
+from jaxclf.factorisation._cell_model import check_model, row_discounts
+from jaxclf.factorisation._low_rank._alternation import (
+    Descent,
+    LowRankProblem,
+    begin,
+    descend,
+    resume,
+)
+from jaxclf.factorisation._low_rank._balancing import Parameters
 from jaxclf.factorisation._low_rank._model import LowRank
 from jaxclf.factorisation._low_rank._penalty import choose_penalty
 from jaxclf.factorisation._responses import (
@@ -54,6 +63,7 @@ def fit_low_rank(
     negatives: Scalar | None = None,
     max_steps: int = 1000,
     tol: Scalar = 1e-6,
+    start: LowRank | None = None,
     weights: PerRow | None = None,
     where: PerRow | None = None,
     progress: bool = True,
@@ -79,6 +89,8 @@ def fit_low_rank(
             24 if `labels` is None, and otherwise none. Scores then rank, but are not calibrated.
         max_steps: the most sweeps to take, and the length of `Fit.history`.
         tol: stop once a sweep can gain no more than this share of the objective.
+        start: a model to begin from, such as that of an `Interrupted` fit. Without `l2`, the
+            penalty is chosen afresh; pass `l2=start.l2` to keep its own.
         weights: `(n,)`. Weight 2 equals a repeated response.
         where: `(n,)`, True for the responses to keep.
         progress: show a bar if an untraced fit takes more than two seconds.
@@ -114,17 +126,26 @@ def fit_low_rank(
     settings.setdefault("l2", settings["bias_l2"])
 
     key, work = typed_key(key), (len(responses.rows) + sum(shape)) * (rank + 4)
-    engine = choose_engine(work, HostLimit.LOW_RANK, key, responses, settings, tol, valid)
+    engine = choose_engine(work, HostLimit.LOW_RANK, key, responses, settings, tol, start, valid)
     groups = group(responses, shape[0], engine), group(responses.transposed(), shape[1], engine)
     problem, bounded = _build_problem(
         *groups, settings, np.asarray(bool(biases)), tol, max_steps, valid
     )
     start_key, penalty_key = split_key(move(key, engine))
-    start = begin(start_key, problem, rank=rank, history=max_steps)
-    if l2 is None and rank:
-        problem = problem._replace(l2=choose_penalty(penalty_key, problem, start, progress))
-    end = descend(problem, start, steps=max_steps, title="fit_low_rank" if progress else None)
-    fit = to_device(_as_fit(problem, end, bounded, valid, biases=bool(biases)))
+    first = fresh = begin(start_key, problem, rank=rank, history=max_steps)
+    if start is not None:
+        first = resume(fresh, problem, _parameters_of(start, shape, rank, engine))
+
+    def as_fit(problem: LowRankProblem, end: Descent) -> Fit[LowRank]:
+        return to_device(_as_fit(problem, end, bounded, valid, biases=bool(biases)))
+
+    with interruptible(lambda *work: cut_short(as_fit(*work))) as keep:
+        if l2 is None and rank:
+            keep_trial = keep if start is None else lambda *_: keep(problem, first)
+            chosen = choose_penalty(penalty_key, problem, fresh, progress, keep_trial)
+            problem = problem._replace(l2=chosen)
+        title = "fit_low_rank" if progress else None
+        fit = as_fit(problem, descend(problem, first, steps=max_steps, title=title, keep=keep))
     if not is_traced(fit) and not fit.converged:
         reason = _OUT_OF_STEPS if bounded else _ONE_CLASS
         warn_unconverged(f"fit_low_rank did not converge: {reason}")
@@ -136,6 +157,18 @@ _ONE_CLASS = (
     "there is only one class, so no finite intercept is best. To learn from positives only, pass "
     "None as `labels`."
 )
+
+
+def _parameters_of(start: LowRank, shape: tuple[int, int], rank: int, engine: Any) -> Parameters:
+    if not isinstance(start, LowRank) or (check_model(start), np.shape(start.row_factors)) != (
+        shape[1],
+        (shape[0], rank),
+    ):
+        raise ValueError(f"`start` must be one `LowRank` of shape {shape} and rank {rank}.")
+    start = move(stop_gradient(start), engine)
+    sides = (start.row_factors, start.row_biases), (start.column_factors, start.column_biases)
+    parts = *map(engine.column_stack, sides), start.intercept
+    return Parameters(*(engine.asarray(part, default_float()) for part in parts))
 
 
 def _check_positive(name: str, value: ArrayLike) -> tuple[Array, Any]:

@@ -1,5 +1,6 @@
 """Choosing `l2`: walk down from a penalty that no factor survives, until held-out loss turns up."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -32,14 +33,22 @@ class _Path(NamedTuple):
 
 
 def choose_penalty(
-    key: chex.PRNGKey, problem: LowRankProblem, start: Descent, progress: bool
+    key: chex.PRNGKey,
+    problem: LowRankProblem,
+    start: Descent,
+    progress: bool,
+    keep: Callable[..., None],
 ) -> Array:
     """Every candidate is fitted from `start`, to a loose tolerance."""
     train, held_out, path = _split(key, problem)
 
+    def keep_unfinished(candidate: LowRankProblem, end: Descent) -> None:
+        keep(candidate, end._replace(converged=np.False_))
+
     def try_next(path: _Path) -> _Path:
         candidate = train._replace(l2=path.penalty(path.tried))
-        end = descend(candidate, start, steps=_SWEEPS, title="trying an l2" if progress else None)
+        title = "trying an l2" if progress else None
+        end = descend(candidate, start, steps=_SWEEPS, title=title, keep=keep_unfinished)
         return _record(path, held_out, end)
 
     def advance(path: _Path, stop: int) -> tuple[_Path, Any]:

@@ -116,6 +116,10 @@ def check_responses(
     if weights is not None:
         advice = f"Weights count responses, up to {_WEIGHT_LIMIT:g}. Rescale them."
         valid &= require_rows("weights", weights, weights <= _WEIGHT_LIMIT, where, advice)
+        valid &= require(
+            (weights >= 1 / _WEIGHT_LIMIT).any() | ~(weights > 0).any(),
+            f"`weights` count responses, but all are below {1 / _WEIGHT_LIMIT:g}. Rescale them.",
+        )
         signed = signed * xp.where(weights <= _WEIGHT_LIMIT, weights, 0).astype(dtype)
     responses = Responses(rows, columns, signed)
     if where is not None:

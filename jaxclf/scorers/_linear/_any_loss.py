@@ -18,7 +18,7 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array, Features, Fit, Loss, PerRow, Reason, Scalar, SciPySparse
-from jaxclf._core.inputs import StaticLoss, check_penalty, check_table, require_both_classes
+from jaxclf._core.inputs import StaticLoss, check_table, require_both_classes
 from jaxclf._core.solver import (
     RUNNING,
     Curvature,
@@ -32,7 +32,7 @@ from jaxclf._core.solver import (
     separation_test,
     verify_optimum,
 )
-from jaxclf.scorers._linear._checks import check_columns, check_max_steps
+from jaxclf.scorers._linear._checks import check_columns, check_max_steps, check_scaled_penalty
 from jaxclf.scorers._linear._model import Linear
 from jaxclf.scorers._linear._solution import Solution, as_fit
 from jaxclf.scorers._linear._summed_loss import CompiledLoss, SummedLoss
@@ -75,8 +75,8 @@ def fit_linear(
     >>> print(fit.converged, f"{fit.model.coef[0]:.3f} {fit.model.intercept:.3f}")
     True 0.500 -0.500
     """
-    table = check_table(x, labels, weights, where, sparse=True)
-    l2, valid_l2 = check_penalty("l2", l2)
+    table, scale = check_table(x, labels, weights, where, sparse=True).rescaled()
+    l2, valid_l2 = check_scaled_penalty("l2", l2, scale)
     max_steps, valid_steps = check_max_steps(max_steps)
     valid = table.valid & valid_l2 & valid_steps & require_both_classes(table)
     data = scale_table(table, l2, max_steps, intercept=bool(fit_intercept), every_row=True)
@@ -90,7 +90,7 @@ def fit_linear(
         fit_intercept=bool(fit_intercept),
         penalised=bool(not is_traced(l2) and l2 > 0),
     )
-    return as_fit("fit_linear", solution, data.origin)
+    return as_fit("fit_linear", solution, data.origin, scale)
 
 
 @program("loss", "fit_intercept", "penalised")

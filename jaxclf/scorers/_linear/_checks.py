@@ -5,9 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import is_traced
+from jaxclf._core.backend import default_float, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike
-from jaxclf._core.inputs import Table, check_option, is_sparse, require, require_finite
+from jaxclf._core.inputs import (
+    Table,
+    check_option,
+    check_penalty,
+    is_sparse,
+    require,
+    require_finite,
+)
 from jaxclf._core.solver import Scaled
 
 _SPREAD_LIMIT = 1e30
@@ -43,3 +50,14 @@ def check_columns(table: Table, data: Scaled, *penalties: Array) -> Any:
             f"{limit:g}, the limit in {spread.dtype}. Rescale it."
         ),
     )
+
+
+def check_scaled_penalty(name: str, value: ArrayLike, scale: Any) -> tuple[Array, Any]:
+    """A penalty, for weights that were divided by `scale`. It neither overflows nor vanishes."""
+    penalty, valid = check_penalty(name, value)
+    if scale == 1:
+        return penalty, valid
+    limits = np.finfo(default_float())
+    with np.errstate(over="ignore", divide="ignore"):
+        scaled = (penalty / scale).clip(float(limits.tiny), float(limits.max) / 16)
+    return namespace(penalty).where(penalty > 0, scaled, 0), valid

@@ -21,7 +21,7 @@ from jaxclf._core.backend import (
     stop_gradient,
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Reason, Scalar, SciPySparse
-from jaxclf._core.inputs import check_penalty, check_table, is_sparse, nan_unless
+from jaxclf._core.inputs import check_table, is_sparse, nan_unless, warn_unless_counts
 from jaxclf._core.solver import (
     RUNNING,
     Curvature,
@@ -41,7 +41,7 @@ from jaxclf._core.solver import (
     separation_test,
     verify_optimum,
 )
-from jaxclf.scorers._linear._checks import check_columns, check_max_steps
+from jaxclf.scorers._linear._checks import check_columns, check_max_steps, check_scaled_penalty
 from jaxclf.scorers._linear._model import Linear
 from jaxclf.scorers._linear._solution import Solution, as_fit
 from jaxclf.scorers._linear._standard_errors import MAX_COLUMNS, standard_errors_of
@@ -86,7 +86,11 @@ def fit_logistic(
     True 0.6748
     """
     table = check_table(x, labels, weights, where, sparse=True)
-    (l2, valid_l2), (l1, valid_l1) = check_penalty("l2", l2), check_penalty("l1", l1)
+    if standard_errors and weights is not None:
+        warn_unless_counts(table.weights, table.positive, "Scale them to a mean of 1.")
+    table, scale = table.rescaled()
+    l2, valid_l2 = check_scaled_penalty("l2", l2, scale)
+    l1, valid_l1 = check_scaled_penalty("l1", l1, scale)
     max_steps, valid_steps = check_max_steps(max_steps)
     if standard_errors and (table.x.shape[1] > MAX_COLUMNS or is_sparse(table.x)):
         raise ValueError(f"`standard_errors` takes a dense `x` of at most {MAX_COLUMNS:,} columns.")
@@ -106,7 +110,7 @@ def fit_logistic(
         standard_errors=bool(standard_errors),
         differentiable=is_traced(data, l2, l1),
     )
-    return as_fit("fit_logistic", solution, data.origin)
+    return as_fit("fit_logistic", solution, data.origin, scale)
 
 
 @program("fit_intercept", "penalised", "standard_errors", "differentiable")

@@ -9,14 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import EllMatrix, default_float, is_float, is_traced, namespace, to_device
+from jaxclf._core.backend import (
+    EllMatrix,
+    default_float,
+    dot,
+    fetch,
+    is_float,
+    is_too_wide,
+    is_traced,
+    namespace,
+    on_input_device,
+    to_device,
+)
 from jaxclf._core.base import Array, Queries, SciPySparse
 from jaxclf._core.inputs import (
     LogOddsModel,
     as_array,
     broken_rows,
+    difference,
+    flattened_columns,
     is_sparse,
+    is_wide_integer,
     read_features,
+    refuse_far_origin,
     require_finite,
 )
 
@@ -42,9 +57,13 @@ class Linear(LogOddsModel):
     coef: Float[Array, "*stack d"]
     intercept: Float[Array, "*stack"]
 
+    @on_input_device
     def __call__(self, x: Queries | SciPySparse) -> Float[jax.Array, "..."]:
         coef, intercept = as_array("coef", self.coef), as_array("intercept", self.intercept)
         rows: Any = read_features(x, coef.shape[-1], sparse=True)
+        wide = not isinstance(rows, jax.Array) and is_too_wide(rows)
+        if wide:  # Wherever the model lies, only the host can keep these rows' digits.
+            coef, intercept = fetch((coef, intercept))
         single = all(is_float(array) and array.dtype.itemsize <= 4 for array in (rows, coef))
         dtype = jnp.float32 if single else default_float()
         intercept = intercept.reshape(intercept.shape + (1,) * (rows.ndim - 1))
@@ -53,21 +72,37 @@ class Linear(LogOddsModel):
         if namespace(rows, coef, intercept) is np:
             with np.errstate(over="ignore", invalid="ignore"):
                 scores = (_host_product(coef, rows) + intercept).astype(dtype)
+            if is_wide_integer(rows):
+                _refuse_cancellation(np.asarray(coef), rows, np.asarray(scores))
         elif is_sparse(rows):
             times = jnp.vectorize(
                 EllMatrix.of(rows, rows.data.astype(dtype)).times, signature="(d)->(n)"
             )
             scores = times(jnp.asarray(coef, dtype)) + jnp.asarray(intercept, dtype)
         else:
-            scores = jnp.tensordot(
-                jnp.asarray(coef, dtype), jnp.asarray(rows, dtype), (-1, -1), precision="highest"
-            )
-            scores += jnp.asarray(intercept, dtype)
+            coef, intercept = jnp.asarray(coef, dtype), jnp.asarray(intercept, dtype)
+            if wide and rows.size and (origin := _far_origin(rows)).any():
+                rows = difference(rows, origin)
+                intercept += dot(coef, origin.astype(dtype)).reshape(intercept.shape)
+            scores = jnp.tensordot(coef, jnp.asarray(rows, dtype), (-1, -1), precision="highest")
+            scores += intercept
         if is_traced(scores):
             return jnp.asarray(scores + 0 * scores)  # An infinite input gives NaN too.
         if not (is_sparse(rows) or namespace(scores).isfinite(scores).all()):
             require_finite(rows)
         return to_device(scores)
+
+
+def _far_origin(rows: np.ndarray) -> np.ndarray:
+    """A value of each column that float32 would flatten, and 0 for the others."""
+    matrix = rows.reshape(-1, rows.shape[-1])
+    return np.where(flattened_columns(matrix, 1e-4), np.fmin.reduce(matrix).astype(float), 0)
+
+
+def _refuse_cancellation(coef: np.ndarray, rows: np.ndarray, scores: np.ndarray) -> None:
+    reach = np.abs(rows.reshape(-1, rows.shape[-1]).astype(float)).max(axis=0)
+    largest = np.abs(coef.reshape(-1, len(reach))).max(axis=0, initial=0)
+    refuse_far_origin("x", reach, largest / (16 + np.abs(scores).max(initial=0)))
 
 
 def _host_product(coef: Array, x: Any) -> np.ndarray:

@@ -1,14 +1,15 @@
 """From the solver's optimum back to the user's units."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxclf._core.backend import dot, is_traced, to_device
 from jaxclf._core.base import Array, Fit, Reason, warn_unconverged
-from jaxclf._core.inputs import nan_unless
+from jaxclf._core.inputs import nan_unless, refuse_far_origin, times_scale
 from jaxclf._core.solver import Iterate, Scaled, first_reason, make_fit
 from jaxclf.scorers._linear._model import Linear
 
@@ -24,7 +25,8 @@ _FAILURES = {
     ),
     Reason.ROUNDING: (
         "rounding errors stopped it. If columns are nearly collinear or the data near separation, "
-        "raise `l2` or switch x64 on. A loss with a kink must take `smoothing=` and pass it on."
+        "raise `l2` or switch x64 on. If a cell or a weight is a billion times the rest, clip it. "
+        "A loss with a kink must take `smoothing=` and pass it on."
     ),
 }
 
@@ -51,8 +53,8 @@ class Solution(NamedTuple):
         )
 
 
-def as_fit(name: str, solution: Solution, origin: Array) -> Fit[Linear]:
-    """Move the intercept to the user's origin and, if untraced, warn of a failure."""
+def as_fit(name: str, solution: Solution, origin: Array, scale: Any) -> Fit[Linear]:
+    """Go back to the user's origin and `scale` of weights and, if untraced, warn of a failure."""
     coef, reason = solution.coef, solution.reason
     if is_traced(solution):
         centre = solution.centre + origin.astype(coef.dtype)
@@ -64,10 +66,12 @@ def as_fit(name: str, solution: Solution, origin: Array) -> Fit[Linear]:
         if advice := _FAILURES.get(Reason(int(reason))):
             warn_unconverged(f"{name} did not converge: {advice}")
         exact_centre = np.asarray(solution.centre, float) + origin
+        if reason == Reason.CONVERGED:
+            refuse_far_origin("x", exact_centre, np.asarray(coef, float))
         intercept = float(solution.score_at_centre) - exact_centre @ np.asarray(coef, float)
         if abs(intercept) < 256:  # Rounding it to float32 then moves scores by less than 1e-5.
             intercept = to_device(np.asarray(intercept, coef.dtype))
     model = Linear(coef=to_device(coef), intercept=intercept)
-    return make_fit(
-        model, reason, solution.steps, solution.objective, standard_errors=solution.errors
-    )
+    errors = jax.tree.map(lambda part: times_scale(part, scale**-0.5), solution.errors)
+    objective = times_scale(solution.objective, scale)
+    return make_fit(model, reason, solution.steps, objective, standard_errors=errors)

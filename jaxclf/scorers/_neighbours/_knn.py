@@ -9,38 +9,50 @@ from jaxtyping import Bool, Float, Int
 
 from jaxclf._core.backend import (
     HostLimit,
+    Tile,
     choose_engine,
     default_float,
+    in_host_memory,
     indexed,
     is_float,
     is_traced,
+    is_transformed,
+    join_tiles,
     move,
     namespace,
     on_mesh,
     over_stack,
     program,
     to_device,
+    to_host,
     without_compiling,
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Queries
 from jaxclf._core.inputs import (
     Parts,
     ShareModel,
+    Table,
     as_array,
     check_choice,
     check_count,
     check_dense_table,
+    difference,
+    is_wide_integer,
+    merges,
     nan_unless,
     read_queries,
     require,
     require_finite,
     to_parts,
 )
+from jaxclf._core.loop import progress_bar
 from jaxclf._core.order import running_total, take
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.scorers._neighbours._search import METRICS, search
 
 _LIMIT = 1e30
+_STAGE = 5e10
+"""The work that a CPU does in about a second, between which it hears Ctrl-C."""
 
 
 @jax.tree_util.register_dataclass
@@ -133,7 +145,25 @@ class KNN(ShareModel):
         pairs = max(count, 512) * self.weights.size
         work = pairs * (columns + 32) * (16 if self.metric == "manhattan" else 1)
         engine = choose_engine(work, HostLimit.NEIGHBOURS, self, queries)
-        return _answer(*move((self, queries), engine))
+        own = np.arange(count, dtype=np.int32) if queries is None else None
+        if (
+            work <= _STAGE
+            or is_transformed()
+            or self.weights.ndim > 1
+            or not in_host_memory((self, queries))
+        ):
+            return _answer(*move((self, queries, own), engine))
+        model, asking = move(self, engine), to_host((queries, own))
+        with progress_bar("neighbours", count, "query") as bar:
+
+            def stage(tile: Tile) -> tuple:
+                found = to_host(_answer(model, *tile.of(asking)))
+                bar.update(tile.size)
+                return found.indices, found.distances, found.probabilities.T
+
+            most = max(512, int(count * _STAGE / work))
+            indices, distances, shares = join_tiles(stage, count, most, np)
+        return Neighbours(indices=indices, distances=distances, probabilities=shares.T)
 
 
 @on_mesh
@@ -180,6 +210,8 @@ def fit_knn(
         count >= k,
         lambda: f"`k` is {k}, but masks and weights leave only {count:g} rows. Lower `k`.",
     )
+    if metric != "cosine" and is_wide_integer(table.x):
+        _refuse_wide_spans(table)
     parts: Any
     parts, live = _to_parts(table.x), table.weights > 0
     valid &= _require_in_range(table.x, parts, live, each_row=metric == "cosine")
@@ -196,6 +228,17 @@ def fit_knn(
         np.zeros((), np.int32),
         nan_unless(np.zeros((), default_float()), valid),
     )
+
+
+def _refuse_wide_spans(table: Table) -> None:
+    """The search subtracts a column's offset, but then works in float64."""
+    x = np.asarray(table.x if is_traced(table.weights) else table.x[np.asarray(table.weights) > 0])
+    for number, column in enumerate(x.T):
+        if merges(column, difference(column, column[[np.argmin(abs(column * 1.0))]])):
+            raise ValueError(
+                f"Column {number} of `x` holds close integers and spans more than 2^53, so a float "
+                "cannot tell their distances. Rescale it, or leave out the far rows."
+            )
 
 
 def _to_parts(x: Array) -> Parts:
@@ -235,18 +278,18 @@ def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: b
 
 
 @program()
-def _answer(model: KNN, queries: Parts | None) -> Neighbours:
-    """Search and vote. Without queries, each training row asks about the others."""
+def _answer(model: KNN, queries: Parts | None, own: Array | None) -> Neighbours:
+    """Search and vote. Without queries, the training rows numbered `own` ask about the others."""
     xp = namespace(model)
 
     def answer(model: KNN, queries: Parts | None) -> Neighbours:
-        asking = model.x if queries is None else queries
+        asking = tuple(part[own] for part in model.x) if queries is None else queries
         valid = _in_range(asking[0])
         asking = tuple(xp.where(valid[:, None], part, 0) for part in asking)
         wanted = model.k + (queries is None)
         indices, distances = search(model.x, model.weights > 0, asking, wanted, model.metric)
-        if queries is None:
-            itself = indices == xp.arange(len(indices), dtype=np.int32)[:, None]
+        if own is not None:
+            itself = indices == own[:, None]
             passed = running_total(itself)[:, 1:-1] > 0
             indices, distances = (
                 xp.where(passed, array[:, 1:], array[:, :-1]) for array in (indices, distances)

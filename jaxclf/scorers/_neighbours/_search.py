@@ -1,9 +1,9 @@
 """Exact nearest neighbours, in bounded memory.
 
 Training rows form small groups of consecutive rows. A pass over the rows bounds each group's
-distance to a query from below, and the few groups with the least bounds are measured row by row,
-from differences in float64. The query is settled if no other group's bound reaches its k-th
-neighbour. If one does, it goes on to a slower pass with tighter bounds.
+distance to a query from below, and the few groups with the least bounds are measured row by row.
+The nearest of those rows are measured again, in float64. The query is settled if no other bound
+reaches its k-th neighbour. If one does, it goes on to a slower pass with tighter bounds.
 """
 
 import dataclasses
@@ -20,6 +20,7 @@ from jax import lax
 from jaxclf._core.backend import (
     Tile,
     TileCells,
+    ascending,
     dot,
     even_size,
     fold_tiles,
@@ -30,6 +31,7 @@ from jaxclf._core.backend import (
     round_mantissa,
     scan,
     smallest,
+    stop_gradient,
     sum_last,
 )
 from jaxclf._core.base import Array
@@ -44,18 +46,17 @@ _PARALLEL = 1e-29
 
 class _Pass(NamedTuple):
     matmul: type | None
-    """The precision in which to expand the square. None takes differences, and is exact."""
-    spare_groups: int
+    """The precision in which to expand the square. None takes differences."""
+    spare: int
+    """How many groups, and then rows, to keep beyond k. With none, all is measured exactly."""
     queries: int
     """The most to take at a time; likewise `rows`."""
     rows: int
 
 
-_PASSES = (
-    _Pass(np.float32, 6, 512, 4096),
-    _Pass(np.float64, 30, 256, 2048),
-    _Pass(None, 0, 32, 1024),
-)
+_LAST = _Pass(None, 0, 32, 1024)
+_BY_MATMUL = _Pass(np.float32, 6, 512, 4096), _Pass(np.float64, 30, 256, 2048)
+_BY_DIFFERENCES = (_Pass(None, 30, 32, 1024),)
 
 
 def search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tuple[Array, Array]:
@@ -117,7 +118,9 @@ def _origin(rows: Array, live: Array) -> Array:
     """What to subtract from columns of int64, such as nanoseconds, so that they fit a float64."""
     xp = namespace(rows)
     low = rows.min(axis=0, where=live[:, None], initial=np.inf)
-    return xp.where((low >= 2.0**53) & (low < 2.0**64), low, 0)
+    high = rows.max(axis=0, where=live[:, None], initial=-np.inf)
+    nearest = xp.maximum(low, 0) + xp.minimum(high, 0)
+    return xp.where((xp.abs(nearest) >= 2.0**53) & (xp.abs(nearest) <= 2.0**64), nearest, 0)
 
 
 def _embed(points: Array, metric: str, side: int) -> Array:
@@ -125,7 +128,7 @@ def _embed(points: Array, metric: str, side: int) -> Array:
     xp = namespace(points)
     if metric != "cosine":
         return points
-    squares = xp.sum(points**2, axis=-1, keepdims=True)
+    squares = _sum_in_any_order(points**2)[..., None]
     # A zero vector is orthogonal to everything, so each side gives it an axis of its own.
     blank = [((squares == 0) & (side == axis)).astype(points.dtype) for axis in range(2)]
     return xp.concatenate([points * (1 / xp.sqrt(xp.where(squares > 0, squares, 1))), *blank], -1)
@@ -135,10 +138,27 @@ def _term(gaps: Array, metric: str) -> Array:
     return namespace(gaps).abs(gaps) if metric == "manhattan" else gaps * gaps
 
 
-def _totals(points: Array, rows: Array, metric: str) -> Array:
-    """The sum of the `_term` over the last axis. NumPy overwrites `rows`."""
+def _rough_totals(points: Array, rows: Array, metric: str) -> Array:
+    """The sum of the `_term` over the last axis, or a little less. NumPy overwrites `rows`."""
     rows -= points
-    return sum_last(_term(rows, metric)) if metric == "manhattan" else _squared_lengths(rows)
+    totals = sum_last(_term(rows, metric)) if metric == "manhattan" else _squared_lengths(rows)
+    limits = np.finfo(rows.dtype)
+    return totals.clip(max=float(limits.max)) * (1 - (rows.shape[-1] + 4) * float(limits.eps))
+
+
+def _grid_for(totals: Array) -> Array:
+    """A power of two above each total. Terms rounded to its last digit add up exactly."""
+    # Round totals are common, and the odd factor keeps them from lying on the edge between two.
+    return ((2.718281828 * stop_gradient(totals)).view(np.int64) & 0x7FF << 52).view(np.float64)
+
+
+def _sum_in_any_order(terms: Array) -> Array:
+    """Over the last axis. In float64 the order of the columns changes no bit, so breaks no tie."""
+    totals = terms.sum(axis=-1, keepdims=True)
+    if terms.dtype != np.float64:
+        return totals[..., 0]
+    grid = _grid_for(totals)
+    return ((terms + grid) - grid).sum(axis=-1)
 
 
 def _squared_lengths(points: Array) -> Array:
@@ -170,9 +190,9 @@ class _Search:
         count = len(queries[0])
         found = xp.zeros((count, self.k), np.int32), xp.zeros((count, self.k), self.dtype)
         state = (*found, xp.zeros(count, bool))
-        for step in _PASSES if count else ():
-            rules_out_many = len(self.live) > 32 * (self.k + step.spare_groups)
-            if step.matmul is None or (rules_out_many and self.metric != "manhattan"):
+        quick = _BY_DIFFERENCES if self.metric == "manhattan" else _BY_MATMUL
+        for step in (*quick, _LAST) if count else ():
+            if step is _LAST or len(self.live) > 32 * (self.k + step.spare):
                 state = self._run_pass(step, queries, state)
         return state[:2]
 
@@ -180,7 +200,7 @@ class _Search:
         """Update `(indices, distances, settled)` for the queries not yet settled."""
         xp = namespace(queries)
         (rows, columns), count = self.rows[0].shape, len(queries[0])
-        kept = self.k + step.spare_groups
+        kept = self.k + step.spare
         # This size balances ranking all the groups against measuring those that are kept.
         group = 2 ** max(0, round(math.log2(8 * rows / (kept * max(columns, 32))) / 2))
         size = even_size(count, min(step.queries, TileCells.DISTANCE_BOUNDS * group // rows))
@@ -196,16 +216,16 @@ class _Search:
             points = self._points(queries, index, side=0)
             bounds = self._bounds(step, points, group)
             least, groups = smallest(bounds, min(kept + 1, bounds.shape[1]))
-            candidates = points, xp.sort(groups[:, :kept])
-            indices, distances, clear = join_tiles(
-                lambda few: self._nearest(step, group, *few.of(candidates)),
+            candidates = points, ascending(groups[:, :kept])
+            indices, distances, rest = join_tiles(
+                lambda few: self._nearest(step, group, len(queries), *few.of(candidates)),
                 len(points),
                 at_once,
                 xp,
             )
-            beyond = least[:, -1].astype(self.dtype)
+            beyond = xp.minimum(least[:, -1].astype(self.dtype), rest.astype(self.dtype))
             settled = (distances[:, -1] < beyond * (1 - 2**-21)) | (beyond == np.inf)
-            updates = zip(state, (indices, distances, settled & clear), strict=True)
+            updates = zip(state, (indices, distances, settled), strict=True)
             return tuple(indexed(old)[index].set(new, mode="drop") for old, new in updates)
 
         return fold_tiles(visit, state, earlier[-1], size)
@@ -237,7 +257,7 @@ class _Search:
         width = even_size(groups, min(step.rows, TileCells.DISTANCES // points.shape[1]) // group)
         tiles = -(-groups // width)
         of_tile: Callable[[Array, Array], Array] = (
-            functools.partial(self._least_distances, points, group)
+            functools.partial(self._least_distances, step, points, group)
             if step.matmul is None
             else functools.partial(
                 self._least_expansions, self._centred(points, step.matmul), group
@@ -248,20 +268,30 @@ class _Search:
             least = of_tile(*self._rows(tile.rows()))
             return Tile(tile.start // group, width).put(bounds, least, axis=1)
 
-        dtype = np.float64 if step.matmul is None else np.float32
+        dtype = np.float64 if step is _LAST else np.float32
         bounds = xp.zeros((len(points), tiles * width), dtype)
         return fold_tiles(visit, bounds, tiles * width * group, width * group)
 
-    def _least_distances(self, points: Array, group: int, rows: Array, live: Array) -> Array:
+    def _least_distances(
+        self, step: _Pass, points: Array, group: int, rows: Array, live: Array
+    ) -> Array:
         xp = namespace(points)
 
-        def add_column(totals: Array, column: tuple) -> tuple[Array, None]:
-            return totals + _term(column[0][:, None] - column[1][None], self.metric), None
+        def summed(rounded: Callable[[Array], Array]) -> Array:
+            def add_column(totals: Array, column: tuple) -> tuple[Array, None]:
+                return totals + rounded(
+                    _term(column[0][:, None] - column[1][None], self.metric)
+                ), None
 
-        start = xp.zeros((len(points), len(rows)), np.float64)
-        totals = scan(add_column, start, (points.T, rows.T), unroll=8)[0]
-        totals = xp.where(live[None], totals, np.inf).reshape(len(points), -1, group)
-        return self._ranked(totals.min(axis=2))
+            start = xp.zeros((len(points), len(rows)), np.float64)
+            return scan(add_column, start, (points.T, rows.T), unroll=8)[0]
+
+        totals = summed(lambda terms: terms)
+        if step is _LAST:
+            grid = _grid_for(totals)
+            totals = summed(lambda terms: (terms + grid) - grid)
+        totals = xp.where(live[None], totals, np.inf).reshape(len(points), -1, group).min(axis=2)
+        return self._ranked(totals).astype(np.float64 if step is _LAST else np.float32)
 
     def _least_expansions(
         self, queries: tuple[Array, Array], group: int, rows: Array, live: Array
@@ -286,26 +316,36 @@ class _Search:
         return xp.where(fits[:, None], centred, 0), xp.where(fits, squares, -np.inf)
 
     def _ranked(self, totals: Array) -> Array:
-        """Distances less their last digits, so that the order of a sum does not break a tie."""
+        """Distances less their last digits, so that float64's own rounding breaks no tie."""
         distances = _finish(totals, self.metric)
         return round_mantissa(distances, 40) if self.dtype == np.float32 else distances
 
     def _nearest(
-        self, step: _Pass, group: int, points: Array, groups: Array
+        self, step: _Pass, group: int, parts: int, points: Array, groups: Array
     ) -> tuple[Array, Array, Array]:
-        """Each point's k nearest rows among its ascending groups, and whether that is certain."""
+        """Each point's k nearest rows among its ascending groups, and a bound on the rest."""
         xp = namespace(points)
         index = groups[..., None] * group + xp.arange(group, dtype=np.int32)[None, None]
-        index = index.reshape(len(points), -1)
+        index, rest = index.reshape(len(points), -1), xp.full(len(points), np.inf, np.float32)
         if (short := self.k - index.shape[1]) > 0:
             index = xp.pad(index, ((0, 0), (0, short)), constant_values=len(self.live))
+        if step is not _LAST and index.shape[1] > (kept := self.k + step.spare):
+            least, places = smallest(self._rough(step, parts, points, index), kept + 1)
+            index, rest = ascending(take(index, places[:, :kept])), least[:, -1]
         rows, live = self._rows(index)
-        exact = self._ranked(xp.where(live, _totals(points[:, None], rows, self.metric), np.inf))
-        # Only float32 has a fast `top_k`, and it may merge the k-th distance with a later one.
-        quick: Array = exact.astype(step.matmul or np.float64)
-        chosen, places = smallest(quick, self.k)
-        distances = take(exact, places)
-        clear = xp.all((quick != chosen[:, -1:]) | (exact == distances[:, -1:]), axis=1)
-        order = xp.argsort(distances, stable=True)
-        distances = take(distances, order).astype(self.dtype)
-        return xp.where(distances < np.inf, take(index, take(places, order)), -1), distances, clear
+        totals = _sum_in_any_order(_term(rows - points[:, None], self.metric))
+        distances, places = smallest(self._ranked(xp.where(live, totals, np.inf)), self.k)
+        distances = distances.astype(self.dtype)
+        return xp.where(distances < np.inf, take(index, places), -1), distances, rest
+
+    def _rough(self, step: _Pass, parts: int, points: Array, index: Array) -> Array:
+        """No more than the distances to these rows, in float32, which alone has a fast `top_k`."""
+        xp = namespace(points)
+        as_given = parts == len(self.rows) == 1 and self.metric != "cosine"
+        if as_given and step.matmul == self.dtype == np.float32:
+            live = indexed(self.live)[index].get(mode="fill", fill_value=False)
+            points, rows = points.astype(np.float32), indexed(self.rows[0])[index].get(mode="clip")
+        else:
+            rows, live = self._rows(index)
+        totals = xp.where(live, _rough_totals(points[:, None], rows, self.metric), np.inf)
+        return _finish(totals, self.metric).astype(np.float32)

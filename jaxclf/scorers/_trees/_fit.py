@@ -26,12 +26,14 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Scalar
 from jaxclf._core.inputs import (
+    Table,
     check_choice,
     check_count,
     check_dense_table,
     check_option,
     nan_unless,
     require,
+    without_underflow,
 )
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.scorers._trees._bins import SortedColumns, bin_columns, sort_columns
@@ -39,7 +41,7 @@ from jaxclf.scorers._trees._growth import Grower
 from jaxclf.scorers._trees._histograms import Sample
 from jaxclf.scorers._trees._model import Tree
 from jaxclf.scorers._trees._sharded_bins import bin_sharded_columns
-from jaxclf.scorers._trees._splits import IMPURITIES
+from jaxclf.scorers._trees._splits import IMPURITIES, Rule
 from jaxclf.scorers._trees._thresholds import thresholds_between, values_at
 
 _MAX_ROWS = 2**30
@@ -83,6 +85,21 @@ def fit_tree(
     2.5 [0.        0.6666667]
     """
     table = check_dense_table(x, labels, weights, where)
+    options: dict[str, Any] = {"criterion": criterion, "min_leaf": min_leaf, "bins": bins}
+    return fit_checked_tree(table, max_depth=max_depth, whole=weights is None, **options)
+
+
+def fit_checked_tree(
+    table: Table,
+    *,
+    max_depth: Scalar | None,
+    criterion: str,
+    min_leaf: Scalar,
+    bins: int,
+    whole: bool,
+    min_rows: int = 1,
+) -> Fit[Tree]:
+    """`whole` weights are 0 or 1. A leaf also needs `min_rows` rows that have weight."""
     rows, columns = table.x.shape
     check_choice("criterion", criterion, IMPURITIES)
     bins = min(check_count("bins", bins, least=2), rows)
@@ -106,7 +123,7 @@ def fit_tree(
     # Scaling by a power of two rounds nothing, and brings any weights into float32's range.
     xp = namespace(table.weights, min_leaf)
     exponent = xp.frexp(table.weights.max())[1]
-    scaled = None if weights is None and where is None else xp.ldexp(table.weights, -exponent)
+    scaled = without_underflow(xp.ldexp(table.weights, -exponent)) if table.weighted else None
     exponent = 0 * exponent if scaled is None else exponent
     x, depth = stop_gradient(table.x), namespace(valid, max_depth).where(valid, max_depth, 0)
     axes = row_axes(rows) if isinstance(x, jax.Array) else ()
@@ -121,7 +138,7 @@ def fit_tree(
         exponent,
         depth_limit=depth_limit,
         bins=bins,
-        criterion=criterion,
+        rule=(criterion, min_rows, whole),
         axes=axes,
     )
     values = values_at(x, grown.rows, grown.feature)
@@ -168,10 +185,10 @@ class _Grown(NamedTuple):
     depth: Array
 
 
-@program("depth_limit", "bins", "criterion", "axes")
-def _grow(*arguments: Any, depth_limit: int, bins: int, criterion: str, axes: MeshAxes) -> _Grown:
+@program("depth_limit", "bins", "rule", "axes")
+def _grow(*arguments: Any, depth_limit: int, bins: int, rule: tuple, axes: MeshAxes) -> _Grown:
     xp = namespace(arguments)
-    dtype = default_float()
+    dtype, (criterion, min_rows, whole) = default_float(), rule
 
     # Batched loops would all run as long as the longest, and multiply the memory.
     @unbatched
@@ -190,13 +207,13 @@ def _grow(*arguments: Any, depth_limit: int, bins: int, criterion: str, axes: Me
                 binned = bin_sharded_columns(columns, mass, bins, axes)
             else:
                 binned = bin_columns(columns, None if weights is None else mass, bins)
+            # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
+            least = min_leaf.astype(float) * (1 - 2 * float(jnp.finfo(dtype).eps))
             grower = Grower(
-                sample=Sample(binned.codes, positive, mass, bins, axes),
-                # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
-                min_leaf=min_leaf.astype(float) * (1 - 2 * float(jnp.finfo(dtype).eps)),
+                sample=Sample(binned.codes, positive, mass, bins, axes, min_rows > 1),
+                rule=Rule(criterion, least, min_rows, whole),
                 max_depth=max_depth.astype(np.int32),
                 depth_limit=depth_limit,
-                criterion=criterion,
             )
             return (*grower.grow(), binned.lowest, binned.highest), ()
 

@@ -25,7 +25,7 @@ from jaxclf._core.backend import (
 from jaxclf._core.base import Array
 from jaxclf._core.order import running_total
 from jaxclf.scorers._trees._histograms import Histograms, NumpyKernel, Sample, Selection, XlaKernel
-from jaxclf.scorers._trees._splits import Splits, best_splits
+from jaxclf.scorers._trees._splits import Rule, Splits, best_splits
 
 
 class Nodes(NamedTuple):
@@ -56,11 +56,10 @@ class _Level(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Grower:
     sample: Sample
-    min_leaf: Array
+    rule: Rule
     max_depth: Array
     depth_limit: int
     """No less than `max_depth`, and never traced."""
-    criterion: str
 
     @property
     def _most_leaves(self) -> int:
@@ -73,7 +72,7 @@ class Grower:
 
     def grow(self) -> tuple[Nodes, Array]:
         """The tree and its depth."""
-        xp = namespace(self.min_leaf)
+        xp = namespace(self.max_depth)
         rows = len(self.sample.positive)
         chex.assert_shape(self.sample.codes, (None, rows))
         chex.assert_equal_shape([self.sample.positive, self.sample.weights])
@@ -113,7 +112,7 @@ class Grower:
         return nodes, level.depth
 
     def _can_split(self, classes: Array) -> Array:
-        return (classes > 0).all(axis=-1) & (classes.sum(axis=-1) >= 2 * self.min_leaf)
+        return (classes > 0).all(axis=-1) & (classes.sum(axis=-1) >= 2 * self.rule.min_leaf)
 
     def _deepen(
         self, kernel: NumpyKernel | XlaKernel, nodes: Nodes, level: _Level
@@ -178,7 +177,7 @@ class Grower:
                 limits = xp.minimum(xp.stack([nodes.start, nodes.start + nodes.size]), self.width)
                 start, stop = xp.searchsorted(level.slots, limits.astype(np.int32))
                 histograms = histograms_of(Selection(level.rows, level.slots, start, stop, nodes))
-                found = best_splits(histograms, self.criterion, self.min_leaf)
+                found = best_splits(histograms, self.rule)
                 return jax.tree.map(nodes.put, splits, found)
 
             count = min(most, self.width)

@@ -47,6 +47,8 @@ class Sample(NamedTuple):
     bins: int
     axes: MeshAxes
     """If there are any, the arrays hold one device's rows."""
+    counts_rows: bool
+    """Whether histograms give the number of rows that have weight, as a third class."""
 
 
 class Selection(NamedTuple):
@@ -75,7 +77,15 @@ class XlaKernel:
         return TileCells.HISTOGRAMS.tile(lambda cells: cells // columns, run_with)
 
     def _count(self, size: int, chosen: Selection) -> Histograms:
-        sample, first, count = self._sample, chosen.nodes.start, chosen.nodes.size
+        sample = self._sample
+        counts = self._weigh(sample, size, chosen)
+        if sample.counts_rows:
+            rows = self._weigh(sample._replace(weights=jnp.sign(sample.weights)), size, chosen)
+            counts = jnp.concatenate([counts, rows.sum(axis=1, keepdims=True)], axis=1)
+        return _WholeHistograms(sum_over_devices(counts, sample.axes))
+
+    def _weigh(self, sample: Sample, size: int, chosen: Selection) -> Array:
+        first, count = chosen.nodes.start, chosen.nodes.size
         # XLA runs one scatter on one core, but two of them side by side.
         halves = np.array_split(np.arange(len(sample.codes), dtype=np.int32), 2)
         halves = [half for half in halves if len(half)]
@@ -101,8 +111,7 @@ class XlaKernel:
         shape = sample.bins + 1, 2, count
         empty = [jnp.zeros(math.prod(shape) * len(half)) for half in halves]
         filled = fold_tiles(add_tile, empty, chosen.stop, size, chosen.start)
-        whole = jnp.concatenate([half.reshape(*shape, -1) for half in filled], axis=-1)
-        return _WholeHistograms(sum_over_devices(whole, sample.axes))
+        return jnp.concatenate([half.reshape(*shape, -1) for half in filled], axis=-1)
 
 
 class _WholeHistograms(NamedTuple):
@@ -162,6 +171,13 @@ class _GroupedHistograms:
         return self._count(codes[None], sample.bins)[..., 0]
 
     def _count(self, codes: Array, bins: int) -> np.ndarray:
+        counts = self._weigh(codes, bins, self._weights)
+        if not self._kernel.sample.counts_rows:
+            return counts
+        rows = self._weigh(codes, bins, np.sign(self._weights))
+        return np.concatenate([counts, rows.sum(axis=1, keepdims=True)], axis=1)
+
+    def _weigh(self, codes: Array, bins: int, weights: Array) -> np.ndarray:
         shape = bins + 1, 2, self._nodes, len(codes)
         counts, size = [], math.prod(shape)
         for tile in host_tiles(len(self._rows), len(codes), TileCells.HOST_HISTOGRAMS):
@@ -171,6 +187,5 @@ class _GroupedHistograms:
             if self._kernel.unweighted and cells.size > size:
                 counts.append(np.bincount(cells.ravel(), minlength=size).astype(float))
             else:
-                weights = np.tile(self._weights[tile], len(codes))
-                counts.append(np.bincount(cells.ravel(), weights, size))
+                counts.append(np.bincount(cells.ravel(), np.tile(weights[tile], len(codes)), size))
         return functools.reduce(np.add, counts).reshape(shape)

@@ -1,13 +1,15 @@
 """The best split of each node, from histograms of its two classes."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend import cond, evaluate_where, hide_constants, namespace
+from jaxclf._core.backend import cond, evaluate_where, hide_constants, indexed, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.order import running_sum
 from jaxclf.scorers._trees._histograms import Histograms
@@ -60,30 +62,47 @@ class Splits(NamedTuple):
         return cls._make([*vectors, xp.zeros((nodes, 2, 2))])
 
 
-def best_splits(histograms: Histograms, criterion: str, min_leaf: Array) -> Splits:
-    xp = namespace(min_leaf)
+class Rule(NamedTuple):
+    """What makes a split good, and what makes it allowed."""
 
-    def cost(negative: Array, positive: Array) -> Array:
-        impurity = IMPURITIES[criterion](negative, positive)
-        if criterion == "misclassification":
+    criterion: str
+    min_leaf: Array
+    min_rows: int
+    """Above 1, histograms count rows after their two classes."""
+    whole: bool
+    """Whether the weights are 0 or 1, so that a total less a part is exactly the rest."""
+
+    def cost(self, negative: Array, positive: Array, *rows: Array) -> Array:
+        impurity = IMPURITIES[self.criterion](negative, positive)
+        if self.criterion == "misclassification":
             # Most splits change no error count. Taking the first of them would peel off one value.
             impurity += 2.0**-24 * _gini(negative, positive)
         weight = negative + positive
-        return xp.where((weight > 0) & (weight >= min_leaf), impurity, np.inf)
+        allowed = (weight > 0) & (weight >= self.min_leaf)
+        allowed = allowed & (rows[0] >= self.min_rows) if rows else allowed
+        return namespace(weight).where(allowed, impurity, np.inf)
 
-    def costs(counts: Array, running: Array, *, missing_left: bool) -> Array:
+    def costs(self, counts: Array, running: Array, *, missing_left: bool) -> Array:
         """Of cutting after each bin."""
+        xp, lanes = namespace(counts), counts.shape[1]
 
-        def of_cuts(negative: Array, positive: Array, *totals: Array) -> Array:
-            right = cost(totals[0] - negative, totals[1] - positive)
-            if missing_left:
-                negative, positive = negative + totals[2], positive + totals[3]
-            return cost(negative, positive) + right
+        def of_cuts(*parts: Array) -> Array:
+            left, right, missing = (parts[at * lanes :][:lanes] for at in range(3))
+            right = tuple(map(operator.sub, right, left)) if self.whole else right
+            left = tuple(map(operator.add, left, missing)) if missing_left else left
+            return self.cost(*left) + self.cost(*right)
 
-        totals = [*running[-2], *counts[-1]] if missing_left else running[-1]
-        filled = counts[:-1, 0] + counts[:-1, 1] > 0
-        left = running[:-1, 0], running[:-1, 1]
-        return evaluate_where(filled, of_cuts, *left, *(t[None] for t in totals), fill=np.inf)
+        right = running[-2:-1] if missing_left else running[-1:]
+        if not self.whole:  # Summed from the other end, small weights are not rounded away.
+            later = indexed(counts[1:])[-1].set(0) if missing_left else counts[1:]
+            right = _running_over_bins(later[::-1])[::-1]
+        sides = [running[:-1], right, counts[-1:]][: 2 + missing_left]
+        parts = (lane for side in sides for lane in xp.moveaxis(side, 1, 0))
+        return evaluate_where(counts[:-1, 0] + counts[:-1, 1] > 0, of_cuts, *parts, fill=np.inf)
+
+
+def best_splits(histograms: Histograms, rule: Rule) -> Splits:
+    xp, costs = namespace(rule.min_leaf), rule.costs
 
     def least_costs(counts: Array) -> Array:
         def least(*, missing_left: bool) -> Array:
@@ -97,7 +116,9 @@ def best_splits(histograms: Histograms, criterion: str, min_leaf: Array) -> Spli
     feature = _first_least(histograms.reduce_bins(least_costs).T)
     counts = histograms.of_columns(feature)
     running, bins = _running_over_bins(counts), xp.arange(len(counts), dtype=np.int32)[:, None]
-    choices = xp.concatenate([costs(counts, running, missing_left=side) for side in (False, True)])
+    ways = (False, True) if xp is jnp or counts[-1].any() else (False,)
+    choices = xp.concatenate([costs(counts, running, missing_left=way) for way in ways])
+    counts = counts[:, :2]
     side, below = xp.divmod(_first_least(choices), len(bins) - 1)
     goes_left = xp.where(bins == len(bins) - 1, (side == 1)[None], bins <= below[None])
     sides = xp.stack([goes_left, ~goes_left])[:, :, None]

@@ -7,7 +7,6 @@ import pytest
 
 from jaxclf._core.backend import indexed, round_mantissa, smallest
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
 ROWS, SORTED = np.int32([3, -1, 9, 0]), np.int32([0, 0, 2, 7])
 

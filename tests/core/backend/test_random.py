@@ -14,7 +14,6 @@ from jaxclf._core.backend import (
     to_host,
 )
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 KEYS = [0, 2**31 - 1, 123_456_789]
 
 

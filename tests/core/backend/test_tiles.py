@@ -5,7 +5,6 @@ import pytest
 
 from jaxclf._core.backend import Budget, fold_tiles, host_tiles, map_rows, map_tiles
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 VALUES = np.random.default_rng(0).integers(100, size=(23, 2), dtype=np.int32)
 
 

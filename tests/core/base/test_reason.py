@@ -8,8 +8,6 @@ import pytest
 
 from jaxclf import ConvergenceWarning, Fit, Reason, decisions, factorisation, losses, scorers
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 X = np.float32(np.sin(np.arange(48).reshape(24, 2) ** 2))
 MIXED, PARTED = np.arange(24) % 3 == 0, X[:, 0] > 0
 CELLS, SHAPE = (np.arange(24) // 4, np.arange(24) % 4), (6, 4)

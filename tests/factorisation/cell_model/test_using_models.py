@@ -17,8 +17,6 @@ from jaxclf.factorisation import (
 )
 from tests.support import assert_close, call
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 
 def random_model(rows, columns):
     rng = np.random.default_rng(0)

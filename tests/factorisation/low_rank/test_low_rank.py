@@ -23,8 +23,6 @@ from tests.factorisation import reference
 from tests.factorisation.reference import RANK, SHAPE, N, assert_low_rank_optimum, tables
 from tests.support import assert_close, logistic_peer
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 TRIPLES = reference.responses()
 EVERY_CELL = np.indices(SHAPE).reshape(2, -1)
 

@@ -6,8 +6,6 @@ from scipy.sparse import csr_array
 
 from jaxclf.factorisation import IdMap, to_triples
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 HOLDERS = [list, np.array, pd.Series, pl.Series, lambda ids: pd.Series(ids, dtype="category")]
 
 

@@ -13,8 +13,6 @@ from jaxclf.scorers import fit_linear, fit_logistic
 from tests.losses import reference
 from tests.support import assert_close
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(80, 4)) * [1, 30, 0.2, 1] + [0, 1000, 0, 0]
 LABELS = 1 * (X[:, 0] - 4 * X[:, 2] + RNG.normal(size=80) > 0.7)

@@ -1,12 +1,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 from jaxclf.scorers import fit_logistic
 from tests.support import assert_close, logistic_peer
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(80, 4)) * [1, 30, 0.1, 1] + [0, 500, 0, 0]
 LABELS = RNG.logistic(size=80) < X[:, 0]

@@ -7,8 +7,6 @@ from jaxclf.losses import focal_loss
 from jaxclf.scorers import Linear, fit_linear, fit_logistic, fit_tree
 from tests.support import assert_close, logistic_peer
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 RNG = np.random.default_rng(0)
 DENSE = RNG.normal(size=(300, 40)) * (RNG.random((300, 40)) < 1 / np.arange(1, 41))
 LABELS = RNG.logistic(size=300) < DENSE[:, :4].sum(axis=1)

@@ -11,8 +11,6 @@ from jaxclf import datasets, metrics
 from jaxclf.scorers import fit_knn
 from tests.support import assert_close
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 # Most tests have this shape, so that they share what was compiled.
 RNG = np.random.default_rng(0)
 X, QUERIES = RNG.standard_normal((2, 40, 3), np.float32)

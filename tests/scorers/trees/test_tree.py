@@ -10,8 +10,6 @@ from sklearn.tree import DecisionTreeClassifier
 from jaxclf.scorers import fit_tree
 from tests.support import assert_close
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 # Nearly every test has this shape and depth, so that they share what was compiled.
 ROWS, DEPTH = 400, 20
 RNG = np.random.default_rng(0)

@@ -1,0 +1,196 @@
+"""The fits of a cross-validation, one after another."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxclf._core.backend import (
+    Tile,
+    as_float,
+    default_float,
+    fetch,
+    is_sharded,
+    is_traced,
+    is_transformed,
+    join_tiles,
+    map_in_turn,
+    move,
+    namespace,
+    program,
+    scan,
+    to_device,
+)
+from jaxclf._core.base import Array, Fit, Metric
+from jaxclf._core.inputs import is_ours, nan_unless
+from jaxclf._core.loop import progress_bar
+from jaxclf._core.solver import same_table
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CrossValidation:
+    """Each array has an axis for each name in the grid, then one for repeats if there are any.
+
+    Attributes:
+        metrics: `(..., folds)`, on the held-out rows; a dict of them for a dict of metrics.
+        scores: `(..., n)`, each row's score under the fit that held it out; NaN if none did.
+        converged: `(..., folds)`.
+    """
+
+    metrics: chex.ArrayTree
+    scores: Float[jax.Array, "*settings n"]
+    converged: Bool[jax.Array, "*settings folds"]
+
+
+class StudyPlan(NamedTuple):
+    fit: Callable[..., Fit]
+    metric: Metric | tuple[tuple[str, Metric], ...]
+    names: tuple[str, ...]
+    static: tuple[tuple[str, tuple], ...]
+    batch_size: int
+
+
+class StudyRows(NamedTuple):
+    inputs: tuple[Array, ...]
+    labels: Array
+    weights: Array | None
+    where: Array
+
+    def fit_without(self, held_out: Array, fit: Callable[..., Fit], setting: dict) -> Fit:
+        kept = self.where & ~held_out
+        return fit(*self.inputs, self.labels, weights=self.weights, where=kept, **setting)
+
+
+def run_study(
+    rows: StudyRows, folds: Array, numbers: dict, valid: Any, plan: StudyPlan, total: int | None
+) -> CrossValidation:
+    """Python drives the fits if it can, so that Ctrl-C is heard. A bar counts them to `total`."""
+    arguments = folds, numbers, valid
+    if is_transformed() or is_traced(rows, arguments) or is_sharded((rows, arguments)):
+        return _compiled_study(rows, *to_device(arguments), plan=plan)
+    with progress_bar("cross_validate" if total else None, total, "fit") as bar:
+        return to_device(_study(rows, *fetch(arguments), plan, bar.update))
+
+
+@jax.jit(static_argnames="plan")
+def _compiled_study(rows: StudyRows, *arguments: Any, plan: StudyPlan) -> CrossValidation:
+    folds, numbers, valid = arguments
+    return _study(rows, folds, numbers, valid, plan, lambda fits: None)
+
+
+def _study(
+    rows: StudyRows, folds: Array, numbers: dict, valid: Any, plan: StudyPlan, tick: Callable
+) -> CrossValidation:
+    xp = namespace(folds)
+    shape = tuple(map(len, numbers.values()))
+    count, places = math.prod(shape), np.indices(shape).reshape(len(shape), math.prod(shape))
+    items = xp.arange(count), {k: numbers[k][at] for k, at in zip(numbers, places, strict=True)}
+
+    def trials(fixed: tuple) -> CrossValidation:
+        def one_fold(scores: Array, held_out: Array) -> tuple[Array, tuple]:
+            own, *results = _try_settings(rows, held_out, items, plan, fixed, tick)
+            return xp.where((held_out & live)[None], own, scores), tuple(results)
+
+        def one_repeat(masks: Array) -> CrossValidation:
+            unscored = xp.full((count, masks.shape[1]), np.nan, default_float())
+            scores, results = scan(one_fold, unscored, masks)
+            metrics, converged = jax.tree.map(lambda part: part.swapaxes(0, 1), results)
+            return CrossValidation(metrics=metrics, scores=scores, converged=converged)
+
+        each = map_in_turn(one_repeat, folds.reshape(-1, *folds.shape[-2:]))
+        return jax.tree.map(lambda part: part.swapaxes(0, 1) if folds.ndim == 3 else part[0], each)
+
+    static, live = dict(plan.static), fetch(rows.where)
+    choices = itertools.product(*static.values())
+    results = [trials(tuple(zip(static, choice, strict=True))) for choice in choices]
+    axes = static | numbers
+
+    def arrange(*parts: Array) -> Array:
+        whole = xp.stack(parts).reshape(*map(len, axes.values()), *parts[0].shape[1:])
+        return xp.moveaxis(whole, [list(axes).index(name) for name in plan.names], range(len(axes)))
+
+    study = jax.tree.map(arrange, *results)
+    metrics, scores = jax.tree.map(
+        lambda v: nan_unless(as_float(v), valid), (study.metrics, study.scores)
+    )
+    return CrossValidation(metrics=metrics, scores=scores, converged=study.converged & valid)
+
+
+def _try_settings(
+    rows: StudyRows, held_out: Array, items: tuple, plan: StudyPlan, fixed: tuple, tick: Callable
+) -> tuple:
+    """The scores, metrics and verdicts of one fold, with an axis for the settings."""
+    xp, in_numpy, count = namespace(held_out), namespace(rows) is np, len(items[0])
+    scalings: dict = {}
+    trial = functools.partial(_trial, rows, held_out, plan=plan, fixed=fixed)
+
+    def onward(start: Any, item: tuple) -> tuple[Any, tuple]:
+        with same_table(scalings) if in_numpy else contextlib.nullcontext():
+            model, results = trial(item, start)
+        results = fetch(results)
+        tick(1)
+        return model, results
+
+    def together(tile: Tile) -> tuple:
+        results = fetch(_trials_at_once(rows, held_out, tile.of(items), plan=plan, fixed=fixed))
+        tick(tile.size)
+        return results
+
+    if min(plan.batch_size, count) > 1 and not in_numpy:
+        return join_tiles(together, count, plan.batch_size, xp)
+    start = None
+    if _starts_warm(plan.fit) and not in_numpy:  # One program then serves the first fit too.
+        shapes, _ = jax.eval_shape(trial, jax.tree.map(lambda values: values[0], items), None)
+        start = to_device(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
+    return scan(onward, start, items)[1]
+
+
+def _starts_warm(fit: Callable[..., Fit]) -> bool:
+    """A factorisation's optimum depends on its start, so its settings stay independent."""
+    start = inspect.signature(fit).parameters.get("start")
+    return start is not None and start.default is None and not is_ours(fit, "factorisation")
+
+
+@program("plan", "fixed")
+def _trial(
+    rows: StudyRows, held_out: Array, item: tuple, start: Any, *, plan: StudyPlan, fixed: tuple
+) -> tuple[Any, tuple]:
+    """The model for the next fit to start from, if it can, and this fit's results."""
+    warm = {} if start is None else {"start": start}
+    fit = rows.fit_without(held_out, plan.fit, item[1] | dict(fixed) | warm)
+    scores = fit.model(*rows.inputs)
+    measured = measure_fold(plan, rows, fit.model, scores, held_out & rows.where)
+    scores, *results = move((scores, measured, fit.converged), namespace(rows))
+    return fit.model if _starts_warm(plan.fit) else None, (as_float(scores), *results)
+
+
+@jax.jit(static_argnames=("plan", "fixed"))
+def _trials_at_once(rows: StudyRows, held_out: Array, items: tuple, **static: Any) -> tuple:
+    return jax.vmap(lambda item: _trial(rows, held_out, item, None, **static)[1])(items)
+
+
+def measure_fold(
+    plan: StudyPlan, rows: StudyRows, model: Any, scores: Array, held_out: Array
+) -> Any:
+    def one(metric: Callable[..., Any]) -> Any:
+        wants_shares = "probabilities" in inspect.signature(metric).parameters
+        given = model.predict_proba(*rows.inputs) if wants_shares else scores
+        arrays = rows.labels, rows.weights, held_out
+        labels, weights, where = arrays if is_ours(metric) else to_device(arrays)
+        try:
+            return metric(given, labels, weights=weights, where=where)
+        except ValueError as error:
+            advice = "A metric gets scores, unless its first argument is named `probabilities`."
+            raise ValueError(f"In `metric`: {error} {advice}") from None
+
+    return one(plan.metric) if callable(plan.metric) else {k: one(m) for k, m in plan.metric}

@@ -1,0 +1,155 @@
+"""A metric's value on each resample, a block of resamples at a time."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import numpy as np
+
+from jaxclf._core.backend import (
+    Tile,
+    TileCells,
+    as_float,
+    fetch,
+    is_traced,
+    is_transformed,
+    join_tiles,
+    lies_on_cpu,
+    map_rows,
+    move,
+    namespace,
+    program,
+    seed_pairs,
+)
+from jaxclf._core.base import Array
+from jaxclf._core.inputs import binds_only_scalars, is_ours, known_curve
+from jaxclf._core.loop import progress_bar
+from jaxclf._core.order import Ranking, take, unsort
+from jaxclf.uncertainty._resampling import Strata
+
+_MOST_IN_A_STAGE = 64
+"""On a CPU, so that even a slow metric hears Ctrl-C soon."""
+
+
+class Plan(NamedTuple):
+    metric: Callable[..., Any]
+    by_weight: bool
+    resamples: int
+    method: str
+    stratified: bool
+    weighted: bool
+
+    def suits_numpy(self, groups: Array | None) -> bool:
+        """NumPy has no `vmap`, so the metric must be one that takes weights with a leading axis.
+
+        Nor has it BCa's autodiff, or JAX's Poisson draws for rows that carry weights.
+        """
+        ours = is_ours(self.metric, "metrics", "uncertainty._band", "_report")
+        broadcasts = ours and binds_only_scalars(self.metric) and self.by_weight
+        return broadcasts and self.method != "bca" and not (self.weighted and groups is None)
+
+
+class Sample(NamedTuple):
+    """The rows, with all that their resamples share."""
+
+    key: Array
+    seeds: Array | None
+    """None where rows carry counts, which are drawn from `key`."""
+    models: list[tuple[Array, Ranking]]
+    labels: Array
+    weights: Array
+    groups: Array | None
+    strata: Strata
+
+    def measure(self, plan: Plan, mass: Array, drawn: Array | None = None) -> Array:
+        """The metric's results in one vector. In NumPy, `mass` and they have a leading axis."""
+        xp, results, rows = namespace(mass), [], len(self.labels)
+        if not plan.by_weight:
+            picked = unsort(xp.arange(rows, dtype=np.int32), self.strata.place)[drawn]
+        for scores, ranking in self.models:
+            own = mass if mass.ndim == 1 else mass.reshape(-1, *[1] * (scores.ndim - 1), rows)
+            if plan.by_weight:
+                arrays: tuple = scores, self.labels, as_float(own)
+            else:
+                arrays = scores[..., picked], self.labels[picked], None
+            options = {"weights": arrays[2]} if plan.by_weight else {}
+            with known_curve(jax.tree_util.Partial(Ranking.curve, ranking, own), *arrays):
+                results.append(plan.metric(*arrays[:2], **options))
+        leaves = jax.tree.leaves(contrast(move(results, xp)))
+        return xp.concatenate([leaf.reshape(*mass.shape[:-1], -1) for leaf in leaves], axis=-1)
+
+    def resample(self, plan: Plan, number: Array) -> Array:
+        strata, weights = self.strata, self.weights
+        if self.seeds is None:
+            return self.measure(plan, strata.reweigh(jax.random.fold_in(self.key, number), weights))
+        drawn = strata.draw(self.seeds[number])
+        counts = take(strata.counts(drawn), strata.place) * (weights > 0).astype(np.int32)
+        mass = counts.astype(weights.dtype) * weights if plan.weighted else counts
+        return self.measure(plan, mass, drawn)
+
+
+def resample_cost(scores: Array) -> int:
+    """In NumPy. Drawing the rows is most of it, and several scores share that."""
+    return max(scores.shape[-1], scores.size // 4)
+
+
+def contrast(results: list[Any]) -> Any:
+    """A model's result, less its baseline's if there is one."""
+    first, *other = jax.tree.map(as_float, results)
+    return jax.tree.map(lambda a, b: a - b, first, *other) if other else first
+
+
+@program("plan")
+def prepare(
+    key: chex.PRNGKey,
+    scored: list[tuple[Array, Array]],
+    labels: Array,
+    weights: Array,
+    groups: Array | None,
+    *,
+    plan: Plan,
+) -> Sample:
+    positive = labels == namespace(labels).ones_like(labels)
+    return Sample(
+        key=key,
+        seeds=None if plan.weighted and groups is None else seed_pairs(key, plan.resamples),
+        models=[(scores, Ranking.of(keys, positive).at_corners()) for scores, keys in scored],
+        labels=labels,
+        weights=weights.astype(float),
+        groups=groups,
+        strata=Strata.of(positive & plan.stratified, weights > 0, groups),
+    )
+
+
+def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
+    """`(resamples, results)`."""
+    numbers, scores = np.arange(plan.resamples, dtype=np.int32), sample.models[0][0]
+    if is_transformed() or is_traced(sample):
+        return _measure_block(sample, numbers, plan=plan)
+    if (xp := namespace(sample)) is np:
+        most = TileCells.HOST_RESAMPLES // resample_cost(scores)
+    elif lies_on_cpu(sample):
+        most = min(_MOST_IN_A_STAGE, TileCells.RESAMPLES.accelerator // 16 // scores.size)
+    else:
+        most = TileCells.RESAMPLES.accelerator // scores.size
+    with progress_bar(title, plan.resamples, "resample") as bar:
+
+        def block(tile: Tile) -> Array:
+            values = fetch(_measure_block(sample, tile.of(numbers), plan=plan))
+            bar.update(tile.size - int(tile.overlap or 0))
+            return values
+
+        return move(join_tiles(block, plan.resamples, most, np), xp)
+
+
+@program("plan")
+def _measure_block(sample: Sample, numbers: Array, *, plan: Plan) -> Array:
+    if isinstance(numbers, np.ndarray):
+        return sample.resample(plan, numbers)
+    traced_once = jax.jit(functools.partial(sample.resample, plan))
+    return TileCells.RESAMPLES.tile(
+        lambda cells: max(1, cells // sample.models[0][0].size),
+        lambda most: map_rows(traced_once, numbers, most),
+    )
