@@ -21,9 +21,12 @@ threadpool_limits(1)
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--xla-defaults", action="store_true", help="compile as users do, slowly")
     parser.addoption("--xla-only", action="store_true", help="give small fits to XLA too")
+    parser.addoption("--accelerator-branch", action="store_true", help="run a GPU's programs")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("accelerator_branch"):
+        jax.lax.platform_dependent = lambda *arguments, cpu, default: default(*arguments)
     if config.getoption("xla_defaults"):
         return
     # These programs take far longer to optimise than to run, and each worker has one core.

@@ -34,5 +34,17 @@ def coverage(auc: float) -> list[str]:
     return [f"{auc}", *(f"{np.mean((i.low <= auc) & (auc <= i.high)):.1%}" for i in intervals)]
 
 
+def clustered_coverage(auc: float) -> list[str]:
+    """200 patients with 5 images each, a tenth ill. Half of a score's variance is its patient's."""
+    rng, patients = np.random.default_rng(0), np.arange(len(LABELS)) // 5
+    noise = rng.normal(size=(1000, 200))[:, patients] + rng.normal(size=(1000, len(LABELS)))
+    scores = 2**0.5 * norm.ppf(auc) * LABELS + noise / 2**0.5
+    options = [{}, {"groups": patients}, {"groups": patients, "logit": True}]
+    intervals = [uncertainty.delong(scores, LABELS, **each) for each in options]
+    return [f"{auc}", *(f"{np.mean((i.low <= auc) & (auc <= i.high)):.1%}" for i in intervals)]
+
+
 if __name__ == "__main__":
     print_table(["True AUC", *METHODS], map(coverage, (0.75, 0.95)))
+    titles = ["True AUC, in clusters", "DeLong", "With groups", "With groups, logit"]
+    print_table(titles, map(clustered_coverage, (0.75, 0.95)))

@@ -1,5 +1,6 @@
 """One table of a model's three faces, with intervals."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, TextIO
 
@@ -7,12 +8,22 @@ import chex
 import jax
 import numpy as np
 
-from jaxclf._core.backend import as_float, dot, is_traced, namespace, on_mesh, ratio, zero_key
+from jaxclf._core.backend import (
+    as_float,
+    dot,
+    fetch,
+    is_traced,
+    namespace,
+    on_mesh,
+    ratio,
+    zero_key,
+)
 from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar
 from jaxclf._core.inputs import Examples, check_choice, check_examples
-from jaxclf._core.order import exceeds
+from jaxclf._core.order import exceeds, read_groups
 from jaxclf.metrics import Confusion, average_precision, confusion, roc_auc
 from jaxclf.uncertainty import bootstrap, delong
+from jaxclf.uncertainty._calibration_line import fit_calibration_line
 
 _EVEN_ODDS = {"log_odds": 0.0, "probabilities": 0.5}
 _RATES = {
@@ -46,7 +57,8 @@ def report(
     """Print ranking, probability and decision measures, beside the trivial classifier's.
 
     That one gives every row the share of positives, and calls the larger class. The AUC's interval
-    is DeLong's unless there are `groups`, and the others come from `uncertainty.bootstrap`.
+    is DeLong's unless there are `groups`, those of the calibration slope and intercept are
+    `uncertainty.calibration_line`'s, and the others come from `uncertainty.bootstrap`.
 
     Args:
         scores: `(n,)`, or a dict or frame of them by model name.
@@ -102,10 +114,15 @@ def report(
                     "undefined. Choose one with `decisions.best_threshold`."
                 )
         table[name] = _measure(key, rows, scale, called, level, sampling)
-
+        if scale is not None:
+            table[name] |= _calibration(rows, scale, level, groups)
     share = float(rows.mean(as_float(rows.positive)))
     trivial = _trivial(share)
     table["trivial"] = {name: _as_floats(*[trivial[name]] * 3) for name in table[name]}
+    if scale is not None and any(
+        np.isnan(table[m]["calibration_intercept"].estimate) for m in named
+    ):
+        notes.append("A calibration line needs both classes, and no probability of 0 or 1.")
     if scale is None:
         notes.append('For probability measures, pass `scale="log_odds"` or `"probabilities"`.')
     if called is None:
@@ -154,6 +171,20 @@ def _measure(
     return measures
 
 
+def _calibration(
+    rows: Examples, scale: str, level: float, groups: Ids | None
+) -> dict[str, Interval]:
+    z = as_float(rows.scores)
+    with np.errstate(all="ignore"):
+        z = z if scale == "log_odds" else np.log(z) - np.log1p(-z)
+    if groups is not None:
+        rows = dataclasses.replace(rows, groups=fetch(read_groups(groups, len(z), rows.where)))
+    line = fit_calibration_line(rows, np.where(np.isfinite(z), z, np.nan), np.asarray(level))
+    return {
+        f"calibration_{k}": _as_floats(v.estimate, v.low, v.high) for k, v in vars(line).items()
+    }
+
+
 def _row_losses(rows: Examples, scale: str) -> list[Array]:
     """Taken in float64, before a probability near 1 can be rounded to it.
 
@@ -197,6 +228,8 @@ def _trivial(share: float) -> dict[str, Any]:
     return dict(zip(_RATES, rates, strict=True)) | {
         "roc_auc": ratio(weights.prod(), 2 * weights.prod()),
         "average_precision": share or np.nan,
+        "calibration_slope": np.nan,
+        "calibration_intercept": 0 if 0 < share < 1 else np.nan,
         "log_loss": entropy,
         "brier_score": weights.prod(),
     }

@@ -11,7 +11,7 @@ import pytest
 from jaxclf import decisions, losses, metrics, uncertainty
 from tests.support import assert_close, scored
 
-RATES = ["accuracy", "error", "tpr", "tnr", "fpr", "fnr", "ppv", "npv", "f1", "mcc"]
+RATES = ["accuracy", "error", "tpr", "tnr", "fpr", "fnr", "ppv", "npv", "f1", "mcc", "lift"]
 
 
 def confusion(*arguments, **options):
@@ -23,7 +23,9 @@ def confusion(*arguments, **options):
 def confusion_curve(*arguments, **options):
     """Summaries that repeated points do not change."""
     curve = metrics.confusion_curve(*arguments, **options)
-    return curve.confusion.balanced_error.min(axis=-1), curve.thresholds[..., 0]
+    points = curve.at(fpr=0.3).tpr, curve.at(tpr=0.7).fpr, curve.at(top=0.2).ppv
+    least = curve.confusion.balanced_error.min(axis=-1)
+    return least, curve.thresholds[..., 0], points, curve.ks, curve.equal_error_rate
 
 
 def reliability_curve(*arguments, **options):
@@ -31,7 +33,19 @@ def reliability_curve(*arguments, **options):
 
 
 def score_histogram(*arguments, **options):
-    return metrics.score_histogram(*arguments, bits=6, **options).roc_auc()
+    histogram = metrics.score_histogram(*arguments, bits=6, **options)
+    return histogram.roc_auc(), histogram.average_precision()
+
+
+def in_groups(function, **bound):
+    """The groups follow from the scores, so that they move with their rows."""
+
+    def grouped(scores, labels, **options):
+        values = scores if isinstance(scores, jax.core.Tracer) else np.asarray(scores)
+        groups = sum((values > edge).astype(np.int32) for edge in (0.25, 0.45, 0.65)) % 2
+        return function(scores, labels, groups=groups, **bound, **options)
+
+    return grouped
 
 
 def delong_test(scores, labels, **options):
@@ -53,6 +67,8 @@ METRICS = {
     "score_histogram": score_histogram,
     "delong": uncertainty.delong,
     "delong_test": delong_test,
+    "grouped_auc": in_groups(metrics.grouped_auc),
+    "calibration_line": uncertainty.calibration_line,
     "best_threshold": partial(decisions.best_threshold, cost=lambda c: c.fp + 1.37 * c.fn),
 }
 SURROGATES = ["hinge", "squared_hinge", "square", "exponential", "logistic", "sigmoid"]
@@ -61,11 +77,13 @@ LOSSES = {
     "hinge_loss": losses.hinge_loss,
     "focal_loss": losses.focal_loss,
     **{f"auc_loss {name}": partial(losses.auc_loss, surrogate=name) for name in SURROGATES},
+    "auc_loss in groups": in_groups(losses.auc_loss),
     "partial_auc_loss": partial(losses.partial_auc_loss, max_fpr=0.3),
     "average_precision_loss": losses.average_precision_loss,
     "auc_margin_loss": losses.auc_margin_loss,
 }
 FUNCTIONS = METRICS | LOSSES
+WITHOUT_AXIS = "delong", "delong_test", "best_threshold", "calibration_line"
 compiled = functools.cache(jax.jit)
 TOLERANCE = 3e-6
 
@@ -105,6 +123,23 @@ def test_vmap_and_leading_axes_equal_a_loop(eager):
     scores, where = (np.stack([row[i] for row in rows]) for i in (0, 3))
     for batched in one, jax.jit(one), jax.jit(jax.vmap(one)):
         assert_close(batched(scores, where), expected, TOLERANCE)
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in WITHOUT_AXIS])
+def test_axis_gives_each_label_its_value_or_pools_them(name):
+    function, rows = FUNCTIONS[name], [scored(seed) for seed in range(3)]
+    scores, labels, weights, where = (np.stack([row[i] for row in rows], axis=1) for i in range(4))
+    where[:, 2], weights = False, weights[:, 0]
+    found = function(scores, labels, axis=0, weights=weights, where=where)
+    for at in 0, 1:
+        expected = function(scores[:, at], labels[:, at], weights=weights, where=where[:, at])
+        assert_close(
+            jax.tree.map(lambda leaf, at=at: np.asarray(leaf)[at], found), expected, TOLERANCE
+        )
+    absent = np.asarray(jax.tree.leaves(found)[0])[2]
+    assert absent == 0 if name in LOSSES else np.isnan(absent).all()
+    pooled = function(scores.ravel(), labels.ravel(), weights=weights.repeat(3))
+    assert_close(function(scores, labels, axis=None, weights=weights), pooled, TOLERANCE)
 
 
 def test_masking_equals_deleting_whatever_the_rows_hold(eager, function):

@@ -4,6 +4,7 @@ import _thread
 import contextlib
 import itertools
 import pickle
+import signal
 import threading
 from functools import partial
 
@@ -61,13 +62,16 @@ def test_an_interrupted_run_saves_and_resumes(run, tmp_path):
     chex.assert_trees_all_equal(run(steps=20 - taken, state=part.state).model, whole.model)
 
 
-def test_a_real_signal_is_heard():
+def test_a_real_signal_is_heard(request):
+    # A process that a shell starts in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
     train(steps=2)
     threading.Timer(0.5, _thread.interrupt_main).start()
     with pytest.raises(jaxclf.Interrupted) as caught:
-        train(steps=10**7, progress=False)
+        train(steps=2_000_000, progress=False)
     result = caught.value.result
-    assert np.isfinite(result.losses).sum() == result.steps < 10**7
+    assert np.isfinite(result.losses).sum() == result.steps < 2_000_000
     assert pickle.loads(pickle.dumps(jaxclf.Interrupted(3))).result == 3
 
 

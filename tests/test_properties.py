@@ -41,7 +41,13 @@ CONTAINERS = {
     "pyarrow": lambda cells: pa.array(cells, integer_type(cells).lower()),
     "pyarrow chunks": lambda cells: pa.chunked_array([cells], integer_type(cells).lower()),
 }
-COUNTING = {"delong", "delong_test", "average_precision_loss", "score_histogram"}
+COUNTING = {
+    "delong",
+    "delong_test",
+    "average_precision_loss",
+    "score_histogram",
+    "calibration_line",
+}
 COUNTING |= {"confusion", "confusion_curve", "reliability_curve", "best_threshold"}
 MEANS = {name: function for name, function in FUNCTIONS.items() if name not in COUNTING}
 

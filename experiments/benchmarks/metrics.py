@@ -55,7 +55,28 @@ def _torchmetrics(scores: np.ndarray, labels: np.ndarray) -> Peer:
     return Peer("torchmetrics", "torchmetrics", run)
 
 
+def grouped(rows: int, groups: int) -> Job:
+    scores, labels, _ = scored_rows(rows)
+    ids = np.random.default_rng(1).integers(groups, size=rows)
+
+    def pandas() -> float:
+        import pandas as pd
+
+        table = pd.DataFrame({"id": ids, "score": scores, "label": labels})
+        table["rank"] = table.groupby("id")["score"].rank() * table["label"]
+        sums = table.groupby("id").agg(
+            rank=("rank", "sum"), p=("label", "sum"), n=("label", "size")
+        )
+        sums = sums[(sums.p > 0) & (sums.p < sums.n)]
+        auc = (sums["rank"] - sums.p * (sums.p + 1) / 2) / (sums.p * (sums.n - sums.p))
+        return np.average(auc, weights=sums.n)
+
+    ours = partial(metrics.grouped_auc, scores, labels, groups=ids)
+    return Job(ours, (Peer("pandas", "pandas", pandas),))
+
+
 JOBS = {
+    "grouped AUC, 1e6 in 30,000 groups, NumPy": partial(grouped, 10**6, 30_000),
     "ROC AUC, 1e6, NumPy": partial(ranking, "roc_auc", 10**6),
     "ROC AUC, 1e7, NumPy": partial(ranking, "roc_auc", 10**7),
     "ROC AUC, 1e6, jit": partial(ranking, "roc_auc", 10**6, jit=True),

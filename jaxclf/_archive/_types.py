@@ -16,6 +16,7 @@ TYPES: dict[str, type] = {
     "ScoreHistogram": metrics.ScoreHistogram,
     "Isotonic": decisions.Isotonic,
     "Platt": decisions.Platt,
+    "CalibrationLine": uncertainty.CalibrationLine,
     "Comparison": uncertainty.Comparison,
     "RocBand": uncertainty.RocBand,
     "KNN": scorers.KNN,

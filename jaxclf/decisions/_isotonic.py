@@ -140,8 +140,9 @@ def _lower_hull(
     hits, misses = stop_gradient((hits, misses))
     with jax.enable_x64(True):
         places = xp.arange(size, dtype=np.int32)
-        hits, misses = hits.astype(float), misses.astype(float)
-        up, along, *_ = RunningCounts.of(hits, misses).at(at)
+        exact = float if weighted else np.int64
+        hits, misses = (each.astype(float if weighted else bool) for each in (hits, misses))
+        up, along = (each.astype(exact) for each in RunningCounts.of(hits, misses).at(at)[:2])
 
         def chords(corner: Array) -> tuple[Array, Array, Array]:
             """For the step after each place: its chord's start, rise and run."""
@@ -152,7 +153,7 @@ def _lower_hull(
             corner, _, steps = state
             start, rise, run = chords(corner)
             depth = rise * (along[:-1] - along[start]) - run * (up[:-1] - up[start])
-            deepest = indexed(xp.zeros(size))[start].max(depth)[start]
+            deepest = indexed(xp.zeros(size, exact))[start].max(depth)[start]
             found = (depth > 0) & (depth == deepest) & (at == places)[:-1]
             return corner | xp.append(found, False), found.any(), steps + 1
 
@@ -161,9 +162,9 @@ def _lower_hull(
         if weighted:
             share = _pool_faint_rows(corner[:-1], (at == places)[:-1], hits, hits + misses)
         else:
-            _, rise, run = chords(corner)
+            rise, run = (each.astype(float) for each in chords(corner)[1:])
             share = rise / (rise + run)
-        error = xp.sum(hits * (1 - share))
+        error = xp.sum(hits.astype(float) * (1 - share))
         return share.astype(dtype), steps, error.astype(dtype)
 
 

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import default_float, is_float, is_traced
+from jaxclf._core.backend import default_float, is_float, is_traced, to_device
 from jaxclf._core.base import Array, ArrayLike, Scalar
-from jaxclf._core.inputs import Examples, check_option, difference, nan_unless
+from jaxclf._core.inputs import Examples, check_option, difference, nan_unless, refuse_beyond_jax
+from jaxclf._core.order import Segments
 
 _FAR = 1e18
 """Its square is finite, so a weight of 0 can still cancel it."""
@@ -23,10 +24,15 @@ class Batch(NamedTuple):
     scores: jax.Array
     positive: jax.Array
     mass: jax.Array
+    targets: jax.Array | None = None
+    groups: jax.Array | None = None
+    segments: Segments | None = None
+    """Once the rows are sorted by group. Totals are then those of each row's own group."""
 
     def class_shares(self) -> jax.Array:
         """Each row's share of its class's mass."""
-        positives, negatives = (self.total(self.mass, side) for side in (True, False))
+        classes = jnp.stack(self.by_class(self.mass))
+        positives, negatives = jax.vmap(self.sum)(classes)
         total = jnp.where(self.positive, positives, negatives)
         return self.mass / jnp.where(total > 0, total, 1)
 
@@ -36,7 +42,18 @@ class Batch(NamedTuple):
 
     def total(self, values: jax.Array, positive: bool) -> jax.Array:
         """The sum over one class."""
-        return jnp.where(self.positive == positive, values, 0).sum()
+        return self.sum(jnp.where(self.positive == positive, values, 0))
+
+    def sum(self, values: jax.Array) -> jax.Array:
+        return values.sum() if self.segments is None else jnp.asarray(self.segments.totals(values))
+
+    def greatest(self, values: jax.Array, positive: bool) -> jax.Array:
+        """The maximum over the rows of one class that have mass."""
+        counted = (self.positive == positive) & (self.mass > 0)
+        values = jnp.where(counted, values, jnp.finfo(values.dtype).min)
+        if self.segments is None:
+            return values.max()
+        return jnp.asarray(self.segments.totals(values, "maximum"))
 
     def has_pairs(self) -> jax.Array:
         return (self.total(self.mass, True) > 0) & (self.total(self.mass, False) > 0)
@@ -57,7 +74,9 @@ def evaluate(
         with np.errstate(over="ignore"):
             scores = scores.astype(default_float() if scores.itemsize > 4 else np.float32)
     examples = dataclasses.replace(examples, scores=scores, curve=None)
-    if isinstance(examples.weights, np.ndarray):
+    if not static.get("reduce", True):
+        refuse_beyond_jax(examples.weights)
+    elif isinstance(examples.weights, np.ndarray):
         examples = examples.rescaled(by_class=of_pairs)
     values = [value for value, _ in options]
     return _evaluate(arithmetic, tuple(static.items()), examples, values)
@@ -67,7 +86,8 @@ def evaluate(
 def _evaluate(
     arithmetic: Callable[..., jax.Array], static: tuple, examples: Examples, options: list
 ) -> jax.Array:
-    scores, mass = jnp.asarray(examples.scores), examples.rescaled().mass()
+    examples = examples.rescaled() if dict(static).get("reduce", True) else examples
+    scores, mass = jnp.asarray(examples.scores), examples.mass()
     if mass is None:
         mass = jnp.ones_like(scores)
     else:
@@ -75,13 +95,19 @@ def _evaluate(
         scores = jnp.where((mass > 0) | (jnp.abs(scores) < _FAR), scores, 0)
     options = jax.tree.map(lambda option: option.astype(scores.dtype), options)
 
-    def one(*vectors: jax.Array) -> jax.Array:
+    def one(batch: Batch) -> jax.Array:
         # A row without mass lets an empty batch be one like any other.
-        vectors = vectors if len(vectors[0]) else tuple(jnp.pad(v, (0, 1)) for v in vectors)
-        return arithmetic(Batch(*vectors), *options, **dict(static))
+        batch = batch if len(batch.mass) else jax.tree.map(lambda v: jnp.pad(v, (0, 1)), batch)
+        return arithmetic(batch, *options, **dict(static))
 
-    vectors = examples.fill_masked(scores, 0), examples.positive, mass
-    value = jnp.vectorize(one, signature="(n),(n),(n)->()")(*vectors)
+    targets = examples.targets
+    targets = None if targets is None else examples.fill_masked(targets, 0).astype(scores.dtype)
+    for _ in scores.shape[:-1]:
+        one = jax.vmap(one)
+    rows = examples.fill_masked(scores, 0), examples.positive, mass, targets, examples.groups
+    value = one(Batch(*to_device(rows)))
+    if value.ndim == scores.ndim:
+        return nan_unless(value[..., : scores.shape[-1]], examples.valid)
     # Flat parts of a loss select their gradient away, so the sum carries the NaN to every row.
     nothing = nan_unless(jnp.zeros_like(value), examples.valid)
     return value + nothing * _with_unit_gradient(scores).sum(axis=-1)

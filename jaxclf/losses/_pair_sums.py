@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxclf._core.order import order_keys, order_with_flags, take
+from jaxclf._core.order import Segments, by_group, order_keys, order_with_flags, take
 from jaxclf.losses._series import tails_ahead
 
 
@@ -36,13 +37,19 @@ class SortedPoints(NamedTuple):
     """n + 1 distances between neighbours, with 0 at both ends."""
     positions: jax.Array
     """These only carry derivatives. Values come from `gaps`, which are more exact."""
+    segments: Segments | None = None
+    """If there are groups, each has its own line, and pairs across them do not count."""
 
     def sorted(self, values: jax.Array) -> jax.Array:
         return jnp.asarray(take(values, self.order))
 
     def mirrored(self) -> "SortedPoints":
         return SortedPoints(
-            self.order[::-1], self.positive[::-1], self.gaps[::-1], -self.positions[::-1]
+            self.order[::-1],
+            self.positive[::-1],
+            self.gaps[::-1],
+            -self.positions[::-1],
+            None if self.segments is None else self.segments.mirrored(),
         )
 
 
@@ -54,7 +61,11 @@ def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def sort_points(
-    scores: jax.Array, positive: jax.Array, margin: Any = 0, unit: Any = 1
+    scores: jax.Array,
+    positive: jax.Array,
+    margin: Any = 0,
+    unit: Any = 1,
+    groups: jax.Array | None = None,
 ) -> SortedPoints:
     """Put negatives at `score / unit`, and positives at `(score - margin) / unit`."""
     largest = jnp.finfo(scores.dtype).max
@@ -69,13 +80,20 @@ def sort_points(
     keys = order_keys(rounded)
     keys += (positive & (remainder >= 0)).astype(keys.dtype)
     order, positive = order_with_flags(keys, positive)
+    segments = None
+    if groups is not None:
+        places, segments = by_group(order, groups)
+        order, positive = order[places], positive[places]
     scores = jnp.asarray(take(scores, order))
     rounded, remainder = shifted(scores, positive)
     gaps = (jnp.diff(rounded) + jnp.diff(remainder)) / lax.stop_gradient(unit)
     positions = _finite(
         (_finite(scores) - jnp.where(positive, margin, 0).astype(scores.dtype)) / unit
     )
-    return SortedPoints(order, positive, jnp.pad(jnp.minimum(gaps, largest / 4), 1), positions)
+    if segments is not None:
+        gaps = jnp.where(segments.first[1:], np.inf, gaps)
+    gaps = jnp.pad(jnp.minimum(gaps, largest / 4), 1)
+    return SortedPoints(order, positive, gaps, positions, segments)
 
 
 @jax.custom_jvp
@@ -87,12 +105,20 @@ _finite.defjvps(lambda tangent, _, scores: tangent)
 
 
 def _sums(
-    kernels: tuple[Kernel, ...], gaps: jax.Array, mass: jax.Array, *, transposable: bool = False
+    kernels: tuple[Kernel, ...],
+    gaps: jax.Array,
+    mass: jax.Array,
+    segments: Segments | None,
+    *,
+    transposable: bool = False,
 ) -> list[jax.Array]:
     def from_the_top(values: jax.Array) -> jax.Array:
-        return lax.cumsum(values, reverse=True)
+        if segments is None:
+            return lax.cumsum(values, reverse=True)
+        return jnp.asarray(segments.mirrored().running(values[::-1])[::-1])
 
     def of_next(values: jax.Array) -> jax.Array:
+        values = values if segments is None else jnp.where(segments.first, 0, values)
         return jnp.pad(values[1:], (0, 1))
 
     onward = gaps[1:]
@@ -118,7 +144,7 @@ def pair_sums(
     kernels: tuple[Kernel, ...], points: SortedPoints, mass: jax.Array
 ) -> list[jax.Array]:
     """For each kernel and row i, the sum over other rows j of `mass[j] * kernel(x[j] - x[i])`."""
-    return _sums(kernels, points.gaps, mass)
+    return _sums(kernels, points.gaps, mass, points.segments)
 
 
 @functools.partial(pair_sums.defjvp, symbolic_zeros=True)
@@ -131,7 +157,7 @@ def _pair_sums_jvp(kernels: tuple[Kernel, ...], primals: tuple, tangents: tuple)
     gaps = points.gaps + jnp.pad(
         jnp.diff(points.positions - lax.stop_gradient(points.positions)), 1
     )
-    linear = functools.partial(_sums, gaps=gaps, transposable=True)
+    linear = functools.partial(_sums, gaps=gaps, segments=points.segments, transposable=True)
     changes = [jnp.zeros_like(mass) for _ in kernels]
     if not isinstance(moves, SymbolicZero):
         others = linear(derivatives, mass=mass * moves)

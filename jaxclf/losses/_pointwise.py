@@ -1,13 +1,18 @@
 """Losses of each row's margin `y * score`, with y = -1 or +1."""
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Float
 
 from jaxclf._core.backend import on_mesh
 from jaxclf._core.base import PerExample, Scalar
-from jaxclf._core.inputs import check_examples, check_penalty
+from jaxclf._core.inputs import LAST, Examples, as_array, check_examples, check_penalty
 from jaxclf.losses._batch import Batch, check_smoothing, evaluate
 
 
@@ -16,6 +21,9 @@ def logistic_loss(
     scores: PerExample,
     labels: PerExample,
     *,
+    soft: bool = False,
+    reduce: bool = True,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
@@ -24,17 +32,24 @@ def logistic_loss(
     Args:
         scores: `(..., n)`.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        soft: take labels t anywhere in [0, 1], as from label smoothing, mixup or a teacher. A row
+            then counts t as a positive and 1 - t as a negative.
+        reduce: if False, return each example's loss times its weight, and 0 if it is masked.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
         weights: `(..., n)`. Weight 2 equals a repeated row.
         where: `(..., n)`, True for the rows to keep.
 
     Returns:
-        Shape `(...)`; NaN if no row is left.
+        Shape `(...)`, or that of `scores` without `reduce`. If no row is left it is NaN, but 0 when
+        `axis` is given, so that a label without examples does no harm to a sum over labels.
 
     >>> from jaxclf.losses import logistic_loss
     >>> print(f"{logistic_loss([0.0, 100.0], [1, 0]):.4f}")
     50.3466
     """
-    return evaluate(_logistic, check_examples(scores, labels, weights, where))
+    examples = check_examples(scores, labels, weights, where, axis=axis, soft=soft)
+    return _evaluate(_log_losses, examples, axis=axis, reduce=reduce, like=scores)
 
 
 @on_mesh
@@ -43,21 +58,25 @@ def hinge_loss(
     labels: PerExample,
     *,
     smoothing: Scalar | None = None,
+    reduce: bool = True,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
     """The mean of `max(0, 1 - y * score)`, with y = -1 or +1.
 
     Args:
-        scores, labels, weights, where: as for `logistic_loss`.
+        scores, labels, reduce, axis, weights, where: as for `logistic_loss`.
         smoothing: rounds the kink off, by a softplus of this width. `fit_linear` sets it.
 
     >>> from jaxclf.losses import hinge_loss
     >>> print(f"{hinge_loss([0.6, 0.4, 0.4, 0.6], [0, 1, 0, 0]):.4f}")
     1.3000
     """
-    examples = check_examples(scores, labels, weights, where)
-    return evaluate(_hinge, examples, check_smoothing(smoothing))
+    examples = check_examples(scores, labels, weights, where, axis=axis)
+    return _evaluate(
+        _hinge, examples, check_smoothing(smoothing), axis=axis, reduce=reduce, like=scores
+    )
 
 
 @on_mesh
@@ -66,32 +85,61 @@ def focal_loss(
     labels: PerExample,
     *,
     gamma: Scalar = 2.0,
+    soft: bool = False,
+    reduce: bool = True,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
     """The mean of `-(1 - p) ** gamma * log(p)`, where `p = sigmoid(y * score)`.
 
     Args:
-        scores, labels, weights, where: as for `logistic_loss`. Weight the classes by `weights`.
-        gamma: how fast easy rows fade. 0 gives `logistic_loss`.
+        scores, labels, soft, reduce, axis, weights, where: as for `logistic_loss`.
+        gamma: how fast easy rows fade. 0 gives `logistic_loss`. Weight the classes by `weights`.
 
     >>> from jaxclf.losses import focal_loss
     >>> print(f"{focal_loss([0.0], [1]):.4f}")
     0.1733
     """
     checked = check_penalty("gamma", gamma)
-    return evaluate(_focal, check_examples(scores, labels, weights, where), checked)
+    examples = check_examples(scores, labels, weights, where, axis=axis, soft=soft)
+    return _evaluate(_focal, examples, checked, axis=axis, reduce=reduce, like=scores)
 
 
-def _margins(batch: Batch) -> jax.Array:
-    return jnp.where(batch.positive, batch.scores, -batch.scores)
+def _evaluate(
+    of_margin: Callable[..., jax.Array],
+    examples: Examples,
+    *options: tuple,
+    axis: int | None,
+    reduce: bool,
+    like: PerExample,
+) -> jax.Array:
+    static: dict[str, Any] = {"of_margin": of_margin, "reduce": bool(reduce), "nan": axis is LAST}
+    losses = evaluate(_apply, examples, *options, **static)
+    if reduce or axis is not None:
+        return losses if reduce else jnp.moveaxis(losses, -1, axis)
+    shape = np.shape(as_array("scores", like))
+    return losses.reshape(shape) if math.prod(shape) == losses.size else losses
 
 
-def _mean(batch: Batch, losses: jax.Array) -> jax.Array:
+def _apply(
+    batch: Batch, *options: Any, of_margin: Callable[..., jax.Array], reduce: bool, nan: bool
+) -> jax.Array:
+    def side(share: jax.Array, margins: jax.Array) -> jax.Array:
+        return share * of_margin(
+            jnp.where((share > 0) | jnp.isfinite(margins), margins, 0), *options
+        )
+
+    if batch.targets is None:
+        losses = of_margin(jnp.where(batch.positive, batch.scores, -batch.scores), *options)
+    else:
+        losses = side(batch.targets, batch.scores) + side(1 - batch.targets, -batch.scores)
+    if not reduce:
+        return batch.mass * losses
     total = batch.mass.sum()
-    # The mean of no rows is NaN, but it must not spoil the gradient of a model's other batches.
+    # The mean of no rows must not spoil the gradient of a model's other batches.
     mean = jnp.sum(batch.mass / jnp.where(total > 0, total, 1) * losses)
-    return jnp.where(total > 0, mean, jnp.nan)
+    return jnp.where(total > 0, mean, jnp.nan) if nan else mean
 
 
 def _log_losses(margins: jax.Array) -> jax.Array:
@@ -99,21 +147,15 @@ def _log_losses(margins: jax.Array) -> jax.Array:
     return -jax.nn.log_sigmoid(margins)
 
 
-def _logistic(batch: Batch) -> jax.Array:
-    return _mean(batch, _log_losses(_margins(batch)))
-
-
-def _hinge(batch: Batch, smoothing: jax.Array | None) -> jax.Array:
-    margins = _margins(batch)
+def _hinge(margins: jax.Array, smoothing: jax.Array | None) -> jax.Array:
     if smoothing is None:
-        return _mean(batch, optax.losses.hinge_loss(margins, jnp.ones_like(margins)))
-    return smoothing * _mean(batch, _log_losses((margins - 1) / smoothing))
+        return optax.losses.hinge_loss(margins, jnp.ones_like(margins))
+    return smoothing * _log_losses((margins - 1) / smoothing)
 
 
-def _focal(batch: Batch, gamma: jax.Array) -> jax.Array:
-    margins = _margins(batch)
+def _focal(margins: jax.Array, gamma: jax.Array) -> jax.Array:
     # Far on the wrong side nothing fades, and the product rule would multiply 0 by infinity.
     fading = jnp.exp(
         -gamma * _log_losses(-jnp.where(margins > -80, jnp.minimum(margins, 1e30), -80))
     )
-    return _mean(batch, fading * _log_losses(margins))
+    return fading * _log_losses(margins)

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import on_mesh
-from jaxclf._core.base import Array, PerExample, Scalar
-from jaxclf._core.inputs import check_choice, check_examples, check_option
+from jaxclf._core.base import Array, Ids, PerExample, Scalar
+from jaxclf._core.inputs import LAST, check_choice, check_examples, check_option
+from jaxclf._core.order import group_codes
 from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
 from jaxclf.losses._hardest import keep_hardest
 from jaxclf.losses._pair_sums import sort_points, summarise
@@ -24,6 +25,8 @@ def auc_loss(
     surrogate: str = "squared_hinge",
     margin: Scalar | None = None,
     smoothing: Scalar | None = None,
+    groups: Ids | None = None,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
@@ -45,6 +48,9 @@ def auc_loss(
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         smoothing: rounds the kink of `"hinge"` off, by a softplus of this width. `fit_linear`
             sets it.
+        groups: `(n,)` ids, such as queries or users. Only pairs that share one count.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
         weights: `(..., n)`. A pair weighs the product of its rows' weights.
         where: `(..., n)`, True for the rows to keep.
 
@@ -56,7 +62,8 @@ def auc_loss(
     100.0
     """
     options = _check_margin(margin, surrogate), check_smoothing(smoothing)
-    examples = centred(check_examples(scores, labels, weights, where))
+    codes = None if groups is None else group_codes(groups, where)
+    examples = centred(check_examples(scores, labels, weights, where, axis=axis, groups=codes))
     return evaluate(pair_mean, examples, *options, of_pairs=True, surrogate=surrogate)
 
 
@@ -69,13 +76,14 @@ def partial_auc_loss(
     surrogate: str = "squared_hinge",
     margin: Scalar | None = None,
     smoothing: Scalar | None = None,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
     """`auc_loss` against the `max_fpr` share of the negatives' weight that scores highest.
 
     Args:
-        scores, labels, surrogate, margin, weights, where: as for `auc_loss`.
+        scores, labels, surrogate, margin, axis, weights, where: as for `auc_loss`.
         max_fpr: a number in (0, 1]. The negatives at the cut-off count in part.
         smoothing: as for `auc_loss`; negatives also fade out over this width at the cut-off.
 
@@ -85,7 +93,7 @@ def partial_auc_loss(
     """
     share = check_option("max_fpr", max_fpr, lambda f: (f > 0) & (f <= 1), "in (0, 1]")
     options = share, _check_margin(margin, surrogate), check_smoothing(smoothing)
-    examples = centred(check_examples(scores, labels, weights, where))
+    examples = centred(check_examples(scores, labels, weights, where, axis=axis))
     return evaluate(_partial_pair_mean, examples, *options, of_pairs=True, surrogate=surrogate)
 
 
@@ -95,6 +103,7 @@ def average_precision_loss(
     labels: PerExample,
     *,
     temperature: Scalar = 1.0,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
@@ -104,14 +113,14 @@ def average_precision_loss(
     `sigmoid((score[j] - score[i]) / temperature)`.
 
     Args:
-        scores, labels, weights, where: as for `auc_loss`.
+        scores, labels, axis, weights, where: as for `auc_loss`.
         temperature: as it falls, the loss of distinct scores tends to `1 - average_precision`.
 
     >>> from jaxclf.losses import average_precision_loss
     >>> print(average_precision_loss([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 1], temperature=1e-3))
     0.25
     """
-    examples = centred(check_examples(scores, labels, weights, where))
+    examples = centred(check_examples(scores, labels, weights, where, axis=axis))
     return evaluate(_soft_imprecision, examples, check_positive("temperature", temperature))
 
 
@@ -121,6 +130,7 @@ def auc_margin_loss(
     labels: PerExample,
     *,
     margin: Scalar = 1.0,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
@@ -133,7 +143,7 @@ def auc_margin_loss(
     >>> print(auc_margin_loss([0.5, 0.5, -1.0, 1.0], [1, 1, 0, 0]))
     1.25
     """
-    examples = centred(check_examples(scores, labels, weights, where))
+    examples = centred(check_examples(scores, labels, weights, where, axis=axis))
     return evaluate(margin_objective, examples, _check_margin(margin, "square"), of_pairs=True)
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxclf._core.order import Segments, changes, sort_by_key
 from jaxclf.losses._batch import Batch
 from jaxclf.losses._pair_sums import Kernel, sort_points, summarise, two_sum
 
@@ -27,19 +28,35 @@ _MULTIPLES_OF_KERNELS = {
 def pair_mean(
     batch: Batch, margin: jax.Array, smoothing: jax.Array | None, *, surrogate: str
 ) -> jax.Array:
-    if surrogate == "square":
-        return _square(batch, margin)
-    if surrogate == "exponential":
-        return _exponential(batch, margin)
+    if surrogate in ("square", "exponential"):
+        formula = _square if surrogate == "square" else _exponential
+        if batch.groups is None:
+            return formula(batch, margin)
+        groups, order = sort_by_key(batch.groups)
+        segments = Segments(changes(groups))
+        batch = jax.tree.map(lambda rows: rows[order], batch)._replace(segments=segments)
+        shares = jnp.where(segments.first, _shares_of_pairs(batch, segments), 0)
+        return _weighted_sum([formula(batch, margin)], shares)
     unit: jax.Array | int = 1
     multiple: jax.Array | int
     multiple, kernel = _MULTIPLES_OF_KERNELS[surrogate]
     if surrogate == "hinge" and smoothing is not None:
         multiple, kernel, unit = smoothing, SOFTPLUS, smoothing
-    points = sort_points(batch.scores, batch.positive, margin, unit)
-    in_order = batch._replace(positive=points.positive, mass=points.sorted(batch.mass))
+    points = sort_points(batch.scores, batch.positive, margin, unit, batch.groups)
+    mass = points.sorted(batch.mass)
+    in_order = batch._replace(positive=points.positive, mass=mass, segments=points.segments)
     positives, negatives = in_order.by_class(in_order.class_shares())
+    if points.segments is not None:
+        positives *= _shares_of_pairs(in_order, points.segments)
     return multiple * summarise(_weighted_sum, kernel, points, [negatives], positives)
+
+
+def _shares_of_pairs(batch: Batch, segments: Segments) -> jax.Array:
+    """For each row, its group's share of all the pairs that lie within a group."""
+    shares = batch._replace(segments=None).class_shares()
+    pairs = batch.total(shares, True) * batch.total(shares, False)
+    total = pairs.sum(where=segments.first)
+    return pairs / jnp.where(total > 0, total, 1)
 
 
 def _weighted_sum(sums: list[jax.Array], weights: jax.Array) -> jax.Array:
@@ -70,18 +87,13 @@ def _moments(batch: Batch, margin: jax.Array) -> tuple[jax.Array, jax.Array]:
     high, low, rest = means(batch.scores)
     higher, lower, deviations = means(rest)
     gap, lost = two_sum(high, -low)
-    return margin - gap - (lost + higher - lower), jnp.sum(shares * deviations * deviations)
+    return margin - gap - (lost + higher - lower), batch.sum(shares * deviations * deviations)
 
 
 def _exponential(batch: Batch, margin: jax.Array) -> jax.Array:
     """The mean factorises. Each class is measured from its worst row, so that no term overflows."""
     badness = jnp.nan_to_num(jnp.where(batch.positive, -batch.scores, batch.scores))
-    worst = [
-        lax.stop_gradient(badness).max(
-            where=(batch.positive == side) & (batch.mass > 0), initial=jnp.finfo(badness.dtype).min
-        )
-        for side in (True, False)
-    ]
+    worst = [batch.greatest(lax.stop_gradient(badness), side) for side in (True, False)]
     terms = batch.class_shares() * jnp.exp(
         jnp.minimum(badness - jnp.where(batch.positive, worst[0], worst[1]), 80)
     )

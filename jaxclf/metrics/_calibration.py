@@ -11,7 +11,14 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import as_float, bincount, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, PerExample
-from jaxclf._core.inputs import Examples, check_choice, check_count, check_examples, nan_unless
+from jaxclf._core.inputs import (
+    LAST,
+    Examples,
+    check_choice,
+    check_count,
+    check_examples,
+    nan_unless,
+)
 from jaxclf._core.order import cuts, running_total, score_keys, sort_by_key, take, unsort
 
 _MAX_BINS = 2**20
@@ -40,13 +47,14 @@ def reliability_curve(
     *,
     bins: int = 10,
     strategy: str = "uniform",
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Reliability:
     """The share of positives against the mean probability, bin by bin.
 
     Args:
-        probabilities, labels, weights, where: as for `log_loss`.
+        probabilities, labels, axis, weights, where: as for `log_loss`.
         bins: how many bins. Each includes its upper edge.
         strategy: `"uniform"` for bins of equal width, or `"quantile"` for equal weight. Tied
             probabilities always share a bin.
@@ -56,7 +64,7 @@ def reliability_curve(
     >>> print(curve.probability, curve.frequency, curve.weight)
     [0.3 0.8] [0.5 1. ] [2. 2.]
     """
-    examples = check_examples(probabilities, labels, weights, where, probabilities=True)
+    examples = check_examples(probabilities, labels, weights, where, axis=axis, probabilities=True)
     return _by_bin(_reliability, examples, bins, strategy)
 
 
@@ -67,6 +75,7 @@ def calibration_error(
     *,
     bins: int = 10,
     strategy: str = "uniform",
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch"]:
@@ -78,7 +87,7 @@ def calibration_error(
     >>> print(f"{calibration_error([0.2, 0.4, 0.8, 0.8], [0, 1, 1, 1], bins=2):.2f}")
     0.20
     """
-    examples = check_examples(probabilities, labels, weights, where, probabilities=True)
+    examples = check_examples(probabilities, labels, weights, where, axis=axis, probabilities=True)
     return _by_bin(_calibration_error, examples.rescaled(), bins, strategy)
 
 

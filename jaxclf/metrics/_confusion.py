@@ -10,6 +10,7 @@ from jaxtyping import Float, Real
 from jaxclf._core.backend import as_float, eager_on_host, is_float, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, ArrayLike, PerExample, Scalar
 from jaxclf._core.inputs import (
+    LAST,
     Examples,
     as_array,
     check_examples,
@@ -103,6 +104,13 @@ class Confusion:
 
     @property
     @eager_on_host
+    def lift(self) -> Float[Array, "*batch"]:
+        """Precision over the share of positives among all rows. Calling at random gives 1."""
+        tp, fp, fn, tn = self._floats()
+        return ratio(_share(tp, fp), _share(tp + fn, fp + tn))
+
+    @property
+    @eager_on_host
     def f1(self) -> Float[Array, "*batch"]:
         """The harmonic mean of precision and recall: `2 tp / (2 tp + fp + fn)`."""
         tp, fp, fn, _ = self._floats()
@@ -190,6 +198,7 @@ def confusion(
     labels: PerExample,
     *,
     threshold: ArrayLike,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Confusion:
@@ -201,6 +210,8 @@ def confusion(
         threshold: a number on the scale of the scores, or an array that broadcasts against their
             leading axes. As in NumPy, a Python float is first rounded to the scores' float type,
             if that is float32 or wider.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
         weights: `(..., n)`. Weight 2 equals a repeated row.
         where: `(..., n)`, True for the rows to keep.
 
@@ -213,7 +224,7 @@ def confusion(
     2 1 0 1 0.8
     """
     cut = as_array("threshold", threshold)
-    examples = check_examples(scores, labels, weights, where, batch=cut.shape)
+    examples = check_examples(scores, labels, weights, where, axis=axis, batch=cut.shape)
     is_python_number = type(threshold) is float or getattr(threshold, "weak_type", False)
     if is_python_number and is_float(examples.scores):
         with np.errstate(over="ignore"):

@@ -3,12 +3,13 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Real
+from jaxtyping import Float, Real
 
-from jaxclf._core.backend import is_float, namespace, on_mesh
-from jaxclf._core.base import Array, PerExample
-from jaxclf._core.inputs import Examples, check_examples, nan_unless
+from jaxclf._core.backend import as_float, eager_on_host, is_float, is_traced, namespace, on_mesh
+from jaxclf._core.base import Array, ArrayLike, PerExample
+from jaxclf._core.inputs import LAST, Examples, as_array, check_examples, nan_unless, require
 from jaxclf._core.order import Ranking, RunningCounts, score_keys, take
 from jaxclf.metrics._confusion import Confusion, mark_invalid_counts
 
@@ -21,12 +22,114 @@ class Curve:
     thresholds: Real[Array, "*batch n+1"]
     confusion: Confusion
 
+    def at(
+        self,
+        *,
+        fpr: ArrayLike | None = None,
+        tpr: ArrayLike | None = None,
+        top: ArrayLike | None = None,
+    ) -> Confusion:
+        """The counts at one operating point, on the straight line between the curve's corners.
+
+        Those are the expected counts if tied scores are ordered at random. Give one option: a
+        number, or an array that broadcasts against the curve's leading axes.
+
+        Args:
+            fpr: a false positive rate in [0, 1]. Of the points that have it, the one with the
+                most true positives is taken. 95% specificity is `fpr=0.05`.
+            tpr: a recall in [0, 1], reached with the fewest false positives.
+            top: how many rows to call positive, by weight; or if below 1, which share of them.
+
+        Returns:
+            A `Confusion` of floats. It is NaN if the rate is undefined, or there are too few rows.
+
+        >>> from jaxclf.metrics import confusion_curve
+        >>> curve = confusion_curve([0.9, 0.6, 0.6, 0.1], [1, 1, 0, 0])
+        >>> print(curve.at(fpr=0.25).tpr, curve.at(top=2).ppv, curve.at(top=0.25).lift)
+        0.75 0.75 2.0
+        """
+        given = {k: v for k, v in {"fpr": fpr, "tpr": tpr, "top": top}.items() if v is not None}
+        if len(given) != 1:
+            raise ValueError(f"Give one of `fpr`, `tpr` and `top`, not {list(given) or 'none'}.")
+        ((name, value),) = given.items()
+        target = as_array(name, value)
+        most, limits = (np.inf, "not be negative") if name == "top" else (1, "lie in [0, 1]")
+        valid = require((target >= 0) & (target <= most), f"`{name}` must {limits}.")
+        return _OPERATING_POINTS[name](self.confusion, nan_unless(target * 1.0, valid))
+
+    @property
+    @eager_on_host
+    def ks(self) -> Float[Array, "*batch"]:
+        """Kolmogorov and Smirnov's statistic between the classes: the largest `|tpr - fpr|`."""
+        return abs(self.confusion.tpr - self.confusion.fpr).max(axis=-1)
+
+    @property
+    @eager_on_host
+    def equal_error_rate(self) -> Float[Array, "*batch"]:
+        """The false positive rate where it equals the false negative rate, between corners."""
+        counts = self.confusion
+        return _interpolate(counts, counts.tpr + counts.fpr, np.ones((), np.float32), 0).fpr[()]
+
+
+def _interpolate(counts: Confusion, along: Array, target: Array, nudge: float) -> Confusion:
+    """The counts where the rising `along` reaches `target`.
+
+    Where it is level, a `nudge` above 0 takes the last such point, and one below 0 the first.
+    """
+    xp = namespace(counts, along, target)
+    shape = (*np.broadcast_shapes(along.shape[:-1], target.shape), along.shape[-1])
+    along, target = (
+        xp.broadcast_to(along, shape),
+        xp.broadcast_to(as_float(target), shape[:-1])[..., None],
+    )
+    nudged = target * (1 + nudge)
+    passed = (along <= nudged if nudge > 0 else along < nudged).sum(axis=-1, keepdims=True)
+    ends = (passed - 1).clip(0), passed.clip(max=shape[-1] - 1)
+    low, high = (take(along, end) for end in ends)
+    share = ((target - low) / xp.where(high > low, high - low, 1)).clip(0, 1)
+    share = xp.where(target * (1 - abs(nudge)) <= along[..., -1:], share, np.nan)
+
+    def between(count: Array) -> Array:
+        before, after = (as_float(take(xp.broadcast_to(count, shape), end)) for end in ends)
+        return (before + share * (after - before))[..., 0][()]
+
+    return jax.tree.map(between, counts)
+
+
+def _rounding(*arrays: Array) -> float:
+    """So that a rate such as 0.29 falls on its corner, whichever way it was rounded."""
+    return 2 * max(float(jnp.finfo(array.dtype).eps) for array in arrays if is_float(array))
+
+
+@eager_on_host
+def _at_fpr(counts: Confusion, target: Array) -> Confusion:
+    return _interpolate(counts, along := counts.fpr, target, _rounding(along, target, counts.fp))
+
+
+@eager_on_host
+def _at_tpr(counts: Confusion, target: Array) -> Confusion:
+    return _interpolate(counts, along := counts.tpr, target, -_rounding(along, target, counts.tp))
+
+
+@eager_on_host
+def _at_top(counts: Confusion, top: Array) -> Confusion:
+    xp, along = namespace(counts, top), counts.profit(tp=1, fp=1)
+    rows, top = xp.broadcast_arrays(along[..., -1], as_float(top))
+    top = xp.where(top < 1, top * rows, top)
+    if not is_traced(top) and (top > rows * (1 + 1e-6)).all():
+        raise ValueError(f"`top` is {top.min():g}, but there are only {rows.max():g} rows.")
+    return _interpolate(counts, along, top, -_rounding(along, top, counts.tp))
+
+
+_OPERATING_POINTS = {"fpr": _at_fpr, "tpr": _at_tpr, "top": _at_top}
+
 
 @on_mesh
 def confusion_curve(
     scores: PerExample,
     labels: PerExample,
     *,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Curve:
@@ -46,7 +149,7 @@ def confusion_curve(
     [0.  0.  0.5 0.5 1. ]
     [0.  0.5 0.5 1.  1. ]
     """
-    return check_examples(scores, labels, weights, where).evaluate(curve_of)
+    return check_examples(scores, labels, weights, where, axis=axis).evaluate(curve_of)
 
 
 def curve_of(examples: Examples) -> Curve:

@@ -19,6 +19,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Interval, PerExample
 from jaxclf._core.inputs import (
+    LAST,
     Examples,
     as_array,
     check_count,
@@ -76,11 +77,35 @@ class ScoreHistogram:
         negatives, positives = shares[..., 0, :], shares[..., 1, :]
         right = (positives * running_total(negatives)[..., :-1]).sum(axis=-1)
         open_ = (positives * negatives).sum(axis=-1)
+        return self._bounds(right, right + open_)
+
+    @on_mesh
+    def average_precision(self) -> Interval:
+        """Bounds that are certain to hold the exact average precision, and their midpoint.
+
+        At best a bin's positives tie, ahead of its negatives. At worst they follow, one by one.
+        """
+        counts = self.counts[..., ::-1]
+        xp = namespace(counts)
+        counts = ratio(counts, counts[..., 1:, :].sum(axis=-1, keepdims=True))
+        negatives, positives = counts[..., 0, :], counts[..., 1, :]
+        hits, misses = running_total(positives), running_total(negatives)
+
+        def over(part: Array, whole: Array) -> Array:
+            return part / xp.where(whole > 0, whole, 1)
+
+        with np.errstate(invalid="ignore"):
+            best = positives * over(hits[..., 1:], hits[..., 1:] + misses[..., :-1])
+            ahead = hits[..., :-1] + misses[..., 1:]
+            worst = positives - misses[..., 1:] * xp.log1p(over(positives, ahead))
+        return self._bounds(worst.sum(axis=-1), best.sum(axis=-1))
+
+    def _bounds(self, low: Array, high: Array) -> Interval:
         rounding = 16 * np.finfo(np.float32).eps.item()
         bounds = Interval(
-            estimate=right + open_ / 2,
-            low=(right - rounding).clip(0, 1),
-            high=(right + open_ + rounding).clip(0, 1),
+            estimate=(low + high) / 2,
+            low=(low - rounding).clip(0, 1),
+            high=(high + rounding).clip(0, 1),
         )
         return to_device(bounds) if isinstance(self.fine, jax.Array) else bounds
 
@@ -91,6 +116,7 @@ def score_histogram(
     labels: PerExample,
     *,
     bits: int = 10,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> ScoreHistogram:
@@ -99,7 +125,7 @@ def score_histogram(
     Bins narrow towards 0 as floats do, and towards 1 from below, for probabilities.
 
     Args:
-        scores, labels, weights, where: as for `roc_auc`. No rows give an empty histogram.
+        scores, labels, axis, weights, where: as for `roc_auc`. No rows give an empty histogram.
         bits: a doubling of the score between 1/16 and 64 has `2**bits` bins, and others fewer.
             One more bit halves the gap between the AUC's bounds, and doubles the memory.
 
@@ -110,7 +136,7 @@ def score_histogram(
     0.7500 0.7500
     """
     bits = check_count("bits", bits, least=6, most=16)
-    examples = check_examples(scores, labels, weights, where)
+    examples = check_examples(scores, labels, weights, where, axis=axis)
     refuse_beyond_jax(examples.weights)
     return examples.evaluate(_histogram_with(bits))
 

@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import namespace, on_mesh
 from jaxclf._core.base import Array, PerExample
-from jaxclf._core.inputs import Examples, check_examples, nan_unless
+from jaxclf._core.inputs import LAST, Examples, check_examples, nan_unless
 
 
 @on_mesh
@@ -13,6 +13,7 @@ def log_loss(
     probabilities: PerExample,
     labels: PerExample,
     *,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch"]:
@@ -25,6 +26,8 @@ def log_loss(
     Args:
         probabilities: `(..., n)`, P(y = 1), in [0, 1].
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
         weights: `(..., n)`. Weight 2 equals a repeated row.
         where: `(..., n)`, True for the rows to keep.
 
@@ -32,7 +35,7 @@ def log_loss(
     >>> print(f"{log_loss([0.5, 0.5], [0, 1]):.4f}")
     0.6931
     """
-    examples = check_examples(probabilities, labels, weights, where, probabilities=True)
+    examples = check_examples(probabilities, labels, weights, where, axis=axis, probabilities=True)
     # The complement is taken first, while host probabilities are still float64.
     return examples.evaluate_mean(_log_loss, 1 - examples.scores)
 
@@ -42,6 +45,7 @@ def brier_score(
     probabilities: PerExample,
     labels: PerExample,
     *,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch"]:
@@ -51,7 +55,7 @@ def brier_score(
     >>> print(brier_score([0.5, 1.0], [0, 1]))
     0.125
     """
-    examples = check_examples(probabilities, labels, weights, where, probabilities=True)
+    examples = check_examples(probabilities, labels, weights, where, axis=axis, probabilities=True)
     return examples.evaluate_mean(_brier_score)
 
 

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import as_float, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, PerExample, Scalar
-from jaxclf._core.inputs import Examples, check_examples, check_option, nan_unless
+from jaxclf._core.inputs import LAST, Examples, check_examples, check_option, nan_unless
 from jaxclf._core.order import Counts, curve_pieces
 
 
@@ -16,6 +16,7 @@ def roc_auc(
     scores: PerExample,
     labels: PerExample,
     *,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch"]:
@@ -24,6 +25,8 @@ def roc_auc(
     Args:
         scores: `(..., n)`, any real numbers. Only their order matters.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
         weights: `(..., n)`. Weight 2 equals a repeated row.
         where: `(..., n)`, True for the rows to keep.
 
@@ -34,7 +37,9 @@ def roc_auc(
     >>> print(roc_auc([0.5, 0.9, 0.5], [0, 1, 1]))
     0.75
     """
-    return check_examples(scores, labels, weights, where).evaluate_mean(_roc_auc, by_class=True)
+    return check_examples(scores, labels, weights, where, axis=axis).evaluate_mean(
+        _roc_auc, by_class=True
+    )
 
 
 @on_mesh
@@ -42,6 +47,7 @@ def pairwise_disagreement(
     scores: PerExample,
     labels: PerExample,
     *,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch"]:
@@ -53,7 +59,7 @@ def pairwise_disagreement(
     >>> print(pairwise_disagreement([0.5, 0.9, 0.5], [0, 1, 1]))
     0.25
     """
-    return check_examples(scores, labels, weights, where).evaluate_mean(
+    return check_examples(scores, labels, weights, where, axis=axis).evaluate_mean(
         _disagreement, by_class=True
     )
 
@@ -65,13 +71,14 @@ def partial_auc(
     *,
     max_fpr: Scalar,
     mcclish: bool = False,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch"]:
     """The area under the ROC curve from a false positive rate of 0 to `max_fpr`.
 
     Args:
-        scores, labels, weights, where: as for `roc_auc`.
+        scores, labels, axis, weights, where: as for `roc_auc`.
         max_fpr: a number in (0, 1]. The area is at most this.
         mcclish: rescale so that chance gives 0.5 and a perfect ranking 1, as scikit-learn does.
 
@@ -80,7 +87,7 @@ def partial_auc(
     0.1
     """
     max_fpr, valid = check_option("max_fpr", max_fpr, lambda f: (f > 0) & (f <= 1), "in (0, 1]")
-    examples = check_examples(scores, labels, weights, where).also_valid(valid)
+    examples = check_examples(scores, labels, weights, where, axis=axis).also_valid(valid)
     return examples.evaluate_mean(_mcclish_auc if mcclish else _partial_auc, max_fpr, by_class=True)
 
 
@@ -89,6 +96,7 @@ def average_precision(
     scores: PerExample,
     labels: PerExample,
     *,
+    axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch"]:
@@ -100,7 +108,9 @@ def average_precision(
     >>> print(average_precision([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 1]))
     0.75
     """
-    return check_examples(scores, labels, weights, where).evaluate_mean(_average_precision)
+    return check_examples(scores, labels, weights, where, axis=axis).evaluate_mean(
+        _average_precision
+    )
 
 
 def _steps(counts: Array) -> Array:

@@ -8,12 +8,19 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.scipy.special
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import as_float, hide_constants, namespace, on_mesh, ratio
-from jaxclf._core.base import Array, Interval, PerExample, Scalar
+from jaxclf._core.backend import (
+    as_float,
+    bincount,
+    hide_constants,
+    namespace,
+    on_mesh,
+    ratio,
+    special_functions,
+)
+from jaxclf._core.base import Array, Ids, Interval, PerExample, Scalar
 from jaxclf._core.inputs import (
     SAMPLING_WEIGHTS,
     Examples,
@@ -23,7 +30,15 @@ from jaxclf._core.inputs import (
     read_rows,
     warn_unless_counts,
 )
-from jaxclf._core.order import Ranking, RunningCounts, curve_pieces, score_keys, tie_ends, unsort
+from jaxclf._core.order import (
+    Ranking,
+    RunningCounts,
+    curve_pieces,
+    read_groups,
+    score_keys,
+    tie_ends,
+    unsort,
+)
 
 
 @jax.tree_util.register_dataclass
@@ -53,18 +68,21 @@ def delong(
     *,
     level: Scalar = 0.95,
     logit: bool = False,
+    groups: Ids | None = None,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Interval:
     """The AUC with a normal confidence interval, kept within [0, 1].
 
     Args:
-        scores, labels, weights, where: as for `metrics.roc_auc`. Weights count rows.
+        scores, labels, weights, where: as for `metrics.roc_auc`. Weights count rows, unless
+            there are `groups`.
         level: the confidence.
         logit: make the interval on the log-odds scale, which covers better near an AUC of 1.
-
+        groups: `(n,)` ids of rows that belong together, such as the images of one patient. The
+            groups are then what is independent (Obuchowski 1997).
     Returns:
-        Fields of shape `(...)`. The bounds are NaN unless each class has more than one row.
+        Fields of shape `(...)`. The bounds are NaN unless each class has two rows, or groups.
 
     >>> from jaxclf.uncertainty import delong
     >>> auc = delong([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 0, 1, 0, 1, 1, 1])
@@ -72,7 +90,7 @@ def delong(
     0.938 0.764 1.000
     """
     level, valid = check_share("level", level)
-    examples = _check_counted(scores, labels, weights, where).also_valid(valid)
+    examples = _check_counted(scores, labels, weights, where, groups).also_valid(valid)
     return examples.evaluate(_logit_interval if logit else _interval, level)
 
 
@@ -83,6 +101,7 @@ def delong_test(
     labels: PerExample,
     *,
     level: Scalar = 0.95,
+    groups: Ids | None = None,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Comparison:
@@ -96,9 +115,11 @@ def delong_test(
     0.333 0.221
     """
     level, valid = check_share("level", level)
-    a = _check_counted(scores_a, labels, weights, where)
+    a = _check_counted(scores_a, labels, weights, where, groups)
     b = check_examples(scores_b, labels, weights, where)
-    return a.also_valid(valid).evaluate(_compare, b.evaluate(_placements), level)
+    return a.also_valid(valid).evaluate(
+        _compare, b.evaluate_mean(_placements, by_class=True), level
+    )
 
 
 @on_mesh
@@ -106,6 +127,7 @@ def delong_covariance(
     scores: PerExample,
     labels: PerExample,
     *,
+    groups: Ids | None = None,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch k k"]:
@@ -116,7 +138,7 @@ def delong_covariance(
     [[0.125 0.   ]
      [0.    0.   ]]
     """
-    examples = _check_counted(scores, labels, weights, where)
+    examples = _check_counted(scores, labels, weights, where, groups)
     shared = all(a.shape[-2:-1] in ((), (1,)) for a in read_rows(labels, weights, where).values())
     if examples.scores.ndim < 2 or not shared:
         raise ValueError(
@@ -127,16 +149,32 @@ def delong_covariance(
 
 
 def _check_counted(
-    scores: PerExample, labels: PerExample, weights: PerExample | None, where: PerExample | None
+    scores: PerExample,
+    labels: PerExample,
+    weights: PerExample | None,
+    where: PerExample | None,
+    groups: Ids | None,
 ) -> Examples:
     examples = check_examples(scores, labels, weights, where)
+    if groups is not None:
+        kept = (
+            None
+            if examples.where is None
+            else examples.where.reshape(-1, examples.where.shape[-1]).any(axis=0)
+        )
+        numbers = read_groups(groups, examples.scores.shape[-1], kept)
+        return dataclasses.replace(examples, groups=numbers).rescaled(by_class=True)
     if weights is not None:
         warn_unless_counts(examples.mass(), examples.positive, SAMPLING_WEIGHTS)
     return examples
 
 
 def _auc_and_error(examples: Examples) -> tuple[Array, Array]:
-    """Rows that tie share a placement, so the steps of the ROC curve are enough."""
+    """Rows that tie share a placement, so without groups the ROC curve's steps are enough."""
+
+    if examples.groups is not None:
+        auc, deviations = _deviations(examples, _placements(examples))
+        return auc, (deviations**2).sum(axis=-1) ** 0.5
 
     def steps(own: Array, other: Array, others: Array) -> tuple[Array, Array]:
         above = ratio(as_float(other[..., 1:]) + as_float(other[..., :-1]), 2 * as_float(others))
@@ -154,14 +192,6 @@ def _auc_and_error(examples: Examples) -> tuple[Array, Array]:
     return nan_unless(auc, examples.valid), (of_negatives + of_positives) ** 0.5
 
 
-def _special(array: Array) -> Any:
-    if isinstance(array, jax.Array):
-        return jax.scipy.special
-    import scipy.special  # Slow to import.
-
-    return scipy.special
-
-
 def _of_mean(squares: Array, rows: Array) -> Array:
     """From a sum of squared deviations to the variance of their mean."""
     xp = namespace(rows)
@@ -169,20 +199,20 @@ def _of_mean(squares: Array, rows: Array) -> Array:
     return hide_constants(squares / rows) / (rows - 1)  # XLA would square `rows`, and overflow.
 
 
-def _reach(level: Array, error: Array) -> Array:
-    return -_special(level).ndtri((1 - level) / 2).astype(error.dtype) * error
+def normal_reach(level: Array, error: Array) -> Array:
+    return -special_functions(level).ndtri((1 - level) / 2).astype(error.dtype) * error
 
 
 def _interval(examples: Examples, level: Array) -> Interval:
     auc, error = _auc_and_error(examples)
-    reach = _reach(level, error)
+    reach = normal_reach(level, error)
     return Interval(estimate=auc, low=(auc - reach).clip(0, 1), high=(auc + reach).clip(0, 1))
 
 
 def _logit_interval(examples: Examples, level: Array) -> Interval:
     auc, error = _auc_and_error(examples)
-    xp, on = namespace(auc), _special(auc)
-    reach = _reach(level, error) / xp.where(error > 0, auc * (1 - auc), 1)
+    xp, on = namespace(auc), special_functions(auc)
+    reach = normal_reach(level, error) / xp.where(error > 0, auc * (1 - auc), 1)
     centre = on.logit(auc.clip(0, 1))
     return Interval(estimate=auc, low=on.expit(centre - reach), high=on.expit(centre + reach))
 
@@ -199,14 +229,34 @@ def _placements(examples: Examples) -> Array:
 
 def _deviations(examples: Examples, placements: Array) -> tuple[Array, Array]:
     """The mean placement, and deviations scaled so that their squares sum to its variance."""
-    xp, mass, deviations = namespace(examples), examples.mass(), 0 * placements
+    xp, mass, classes = namespace(examples), examples.mass(), []
     for rows in examples.positive, ~examples.positive:
         own = rows if mass is None else mass * rows.astype(mass.dtype)
         own = xp.broadcast_to(own.astype(placements.dtype), placements.shape)
         total = own.sum(axis=-1, keepdims=True)
         mean = ratio((own * placements).sum(axis=-1, keepdims=True), total)
-        deviations += (placements - mean) * _of_mean(own, total) ** 0.5
-    return mean[..., 0], deviations
+        classes.append((placements - mean, own, total))
+    if examples.groups is not None:
+        return mean[..., 0], _of_groups(examples.groups, classes)
+    hits, misses = (gaps * _of_mean(own, total) ** 0.5 for gaps, own, total in classes)
+    return mean[..., 0], hits + misses
+
+
+def _of_groups(groups: Array, classes: list[tuple]) -> Array:
+    """Obuchowski's variance as a sum of squares, of each group's pull on the two class means."""
+    xp, size = namespace(groups, classes), groups.shape[-1]
+    pulls = [bincount(groups, gaps * ratio(own, total), size) for gaps, own, total in classes]
+    present = [bincount(groups, own > 0, size) > 0 for _, own, _ in classes]
+
+    def correction(held: Array) -> Array:
+        count = as_float(held.sum(axis=-1, keepdims=True))
+        return 1 + 1 / xp.where(count > 1, count - 1, np.nan)
+
+    shared = correction(present[0] | present[1])
+    own = (
+        pull * (correction(held) - shared) ** 0.5 for pull, held in zip(pulls, present, strict=True)
+    )
+    return xp.concatenate([(pulls[0] + pulls[1]) * shared**0.5, *own], axis=-1)
 
 
 def _compare(examples: Examples, others: Array, level: Array) -> Comparison:
@@ -216,14 +266,14 @@ def _compare(examples: Examples, others: Array, level: Array) -> Comparison:
     error = (deviations**2).sum(axis=-1) ** 0.5
     z, reach = (
         xp.where((difference == 0) & (error == 0), 0, ratio(difference, error)),
-        _reach(level, error),
+        normal_reach(level, error),
     )
     return Comparison(
         difference=difference,
         low=difference - reach,
         high=difference + reach,
         z=z[()],
-        p_value=2 * _special(z).ndtr(-abs(z)),
+        p_value=2 * special_functions(z).ndtr(-abs(z)),
     )
 
 

@@ -148,8 +148,5 @@ def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
 def _measure_block(sample: Sample, numbers: Array, *, plan: Plan) -> Array:
     if isinstance(numbers, np.ndarray):
         return sample.resample(plan, numbers)
-    traced_once = jax.jit(functools.partial(sample.resample, plan))
-    return TileCells.RESAMPLES.tile(
-        lambda cells: max(1, cells // sample.models[0][0].size),
-        lambda most: map_rows(traced_once, numbers, most),
-    )
+    resample = functools.partial(sample.resample, plan)
+    return map_rows(resample, numbers, TileCells.RESAMPLES, sample.models[0][0].size)

@@ -89,6 +89,8 @@ def add_missing_files():
             jaxclf.save(path, result, metadata=expected)
     if not (path := SAVED / "results.safetensors").exists():
         jaxclf.save(path, results())
+    if not (path := SAVED / "calibration_line.safetensors").exists():
+        jaxclf.save(path, uncertainty.calibration_line(abs(X[:, 1]) / 2 + 0.1, LABELS))
 
 
 if __name__ == "__main__":

@@ -126,6 +126,10 @@ JOBS = NEVER_GATHER | {
             *("calibration_error", "reliability_curve"),
         ]
     },
+    "grouped_auc": lambda d: of_scores(metrics.grouped_auc, groups=d.items)(d),
+    "calibration_line": of_scores(uncertainty.calibration_line),
+    "auc_loss in groups": lambda d: losses.auc_loss(d.scores, d.labels, groups=d.items),
+    "delong in groups": lambda d: uncertainty.delong(d.scores, d.labels, groups=d.students),
     "partial_auc": of_scores(metrics.partial_auc, max_fpr=0.3),
     "auc_loss": with_gradient(losses.auc_loss),
     "auc_loss logistic": with_gradient(losses.auc_loss, surrogate="logistic"),

@@ -37,6 +37,7 @@ def test_it_lowers_for_cuda_and_tpu_without_callbacks_or_long_scans(name):
     job = jax.jit(JOBS[name])
     text = jax.export.export(job, platforms=["cuda", "tpu"])(ROWS).mlir_module()
     assert not re.search(r"custom_call @\w*(callback|lapack)", text)
+    assert not re.search(r"bitcast_convert[^\n]*f64", text)  # A TPU cannot.
     scans = [each for each in equations(job.trace(ROWS).jaxpr) if each.primitive.name == "scan"]
     assert max((scan.params["length"] for scan in scans), default=0) <= 1024
     if name in FULL_PRECISION:

@@ -40,6 +40,7 @@ from jaxclf._core.backend._elementwise import (
     round_mantissa,
     rsqrt,
     softplus,
+    special_functions,
     stop_gradient,
     widen,
 )
@@ -70,7 +71,7 @@ from jaxclf._core.backend._mesh import (
     sum_over_devices,
     within_shard,
 )
-from jaxclf._core.backend._platform import cpu_count_of, lies_on_cpu, loop_on_cpu
+from jaxclf._core.backend._platform import by_platform, cpu_count_of, lies_on_cpu, loop_on_cpu
 from jaxclf._core.backend._random import (
     random_bits,
     random_normal,
@@ -107,6 +108,7 @@ __all__ = [
     "as_loop_state",
     "ascending",
     "bincount",
+    "by_platform",
     "by_shard",
     "cholesky",
     "choose_engine",
@@ -160,6 +162,7 @@ __all__ = [
     "shuffle_rows",
     "smallest",
     "softplus",
+    "special_functions",
     "split_key",
     "stop_gradient",
     "sum_last",

@@ -1,10 +1,11 @@
 """Elementwise functions that `jax.numpy` and NumPy do not share."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
 from jax import lax
 
@@ -60,3 +61,12 @@ def evaluate_where(
     result = np.full(mask.size, fill, values.dtype)
     result[flat] = values
     return result.reshape(mask.shape)
+
+
+def special_functions(array: Array) -> Any:
+    """`scipy.special`, or JAX's."""
+    if isinstance(array, jax.Array):
+        return jax.scipy.special
+    import scipy.special  # Slow to import.
+
+    return scipy.special

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxclf._core.backend._arrays import is_float, namespace
+from jaxclf._core.backend._platform import by_platform
 from jaxclf._core.base import Array
 
 IN_BOUNDS: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -78,10 +79,10 @@ def smallest(values: Array, count: int) -> tuple[Array, Array]:
         places = _order_by_counting(values, count)
         return jnp.take_along_axis(values, places, axis=1, mode="promise_in_bounds"), places
     if isinstance(values, jax.Array):
-        # XLA on a CPU sorts everything instead if it can merge a later slice into `top_k`.
-        # One barrier around both would crash its partitioner.
-        negated, places = map(lax.optimization_barrier, lax.top_k(-values, count))
-        return -negated, places
+        by_top_k = functools.partial(_by_top_k, count=count)
+        if count > _FEW:
+            return by_top_k(values)
+        return by_platform(by_top_k, functools.partial(_one_by_one, count=count), values)
     cutoff = np.partition(values, count - 1)[:, count - 1 : count]
     rows, places = np.divmod(np.flatnonzero(~(values > cutoff)), values.shape[1])
     picked = values[rows, places]
@@ -108,3 +109,26 @@ def _order_by_counting(values: jax.Array, count: int) -> jax.Array:
     before = jnp.where(places < places.mT, theirs <= ours, theirs < ours)
     wanted = before.sum(axis=2, dtype=np.int32)[:, None] == places.mT[:, :count]
     return jnp.where(wanted, places, 0).max(axis=2)
+
+
+def _by_top_k(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+    # XLA on a CPU sorts everything instead if it can merge a later slice into `top_k`.
+    # One barrier around both would crash its partitioner.
+    negated, places = map(lax.optimization_barrier, lax.top_k(-values, count))
+    return -negated, places
+
+
+def _one_by_one(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+    """Each pass finds what follows the last. On a GPU, `top_k` is often a slow, whole sort."""
+    keys = lax.stop_gradient(jnp.where(values == values, values, jnp.inf))
+    places = lax.broadcasted_iota(np.int32, values.shape, 1)
+
+    def following(last: tuple, _: None) -> tuple[tuple, jax.Array]:
+        later = (keys > last[0]) | ((keys == last[0]) & (places > last[1]))
+        key = keys.min(axis=1, keepdims=True, where=later, initial=np.inf)
+        place = places.min(axis=1, keepdims=True, where=later & (keys == key), initial=2**31 - 1)
+        return (key, place), place[:, 0]
+
+    start = jnp.full_like(keys[:, :1], -np.inf), jnp.full_like(places[:, :1], -1)
+    found = lax.scan(following, start, length=count)[1].T
+    return jnp.take_along_axis(values, found, axis=1, mode="promise_in_bounds"), found

@@ -15,19 +15,22 @@ from jaxclf._core.backend._platform import by_platform
 from jaxclf._core.base import Array
 
 T = TypeVar("T")
+Size = TypeVar("Size")
 _UNLIMITED = 2**62
 
 
 class Budget(NamedTuple):
     """The cells in one tile, for work that is tiled differently on each platform."""
 
-    cpu: int
-    accelerator: int
+    cpu: Any
+    accelerator: Any
 
-    def tile(self, size_for: Callable[[int], int], run: Callable[[int], T]) -> T:
+    def tile(self, size_for: Callable[[Any], Size], run: Callable[[Size], T], xp: Any = jnp) -> T:
         """`run(size_for(cells))`, with the cells of the platform that it is lowered for."""
         small, large = map(size_for, self)
-        return run(small) if small == large else by_platform(lambda: run(small), lambda: run(large))
+        if xp is np or small == large:
+            return run(small)
+        return by_platform(lambda: run(small), lambda: run(large))
 
 
 class TileCells:
@@ -42,12 +45,15 @@ class TileCells:
     HISTOGRAMS = Budget(2**17, 2**23)
     RESAMPLES = Budget(0, 2**24)
     PAIR_SUMS = 2**14
+    TREE_COLUMNS = Budget(0, 2**26)
+    NEIGHBOURS = Budget(1, 2**8)
+    """How many times `DISTANCES` and `DISTANCE_BOUNDS` a search may take."""
     DISTANCES = 2**18
     DISTANCE_BOUNDS = 2**23
-    RESPONSES = 2**15
-    HESSIANS = 2**18
-    ITEM_INFORMATION = 2**19
-    TABLE_SCORES = 2**21
+    GROUP_SUMS = Budget((2**15, 2**18), (2**21, 2**27))
+    """Of the responses in a chunk, and of the totals of a tile of groups."""
+    ITEM_INFORMATION = Budget(2**19, 2**25)
+    TABLE_SCORES = Budget(2**21, 2**27)
 
 
 class Tile(NamedTuple):
@@ -138,12 +144,18 @@ def join_tiles(compute: Callable[[Tile], T], count: int, most: int, xp: Any = jn
     return map_tiles(lambda tile: ((), compute(tile)), count, most, xp)[1]
 
 
-def map_rows(function: Callable[[Any], T], rows: Any, most: int) -> T:
-    """`vmap(function)(rows)`, on at most `most` rows at a time."""
-    if most <= 1:
-        return lax.map(function, rows)
+def map_rows(function: Callable[[Any], T], rows: Any, budget: Budget, width: int) -> T:
+    """`vmap(function)(rows)`, on as many rows of `width` cells at a time as the budget allows."""
     count = len(jax.tree.leaves(rows)[0])
-    return join_tiles(lambda tile: jax.vmap(function)(tile.of(rows)), count, most)
+
+    def run(most: int) -> T:
+        if most == 1:
+            return map_in_turn(function, rows)
+        return join_tiles(lambda tile: jax.vmap(function)(tile.of(rows)), count, most)
+
+    if (xp := namespace(rows)) is jnp:
+        function = jax.jit(function)  # It is then traced once for both platforms.
+    return budget.tile(lambda cells: min(count, max(1, cells // width)), run, xp)
 
 
 def host_tiles(count: int, width: int = 1, cells: int = TileCells.NUMPY) -> Iterator[slice]:

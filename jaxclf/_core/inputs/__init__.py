@@ -1,5 +1,6 @@
 """From what users hold to checked arrays."""
 
+from jaxclf._core.inputs._axes import LAST
 from jaxclf._core.inputs._checks import (
     binds_only_scalars,
     check_choice,
@@ -40,7 +41,7 @@ from jaxclf._core.inputs._features import (
 from jaxclf._core.inputs._float_parts import MOST_PARTS, Parts, to_parts
 from jaxclf._core.inputs._loss import StaticLoss
 from jaxclf._core.inputs._models import LogOddsModel, ShareModel, decide
-from jaxclf._core.inputs._reading import as_array
+from jaxclf._core.inputs._reading import as_array, python_cells
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
 from jaxclf._core.inputs._weights import (
     SAMPLING_WEIGHTS,
@@ -54,6 +55,7 @@ from jaxclf._core.inputs._weights import (
 )
 
 __all__ = [
+    "LAST",
     "MOST_PARTS",
     "SAMPLING_WEIGHTS",
     "Examples",
@@ -88,6 +90,7 @@ __all__ = [
     "merges",
     "missing_extra",
     "nan_unless",
+    "python_cells",
     "read_features",
     "read_queries",
     "read_rows",

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import fetch, is_traced, namespace
+from jaxclf._core.backend import fetch, is_float, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerExample
 from jaxclf._core.inputs._reading import as_array
 
@@ -19,6 +19,7 @@ _LABELS = (
     "Labels must be bool, {0, 1} or {-1, +1}. Name the positive class, as in `y == 2`, "
     "and check that labels are the second argument."
 )
+_SOFT_LABELS = " For targets between 0 and 1, `logistic_loss` and `focal_loss` take `soft=True`."
 _NAMED_LABELS = 'Name the positive class, as in `y == "ill"`, and pass that as the second argument.'
 
 
@@ -114,8 +115,9 @@ def check_rows(
         return labels, weights, where, valid
 
     positive, zero = labels == 1, labels == 0
+    advice = _LABELS + _SOFT_LABELS * is_float(labels)
     minus = namespace(labels).zeros_like(zero) if labels.dtype.kind == "u" else labels == -1
-    valid &= require_rows("labels", labels, positive | zero | minus, where, _LABELS)
+    valid &= require_rows("labels", labels, positive | zero | minus, where, advice)
     if where is not None:
         zero, minus = zero & where, minus & where
     mixed = zero.any(axis=-1) & minus.any(axis=-1)
@@ -177,6 +179,6 @@ def is_ours(function: Callable[..., Any], *modules: str) -> bool:
 
 def binds_only_scalars(function: Callable[..., Any]) -> bool:
     """Whether nothing that `partial` has bound depends on the rows, or has axes of its own."""
-    options = getattr(function, "keywords", {}).values()
-    scalar = all(option is None or np.isscalar(option) for option in options)
-    return scalar and not getattr(function, "args", ())
+    options = getattr(function, "keywords", {})
+    scalar = all(option is None or np.isscalar(option) for option in options.values())
+    return scalar and options.get("axis", -1) == -1 and not getattr(function, "args", ())

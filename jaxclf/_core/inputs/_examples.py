@@ -21,6 +21,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, PerExample
+from jaxclf._core.inputs._axes import LAST, broadcast_examples, warn_of_columns
 from jaxclf._core.inputs._checks import check_rows, read_rows, require_rows
 from jaxclf._core.inputs._digits import is_wide_integer
 from jaxclf._core.inputs._reading import as_array
@@ -42,6 +43,10 @@ class Examples:
     """True, or a traced verdict for each leading index."""
     ranks: Array | None = None
     """The order of host scores that lost bits on their way into JAX."""
+    targets: Array | None = None
+    """Soft labels in [0, 1], which then stand in for `positive`."""
+    groups: Array | None = None
+    """An integer for each row's group."""
     curve: Any = None
     """A callable pytree that gives the whole curve as one `Counts`, if that needs no sort."""
     wants_jax: bool = dataclasses.field(metadata={"static": True})
@@ -127,18 +132,34 @@ def check_examples(
     *,
     probabilities: bool = False,
     batch: tuple[int, ...] = (),
+    axis: int | None = LAST,
+    soft: bool = False,
+    groups: Array | None = None,
 ) -> Examples:
     """Read, broadcast and check the usual arguments; `batch` is one more leading shape."""
     name = "probabilities" if probabilities else "scores"
     wants_jax = isinstance(scores, jax.Array)
     owners, curve = _known.get()
     is_known = list(map(id, owners)) == list(map(id, (scores, labels, weights, where)))
+    is_known &= isinstance(axis, int) and axis == -1
     advice = f"Check that {name} are the first argument, and labels the second."
     kept = None if where is None else as_array("where", where)
-    scores = _widen(as_array(name, scores, advice=advice, kept=kept, axis=-1), wants_jax)
-    arrays = _broadcast({name: scores} | read_rows(labels, weights, kept), batch)
-    scores = arrays.pop(name)
+    along = 0 if isinstance(axis, int) and axis == 0 else -1
+    array = _widen(as_array(name, scores, advice=advice, kept=kept, axis=along), wants_jax)
+    arrays = {name: array} | read_rows(labels, weights, kept)
+    arrays = broadcast_examples(
+        arrays | ({} if groups is None else {"groups": groups}), batch, axis
+    )
+    if axis is LAST:
+        warn_of_columns(name, scores, array)
+    scores, groups, targets = arrays.pop(name), arrays.pop("groups", None), None
+    if soft:
+        targets = as_float(arrays["labels"])
+        arrays["labels"] = targets > 0.5
     positive, weights, where, valid = check_rows(**arrays)
+    if targets is not None:
+        advice = "With `soft=True` they must lie in [0, 1]."
+        valid &= require_rows("labels", targets, (targets >= 0) & (targets <= 1), where, advice)
     if probabilities:
         scores = as_float(scores)
         advice = "They must lie in [0, 1]; turn log-odds into them with `jax.nn.sigmoid`."
@@ -152,6 +173,8 @@ def check_examples(
         weights=weights,
         where=where,
         valid=valid,
+        targets=targets,
+        groups=groups,
         curve=curve if is_known else None,
         wants_jax=wants_jax,
     )
@@ -164,22 +187,3 @@ def _widen(scores: Array, wants_jax: bool) -> Array:
     if is_float(scores) or wants_jax or isinstance(scores, jax.Array):
         return scores
     return scores if is_wide_integer(scores) else scores.astype(float)
-
-
-def _broadcast(arrays: dict[str, Array], batch: tuple[int, ...]) -> dict[str, Array]:
-    shapes = [array.shape for array in arrays.values()]
-    found = ", ".join(f"`{name}` has shape {array.shape}" for name, array in arrays.items())
-    if any(len(shape) > 1 and shape[-1] == 1 and shape[-2] > 1 for shape in shapes):
-        raise ValueError(
-            f"Examples go on the last axis, but {found}. Flatten a column with `[:, 0]`."
-        )
-    if not all(shapes) or len({shape[-1] for shape in shapes}) > 1:
-        two_columns = len(shapes[0]) == 2 and shapes[0][1] == 2
-        hint = " From a two-column `predict_proba`, pass `[:, 1]`." if two_columns else ""
-        raise ValueError(f"The last axis holds the examples and must match, but {found}.{hint}")
-    try:
-        shape = np.broadcast_shapes(*shapes, (*batch, 1))
-    except ValueError:
-        also = f", and `threshold` has shape {batch}" if batch else ""
-        raise ValueError(f"Leading axes must broadcast, but {found}{also}.") from None
-    return {name: namespace(array).broadcast_to(array, shape) for name, array in arrays.items()}

@@ -1,7 +1,14 @@
 """The sort, running counts, and the curve that they make."""
 
-from jaxclf._core.order._curve import Counts, Ranking, RunningCounts, curve_pieces, score_keys
-from jaxclf._core.order._group_ranks import read_groups
+from jaxclf._core.order._curve import (
+    Counts,
+    Ranking,
+    RunningCounts,
+    by_class,
+    curve_pieces,
+    score_keys,
+)
+from jaxclf._core.order._group_ranks import group_codes, read_groups
 from jaxclf._core.order._running import cuts, running_max, running_sum, running_total, tie_ends
 from jaxclf._core.order._sampling import (
     SAMPLE_ROWS,
@@ -11,6 +18,7 @@ from jaxclf._core.order._sampling import (
     rows_reaching,
     sample_rows,
 )
+from jaxclf._core.order._segments import Segments, by_group, changes, sort_within_groups
 from jaxclf._core.order._sort import (
     exceeds,
     order_keys,
@@ -26,12 +34,17 @@ __all__ = [
     "Counts",
     "Ranking",
     "RunningCounts",
+    "Segments",
+    "by_class",
+    "by_group",
+    "changes",
     "column_medians",
     "cumulative",
     "curve_pieces",
     "cuts",
     "evenly_spaced",
     "exceeds",
+    "group_codes",
     "order_keys",
     "order_with_flags",
     "parts_at_most",
@@ -43,6 +56,7 @@ __all__ = [
     "sample_rows",
     "score_keys",
     "sort_by_key",
+    "sort_within_groups",
     "take",
     "tie_ends",
     "unsort",

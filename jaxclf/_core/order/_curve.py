@@ -1,13 +1,14 @@
 """The one curve: running counts of each class down a ranking, cut only between distinct scores."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Int, Real
 
-from jaxclf._core.backend import host_tiles
+from jaxclf._core.backend import by_platform, host_tiles, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Examples
 from jaxclf._core.order._running import between_ties, cuts, running_total
@@ -32,7 +33,20 @@ class RunningCounts(NamedTuple):
     @classmethod
     def of(cls, hits: Array, misses: Array | None) -> "RunningCounts":
         """Without `misses`, every row counts once, and those that are not hits are misses."""
-        return cls(running_total(hits), None if misses is None else running_total(misses))
+        if misses is None:
+            return cls(running_total(hits), None)
+
+        def apart(*classes: Array) -> "RunningCounts":
+            return cls._make(map(running_total, classes))
+
+        def together(*classes: Array) -> "RunningCounts":
+            return cls._make(running_total(jnp.stack(classes)))
+
+        return (
+            apart(hits, misses)
+            if namespace(hits) is np
+            else by_platform(apart, together, hits, misses)
+        )
 
     def at(self, places: Array) -> Counts:
         tp, positives = take(self.tp, places), self.tp[..., -1:]
@@ -59,7 +73,7 @@ class Ranking(NamedTuple):
 
     def class_mass(self, mass: Array | None) -> tuple[Array, Array]:
         """What each row adds to the positives and to the negatives. `mass` is not yet sorted."""
-        return _by_class(self.positive, None if mass is None else take(mass, self.order))
+        return by_class(self.positive, None if mass is None else take(mass, self.order))
 
     def at_corners(self) -> "Ranking":
         """For NumPy, without the cuts that change no curve, whatever the weights."""
@@ -82,17 +96,34 @@ def curve_pieces(examples: Examples) -> Iterator[Counts]:
     if examples.curve is not None:
         yield examples.curve()
         return
-    # Without weights the label is all that a row must carry, which saves a gather.
-    mass = examples.mass()
-    keys, tags = sort_by_key(score_keys(examples), examples.positive if mass is None else None)
-    hits, misses = tags, None
-    if mass is not None:
-        hits, misses = _by_class(take(examples.positive, tags), take(mass, tags))
+    keys, hits, misses = _sort_classes(score_keys(examples), examples.positive, examples.mass())
     running = RunningCounts.of(hits[..., ::-1], None if misses is None else misses[..., ::-1])
     yield from map(running.at, _corners(keys, hits))
 
 
-def _by_class(positive: Array, mass: Array | None) -> tuple[Array, Array]:
+def _sort_classes(keys: Array, positive: Array, mass: Array | None) -> tuple[Array, Array, Any]:
+    """Rising keys, with the mass of each class. What fits in a row's tag needs no gather."""
+    if mass is None:
+        return *sort_by_key(keys, positive), None
+    if namespace(keys, positive, mass) is jnp or mass.dtype == bool:
+        keys, order = sort_by_key(keys)
+        return keys, *by_class(take(positive, order), take(mass, order))
+    with np.errstate(over="ignore"):
+        narrow = mass.astype(np.float32)
+    if keys.itemsize == 4 and (narrow == mass).all():
+        bits = narrow.view(np.uint32)
+        bits &= 2**31 - 1
+        bits |= np.left_shift(~positive, 31, dtype=np.uint32)
+        keys, tags = sort_by_key(keys, bits)
+        signed = tags.view(np.float32)
+    else:
+        keys, order = sort_by_key(keys)
+        signed = take(mass * (2 * positive.view(np.int8) - 1), order)
+    hits = np.maximum(signed, 0)
+    return keys, hits, hits - signed
+
+
+def by_class(positive: Array, mass: Array | None) -> tuple[Array, Array]:
     if mass is None:
         return positive, ~positive
     return mass * positive.astype(mass.dtype), mass * (~positive).astype(mass.dtype)

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxclf._core.backend import (
+    ascending,
     by_shard,
     from_all,
     namespace,
@@ -58,4 +59,4 @@ def sample_rows(x: Array, live: Array) -> Array:
 
 
 def column_medians(sample: Array) -> Array:
-    return namespace(sample).sort(sample, axis=0)[len(sample) // 2]
+    return ascending(sample.T)[:, len(sample) // 2]

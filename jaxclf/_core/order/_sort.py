@@ -82,9 +82,9 @@ def unsort(values: Array, order: Array) -> Array:
 
 
 def sort_by_key(keys: Array, tags: Array | None = None) -> tuple[Array, Array]:
-    """Sort the last axis by `keys`, carrying `tags`: small counts, by default the row numbers.
+    """Sort the last axis by `keys`, carrying `tags`: 32 bits or fewer, by default the row numbers.
 
-    Returns both, sorted. Nothing is promised about the order within a tie.
+    Returns both, sorted. With 32-bit keys and the default tags, ties keep their order.
     """
     if isinstance(keys, np.ndarray) and not isinstance(tags, jax.Array):
         return sort_on_host(keys, tags)

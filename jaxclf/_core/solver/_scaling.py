@@ -14,6 +14,7 @@ from jaxtyping import Float
 from jaxclf._core.backend import (
     HostLimit,
     aligned_zeros,
+    ascending,
     choose_engine,
     default_float,
     hide_constants,
@@ -115,7 +116,7 @@ def _standardise(x: Array, live: Array, *, intercept: bool) -> Design:
     kind = StoredDesign if xp is np else DenseDesign
     design: Any = kind.of(x, live, centre, xp.asarray(intercept, x.dtype))
 
-    distances = xp.sort(xp.abs(sample - centre[None]), axis=0)
+    distances = ascending(xp.abs(sample - centre[None]).T).T
     apart = (distances > 0).sum(axis=0, keepdims=True)
     typical = xp.take_along_axis(distances, SAMPLE_ROWS - 1 - apart // 2, axis=0)[0]
     fallback = xp.where(design.spread > 0, design.spread, design.scale)

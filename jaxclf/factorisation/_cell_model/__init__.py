@@ -1,6 +1,6 @@
 """What the low-rank and item response models share: scoring cells, and fitting rows."""
 
-from jaxclf.factorisation._cell_model._model import CellModel, check_model
+from jaxclf.factorisation._cell_model._model import CellModel, check_model, join_table_tiles
 from jaxclf.factorisation._cell_model._new_rows import (
     StandardisedScores,
     fold_in,
@@ -20,6 +20,7 @@ __all__ = [
     "WeakNegatives",
     "check_model",
     "fold_in",
+    "join_table_tiles",
     "ridge",
     "row_discounts",
     "standardised_scores",

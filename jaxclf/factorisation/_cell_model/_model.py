@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -10,8 +11,11 @@ from jaxtyping import Bool, Float
 
 from jaxclf._core.backend import (
     HostLimit,
+    Tile,
+    TileCells,
     choose_engine,
     in_host_memory,
+    join_tiles,
     move,
     namespace,
     on_mesh,
@@ -141,3 +145,12 @@ def _score(model: CellModel, rows: Array, columns: Array) -> Array:
     (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
     products = xp.sum(u[..., rows, :] * v[..., columns, :], axis=-1)
     return products + row_biases[..., rows] + column_biases[..., columns]
+
+
+def join_table_tiles(compute: Callable[[Tile], Any], rows: int, columns: int, xp: Any) -> Any:
+    """Work through a table of scores, a block of rows at a time."""
+    return TileCells.TABLE_SCORES.tile(
+        lambda cells: min(rows, cells // columns),
+        lambda most: join_tiles(compute, rows, most, xp),
+        xp,
+    )

@@ -11,11 +11,9 @@ from jaxtyping import Float
 from jaxclf._core.backend import (
     HostLimit,
     Tile,
-    TileCells,
     choose_engine,
     dot,
     is_traced,
-    join_tiles,
     namespace,
     on_mesh,
     program,
@@ -24,7 +22,7 @@ from jaxclf._core.backend import (
 from jaxclf._core.base import Array, PerRow, sigmoid, warn_unconverged
 from jaxclf._core.inputs import check_count, nan_unless
 from jaxclf._core.solver import solve_batch
-from jaxclf.factorisation._cell_model._model import CellModel, check_model
+from jaxclf.factorisation._cell_model._model import CellModel, check_model, join_table_tiles
 from jaxclf.factorisation._responses import MAX_SIZE, Groups, check_responses, group
 
 Model = TypeVar("Model", bound=CellModel)
@@ -147,7 +145,7 @@ def _standardise(model: CellModel, groups: Groups, valid: Array) -> Standardised
     def deviation(_: Any, __: Any, hessian: Array, slope: Array) -> Array:
         return xp.sqrt(xp.sum(slope * solve_batch(hessian, slope), axis=1))
 
-    share, slope = join_tiles(average, groups.size, TileCells.TABLE_SCORES // len(design), xp)
+    share, slope = join_table_tiles(average, groups.size, len(design), xp)
     return StandardisedScores(
         share=nan_unless(share, valid),
         standard_error=nan_unless(regressions.expand(theta, deviation, slope), valid),

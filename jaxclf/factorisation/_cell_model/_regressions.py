@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxclf._core.backend import TileCells, dot, namespace, sum_last, while_loop
+from jaxclf._core.backend import dot, namespace, sum_last, while_loop
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import nan_unless
 from jaxclf._core.solver import Logistic, logistic_terms, safe_length, solve_batch
@@ -99,8 +99,7 @@ class Regressions(NamedTuple):
                 self.weak_negatives.own,
                 self.weak_negatives.gram(self.design(), self.offsets),
             )
-        tile = TileCells.HESSIANS // (rank + 2) ** 2
-        return self.groups.sum(visit, (theta, share, *more), assemble, tile=tile)
+        return self.groups.sum(visit, (theta, share, *more), assemble, width=(rank + 2) ** 2)
 
     def loss(self, theta: Array) -> Logistic:
         """The loss summed over all groups, without the penalty, as all scores shift together."""

@@ -67,7 +67,6 @@ def _information(problem: ItemProblem, point: Point) -> Array:
     """Over all slopes, then all intercepts. Students go through in small dense tiles."""
     xp = namespace(point)
     students, count, dtype = problem.by_row.size, len(point.items), point.items.dtype
-    size = min(students, max(64, TileCells.ITEM_INFORMATION // (SUBGRID_NODES * count)))
     slopes, intercepts = point.items.T[:, None, None]
 
     def add_tile(tile: Tile, totals: tuple) -> tuple:
@@ -106,6 +105,10 @@ def _information(problem: ItemProblem, point: Point) -> Array:
         return known, second - dot(first.T, first)
 
     start = xp.zeros((3, count), dtype), xp.zeros((2 * count, 2 * count), dtype)
-    known, missing = fold_tiles(add_tile, start, students, size)
+    known, missing = TileCells.ITEM_INFORMATION.tile(
+        lambda cells: min(students, max(64, cells // (SUBGRID_NODES * count))),
+        lambda size: fold_tiles(add_tile, start, students, size),
+        xp,
+    )
     slope, both, intercept = map(xp.diag, known)
     return xp.block([[slope, both], [both, intercept]]) - missing

@@ -9,10 +9,8 @@ from jaxtyping import Float, Int
 from jaxclf._core.backend import (
     HostLimit,
     Tile,
-    TileCells,
     choose_engine,
     dot,
-    join_tiles,
     move,
     namespace,
     on_mesh,
@@ -22,7 +20,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Indices, PerRow
 from jaxclf._core.inputs import check_count, nan_unless
-from jaxclf.factorisation._cell_model import CellModel, check_model
+from jaxclf.factorisation._cell_model import CellModel, check_model, join_table_tiles
 from jaxclf.factorisation._responses import (
     MAX_SIZE,
     Groups,
@@ -107,7 +105,7 @@ def _recommend(
 
     scores, columns = xp.zeros((0, 0), u.dtype), xp.zeros((0, 0), np.int32)
     if rows.size:
-        scores, columns = join_tiles(best, rows.size, TileCells.TABLE_SCORES // len(v), xp)
+        scores, columns = join_table_tiles(best, rows.size, len(v), xp)
     padding = (0, 0), (0, k - scores.shape[1])
     scores = nan_unless(xp.pad(scores, padding, constant_values=-np.inf), valid)
     columns = xp.where(scores > -np.inf, xp.pad(columns, padding), -1)

@@ -36,7 +36,6 @@ from jaxclf._core.order import sort_by_key
 from jaxclf.factorisation._responses._triples import Responses
 
 _NARROWEST, _WIDEST = 8, 64
-_CHUNK_BLOCKS = 2**10
 
 
 class Chunk(NamedTuple):
@@ -62,7 +61,7 @@ class Groups:
     first_block: Array
     """`(groups + 1,)`."""
     owners: Array
-    """`(blocks,)`: each block's group. Spare blocks, a chunk at least, come last and have none."""
+    """`(blocks,)`: each block's group. Spare blocks come last and have none."""
     partners: Array
     """`(blocks, width)`: each response's index on the other side."""
     signed: Array
@@ -101,7 +100,7 @@ class Groups:
             )
         first, last = (indexed(self.first_block)[groups + end].get(mode="clip") for end in (0, 1))
         ends = xp.cumsum(last - first)
-        size = _chunk_size(min(len(self.owners), 4 * len(groups) + 16), self.partners.shape[1])
+        size = min(len(self.owners), 4 * len(groups) + 16)
 
         def add(tile: Tile, table: Array) -> Array:
             places = tile.rows()
@@ -118,21 +117,33 @@ class Groups:
         own: Any,
         finish: Callable[[Any, Any], Any] = lambda totals, own: totals,
         *,
-        tile: int | None = None,
+        width: int = 0,
     ) -> Any:
         """For each group, `finish` of the sum over its blocks of `visit`.
 
         `own` is a pytree with an entry for each group, and both functions get the entries that
-        concern them. Totals exist for only `tile` groups at a time, so they may be large.
+        concern them. Totals of `width` cells exist for only a tile of groups at a time.
         """
+        xp, (blocks, length) = namespace(self), self.partners.shape
+        blocks = -(-blocks // (2 * shard_count(self.axes)))
 
-        def sum_tile(groups: Tile) -> Any:
-            totals = self._summed(
-                lambda part: part._totals(visit, *within_shard((own, groups.start)), groups.size)
-            )
-            return finish(totals, groups.of(own))
+        def sizes(cells: tuple[int, int]) -> tuple[int, int]:
+            groups = cells[1] // max(width, 1)
+            chunk = max(1, min(blocks, cells[0] // max(length, 32), max(1024, groups // 2)))
+            return min(self.size, groups) if width else self.size, chunk
 
-        return join_tiles(sum_tile, self.size, tile or self.size, namespace(self))
+        def run(size: tuple[int, int]) -> Any:
+            def sum_tile(groups: Tile) -> Any:
+                def local(part: Groups) -> Any:
+                    return part._totals(
+                        visit, *within_shard((own, groups.start)), groups.size, size[1]
+                    )
+
+                return finish(self._summed(local), groups.of(own))
+
+            return join_tiles(sum_tile, self.size, size[0], xp)
+
+        return TileCells.GROUP_SUMS.tile(sizes, run, xp)
 
     def _summed(self, local: Callable[["Groups"], Any]) -> Any:
         def total(part: Groups) -> tuple[Any, tuple]:
@@ -140,9 +151,10 @@ class Groups:
 
         return by_shard(total, self.axes, dataclasses.replace(self, axes=()))[0]
 
-    def _totals(self, visit: Callable[[Chunk, Any], Any], own: Any, first: Any, groups: int) -> Any:
+    def _totals(
+        self, visit: Callable[[Chunk, Any], Any], own: Any, first: Any, groups: int, size: int
+    ) -> Any:
         xp = namespace(self)
-        size = _chunk_size(len(self.owners) // 2, self.partners.shape[1])
 
         def visit_chunk(tile: Tile) -> tuple[Array, Any]:
             owners, partners, signed = tile.of((self.owners, self.partners, self.signed))
@@ -152,8 +164,11 @@ class Groups:
             )
 
         def add(tile: Tile, totals: Any) -> Any:
-            owners, terms = visit_chunk(tile)
-            return jax.tree.map(functools.partial(_add_sorted, owners - first), totals, terms)
+            start = xp.minimum(tile.start, len(self.owners) - tile.size)
+            inside = Tile(start, tile.size, tile.start - start)
+            owners, terms = visit_chunk(inside)
+            index = xp.where(inside.own(xp.ones(tile.size, bool)), owners - first, -1)
+            return jax.tree.map(functools.partial(_add_sorted, index), totals, terms)
 
         like = (
             visit_chunk(Tile(0, 1))[1]
@@ -183,9 +198,7 @@ def _group(responses: Responses, count: int) -> Groups:
     xp, n = namespace(responses), len(responses.rows)
     responses = hide_constants(responses) if xp is jnp else responses
     width = _block_width(n / count)
-    most = n // width + min(count, n)
-    blocks = most + _chunk_size(most, width)
-
+    blocks = n // width + min(count, n) + 1
     keys, order = sort_by_key(xp.where(responses.signed != 0, responses.rows, count))
     starts = xp.searchsorted(keys, xp.arange(count + 1, dtype=np.int32)).astype(np.int32)
     lengths = xp.concatenate([xp.zeros(1, np.int32), -(-xp.diff(starts) // width)])
@@ -211,10 +224,7 @@ def _block_width(mean_length: float) -> int:
     return max(_NARROWEST, 4 * math.ceil(mean_length / blocks / 4))
 
 
-def _chunk_size(blocks: int, width: int) -> int:
-    return max(1, min(blocks, _CHUNK_BLOCKS, TileCells.RESPONSES // width))
-
-
 def _add_sorted(index: Array, totals: Array, terms: Array) -> Array:
-    """Blocks that lie past the tile are dropped here."""
-    return indexed(totals)[index].add(terms, indices_are_sorted=True, mode="drop")
+    """Blocks that lie outside the tile are dropped here."""
+    options = {"indices_are_sorted": True, "mode": "drop", "wrap_negative_indices": False}
+    return indexed(totals)[index].add(terms, **options)

@@ -72,8 +72,13 @@ def _search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tu
     centre = column_medians(sample_rows(rows[0], live))
     origin = _origin(rows[0], live) if len(rows) > 1 else namespace(live).zeros_like(centre)
     dtype = np.promote_types(rows[0].dtype, queries[0].dtype)
-    with jax.enable_x64(True):
-        return _Search(rows, live, centre, origin, k, metric, dtype).settle(queries)
+
+    def run(room: int) -> tuple[Array, Array]:
+        with jax.enable_x64(True):
+            return _Search(rows, live, centre, origin, k, metric, dtype, room).settle(queries)
+
+    few = len(live) <= 1024 and len(queries[0]) <= 256
+    return TileCells.NEIGHBOURS.tile(lambda room: 1 if few else room, run, namespace(live))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
@@ -147,9 +152,10 @@ def _rough_totals(points: Array, rows: Array, metric: str) -> Array:
 
 
 def _grid_for(totals: Array) -> Array:
-    """A power of two above each total. Terms rounded to its last digit add up exactly."""
-    # Round totals are common, and the odd factor keeps them from lying on the edge between two.
-    return ((2.718281828 * stop_gradient(totals)).view(np.int64) & 0x7FF << 52).view(np.float64)
+    """One of a few values above each total. Terms rounded to its last digit add up exactly."""
+    # Round totals are common, and the odd shift keeps them from lying on the edge between two.
+    xp = namespace(totals)
+    return xp.exp(xp.floor(xp.log(stop_gradient(totals)) + 1.4142135))
 
 
 def _sum_in_any_order(terms: Array) -> Array:
@@ -184,6 +190,8 @@ class _Search:
     metric: str
     dtype: np.dtype
     """That of the distances returned. They are ranked with more digits than that."""
+    room: int
+    """How many times a CPU's tiles to take at once."""
 
     def settle(self, queries: Parts) -> tuple[Array, Array]:
         xp = namespace(queries)
@@ -203,8 +211,10 @@ class _Search:
         kept = self.k + step.spare
         # This size balances ranking all the groups against measuring those that are kept.
         group = 2 ** max(0, round(math.log2(8 * rows / (kept * max(columns, 32))) / 2))
-        size = even_size(count, min(step.queries, TileCells.DISTANCE_BOUNDS * group // rows))
-        at_once = even_size(size, TileCells.DISTANCES // (kept * group * columns))
+        taller = min(self.room, 4) if step is not _LAST else 1
+        most = min(step.queries, TileCells.DISTANCE_BOUNDS * group // rows)
+        size = even_size(count, taller * most)
+        at_once = even_size(size, self.room * TileCells.DISTANCES // (kept * group * columns))
         size += -size % at_once
         earlier = running_total(~state[2])
         pending = xp.full(count + -count % size, count, np.int32)
@@ -238,10 +248,17 @@ class _Search:
             lead += part
         return _embed(lead, self.metric, side)
 
-    def _rows(self, index: Array) -> tuple[Array, Array]:
-        """Training rows in float64, and whether each is live. None past the end is."""
+    def _suits_float32(self, step: _Pass) -> bool:
+        """Whether a pass may take the rows as they are held."""
+        plain = len(self.rows) == 1 and self.metric != "cosine"
+        return plain and step.matmul is np.float32 and self.dtype == np.float32
+
+    def _rows(self, index: Array, *, narrow: bool = False) -> tuple[Array, Array]:
+        """Training rows, in float64 unless `narrow`, and which are live. None past the end is."""
         live = indexed(self.live)[index].get(mode="fill", fill_value=False)
-        if isinstance(index, np.ndarray):
+        if narrow:
+            return indexed(self.rows[0])[index].get(mode="clip"), live
+        if isinstance(index, np.ndarray) and (len(self.rows) > 1 or self.metric == "cosine"):
             return indexed(self._all_points)[index].get(), live
         return self._points(self.rows, index, side=1), live
 
@@ -254,7 +271,12 @@ class _Search:
         """`(queries, groups)`: no live row of a group is nearer than this."""
         xp = namespace(points)
         groups = -(-len(self.live) // group)
-        width = even_size(groups, min(step.rows, TileCells.DISTANCES // points.shape[1]) // group)
+        width = even_size(
+            groups,
+            max(1, self.room // 4)
+            * min(step.rows, TileCells.DISTANCES // points.shape[1])
+            // group,
+        )
         tiles = -(-groups // width)
         of_tile: Callable[[Array, Array], Array] = (
             functools.partial(self._least_distances, step, points, group)
@@ -265,7 +287,7 @@ class _Search:
         )
 
         def visit(tile: Tile, bounds: Array) -> Array:
-            least = of_tile(*self._rows(tile.rows()))
+            least = of_tile(*self._rows(tile.rows(), narrow=self._suits_float32(step)))
             return Tile(tile.start // group, width).put(bounds, least, axis=1)
 
         dtype = np.float64 if step is _LAST else np.float32
@@ -284,7 +306,7 @@ class _Search:
                 ), None
 
             start = xp.zeros((len(points), len(rows)), np.float64)
-            return scan(add_column, start, (points.T, rows.T), unroll=8)[0]
+            return scan(add_column, start, (points.T, rows.T), unroll=8 * min(self.room, 8))[0]
 
         totals = summed(lambda terms: terms)
         if step is _LAST:
@@ -308,7 +330,7 @@ class _Search:
         """Points for the matmul, and their squared lengths less all that rounding could add."""
         xp = namespace(points)
         centre = self._points((self.centre[None],), xp.arange(1), side=1)
-        centred = (points - centre).astype(dtype)
+        centred = (points - centre.astype(points.dtype)).astype(dtype)
         limits, terms = np.finfo(dtype), centred.shape[1] + 8
         squares = _squared_lengths(centred)
         fits = squares < float(limits.max) / 16
@@ -341,11 +363,7 @@ class _Search:
     def _rough(self, step: _Pass, parts: int, points: Array, index: Array) -> Array:
         """No more than the distances to these rows, in float32, which alone has a fast `top_k`."""
         xp = namespace(points)
-        as_given = parts == len(self.rows) == 1 and self.metric != "cosine"
-        if as_given and step.matmul == self.dtype == np.float32:
-            live = indexed(self.live)[index].get(mode="fill", fill_value=False)
-            points, rows = points.astype(np.float32), indexed(self.rows[0])[index].get(mode="clip")
-        else:
-            rows, live = self._rows(index)
-        totals = xp.where(live, _rough_totals(points[:, None], rows, self.metric), np.inf)
+        rows, live = self._rows(index, narrow=parts == 1 and self._suits_float32(step))
+        totals = _rough_totals(points[:, None].astype(rows.dtype), rows, self.metric)
+        totals = xp.where(live, totals, np.inf)
         return _finish(totals, self.metric).astype(np.float32)

@@ -1,5 +1,6 @@
 """Columns as bin numbers. Only the order of values counts, so no dtype loses any."""
 
+import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxclf._core.backend import (
     TileCells,
@@ -18,7 +18,7 @@ from jaxclf._core.backend import (
     host_tiles,
     indexed,
     is_float,
-    map_in_turn,
+    map_rows,
     namespace,
 )
 from jaxclf._core.base import Array
@@ -80,7 +80,7 @@ def sort_columns(x: Array) -> SortedColumns:
 
 @jax.jit
 def _sort_on_device(x: Array) -> SortedColumns:
-    return lax.map(_sort_column, x.T)
+    return map_rows(_sort_column, x.T, TileCells.TREE_COLUMNS, len(x))
 
 
 def _sort_column(values: Array) -> SortedColumns:
@@ -103,7 +103,8 @@ def bin_columns(columns: SortedColumns, weights: Array | None, bins: int) -> Bin
 
     Rows without weight do not count, and get any bin.
     """
-    return map_in_turn(lambda column: _bin_column(column, weights, bins), columns)
+    one = functools.partial(_bin_column, weights=weights, bins=bins)
+    return map_rows(one, columns, TileCells.TREE_COLUMNS, columns.order.shape[1])
 
 
 def _bin_column(column: SortedColumns, weights: Array | None, bins: int) -> Bins:

@@ -210,7 +210,7 @@ def _grow(*arguments: Any, depth_limit: int, bins: int, rule: tuple, axes: MeshA
             # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
             least = min_leaf.astype(float) * (1 - 2 * float(jnp.finfo(dtype).eps))
             grower = Grower(
-                sample=Sample(binned.codes, positive, mass, bins, axes, min_rows > 1),
+                sample=Sample(binned.codes, positive, mass, bins, axes, whole, min_rows > 1),
                 rule=Rule(criterion, least, min_rows, whole),
                 max_depth=max_depth.astype(np.int32),
                 depth_limit=depth_limit,

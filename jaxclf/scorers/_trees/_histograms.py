@@ -47,6 +47,8 @@ class Sample(NamedTuple):
     bins: int
     axes: MeshAxes
     """If there are any, the arrays hold one device's rows."""
+    whole: bool
+    """Whether the weights are 0 or 1."""
     counts_rows: bool
     """Whether histograms give the number of rows that have weight, as a third class."""
 
@@ -64,6 +66,7 @@ class Selection(NamedTuple):
 class XlaKernel:
     def __init__(self, sample: Sample) -> None:
         self._sample, self._words = sample, _pack_rows(sample.codes)
+        self._live = (sample.weights > 0).astype(np.int32)
 
     def with_tile_size(self, run: Callable[[int, Callable[[Selection], Histograms]], Any]) -> Any:
         """Call `run(nodes at a time, function that makes their histograms)`."""
@@ -78,9 +81,10 @@ class XlaKernel:
 
     def _count(self, size: int, chosen: Selection) -> Histograms:
         sample = self._sample
-        counts = self._weigh(sample, size, chosen)
+        counted = sample._replace(weights=self._live)
+        counts = self._weigh(counted if sample.whole else sample, size, chosen)
         if sample.counts_rows:
-            rows = self._weigh(sample._replace(weights=jnp.sign(sample.weights)), size, chosen)
+            rows = self._weigh(counted, size, chosen)
             counts = jnp.concatenate([counts, rows.sum(axis=1, keepdims=True)], axis=1)
         return _WholeHistograms(sum_over_devices(counts, sample.axes))
 
@@ -109,9 +113,9 @@ class XlaKernel:
             return list(map(add, histograms, halves))
 
         shape = sample.bins + 1, 2, count
-        empty = [jnp.zeros(math.prod(shape) * len(half)) for half in halves]
+        empty = [jnp.zeros(math.prod(shape) * len(half), sample.weights.dtype) for half in halves]
         filled = fold_tiles(add_tile, empty, chosen.stop, size, chosen.start)
-        return jnp.concatenate([half.reshape(*shape, -1) for half in filled], axis=-1)
+        return jnp.concatenate([half.reshape(*shape, -1) for half in filled], axis=-1).astype(float)
 
 
 class _WholeHistograms(NamedTuple):

@@ -15,7 +15,9 @@ def test_tiles_count_each_row_once_and_keep_their_order(most):
             own = tile.own(jnp.ones(tile.size, bool))
             return tile.of(values).sum(axis=0, where=own[:, None]), 2 * tile.of(values)
 
-        return *map_tiles(visit, len(values), most), map_rows(jnp.sum, values, most)
+        return *map_tiles(visit, len(values), most), map_rows(
+            jnp.sum, values, Budget(most, most), 1
+        )
 
     expected = VALUES.sum(axis=0), 2 * VALUES, VALUES.sum(axis=1)
     np.testing.assert_equal(jax.device_get(jax.jit(run)(VALUES)), expected)
