@@ -3,6 +3,7 @@ import pytest
 from scipy.special import logit
 from sklearn import metrics as peer
 from sklearn.dummy import DummyClassifier
+from statsmodels.discrete.discrete_model import Logit
 
 import jaxclf
 from tests.support import assert_close, scored
@@ -24,12 +25,22 @@ def expected(p):
     }
 
 
+def expected_line(p):
+    ones = np.ones_like(p)
+    intercept = Logit(LABELS, ones, offset=logit(p)).fit(disp=False).params[0]
+    if not np.ptp(p):
+        return [np.nan, intercept]
+    return [Logit(LABELS, np.stack([logit(p), ones], 1)).fit(disp=False).params[0], intercept]
+
+
 def test_the_contents_match_scikit_learn(capsys):
     table = jaxclf.report({"good": P, "timid": P / 2}, LABELS, scale="probabilities")
     prior = DummyClassifier().fit(P, LABELS).predict_proba(P)[:, 1]
     for name, p in ("good", P), ("timid", P / 2), ("trivial", prior):
         found = {measure: value.estimate for measure, value in table[name].items()}
+        line = [found.pop(f"calibration_{part}") for part in ("slope", "intercept")]
         assert found == pytest.approx(expected(p), abs=1e-6, nan_ok=True)
+        assert line == pytest.approx(expected_line(p), abs=1e-5, nan_ok=True)
     assert all(value.low < value.estimate < value.high for value in table["good"].values())
     printed = capsys.readouterr().out
     assert "calls nothing positive for timid" in printed

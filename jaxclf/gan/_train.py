@@ -12,7 +12,15 @@ import optax
 from jaxclf._core.backend import is_traced, on_mesh
 from jaxclf._core.base import Array, Run, Scalar, Stacked
 from jaxclf._core.inputs import check_choice, check_count, check_key, check_option, check_penalty
-from jaxclf._core.loop import Cursor, Learner, check_optimizer, check_steps, finish_run, repeat
+from jaxclf._core.loop import (
+    Cursor,
+    Learner,
+    Plan,
+    check_optimizer,
+    check_steps,
+    finish_run,
+    repeat,
+)
 from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
@@ -114,6 +122,11 @@ def train_gan(
         losses = jnp.stack([history["discriminator_loss"], history["generator_loss"]], axis=-1)
         return finish_run("train_gan", model(state), losses, history, state, diverged, valid)
 
+    def watch(state: State, history: dict) -> bool:
+        if callback is not None:
+            callback(int(state.steps), model(state))
+        return False
+
     return repeat(
         step,
         state,
@@ -121,8 +134,9 @@ def train_gan(
         steps=steps,
         title="train_gan" if progress else None,
         finish=finish,
-        watch=None if callback is None else lambda state: callback(int(state.steps), model(state)),
-        watch_every=check_count("callback_every", callback_every),
+        plan=Plan(
+            check_count("callback_every", callback_every), watch=None if callback is None else watch
+        ),
     )
 
 

@@ -168,7 +168,6 @@ def curve_of(examples: Examples) -> Curve:
     counts = Confusion(tp=above.tp, fp=above.fp, fn=below.tp, tn=below.fp)
     last = xp.full((*scores.shape[:-1], 1), lowest, scores.dtype)
     thresholds = take(xp.concatenate([take(scores, ranking.order), last], axis=-1), ranking.cuts)
-    return Curve(
-        thresholds=nan_unless(thresholds, examples.valid) if is_float(scores) else thresholds,
-        confusion=mark_invalid_counts(counts, examples.valid),
-    )
+    if is_float(scores) and examples.valid is not True:  # A product would flush subnormals to 0.
+        thresholds = xp.where(examples.valid[..., None], thresholds, np.nan)
+    return Curve(thresholds=thresholds, confusion=mark_invalid_counts(counts, examples.valid))

@@ -1,8 +1,17 @@
-"""Minibatch training of any scorer."""
+"""Training any scorer or network, from memory or from a stream, and cross-validation."""
 
+from jaxclf._core.loop import Network
 from jaxclf.training._cross_validate import cross_validate
 from jaxclf.training._folds import stratified_folds
+from jaxclf.training._stream import train_stream
 from jaxclf.training._study import CrossValidation
 from jaxclf.training._train import train
 
-__all__ = ["CrossValidation", "cross_validate", "stratified_folds", "train"]
+__all__ = [
+    "CrossValidation",
+    "Network",
+    "cross_validate",
+    "stratified_folds",
+    "train",
+    "train_stream",
+]

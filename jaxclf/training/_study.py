@@ -170,8 +170,9 @@ def _trial(
     fit = rows.fit_without(held_out, plan.fit, item[1] | dict(fixed) | warm)
     scores = fit.model(*rows.inputs)
     measured = measure_fold(plan, rows, fit.model, scores, held_out & rows.where)
-    scores, *results = move((scores, measured, fit.converged), namespace(rows))
-    return fit.model if _starts_warm(plan.fit) else None, (as_float(scores), *results)
+    model = fit.model if _starts_warm(plan.fit) else None
+    model, scores, *results = move((model, scores, measured, fit.converged), namespace(rows))
+    return model, (as_float(scores), *results)
 
 
 @jax.jit(static_argnames=("plan", "fixed"))

@@ -1,98 +1,86 @@
-"""`train`: check the arguments, and hand a step to the training loop."""
+"""`train`: the training loop, on rows that are held in memory."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import chex
+import jax
 import numpy as np
 import optax
 
-from jaxclf._core.backend import (
-    choose_engine,
-    move,
-    on_mesh,
-    select,
-    split_key,
-    to_device,
-    typed_key,
-)
-from jaxclf._core.base import Array, Loss, PerRow, Run, Scalar, Scorer, Stacked
-from jaxclf._core.inputs import (
-    StaticLoss,
-    Table,
-    as_array,
-    check_count,
-    check_key,
-    check_option,
-    check_table,
-    require_both_classes,
-)
-from jaxclf._core.loop import (
-    Cursor,
-    Learner,
-    Rows,
-    check_network,
-    check_optimizer,
-    check_steps,
-    finish_run,
-    is_small_table,
-    repeat,
-    rows_of,
-    sampler_of,
-    shared_size,
-)
-from jaxclf.metrics import average_precision, partial_auc, roc_auc
-from jaxclf.scorers import MLP, Linear
-from jaxclf.training._step import Best, Data, State, TrainingStep
+from jaxclf._core.backend import fetch, is_float, is_traced, on_mesh
+from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer, Stacked
+from jaxclf._core.inputs import check_count, check_option, require_both_classes
+from jaxclf._core.loop import Network, Rows, check_steps, sampler_of, shared_size
+from jaxclf.training._dataset import Dataset, read_dataset, try_soft_labels
+from jaxclf.training._models import check_inference
+from jaxclf.training._step import Data
+from jaxclf.training._trainer import Trainer
 
 Model = TypeVar("Model", bound=Scorer)
-
-_HIGHER_IS_BETTER = roc_auc, partial_auc, average_precision
 
 
 @on_mesh
 def train(
     key: chex.PRNGKey,
     model: Model,
-    x: Stacked,
-    labels: PerRow,
+    x: Stacked | chex.ArrayTree,
+    labels: Stacked,
     *,
     loss: Loss,
     optimizer: optax.GradientTransformation,
     steps: int,
     batch_size: int | None = None,
     positive_share: Scalar | None = None,
-    validation: Sequence[Stacked] | None = None,
+    augment: Callable[[chex.PRNGKey, Any], Any] | None = None,
+    validation: Any = None,
     validation_loss: Loss | None = None,
+    metrics: Mapping[str, Metric] | None = None,
     validate_every: int = 50,
     patience: Scalar | None = None,
+    callback: Callable[[Run[Model]], Any] | None = None,
     progress: bool = True,
     state: Any = None,
-    weights: PerRow | None = None,
-    where: PerRow | None = None,
+    weights: Stacked | None = None,
+    where: Stacked | None = None,
 ) -> Run[Model]:
     """Take `steps` steps of `optimizer` down `loss(model(x), labels)`.
 
     Args:
-        key: a JAX random key, for the order of the rows.
-        model: any callable pytree of arrays that maps `(n, ...)` to `(n,)`. Its floats are trained.
-        x: `(n, ...)`, handed to the model in its own dtype.
-        labels: `(n,)`: bool, {0, 1} or {-1, +1}. The loss gets them as 0.0 and 1.0.
-        loss: any of `jaxclf.losses`, or your own `loss(scores, labels)`. Without a `batch_size`,
-            weights and masks reach it as `weights=`.
+        key: a JAX random key, for the order of the rows, dropout and `augment`.
+        model: gives scores in the shape of `labels`, and is not changed. Of a callable pytree of
+            arrays, the floats are trained. Of a `Network` or a Flax NNX module the parameters are,
+            while its batch statistics follow and its dropout gets a new key at each step.
+        x: `(n, ...)`, or a pytree of such arrays, handed to the model in their own dtypes.
+        labels: `(n,)` or `(n, labels)`: bool, {0, 1} or {-1, +1}, which the loss gets as 0.0 and
+            1.0. They may lie between 0 and 1 if the loss allows it, as with `soft=True`.
+        loss: any of `jaxclf.losses`, or your own `loss(scores, labels)`, which gets float32 or
+            wider. Weights and masks that sampling does not settle reach it as `weights=`. With
+            many labels, one that has an `axis` gets `axis=0`, and the labels' losses are averaged.
         optimizer: an optax optimiser, such as `adam` or `lbfgs`. Pass the same object again to
             spare a compilation.
         steps: how many to take in this call.
         batch_size: rows in a step, from shuffled epochs that run into each other. None takes all.
         positive_share: fills this share of each batch with positives, at least one of each class.
             Nothing is reweighted, so a pointwise loss learns the log-odds of that mixture.
-        validation: `(x, labels)` or `(x, labels, weights)`, measured at each multiple of
-            `validate_every` steps by `validation_loss`, which by default is `loss`.
+        augment: `augment(key, x)` changes each training batch, inside the compiled step.
+        validation: `(x, labels)`, perhaps with `weights` and then `where`. It is scored in batches
+            and in inference mode, at each multiple of `validate_every` steps.
+        validation_loss: what `patience` minimises. By default it is `loss`.
+        metrics: named functions of the held-out scores and labels, to record in `history`. One
+            whose first argument is named `probabilities` gets their sigmoid.
         patience: stop after this many validations without a new best, and return the best model.
+        callback: in an untraced run, gets the `Run` so far after each `validate_every` steps, to
+            log or save it. Returning True stops the run.
         progress: show a bar if an untraced run takes more than two seconds.
         state: an earlier `Run.state`, to go on exactly from. It overrides `key` and `model`.
-        weights: `(n,)`, what each row counts for. Batches draw rows in proportion to them.
-        where: `(n,)`, True for the rows to train on.
+        weights: `(n,)`, what each row counts for. Batches draw rows in proportion to them. With
+            the shape of many labels, they weigh the loss instead.
+        where: `(n,)` or the shape of `labels`, True for what to train on.
+
+    Returns:
+        A `Run`, whose `model` has the type of the one given, and infers.
 
     >>> import jax, optax
     >>> from jaxclf import losses, scorers, training
@@ -102,104 +90,67 @@ def train(
     >>> print(run.model.predict(x), run.losses.shape)
     [False  True  True False] (50,)
     """
-    check_key(key)
-    check_network("model", model)
     steps = check_steps(steps)
-    optimizer = check_optimizer("optimizer", optimizer)
-    table = check_table(x, labels, weights, where, matrix=False)
-    step = TrainingStep(
-        loss=StaticLoss("loss", loss),
-        validation_loss=StaticLoss(
-            "validation_loss", loss if validation_loss is None else validation_loss
-        ),
+    trainer = Trainer(
+        key,
+        model,
+        loss=loss,
         optimizer=optimizer,
-        batch_size=0 if batch_size is None else check_count("batch_size", batch_size),
-        validate_every=check_count("validate_every", validate_every),
+        augment=augment,
+        validation=validation,
+        validation_loss=validation_loss,
+        metrics=metrics,
+        validate_every=validate_every,
+        patience=patience,
+        callback=callback,
+        state=state,
     )
+    judges, sampler = (trainer.step.loss,), None
+    dataset = read_dataset(x, labels, weights, where, judges=judges, listed_rows=True)
+    table = dataset.table
+    positive_share, valid_share = _check_share(positive_share, batch_size, dataset)
     if batch_size is None:
-        rows, valid = _full_batch(table, model, step.loss)
+        rows, valid = trainer.full_batch(dataset, *judges)
+        rows = _without_masked(rows, table.weights, trainer.network) if table.weighted else rows
     else:
-        rows, valid = rows_of(table, shared_size(table, sampled=True), weighted=False)
-    valid &= require_both_classes(table)
-    if positive_share is not None:
-        if batch_size is None or batch_size < 2:
-            raise ValueError("`positive_share` needs a `batch_size` of 2 or more.")
-        positive_share, valid_share = check_option(
-            "positive_share", positive_share, lambda s: (s > 0) & (s < 1), "between 0 and 1"
-        )
-        valid &= valid_share
-    if patience is not None:
-        if validation is None:
-            raise ValueError("`patience` needs `validation=(x, labels)`.")
-        if getattr(validation_loss, "func", validation_loss) in _HIGHER_IS_BETTER:
-            raise ValueError(
-                "Early stopping seeks the least `validation_loss`, but this metric is better when "
-                "higher. Negate it, or use `metrics.pairwise_disagreement`."
-            )
-        patience, valid_patience = check_option(
-            "patience", patience, lambda p: p >= 1, "at least 1"
-        )
-        valid, patience = valid & valid_patience, patience.clip(max=2**30).astype(np.int32)
-    held_out, valid_held_out = _check_validation(
-        validation, table.x.shape[1:], model, step.validation_loss
+        batch_size = check_count("batch_size", batch_size)
+        trainer.step = dataclasses.replace(trainer.step, batch_size=batch_size)
+        rows, valid = dataset.rows(weighted=False)
+        rows = rows.padded(shared_size(table, sampled=True))
+        weighted = np.ndim(weights) == 1
+        sampler = sampler_of(table, len(rows.labels), batch_size, positive_share, weighted=weighted)
+    trainer.valid &= valid & valid_share & dataset.require_both_classes()
+    try_soft_labels(rows, judges)
+    check_inference(trainer.network, rows.x, trainer.step.augment, batch_size)
+    return trainer.run(
+        "train", lambda valid: Data(rows, sampler, valid), steps=steps, progress=progress, x=table.x
     )
-    valid &= valid_held_out
-    sampler = None
-    if batch_size is not None:
-        sampler = sampler_of(
-            table, len(rows.x), batch_size, positive_share, weighted=weights is not None
-        )
-
-    state = _first_state(key, model, optimizer, state, stops_early=patience is not None)
-
-    def finish(state: State, history: dict, diverged: Array) -> Run:
-        model = state.learner.network
-        if state.best is not None:
-            model = select(as_array("loss", state.best.loss) < np.inf, state.best.model, model)
-        return finish_run("train", model, history["loss"], history, state, diverged, valid)
-
-    data, title = Data(rows, sampler, held_out, patience, valid), "train" if progress else None
-    return repeat(step, state, data, steps=steps, title=title, finish=finish)
 
 
-def _full_batch(table: Table, model: Any, loss: StaticLoss) -> tuple[Rows, Any]:
-    # Another model may mix rows.
-    pads = loss.ignores_padding and type(model) in (Linear, MLP) and is_small_table(table)
-    size = shared_size(table, sampled=False) if pads else len(table.x)
-    return rows_of(table, size, weighted=table.weighted or pads)
-
-
-def _check_validation(
-    validation: Sequence[Stacked] | None, row: tuple[int, ...], model: Any, loss: StaticLoss
-) -> tuple[Any, Any]:
-    if validation is None:
+def _check_share(share: Scalar | None, batch_size: int | None, dataset: Dataset) -> tuple[Any, Any]:
+    if share is None:
         return None, True
-    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-        raise ValueError("`validation` must be `(x, labels)` or `(x, labels, weights)`.")
-    x, labels, *weights = validation
-    try:
-        table = check_table(x, labels, weights[0] if weights else None, None, matrix=False)
-        if table.x.shape[1:] != row:
-            raise ValueError(f"rows must have shape {row}, as in `x`, not {table.x.shape[1:]}.")
-        rows, valid = _full_batch(table, model, loss)
-        return rows, valid & require_both_classes(table)
-    except ValueError as error:
-        raise ValueError(f"In `validation`: {error}") from None
+    if batch_size is None or check_count("batch_size", batch_size) < 2:
+        raise ValueError("`positive_share` needs a `batch_size` of 2 or more.")
+    if dataset.targets.shape[1:] > (1,):
+        raise ValueError("`positive_share` needs one label a row. Draw rare rows with `weights=`.")
+    share, valid = check_option(
+        "positive_share", share, lambda s: (s > 0) & (s < 1), "between 0 and 1"
+    )
+    return share, valid & require_both_classes(dataset.table)
 
 
-def _first_state(
-    key: chex.PRNGKey, model: Any, optimizer: Any, state: Any, *, stops_early: bool
-) -> State:
-    if state is None:
-        key = typed_key(key)
-        cursors = tuple(map(Cursor.first, split_key(move(key, choose_engine(1, 1, key)))))
-        state = State(Learner.start(model, optimizer), cursors, to_device(np.int32(0)), None)
-    elif not isinstance(state, State):
+def _without_masked(rows: Rows, weights: Any, network: Any) -> Rows:
+    """A masked row must not reach batch statistics."""
+    state = jax.tree.leaves(network.state) if isinstance(network, Network) else ()
+    if not any(
+        isinstance(leaf, float) or (hasattr(leaf, "dtype") and is_float(leaf)) for leaf in state
+    ):
+        return rows
+    if is_traced(weights):
         raise ValueError(
-            f"`state` must be the `state` of a run of `train`, not a {type(state)}. "
-            "Load a saved one with `like=`, such as a run of 0 steps."
+            "Rows that traced `weights` or `where` mask would still enter the model's batch "
+            "statistics. Pass a `batch_size`."
         )
-    else:
-        state.learner.check_resumes("model", model, optimizer)
-    unbeaten = Best(state.learner.network, *to_device((np.inf, np.int32(0))))
-    return state._replace(best=(state.best or unbeaten) if stops_early else None)
+    live = fetch(weights) > 0
+    return rows if live.all() else jax.tree.map(lambda array: array[live], rows)

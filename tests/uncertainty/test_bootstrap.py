@@ -68,7 +68,7 @@ def test_ranking_metrics_sort_outside_the_loop():
 @pytest.mark.parametrize("method", ["percentile", "bca"])
 def test_it_matches_scipy_on_a_skewed_mean(method):
     values = np.random.default_rng(1).lognormal(size=40)
-    options = {"n_resamples": 200_000, "method": method, "rng": 0}
+    options = {"n_resamples": 200_000, "method": method, "random_state": 0}
     expected = stats.bootstrap([values], np.mean, **options).confidence_interval
     options = {"resamples": 200_000, "method": method, "stratified": False}
     assert_close(
@@ -86,7 +86,7 @@ def test_bca_of_the_auc_matches_scipy():
     def auc(a, b, axis):
         return (a[..., :, None] > b[..., None, :]).mean(axis=(-1, -2))
 
-    expected = stats.bootstrap([positives, negatives], auc, n_resamples=20_000, rng=0)
+    expected = stats.bootstrap([positives, negatives], auc, n_resamples=20_000, random_state=0)
     scores, labels = np.append(positives, negatives), np.arange(65) < 25
     ours = bootstrap(KEY, metrics.roc_auc, scores, labels, method="bca", resamples=20_000)
     assert_close(bounds(ours), np.array(expected.confidence_interval), 0.004)

@@ -102,7 +102,7 @@ def as_loop_state(tree: T) -> T:
     """`to_device`, without weak types, which would change in a loop's first step."""
 
     def strengthen(leaf: jax.Array) -> jax.Array:
-        return leaf.astype(leaf.dtype) if leaf.weak_type else leaf
+        return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
 
     return jax.tree.map(strengthen, to_device(tree))
 

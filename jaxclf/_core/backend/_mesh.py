@@ -6,7 +6,7 @@ compiler would gather the rows, `by_shard` says how each device treats its own.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -77,7 +77,8 @@ def is_sharded(tree: Any) -> bool:
 
 
 def _is_data(tree: Any) -> bool:
-    return isinstance(tree, list | tuple) and len(tree) > _LONGEST_PYTREE_LIST
+    is_long = isinstance(tree, list | tuple) and len(tree) > _LONGEST_PYTREE_LIST
+    return is_long or isinstance(tree, Iterator)
 
 
 def _mesh_of(array: jax.Array) -> AbstractMesh:

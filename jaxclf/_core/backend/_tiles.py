@@ -44,6 +44,8 @@ class TileCells:
     HOST_RESAMPLES = 2**16
     HISTOGRAMS = Budget(2**17, 2**23)
     RESAMPLES = Budget(0, 2**24)
+    VALIDATION = 2**17
+    """Of the features. A network's layers are many times that."""
     PAIR_SUMS = 2**14
     TREE_COLUMNS = Budget(0, 2**26)
     NEIGHBOURS = Budget(1, 2**8)

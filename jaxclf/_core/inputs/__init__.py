@@ -30,6 +30,7 @@ from jaxclf._core.inputs._digits import (
 )
 from jaxclf._core.inputs._examples import Examples, check_examples, known_curve
 from jaxclf._core.inputs._features import (
+    NoRowsLeft,
     Table,
     check_dense_table,
     check_table,
@@ -39,7 +40,7 @@ from jaxclf._core.inputs._features import (
     require_finite,
 )
 from jaxclf._core.inputs._float_parts import MOST_PARTS, Parts, to_parts
-from jaxclf._core.inputs._loss import StaticLoss
+from jaxclf._core.inputs._loss import StaticFunction, StaticLoss
 from jaxclf._core.inputs._models import LogOddsModel, ShareModel, decide
 from jaxclf._core.inputs._reading import as_array, python_cells
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
@@ -60,8 +61,10 @@ __all__ = [
     "SAMPLING_WEIGHTS",
     "Examples",
     "LogOddsModel",
+    "NoRowsLeft",
     "Parts",
     "ShareModel",
+    "StaticFunction",
     "StaticLoss",
     "Table",
     "as_array",

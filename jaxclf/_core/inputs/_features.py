@@ -14,6 +14,10 @@ from jaxclf._core.inputs._sparse import is_sparse, read_sparse
 from jaxclf._core.inputs._weights import refuse_beyond_jax, weight_scale, without_underflow
 
 
+class NoRowsLeft(ValueError):
+    """A table is empty, or all masked."""
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Table:
     x: Array
@@ -48,7 +52,8 @@ def check_table(
     x = read_sparse(x) if sparse and is_sparse(x) else as_array("x", x, kept=where)
     x = x[:, None] if matrix and x.ndim == 1 else x
     if not x.ndim or not x.shape[0] or (matrix and x.ndim != 2):
-        raise ValueError(f"`x` must be a matrix with a row for each example, not shape {x.shape}.")
+        kind = NoRowsLeft if x.shape[:1] == (0,) else ValueError
+        raise kind(f"`x` must be a matrix with a row for each example, not shape {x.shape}.")
     arrays = read_rows(labels, weights, where)
     for name, array in arrays.items():
         if array.shape != x.shape[:1]:
@@ -63,7 +68,10 @@ def check_table(
         if isinstance(where, jax.Array):
             refuse_beyond_jax(weights)
         weights = namespace(weights, where).where(where, weights, 0)
-    valid &= require((weights > 0).any(), "No rows are left: all are masked or have zero weight.")
+    if is_traced(left := (weights > 0).any()):
+        valid &= left
+    elif not left:
+        raise NoRowsLeft("No rows are left: all are masked or have zero weight.")
     return Table(
         x=x, positive=positive, weights=weights, where=where, valid=valid, weighted=weighted
     )

@@ -3,34 +3,53 @@
 from jaxclf._core.loop._batches import (
     Rows,
     Sampler,
+    cells_per_row,
+    features_for_jax,
     is_small_table,
-    rows_of,
     sampler_of,
     shared_size,
 )
-from jaxclf._core.loop._learner import Learner, check_network, check_optimizer
-from jaxclf._core.loop._loop import Outcome, all_finite, check_steps, finish_run, repeat
+from jaxclf._core.loop._conventions import flatten_column
+from jaxclf._core.loop._features import count_rows, read_feature_tree
+from jaxclf._core.loop._learner import (
+    NETWORK_RECIPE,
+    Learner,
+    check_network,
+    check_optimizer,
+    trained_part,
+)
+from jaxclf._core.loop._loop import Outcome, Plan, all_finite, check_steps, finish_run, repeat
+from jaxclf._core.loop._network import Network, apply_network
 from jaxclf._core.loop._progress import interruptible, progress_bar, run_in_stages
 from jaxclf._core.loop._shuffle import Cursor, hash_bits
 
 __all__ = [
+    "NETWORK_RECIPE",
     "Cursor",
     "Learner",
+    "Network",
     "Outcome",
+    "Plan",
     "Rows",
     "Sampler",
     "all_finite",
+    "apply_network",
+    "cells_per_row",
     "check_network",
     "check_optimizer",
     "check_steps",
+    "count_rows",
+    "features_for_jax",
     "finish_run",
+    "flatten_column",
     "hash_bits",
     "interruptible",
     "is_small_table",
     "progress_bar",
+    "read_feature_tree",
     "repeat",
-    "rows_of",
     "run_in_stages",
     "sampler_of",
     "shared_size",
+    "trained_part",
 ]

@@ -1,5 +1,8 @@
 """Choosing each step's rows."""
 
+import functools
+import math
+import operator
 from typing import Any, NamedTuple
 
 import jax
@@ -9,20 +12,19 @@ import numpy as np
 from jaxclf._core.backend import (
     HostLimit,
     choose_engine,
-    default_float,
     divided,
     indexed,
     is_float,
-    is_too_wide,
+    is_traced,
     move,
     namespace,
     program,
     row_axes,
-    to_device,
     with_zero_rows,
 )
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Table, fit_for_jax, require_finite, rescale
+from jaxclf._core.loop._features import leaf_name
 from jaxclf._core.loop._shuffle import Cursor, hash_bits
 from jaxclf._core.order import cumulative, rows_reaching
 
@@ -32,31 +34,40 @@ _SHARED_ROWS, _MOST_PADDED_CELLS = 2**14, 2**24
 class Rows(NamedTuple):
     """What a loss is given. A row without weight holds zeros."""
 
-    x: Array
+    x: Any
     labels: Array
     weights: Array | None
 
     def take(self, index: Array) -> "Rows":
         return divided(jax.tree.map(lambda a: a.at[index].get(mode="promise_in_bounds"), self))
 
+    def padded(self, size: int) -> "Rows":
+        return _padded(self, size)
 
-def rows_of(table: Table, size: int, *, weighted: bool) -> tuple[Rows, Any]:
-    """The table on the device, padded to `size` rows, and whether it is valid."""
-    x, live = table.x, table.weights > 0
-    if table.weighted:
-        xp = namespace(x, live)
-        x = xp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, xp.zeros((), x.dtype))
-    valid = table.valid & require_finite(x.reshape(len(x), -1))
-    if is_too_wide(x):
-        x = fit_for_jax(x, 1e-2, live)
-    weights = table.rescaled()[0].weights
-    labels, weights = (each.astype(default_float()) for each in (table.positive, weights))
-    rows = Rows(x, labels, weights if weighted else None)
-    return to_device(_padded(rows, size)), valid
+
+def features_for_jax(table: Table) -> tuple[Any, Any]:
+    """The table's pytree of features, with zeros in masked rows, and whether it is valid."""
+    live, verdicts = table.weights > 0, []
+
+    def clean(path: tuple, x: Array) -> Array:
+        if table.weighted and (is_traced(live) or not live.all()):
+            xp = namespace(x, live)
+            x = xp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, xp.zeros((), x.dtype))
+        if is_float(x):
+            verdicts.append(require_finite(x.reshape(len(x), -1), name=leaf_name(path)))
+        return fit_for_jax(x, 1e-2, live)
+
+    x = jax.tree.map_with_path(clean, table.x)
+    return x, functools.reduce(operator.and_, verdicts, True)
+
+
+def cells_per_row(x: Any) -> int:
+    return max(1, sum(math.prod(array.shape[1:]) for array in jax.tree.leaves(x)))
 
 
 def is_small_table(table: Table) -> bool:
-    return choose_engine(table.x.size, HostLimit.PADDED, vars(table)) is np
+    cells = len(table.weights) * cells_per_row(table.x)
+    return choose_engine(cells, HostLimit.PADDED, vars(table)) is np
 
 
 def shared_size(table: Table, *, sampled: bool) -> int:
@@ -64,7 +75,7 @@ def shared_size(table: Table, *, sampled: bool) -> int:
 
     Padding that is never `sampled` costs nothing. In a full batch it costs up to a quarter.
     """
-    rows, cells = len(table.x), max(1, table.x[0].size)
+    rows, cells = len(table.weights), cells_per_row(table.x)
     if not is_small_table(table):
         return rows
     if sampled:

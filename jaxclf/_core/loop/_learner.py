@@ -1,5 +1,7 @@
 """Any callable pytree under an optax optimiser."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,22 +12,28 @@ import numpy as np
 import optax
 
 from jaxclf._core.backend import as_loop_state, is_float
+from jaxclf._core.loop._network import Network, with_dtypes_of
 
-_RECIPE = """Wrap a function and its arrays in `jax.tree_util.Partial`:
-    Flax:     Partial(lambda params, x: network.apply(params, x)[:, 0], params)
-    Equinox:  arrays, rest = equinox.partition(network, equinox.is_array)
-              Partial(lambda arrays, x: jax.vmap(equinox.combine(arrays, rest))(x), arrays)"""
+NETWORK_RECIPE = """Wrap a function and its arrays in `jax.tree_util.Partial`. To train a network,
+with any dropout and batch statistics, pass:
+    Flax NNX:    the module itself
+    Flax Linen:  training.Network.from_linen(module, variables)
+    Equinox:     training.Network.from_equinox(model, state)
+    Any other:   training.Network(apply=, params=, state=)"""
 
 
 def check_network(name: str, network: Any) -> None:
+    numbers = (int, float) if isinstance(network, Network) else float
     for path, leaf in jax.tree.leaves_with_path(network):
-        if not isinstance(leaf, jax.Array | np.ndarray | np.number | float):
+        if not isinstance(leaf, (jax.Array, np.ndarray, np.number, numbers)):
             raise ValueError(
                 f"`{name}` must be a pytree of arrays, but `{name}{jax.tree_util.keystr(path)}` "
-                f"is a {type(leaf).__name__}. {_RECIPE}"
+                f"is a {type(leaf).__name__}. {NETWORK_RECIPE}"
             )
-    if not callable(network):
-        raise ValueError(f"`{name}` must be callable, but is a {type(network).__name__}. {_RECIPE}")
+    if not callable(function := network.apply if isinstance(network, Network) else network):
+        raise ValueError(
+            f"`{name}` must be callable, but is a {type(function).__name__}. {NETWORK_RECIPE}"
+        )
 
 
 def check_optimizer(name: str, optimizer: Any) -> optax.GradientTransformation:
@@ -37,7 +45,7 @@ def check_optimizer(name: str, optimizer: Any) -> optax.GradientTransformation:
 
 
 class Learner(NamedTuple):
-    """A network and its optimiser's state. Only its float arrays are trained."""
+    """A network and its optimiser's state."""
 
     network: Any
     optimizer_state: Any
@@ -45,13 +53,13 @@ class Learner(NamedTuple):
     @classmethod
     def start(cls, network: Any, optimizer: optax.GradientTransformation) -> "Learner":
         network = as_loop_state(network)
-        return cls(network, _initialise(optimizer, _floats(network)))
+        return cls(network, _initialise(optimizer, trained_part(network)))
 
     def check_resumes(self, name: str, network: Any, optimizer: Any) -> None:
         def shapes(tree: Any) -> list:
             return [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
-        fresh = jax.eval_shape(lambda: optimizer.init(_floats(self.network)))
+        fresh = jax.eval_shape(lambda: optimizer.init(trained_part(self.network)))
         layouts = {jax.tree.structure(state) for state in (fresh, self.optimizer_state)}
         if len(layouts) > 1 or shapes((network, fresh)) != shapes(self):
             raise ValueError(f"`state` comes from a run with another `{name}` or optimiser.")
@@ -61,10 +69,8 @@ class Learner(NamedTuple):
     ) -> tuple["Learner", jax.Array, Any]:
         """One step down `loss(network) -> (value, extra)`. Also returns those two."""
 
-        def whole(floats: Any) -> Any:
-            return jax.tree.map(lambda old, new: old if new is None else new, self.network, floats)
-
-        floats = _floats(self.network)
+        whole = functools.partial(_with_trained_part, self.network)
+        floats = trained_part(self.network)
         (value, extra), gradient = jax.value_and_grad(lambda f: loss(whole(f)), has_aux=True)(
             floats
         )
@@ -78,6 +84,7 @@ class Learner(NamedTuple):
                 grad=gradient,
                 value_fn=lambda floats: loss(whole(floats))[0],
             )
+        state = with_dtypes_of(self.optimizer_state, state)
         return Learner(whole(optax.apply_updates(floats, updates)), state), value, extra
 
 
@@ -87,5 +94,17 @@ def _initialise(optimizer: optax.GradientTransformation, floats: chex.ArrayTree)
     return optimizer.init(floats)
 
 
-def _floats(network: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf if is_float(leaf) else None, network)
+def trained_part(network: Any) -> Any:
+    """The model, or the `params` of a `Network`, with None for all that is not a float."""
+    params = network.params if isinstance(network, Network) else network
+    return jax.tree.map(lambda leaf: leaf if _is_trained(leaf) else None, params)
+
+
+def _is_trained(leaf: Any) -> bool:
+    return isinstance(leaf, float) or (hasattr(leaf, "dtype") and is_float(leaf))
+
+
+def _with_trained_part(network: Any, floats: Any) -> Any:
+    if isinstance(network, Network):
+        return dataclasses.replace(network, params=_with_trained_part(network.params, floats))
+    return jax.tree.map(lambda old, new: old if new is None else new, network, floats)

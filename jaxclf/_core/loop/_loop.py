@@ -1,7 +1,7 @@
 """The one training loop: repeat a step, record it, and keep the last good state."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import chex
@@ -14,16 +14,16 @@ from jaxtyping import Int
 from jaxclf._core.backend import (
     as_loop_state,
     fetch,
-    is_compiling,
     is_float,
     is_traced,
+    is_transformed,
     lies_on_cpu,
     select,
     to_device,
 )
 from jaxclf._core.base import Run, warn_unconverged
 from jaxclf._core.inputs import check_count, nan_unless
-from jaxclf._core.loop._progress import interruptible, run_in_stages
+from jaxclf._core.loop._progress import Records, interruptible, run_in_stages
 
 _STEPS_PER_CALL = 1024
 _MOST_STEPS = 10**8
@@ -35,8 +35,6 @@ class Outcome(NamedTuple):
     state: Any
     record: dict[str, jax.Array]
     finite: jax.Array
-    idle: Any = False
-    """Whether the run was over before this step."""
 
 
 class Step(Protocol):
@@ -44,6 +42,27 @@ class Step(Protocol):
 
     def __call__(self, state: Any, data: Any, time: Int[jax.Array, ""], /) -> Outcome:
         """The next state has the structure, shapes and dtypes of `state`. Records are scalars."""
+
+
+class Review(Protocol):
+    """Pure work between steps, such as validation. Python drives it unless the run is traced."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of its records."""
+
+    def __call__(self, state: Any, /) -> tuple[Any, dict[str, Any]]: ...
+
+    def is_over(self, state: Any, /) -> Any: ...
+
+
+class Plan(NamedTuple):
+    """What to do, besides stepping, whenever `state.steps` is a multiple of `every`."""
+
+    every: int
+    review: Review | None = None
+    watch: Callable[[Any, dict[str, np.ndarray]], bool] | None = None
+    """Sees the state and the records so far, and says whether to stop."""
 
 
 class _Carry(NamedTuple):
@@ -73,58 +92,38 @@ def repeat(
     state: Any,
     data: Any,
     *,
-    steps: int,
+    steps: int | None,
     title: str | None,
     finish: Callable[[Any, dict[str, jax.Array], jax.Array], Run],
-    watch: Callable[[Any], None] | None = None,
-    watch_every: int = 1,
+    plan: Plan,
 ) -> Run:
     """`finish` the last good state, the records (NaN after the end), and whether it diverged.
 
-    `state.steps` counts the steps so far. `watch` sees the state at multiples of `watch_every`.
+    `state.steps` counts the steps so far. If `data` is an iterator each step takes its next item,
+    and the run and its records end with it. An error gets the run so far as its `result`.
     """
-    state, data = as_loop_state(state), to_device(data)
+    state = as_loop_state(state)
     carry = _Carry(state, state, *to_device((state.steps, True, False)))
-    program, (_, record) = jax.make_jaxpr(functools.partial(_once, step), return_shape=True)(
-        carry, data
-    )
-    if is_traced(carry, data, program.consts) or is_compiling():
-        if watch is not None:
-            raise ValueError("A traced run cannot call back. Train in parts, with `state=`.")
-        carry, records = lax.scan(lambda carry, _: _once(step, carry, data), carry, length=steps)
+    data = data if isinstance(data, Iterator) else to_device(data)
+    if is_transformed():
+        carry, records = _scan(step, carry, data, steps, plan)
         return finish(select(carry.live, carry.state, carry.kept), records, carry.diverged)
+    driver = _Driver(step, carry, data, plan)
 
-    # On a CPU, XLA gives a convolution its fast kernel only outside of loops.
-    unrolled = lies_on_cpu((carry, data)) and _convolves(program)
-    first, parts = int(state.steps), []
-
-    def result(carry: _Carry, count: int) -> Run:
-        records = {name: np.full(steps, np.nan, leaf.dtype) for name, leaf in record.items()}
-        for taken, part in parts[:count]:
-            for name, values in part.items():
-                records[name][taken : taken + len(values)] = values
-        final = carry.state if carry.live else carry.kept
-        return finish(final, jax.device_put(records), carry.diverged)
-
-    def advance(carry: _Carry, stop: int) -> tuple[_Carry, bool]:
-        while (taken := int(carry.time) - first) < stop and carry.live:
-            count = 1 if unrolled else min(stop - taken, _STEPS_PER_CALL)
-            if watch is not None:
-                count = min(count, watch_every - (first + taken) % watch_every)
-            carry, part = _once(step, carry, data) if unrolled else _many(step, carry, data, count)
-            parts.append(
-                (taken, {name: np.ravel(fetch(x))[:count].copy() for name, x in part.items()})
-            )
-            keep(carry, len(parts))
-            if watch is not None and carry.live and int(carry.time) % watch_every == 0:
-                watch(carry.state)
-        return carry, not carry.live
+    def result(carry: _Carry, taken: int) -> Run:
+        length = taken if steps is None or driver.streams else steps
+        records = jax.device_put(driver.records.padded(taken, length))
+        return finish(carry.state if carry.live else carry.kept, records, carry.diverged)
 
     with interruptible(result) as keep:
-        keep(carry, 0)
-        return result(
-            run_in_stages(advance, carry, steps=steps, inputs=(), title=title), len(parts)
-        )
+        try:
+            advance = functools.partial(driver.advance, keep)
+            return result(*run_in_stages(advance, driver.settled, steps=steps, title=title))
+        except Exception as error:
+            if driver.settled[1] and not hasattr(error, "result"):
+                vars(error)["result"] = result(*driver.settled)
+                error.add_note("The run so far is this exception's `result`.")
+            raise
 
 
 def finish_run(
@@ -146,21 +145,108 @@ def finish_run(
     )
 
 
+def _scan(step: Step, carry: _Carry, data: Any, steps: Any, plan: Plan) -> tuple[_Carry, dict]:
+    """The whole run as one program."""
+    if plan.watch is not None:
+        raise ValueError("A traced run cannot call back. Train in parts, with `state=`.")
+    if isinstance(data, Iterator) and steps != 0:
+        raise ValueError("A stream cannot be traced. Call `train_stream` outside `jit` and `vmap`.")
+    if isinstance(data, Iterator):
+        return carry, {}
+    review = plan.review
+
+    def ended_if_over(carry: _Carry) -> _Carry:
+        over = False if review is None else carry.live & review.is_over(carry.state)
+        return carry._replace(kept=select(over, carry.state, carry.kept), live=carry.live ^ over)
+
+    def body(carry: _Carry, _: None) -> tuple[_Carry, dict]:
+        carry, record = _once(step, carry, data)
+        if review is None:
+            return carry, record
+        blank = {name: jnp.array(np.nan, float) for name in review.names}
+        due = carry.time % plan.every == 0
+        state, found = lax.cond(due, review, lambda state: (state, blank), carry.state)
+        return ended_if_over(carry._replace(state=state)), record | select(carry.live, found, blank)
+
+    return lax.scan(body, ended_if_over(carry), length=steps)
+
+
+class _Driver:
+    """The run from Python. It reads a call's results only once the next is under way."""
+
+    def __init__(self, step: Step, carry: _Carry, data: Any, plan: Plan) -> None:
+        self.step, self.data, self.plan, self.first = step, data, plan, int(carry.time)
+        self.streams = self.unrolled = isinstance(data, Iterator)
+        self.records = Records(() if plan.review is None else plan.review.names)
+        self.settled = carry, 0
+        """The last carry that is recorded and reviewed, and how many steps led to it."""
+        self.over = plan.review is not None and bool(plan.review.is_over(carry.state))
+        if not self.streams:
+            trace = jax.make_jaxpr(functools.partial(_once, step), return_shape=True)
+            program, (_, record) = trace(carry, data)
+            self.records.write(0, {name: np.zeros(0, each.dtype) for name, each in record.items()})
+            # On a CPU, XLA gives a convolution its fast kernel only outside of loops.
+            self.unrolled = lies_on_cpu((carry, data)) and _convolves(program)
+
+    def advance(self, keep: Callable[..., None], _: Any, stop: int) -> tuple[tuple, bool]:
+        (carry, taken), waiting = self.settled, []
+        pauses = self.plan.review is not None or self.plan.watch is not None
+        keep(carry, taken)
+        try:
+            while taken < stop and not self.over:
+                if (data := next(self.data, None) if self.streams else self.data) is None:
+                    self.over = True
+                    break
+                until = (
+                    self.plan.every - (self.first + taken) % self.plan.every if pauses else stop + 1
+                )
+                count = 1 if self.unrolled else min(stop - taken, _STEPS_PER_CALL, until)
+                if self.unrolled:
+                    carry, record = _once(self.step, carry, data)
+                else:
+                    carry, record = _many(self.step, carry, data, count)
+                taken += count
+                waiting.append((carry, record, taken, count == until))
+                while len(waiting) > (count < until):
+                    self._settle(keep, *waiting.pop(0))
+                carry = carry if waiting else self.settled[0]
+        finally:
+            if waiting and not waiting[0][-1]:
+                self._settle(keep, *waiting[0])
+        return self.settled, self.over
+
+    def _settle(self, keep: Callable, carry: _Carry, record: dict, taken: int, due: bool) -> None:
+        if self.over and not self.settled[0].live:
+            return
+        start, (_, review, watch) = self.settled[1], self.plan
+        self.records.write(
+            start, {k: np.ravel(fetch(x))[: taken - start] for k, x in record.items()}
+        )
+        live = bool(carry.live)
+        if live and due and review is not None:
+            state, found = review(carry.state)
+            carry, self.over = carry._replace(state=state), bool(review.is_over(state))
+            self.records.write(taken - 1, {k: np.ravel(fetch(x)) for k, x in found.items()})
+        self.settled, self.over = (carry, taken), self.over or not live
+        keep(carry, taken)
+        if live and due and watch is not None:
+            self.over |= watch(carry.state, self.records.first(taken))
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _once(step: Step, carry: _Carry, data: Any) -> tuple[_Carry, dict[str, jax.Array]]:
     outcome = step(carry.state, data, carry.time)
     chex.assert_trees_all_equal_shapes(outcome.state, carry.state)
     chex.assert_rank([outcome.finite, *outcome.record.values()], 0)
-    idle, finite = jnp.asarray(outcome.idle), outcome.finite
-    working = carry.live & ~idle
+    live = carry.live & outcome.finite
     onward = _Carry(
         state=outcome.state,
-        kept=select(carry.live & (idle | finite), carry.state, carry.kept),
+        kept=select(live, carry.state, carry.kept),
         time=carry.time + 1,
-        live=working & finite,
-        diverged=carry.diverged | (working & ~finite),
+        live=live,
+        diverged=carry.diverged | (carry.live & ~outcome.finite),
     )
-    return onward, {name: jnp.where(working, x, jnp.nan) for name, x in outcome.record.items()}
+    return onward, {name: jnp.where(carry.live, x, jnp.nan) for name, x in outcome.record.items()}
 
 
 @functools.partial(jax.jit, static_argnums=0)

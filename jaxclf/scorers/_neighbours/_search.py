@@ -271,11 +271,9 @@ class _Search:
         """`(queries, groups)`: no live row of a group is nearer than this."""
         xp = namespace(points)
         groups = -(-len(self.live) // group)
+        wider = max(1, self.room // 4) if step.matmul else self.room
         width = even_size(
-            groups,
-            max(1, self.room // 4)
-            * min(step.rows, TileCells.DISTANCES // points.shape[1])
-            // group,
+            groups, wider * min(step.rows, TileCells.DISTANCES // points.shape[1]) // group
         )
         tiles = -(-groups // width)
         of_tile: Callable[[Array, Array], Array] = (

@@ -221,7 +221,7 @@ def test_sums_over_groups_cross_chunks_and_tiles():
     def visit(chunk, own):
         return own * (chunk.sign * chunk.weights * chunk.lookup(jnp.asarray(table))).sum(axis=1)
 
-    totals = jax.jit(lambda groups: groups.sum(visit, jnp.asarray(own), tile=600))
+    totals = jax.jit(lambda groups: groups.sum(visit, jnp.asarray(own), width=436))
     assert_close(
         totals(_groups.group(triples, 1001, jax.numpy)),
         own * np.bincount(rows, signed * columns, 1001),

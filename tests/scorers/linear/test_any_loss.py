@@ -77,7 +77,9 @@ def test_no_nearby_point_is_better(loss):
     fit = fit_linear(X, LABELS, loss=loss)
     steps = RNG.normal(size=(600, 4)) / X.std(axis=0) * np.logspace(-4, -1, 600)[:, None]
     nearby = np.asarray(fit.model.coef, float) + steps
-    objectives = 80 * np.asarray(loss(nearby @ X.T, LABELS)) + np.sum(nearby**2, axis=1) / 2
+    objectives = (
+        80 * np.asarray(loss(nearby @ X.T, LABELS, axis=-1)) + np.sum(nearby**2, axis=1) / 2
+    )
     assert fit.converged
     assert fit.objective * (1 - 2e-5) < objectives.min() < fit.objective * (1 + 1e-3)
 

@@ -1,0 +1,87 @@
+"""A Flax NNX module as a `Network`, and back."""
+
+import dataclasses
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from jaxclf._core.loop._conventions import (
+    MODE_FLAGS,
+    call_parameters,
+    flatten_column,
+    mode_options,
+)
+from jaxclf._core.loop._network import Network
+
+
+def from_nnx(module: nnx.Module) -> Network:
+    for name, parameter in call_parameters(module).items():
+        if name in MODE_FLAGS and parameter.default is MODE_FLAGS[name]:
+            raise ValueError(
+                f"`model` has the default `{name}={parameter.default}`, so the trained model would "
+                f"not infer. Make it `{name}={not parameter.default}`."
+            )
+    graph, params, rngs, rest = nnx.split(_in_mode(module, False), nnx.Param, nnx.RngState, ...)
+    apply = NNXApply(graph, nnx.graphdef(_in_mode(module, True)))
+    return Network(apply=apply, params=params, state=(rngs, rest))
+
+
+def is_plain(module: nnx.Module) -> bool:
+    """Whether a module is no more than a pytree of parameters, with one mode and nothing shared."""
+    leaves = jax.tree.leaves(module)
+    told = {"rngs", *MODE_FLAGS} & call_parameters(module).keys() if callable(module) else ()
+    same = nnx.graphdef(_in_mode(module, True)) == nnx.graphdef(_in_mode(module, False))
+    return same and not told and len(leaves) == len(jax.tree.leaves(nnx.state(module, nnx.Param)))
+
+
+def infers(module: nnx.Module) -> bool:
+    return nnx.graphdef(module) == nnx.graphdef(_in_mode(module, False))
+
+
+def _in_mode(module: nnx.Module, training: bool) -> nnx.Module:
+    module = nnx.clone(module)
+    module.train() if training else module.eval()
+    return module
+
+
+def _copy(tree: Any) -> Any:
+    """New variables that hold the same arrays."""
+    return jax.tree.map(lambda leaf: leaf, tree)
+
+
+@dataclasses.dataclass(frozen=True)
+class NNXApply:
+    inference: Any
+    training: Any
+
+    def module_of(self, network: Any) -> nnx.Module:
+        """A module of the user's own class, in inference mode."""
+        return nnx.merge(self.inference, *_copy((network.params, *network.state)))
+
+    def __call__(
+        self, params: Any, state: tuple, x: Any, *, key: chex.PRNGKey, training: bool
+    ) -> tuple[jax.Array, tuple]:
+        rngs, rest = state
+        leaves, structure = jax.tree.flatten(rngs)
+        *keys, spare = jax.random.split(key, len(leaves) + 1)
+        streams = jax.tree.unflatten(structure, map(_reseeded, leaves, keys))
+        graph = self.training if training else self.inference
+        module = nnx.merge(graph, streams, *_copy((params, rest)))
+        names = call_parameters(module)
+        options = mode_options(names, training) | (
+            {"rngs": nnx.Rngs(spare)} if "rngs" in names else {}
+        )
+        scores = module(x, **options)
+        # Whatever the call has sown is left behind.
+        now = dict(nnx.to_flat_state(nnx.state(module)))
+        kept = [leaf for path, _ in nnx.to_flat_state(rest) for leaf in jax.tree.leaves(now[path])]
+        return flatten_column(scores), (rngs, jax.tree.unflatten(jax.tree.structure(rest), kept))
+
+
+def _reseeded(leaf: jax.Array, key: chex.PRNGKey) -> jax.Array:
+    if not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return leaf
+    return jax.random.split(key, leaf.shape) if leaf.ndim else key

@@ -1,0 +1,169 @@
+"""`train_stream`: the training loop, fed by any iterable of batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import chex
+import jax
+import numpy as np
+import optax
+
+from jaxclf._core.backend import fetch, on_mesh, to_device
+from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer
+from jaxclf._core.inputs import NoRowsLeft
+from jaxclf._core.loop import Cursor, Learner, Rows, check_steps
+from jaxclf.training._dataset import name_parts, read_dataset, try_soft_labels
+from jaxclf.training._models import check_inference
+from jaxclf.training._step import Best, Data
+from jaxclf.training._trainer import Trainer
+
+Model = TypeVar("Model", bound=Scorer)
+
+_LEAST_GROWN_SIZE = 64
+_MOST_SHAPES = 64
+
+
+class StreamState(NamedTuple):
+    """A `State`, with what a resumed run needs to pad its batches as an unbroken one would."""
+
+    learner: Learner
+    cursors: tuple[Cursor, ...]
+    steps: jax.Array
+    best: Best | None
+    usual_rows: jax.Array
+    """The size of the first batch, or 0 before it."""
+
+
+@on_mesh
+def train_stream(
+    key: chex.PRNGKey,
+    model: Model,
+    batches: Iterable[Any],
+    *,
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    steps: int | None = None,
+    augment: Callable[[chex.PRNGKey, Any], Any] | None = None,
+    validation: Any = None,
+    validation_loss: Loss | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    validate_every: int = 50,
+    patience: Scalar | None = None,
+    callback: Callable[[Run[Model]], Any] | None = None,
+    progress: bool = True,
+    state: Any = None,
+) -> Run[Model]:
+    """Take a step of `optimizer` down `loss(model(x), labels)` for each batch of a stream.
+
+    The next batch is fetched while a step runs, and none is kept. A batch that is smaller than the
+    first is padded to its size, and a larger one to a power of two. The padding repeats the batch's
+    own rows with weight 0, so it is gone from the loss and leaves batch statistics unbiased.
+
+    Args:
+        key: a JAX random key, for dropout and `augment`.
+        model: a callable pytree of arrays, a `Network` or a Flax NNX module. It is not changed.
+        batches: any iterable, such as a generator or a PyTorch `DataLoader`, which is read once.
+            Each item is `(x, labels)`, perhaps with `weights` and then `where`, or a dict with
+            those keys. `x` is `(n, ...)` or a pytree of such; `labels` is `(n,)` or `(n, labels)`.
+        loss: any of `jaxclf.losses`, or your own `loss(scores, labels, weights=)`. One without
+            `weights` compiles for each size of batch.
+        optimizer: an optax optimiser.
+        steps: the most batches to take. None takes all.
+        augment: `augment(key, x)` changes each training batch, inside the compiled step.
+        validation: held-out rows, in the form of a batch. They are scored a part at a time, at
+            each multiple of `validate_every` steps.
+        validation_loss: what `patience` minimises. By default it is `loss`.
+        metrics: named functions of the held-out scores and labels, to record in `history`.
+        patience: stop after this many validations without a new best, and return the best model.
+        callback: gets the `Run` so far after each `validate_every` steps. True stops the run.
+        progress: show a bar if the run takes more than two seconds.
+        state: an earlier `Run.state`, to go on exactly from. That run used `Run.steps` batches.
+
+    Returns:
+        A `Run`, with a loss for each batch taken: NaN for one without rows, which changes nothing.
+        If `batches` raises, or gives a bad batch, that error has the run so far as its `result`.
+
+    >>> import jax, numpy as np, optax
+    >>> from jaxclf import losses, scorers, training
+    >>> key, rng = jax.random.key(0), np.random.default_rng(0)
+    >>> batches = ((x, x[:, 0] > 1) for x in rng.normal(size=(200, 64, 2)))
+    >>> options = {"loss": losses.logistic_loss, "optimizer": optax.adam(0.01)}
+    >>> run = training.train_stream(key, scorers.init_mlp(key, inputs=2), batches, **options)
+    >>> print(run.steps, run.model.predict([[0, 0], [2, 0]]))
+    200 [False  True]
+    """
+    steps = None if steps is None else check_steps(steps)
+    if isinstance(batches, np.ndarray | jax.Array | Mapping | str) or not (
+        hasattr(batches, "__iter__") or hasattr(batches, "__getitem__")
+    ):
+        raise ValueError(
+            f"`batches` must be an iterable of `(x, labels)`, not a {type(batches).__name__}. Call "
+            "a generator's function first; for arrays in memory use `train`."
+        )
+    trainer = Trainer(
+        key,
+        model,
+        loss=loss,
+        optimizer=optimizer,
+        augment=augment,
+        validation=validation,
+        validation_loss=validation_loss,
+        metrics=metrics,
+        validate_every=validate_every,
+        patience=patience,
+        callback=callback,
+        state=state,
+    )
+    usual = getattr(state, "usual_rows", to_device(np.int32(0)))
+    trainer.state = StreamState._make((*trainer.state[:4], usual))
+    stream = _padded_batches(trainer, batches)
+    return trainer.run("train_stream", lambda valid: stream, steps=steps, progress=progress, x=None)
+
+
+def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
+    usual, loss = int(trainer.state.usual_rows), trainer.step.loss
+    shapes: set[tuple] = set()
+    number = -1
+    for number, batch in enumerate(batches):
+        try:
+            parts = name_parts("each batch", batch)
+            dataset = read_dataset(**parts, judges=(loss,), listed_rows=False)
+            rows, _ = dataset.rows(weighted=dataset.table.weighted or loss.takes_weights)
+            live, count = np.flatnonzero(fetch(dataset.table.weights)), len(rows.labels)
+            usual = usual or count
+            grown = max(_LEAST_GROWN_SIZE, 2 ** (count - 1).bit_length())
+            size = count if rows.weights is None else usual if count <= usual else grown
+            rows = _filled(rows, live, size)
+            if (shape := tuple((a.shape, a.dtype) for a in jax.tree.leaves(rows))) not in shapes:
+                _admit(trainer, rows, shape, shapes)
+        except NoRowsLeft:
+            yield Data(None)
+            continue
+        except ValueError as error:
+            raise ValueError(f"In batch {number} of `batches`: {error}") from None
+        yield Data(rows, usual_rows=np.int32(usual))
+    if number < 0:
+        raise ValueError("`batches` gave none. A generator can be read only once, so make it anew.")
+
+
+def _filled(rows: Rows, live: np.ndarray, size: int) -> Rows:
+    """The live rows, and copies of them without weight. A loader may then reuse its arrays."""
+    if len(live) == len(rows.labels) == size:
+        return jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, rows)
+    index = np.resize(live, size)
+    x, labels, weights = jax.tree.map(lambda a: a[index], Rows(rows.x, *fetch(rows[1:])))
+    weights[len(live) :] = 0
+    return Rows(x, labels, weights)
+
+
+def _admit(trainer: Trainer, rows: Rows, shape: tuple, shapes: set[tuple]) -> None:
+    """The checks that are worth their time once for each program."""
+    if len(shapes) == _MOST_SHAPES:
+        raise ValueError(
+            f"batches came in more than {_MOST_SHAPES} shapes, and each compiles. Give rows one "
+            "shape, as by padding sequences, and let `loss` take `weights=`."
+        )
+    try_soft_labels(rows, (trainer.step.loss,))
+    if not shapes:
+        check_inference(trainer.network, rows.x, trainer.step.augment)
+    shapes.add(shape)

@@ -1,0 +1,128 @@
+"""Measuring a run on held-out rows, and stopping it early."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclf._core.backend import (
+    TileCells,
+    by_shard,
+    default_float,
+    fetch,
+    is_traced,
+    is_transformed,
+    join_tiles,
+    namespace,
+    row_axes,
+    select,
+    to_device,
+    within_shard,
+)
+from jaxclf._core.base import Array, Metric
+from jaxclf._core.inputs import StaticLoss, check_option
+from jaxclf._core.loop import Rows, cells_per_row
+from jaxclf.metrics import average_precision, grouped_auc, partial_auc, roc_auc
+from jaxclf.training._step import Best, State, score
+
+_HIGHER_IS_BETTER = roc_auc, partial_auc, average_precision, grouped_auc
+_MOST_ROWS_AT_ONCE = 1024
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Validation:
+    """The loop's `Review`. Host features stay on the host, and go to the device in batches."""
+
+    rows: Rows
+    loss: StaticLoss
+    metrics: dict[str, StaticLoss]
+    patience: Array | None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return "validation_loss", *self.metrics
+
+    def __call__(self, state: State) -> tuple[State, dict[str, Any]]:
+        network, (_, labels, weights) = state.learner.network, self.rows
+        scores = to_device(self._scores(network))
+        loss = fetch(_compiled_mean(self.loss, scores, labels, weights))
+        record = {"validation_loss": loss}
+        # Untraced, a metric can refuse its input with a cause, and compiles nothing.
+        spoilt = not is_traced(scores) and np.isnan(fetch(scores)).any()
+        for name, metric in self.metrics.items():
+            record[name] = _mean(np.nan) if spoilt else _measure(name, metric, scores, self.rows)
+        if state.best is None:
+            return state, record
+        least, waited = fetch(state.best[1:])
+        better, worse = Best(network, loss, np.int32(0)), state.best._replace(waited=waited + 1)
+        return state._replace(best=to_device(select(loss < least, better, worse))), record
+
+    def is_over(self, state: State) -> Any:
+        return state.best is not None and fetch(state.best.waited) >= self.patience
+
+    def _scores(self, network: Any) -> Array:
+        (x, labels, _), count = self.rows, len(self.rows.labels)
+        most = min(_MOST_ROWS_AT_ONCE, max(16, TileCells.VALIDATION // cells_per_row(x)))
+        if is_transformed() or row_axes(count) or count <= most:
+            return _score_all(network, x, labels.shape[1:], most)
+        return join_tiles(
+            lambda tile: _score_all(network, tile.of(x), labels.shape[1:], most), count, most, np
+        )
+
+
+def check_metrics(metrics: Mapping[str, Metric] | None) -> dict[str, StaticLoss]:
+    metrics = {} if metrics is None else metrics
+    if not isinstance(metrics, Mapping) or not all(
+        isinstance(name, str) and callable(metric) for name, metric in metrics.items()
+    ):
+        raise ValueError('`metrics` must name each function, as in `{"auc": metrics.roc_auc}`.')
+    if taken := metrics.keys() & {"loss", "validation_loss"}:
+        raise ValueError(f"`history` already has the name {taken.pop()!r}. Rename that metric.")
+    return {name: StaticLoss(f"metrics[{name!r}]", metric) for name, metric in metrics.items()}
+
+
+def check_patience(patience: Any, loss: StaticLoss) -> tuple[Array | None, Any]:
+    if patience is None:
+        return None, True
+    if getattr(loss.function, "func", loss.function) in _HIGHER_IS_BETTER:
+        raise ValueError(
+            "Early stopping seeks the least `validation_loss`, but this metric is better when "
+            "higher. Negate it, or use `metrics.pairwise_disagreement`."
+        )
+    patience, valid = check_option("patience", patience, lambda p: p >= 1, "at least 1")
+    return patience.clip(max=2**30).astype(np.int32), valid
+
+
+@jax.jit(static_argnums=(2, 3))
+def _score_all(network: Any, x: Any, row: tuple[int, ...], most: int) -> jax.Array:
+    def local(x: Any) -> tuple[tuple, jax.Array]:
+        own, count = within_shard(network), len(jax.tree.leaves(x)[0])
+        return (), join_tiles(lambda tile: score(own, tile.of(x), row)[0], count, most)
+
+    count = len(jax.tree.leaves(x)[0])
+    return score(network, x, row)[0] if count <= most else by_shard(local, row_axes(count), x)[1]
+
+
+@jax.jit(static_argnums=0)
+def _compiled_mean(loss: StaticLoss, scores: Array, labels: Array, weights: Array | None) -> Array:
+    return _mean(loss.of_each_label(scores, labels, weights))
+
+
+def _measure(name: str, metric: StaticLoss, scores: Array, rows: Rows) -> Array:
+    if metric.takes_probabilities:
+        scores = jax.nn.sigmoid(scores)
+    try:
+        return _mean(fetch(metric.of_each_label(scores, rows.labels, rows.weights)))
+    except ValueError as error:
+        raise ValueError(f"In `metrics[{name!r}]`: {error}") from None
+
+
+def _mean(values: Any) -> Array:
+    """Over the labels for which a measure is defined."""
+    xp = namespace(values)
+    values = xp.asarray(values, default_float())
+    known = values == values
+    with np.errstate(invalid="ignore"):
+        return xp.where(known, values, 0).sum() / known.sum(dtype=values.dtype)
