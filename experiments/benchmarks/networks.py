@@ -51,6 +51,6 @@ JOBS = {
     f"NNX {name}, {steps:,} steps{', streamed' * stream}": partial(
         network_steps, make, steps, stream=stream
     )
-    for name, make, steps in (("convolutions", ConvNet, 400), ("MLP", DenseNet, 2000))
+    for name, make, steps in (("convolutions", ConvNet, 200), ("MLP", DenseNet, 1000))
     for stream in (False, True)
 }

@@ -121,7 +121,8 @@ def train_stream(
 
 
 def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
-    usual, loss = int(trainer.state.usual_rows), trainer.step.loss
+    usual_rows, loss = trainer.state.usual_rows, trainer.step.loss
+    usual = int(usual_rows)
     shapes: set[tuple] = set()
     number = -1
     for number, batch in enumerate(batches):
@@ -130,7 +131,8 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
             dataset = read_dataset(**parts, judges=(loss,), listed_rows=False)
             rows, _ = dataset.rows(weighted=dataset.table.weighted or loss.takes_weights)
             live, count = np.flatnonzero(fetch(dataset.table.weights)), len(rows.labels)
-            usual = usual or count
+            if not usual:
+                usual, usual_rows = count, to_device(np.int32(count))
             grown = max(_LEAST_GROWN_SIZE, 2 ** (count - 1).bit_length())
             size = count if rows.weights is None else usual if count <= usual else grown
             rows = _filled(rows, live, size)
@@ -141,7 +143,7 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
             continue
         except ValueError as error:
             raise ValueError(f"In batch {number} of `batches`: {error}") from None
-        yield Data(rows, usual_rows=np.int32(usual))
+        yield Data(rows, usual_rows=usual_rows)
     if number < 0:
         raise ValueError("`batches` gave none. A generator can be read only once, so make it anew.")
 

@@ -15,6 +15,10 @@ _NOT_NUMBERS = (
 )
 
 
+_READY = frozenset(map(np.dtype, ("?", "u1", "i4", "i8", "f4", "f8")))
+"""A stream reads several such arrays for each step."""
+
+
 class _Cells(NamedTuple):
     """Integers have no NaN, so those that a float would round keep a mask of their gaps."""
 
@@ -38,6 +42,8 @@ def as_array(
 
     Integers stay exact if all that are missing lie outside `kept`, a mask along `axis`.
     """
+    if type(value) is np.ndarray and value.dtype in _READY:
+        return value
     if hasattr(value, "toarray"):
         raise ValueError(
             f"`{name}` is a sparse matrix, which only `fit_logistic`, `fit_linear` and `Linear` "

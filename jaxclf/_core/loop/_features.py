@@ -1,9 +1,11 @@
 """A network's input: one array, or a pytree of arrays with the same rows."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import as_array
@@ -11,6 +13,8 @@ from jaxclf._core.inputs import as_array
 
 def read_feature_tree(x: Any, kept: Array | None = None) -> Any:
     """Read each array, column or frame in `x`. Nested lists of numbers are one array."""
+    if isinstance(x, np.ndarray):
+        return as_array("x", x, kept=kept)
     if isinstance(x, Mapping) and jax.tree_util.all_leaves([x]):
         x = dict(x)
     return jax.tree.map_with_path(
@@ -18,6 +22,7 @@ def read_feature_tree(x: Any, kept: Array | None = None) -> Any:
     )
 
 
+@functools.lru_cache
 def leaf_name(path: tuple) -> str:
     return f"x{jax.tree_util.keystr(path)}"
 
@@ -34,10 +39,10 @@ def _is_listed(tree: Any) -> bool:
 
 def count_rows(x: Any) -> int:
     """The length of the first axis, which all the arrays must share."""
-    shapes = {leaf_name(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(x)}
-    lengths = {shape[:1] for shape in shapes.values()}
+    lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(x)}
     if len(lengths) != 1 or () in lengths:
-        found = ", ".join(f"`{name}` has shape {shape}" for name, shape in shapes.items())
+        leaves = jax.tree.leaves_with_path(x)
+        found = ", ".join(f"`{leaf_name(path)}` has shape {leaf.shape}" for path, leaf in leaves)
         raise ValueError(
             f"Each array of `x` must have a row for each example, but {found or 'it holds none'}."
         )

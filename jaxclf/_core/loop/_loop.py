@@ -1,5 +1,6 @@
 """The one training loop: repeat a step, record it, and keep the last good state."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
@@ -65,10 +66,29 @@ class Plan(NamedTuple):
     """Sees the state and the records so far, and says whether to stop."""
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Flat:
+    """A pytree as its leaves. Rebuilding a network's objects can take longer than its step."""
+
+    leaves: list
+    structure: Any = dataclasses.field(metadata={"static": True})
+
+    @property
+    def tree(self) -> Any:
+        return jax.tree.unflatten(self.structure, self.leaves)
+
+    def holding(self, tree: Any) -> "_Flat":
+        return _Flat(jax.tree.leaves(tree), self.structure)
+
+
 class _Carry(NamedTuple):
-    state: Any
+    state: _Flat
     kept: Any
-    """The last state from which a whole step could be taken. A finite state may not be one."""
+    """The last state from which a whole step could be taken. A finite state may not be one.
+
+    It is None while Python holds it, which spares a copy in each step.
+    """
     time: jax.Array
     live: jax.Array
     diverged: jax.Array
@@ -102,18 +122,18 @@ def repeat(
     `state.steps` counts the steps so far. If `data` is an iterator each step takes its next item,
     and the run and its records end with it. An error gets the run so far as its `result`.
     """
-    state = as_loop_state(state)
-    carry = _Carry(state, state, *to_device((state.steps, True, False)))
+    flat = _Flat(*jax.tree.flatten(as_loop_state(state)))
+    carry = _Carry(flat, flat, *to_device((state.steps, True, False)))
     data = data if isinstance(data, Iterator) else to_device(data)
     if is_transformed():
         carry, records = _scan(step, carry, data, steps, plan)
-        return finish(select(carry.live, carry.state, carry.kept), records, carry.diverged)
+        return finish(select(carry.live, carry.state, carry.kept).tree, records, carry.diverged)
     driver = _Driver(step, carry, data, plan)
 
     def result(carry: _Carry, taken: int) -> Run:
         length = taken if steps is None or driver.streams else steps
         records = jax.device_put(driver.records.padded(taken, length))
-        return finish(carry.state if carry.live else carry.kept, records, carry.diverged)
+        return finish((carry.state if carry.live else carry.kept).tree, records, carry.diverged)
 
     with interruptible(result) as keep:
         try:
@@ -156,7 +176,7 @@ def _scan(step: Step, carry: _Carry, data: Any, steps: Any, plan: Plan) -> tuple
     review = plan.review
 
     def ended_if_over(carry: _Carry) -> _Carry:
-        over = False if review is None else carry.live & review.is_over(carry.state)
+        over = False if review is None else carry.live & review.is_over(carry.state.tree)
         return carry._replace(kept=select(over, carry.state, carry.kept), live=carry.live ^ over)
 
     def body(carry: _Carry, _: None) -> tuple[_Carry, dict]:
@@ -165,8 +185,9 @@ def _scan(step: Step, carry: _Carry, data: Any, steps: Any, plan: Plan) -> tuple
             return carry, record
         blank = {name: jnp.array(np.nan, float) for name in review.names}
         due = carry.time % plan.every == 0
-        state, found = lax.cond(due, review, lambda state: (state, blank), carry.state)
-        return ended_if_over(carry._replace(state=state)), record | select(carry.live, found, blank)
+        state, found = lax.cond(due, review, lambda state: (state, blank), carry.state.tree)
+        carry = carry._replace(state=carry.state.holding(state))
+        return ended_if_over(carry), record | select(carry.live, found, blank)
 
     return lax.scan(body, ended_if_over(carry), length=steps)
 
@@ -180,7 +201,7 @@ class _Driver:
         self.records = Records(() if plan.review is None else plan.review.names)
         self.settled = carry, 0
         """The last carry that is recorded and reviewed, and how many steps led to it."""
-        self.over = plan.review is not None and bool(plan.review.is_over(carry.state))
+        self.over = plan.review is not None and bool(plan.review.is_over(carry.state.tree))
         if not self.streams:
             trace = jax.make_jaxpr(functools.partial(_once, step), return_shape=True)
             program, (_, record) = trace(carry, data)
@@ -202,7 +223,7 @@ class _Driver:
                 )
                 count = 1 if self.unrolled else min(stop - taken, _STEPS_PER_CALL, until)
                 if self.unrolled:
-                    carry, record = _once(self.step, carry, data)
+                    carry, record = _once(self.step, carry._replace(kept=None), data)
                 else:
                     carry, record = _many(self.step, carry, data, count)
                 taken += count
@@ -218,30 +239,33 @@ class _Driver:
     def _settle(self, keep: Callable, carry: _Carry, record: dict, taken: int, due: bool) -> None:
         if self.over and not self.settled[0].live:
             return
-        start, (_, review, watch) = self.settled[1], self.plan
+        (before, start), (_, review, watch) = self.settled, self.plan
         self.records.write(
-            start, {k: np.ravel(fetch(x))[: taken - start] for k, x in record.items()}
+            start, {k: np.asarray(x).ravel()[: taken - start] for k, x in record.items()}
         )
-        live = bool(carry.live)
+        live = bool(np.asarray(carry.live))
+        if carry.kept is None:
+            carry = carry._replace(kept=before.state if live else before.kept)
         if live and due and review is not None:
-            state, found = review(carry.state)
-            carry, self.over = carry._replace(state=state), bool(review.is_over(state))
+            state, found = review(carry.state.tree)
+            carry = carry._replace(state=carry.state.holding(state))
+            self.over = bool(review.is_over(state))
             self.records.write(taken - 1, {k: np.ravel(fetch(x)) for k, x in found.items()})
         self.settled, self.over = (carry, taken), self.over or not live
         keep(carry, taken)
         if live and due and watch is not None:
-            self.over |= watch(carry.state, self.records.first(taken))
+            self.over |= watch(carry.state.tree, self.records.first(taken))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _once(step: Step, carry: _Carry, data: Any) -> tuple[_Carry, dict[str, jax.Array]]:
-    outcome = step(carry.state, data, carry.time)
-    chex.assert_trees_all_equal_shapes(outcome.state, carry.state)
+    outcome = step(carry.state.tree, data, carry.time)
+    chex.assert_trees_all_equal_shapes(outcome.state, carry.state.tree)
     chex.assert_rank([outcome.finite, *outcome.record.values()], 0)
     live = carry.live & outcome.finite
     onward = _Carry(
-        state=outcome.state,
-        kept=select(live, carry.state, carry.kept),
+        state=carry.state.holding(outcome.state),
+        kept=None if carry.kept is None else select(live, carry.state, carry.kept),
         time=carry.time + 1,
         live=live,
         diverged=carry.diverged | (carry.live & ~outcome.finite),

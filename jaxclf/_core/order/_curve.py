@@ -42,11 +42,15 @@ class RunningCounts(NamedTuple):
         def together(*classes: Array) -> "RunningCounts":
             return cls._make(running_total(jnp.stack(classes)))
 
-        return (
-            apart(hits, misses)
-            if namespace(hits) is np
-            else by_platform(apart, together, hits, misses)
-        )
+        if namespace(hits) is jnp:
+            return by_platform(apart, together, hits, misses)
+        if hits.ndim > 1 or hits.dtype.kind != "f":
+            return apart(hits, misses)
+        # Each addition waits for the last, so two sums side by side take the time of one.
+        both = np.zeros(len(hits) + 1, complex)
+        both.real[1:], both.imag[1:] = hits, misses
+        np.cumsum(both, out=both)
+        return cls(both.real, both.imag)
 
     def at(self, places: Array) -> Counts:
         tp, positives = take(self.tp, places), self.tp[..., -1:]

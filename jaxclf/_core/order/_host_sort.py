@@ -65,6 +65,8 @@ def sort_by_two_on_host(groups: np.ndarray, keys: np.ndarray) -> tuple[np.ndarra
 
 
 def take_on_host(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    if values.ndim == 1 and not values.flags.contiguous:  # `take` would copy it all first.
+        return values[index]
     if 1 in (values.ndim, index.ndim):
         return values.take(index, axis=-1)
     return np.take_along_axis(values, index[(None,) * (values.ndim - index.ndim)], axis=-1)
