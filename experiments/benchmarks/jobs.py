@@ -1,5 +1,6 @@
 """Every row of the table. The functions here run in the measuring process."""
 
+import warnings
 from typing import Any
 
 import jax
@@ -11,7 +12,6 @@ from experiments.benchmarks import (
     losses,
     metrics,
     neighbours,
-    networks,
     sparse,
     training,
     trees,
@@ -25,7 +25,6 @@ _PARTS = (
     sparse,
     losses,
     training,
-    networks,
     neighbours,
     trees,
     factorisation,
@@ -33,6 +32,12 @@ _PARTS = (
     uncertainty,
 )
 JOBS = {name: job for part in _PARTS for name, job in part.JOBS.items()}
+try:
+    from experiments.benchmarks import networks
+except ImportError as error:
+    warnings.warn(f"The rows of Flax networks are left out: {error}", stacklevel=1)
+else:
+    JOBS |= networks.JOBS
 
 
 def measure_job(name: str) -> dict[str, Any]:

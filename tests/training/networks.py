@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import linen, nnx
+from flax import linen
 
 from jaxclf import losses
 from jaxclf.training import Network
@@ -17,17 +17,11 @@ X = (5 + 3 * _RNG.normal(size=(256, 4))).astype(np.float32)
 LABELS = X[:, 0] - X[:, 1] + _RNG.normal(size=256) > 1
 
 
-class NNXNet(nnx.Module):
-    def __init__(self, rate=0.3, outputs=1, dtype=jnp.float32):
-        rngs, dtypes = nnx.Rngs(0), {"dtype": dtype, "param_dtype": dtype}
-        self.norm = nnx.BatchNorm(4, momentum=0.9, rngs=rngs, **dtypes)
-        self.hidden = nnx.Linear(4, 8, rngs=rngs, **dtypes)
-        self.drop = nnx.Dropout(rate, rngs=rngs)
-        self.head = nnx.Linear(8, outputs, rngs=rngs, **dtypes)
+def nnx_net(**options):
+    """Import late, so that only the tests that need NNX skip where it does not import."""
+    from tests.training.nnx_modules import NNXNet
 
-    def __call__(self, x):
-        scores = self.head(self.drop(jnp.tanh(self.hidden(self.norm(x)))))
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+    return NNXNet(**options)
 
 
 class LinenNet(linen.Module):
@@ -57,7 +51,7 @@ class EquinoxNet(eqx.Module):
 
 
 MODELS = {
-    "nnx": NNXNet,
+    "nnx": nnx_net,
     "linen": lambda: Network.from_linen(LinenNet(), LinenNet().init(KEY, X[:1])),
     "equinox": lambda: Network.from_equinox(*eqx.nn.make_with_state(EquinoxNet)()),
 }

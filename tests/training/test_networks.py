@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import linen, nnx
+from flax import linen
 from jax.tree_util import Partial
 
 import jaxclf
@@ -21,7 +21,6 @@ from tests.training.networks import (
     OPTIONS,
     EquinoxNet,
     LinenNet,
-    NNXNet,
     X,
     arrays,
     assert_same,
@@ -29,23 +28,6 @@ from tests.training.networks import (
 
 pytestmark = pytest.mark.usefixtures("lenient")
 run = partial(train, KEY, x=X, labels=LABELS, steps=60, batch_size=32, **OPTIONS)
-
-
-def test_an_nnx_module_trains_as_in_a_loop_by_hand():
-    module = NNXNet(rate=0.0)
-    trained = run(module, steps=5, batch_size=None).model
-    optimizer = nnx.Optimizer(module, ADAM, wrt=nnx.Param)
-
-    @nnx.jit
-    def step(module, optimizer):
-        optimizer.update(module, nnx.grad(lambda m: losses.logistic_loss(m(X), LABELS))(module))
-
-    for _ in range(5):
-        step(module, optimizer)
-    module.eval()
-    assert type(trained) is NNXNet
-    assert_close(trained.norm.mean[...], module.norm.mean[...], 1e-5)
-    assert_close(trained(X), module(X), 1e-4)
 
 
 @pytest.mark.parametrize("library", MODELS)
@@ -79,80 +61,6 @@ def test_dropout_gets_a_new_key_at_each_step(library):
     assert len(np.unique(run(MODELS[library](), **still).losses)) == 8
 
 
-def test_a_whole_run_can_be_jitted_and_mapped():
-    def trial(key):
-        options = {"validation": (X, LABELS), "metrics": {"auc": metrics.roc_auc}, "steps": 50}
-        result = train(key, NNXNet(), X, LABELS, batch_size=32, **options, **OPTIONS)
-        return result.model(X), result.losses, result.history["auc"][-1]
-
-    keys = jax.random.split(KEY)
-    second = jax.tree.map(lambda both: both[1], jax.jit(jax.vmap(trial))(keys))
-    assert_close(second, trial(keys[1]), 1e-4)
-
-
-def test_masked_rows_stay_out_of_batch_statistics():
-    where, full = np.arange(len(X)) % 2 > 0, partial(run, NNXNet(), batch_size=None, steps=3)
-    masked, deleted = full(where=where), full(x=X[where], labels=LABELS[where])
-    assert_close(masked.model(X), deleted.model(X), 1e-5)
-    with pytest.raises(ValueError, match="Pass a `batch_size`"):
-        jax.jit(lambda where: full(where=where))(where)
-
-
-def frozen_unless_head(params):
-    return jax.tree.map_with_path(lambda path, _: "head" not in jax.tree_util.keystr(path), params)
-
-
-class Tied(nnx.Module):
-    def __init__(self):
-        self.hidden = self.again = nnx.Linear(4, 4, rngs=nnx.Rngs(0))
-        self.head = nnx.Linear(4, 1, rngs=nnx.Rngs(1))
-
-    def __call__(self, x):
-        self.seen = nnx.data(nnx.Intermediate(x))
-        return self.head(self.again(jnp.tanh(self.hidden(x))))
-
-
-class Plain(nnx.Module):
-    def __init__(self):
-        self.hidden, self.head = (nnx.Linear(4, n, rngs=nnx.Rngs(n)) for n in (4, 1))
-
-    def __call__(self, x):
-        return self.head(self.hidden(x))[:, 0]
-
-
-@pytest.mark.parametrize(
-    ("make", "view"),
-    [
-        (NNXNet, lambda m: nnx.state(m, nnx.Param)),
-        (Plain, lambda m: nnx.state(m, nnx.Param)),
-        (Plain, lambda m: m),
-    ],
-)
-def test_optax_masks_freeze_parameters(make, view):
-    module = make()
-    freezing = optax.masked(optax.set_to_zero(), lambda _: frozen_unless_head(view(module)))
-    trained = run(module, optimizer=optax.chain(optax.adamw(0.01), freezing), steps=3).model
-    assert_same(trained.hidden, module.hidden)
-    assert (trained.head.kernel[...] != module.head.kernel[...]).all()
-
-
-def test_tied_layers_stay_tied():
-    trained = run(Tied(), steps=3).model
-    assert trained.hidden is trained.again
-    assert not hasattr(trained, "seen")
-
-
-def test_a_bfloat16_network_gets_a_float32_loss():
-    def loss(scores, labels):
-        assert scores.dtype == labels.dtype == np.float32
-        return losses.auc_loss(scores, labels)
-
-    result = run(NNXNet(dtype=jnp.bfloat16), loss=loss, validation=(X, LABELS))
-    assert result.model.head.kernel.dtype == jnp.bfloat16
-    assert result.losses.dtype == np.float32
-    assert metrics.roc_auc(result.model(X), LABELS) > 0.95
-
-
 def test_the_trained_equinox_model_can_be_taken_out():
     model = eqx.nn.MLP(4, 1, 8, 1, key=KEY)
     network = run(Network.from_equinox(model), steps=3).model
@@ -166,28 +74,9 @@ def test_frozen_batch_statistics_may_stay_in_a_partial():
     assert run(model, optimizer=optimizer, steps=2).steps == 2
 
 
-class Stubborn(NNXNet):
-    def __call__(self, x):
-        return self.head(self.hidden(self.norm(x, use_running_average=False)))[:, 0]
-
-
-class Noisy(NNXNet):
-    def __call__(self, x):
-        return self.head(self.drop(self.hidden(x), deterministic=False))[:, 0]
-
-
-class TrainsByDefault(NNXNet):
-    def __call__(self, x, train=True):
-        return super().__call__(x)
-
-
 ALWAYS_DROPS = linen.Sequential([linen.Dropout(0.5, deterministic=False), linen.Dense(1)])
 ALWAYS_NORMS = linen.Sequential([linen.BatchNorm(use_running_average=False), linen.Dense(1)])
 REFUSED = {
-    "After `model.eval": Stubborn,
-    "still draws random numbers": Noisy,
-    "Make it `train=False`": TrainsByDefault,
-    "Pass an NNX module itself": lambda: Partial(lambda m, x: m(x), NNXNet()),
     "Pass a `Network` itself": lambda: Partial(lambda m, x: m(x), MODELS["linen"]()),
     "no float parameters": lambda: Partial(lambda x: x[:, 0]),
     "from_linen": LinenNet,

@@ -13,7 +13,7 @@ import jaxclf
 from jaxclf import losses, metrics
 from jaxclf.training import train, train_stream
 from tests.support import assert_close
-from tests.training.networks import KEY, LABELS, OPTIONS, NNXNet, X, assert_same, batches_of
+from tests.training.networks import KEY, LABELS, OPTIONS, X, assert_same, batches_of, nnx_net
 
 LINE = Partial(lambda coef, x: x @ coef, jnp.zeros(4))
 SIZES = [32, 7, 32, 1, 50, 33, 31, 64, 32, 2]
@@ -45,13 +45,13 @@ def test_padding_and_masks_leave_batch_statistics_unbiased():
     x = np.vstack([X[:8], np.full((3, 4), np.nan, np.float32)])
     batches = [(X[:32], LABELS[:32]), (x, LABELS[:11], None, np.arange(11) < 8)]
     expected = 0.09 * X[:32].mean(axis=0) + 0.1 * X[:8].mean(axis=0)
-    assert_close(run(NNXNet(), batches).model.norm.mean[...], expected, 1e-5)
+    assert_close(run(nnx_net(), batches).model.norm.mean[...], expected, 1e-5)
 
 
 @pytest.mark.usefixtures("lenient")
 def test_a_saved_stream_resumes_exactly(tmp_path):
     options = {"validation": (X, LABELS), "validate_every": 2, "patience": 9}
-    again = partial(run, NNXNet(), augment=lambda key, x: x + jax.random.normal(key), **options)
+    again = partial(run, nnx_net(), augment=lambda key, x: x + jax.random.normal(key), **options)
     batches = iter(batches_of(SIZES))
     jaxclf.save(tmp_path / "run", again(batches, steps=3))
     loaded = jaxclf.load(tmp_path / "run", like=again([], steps=0))
