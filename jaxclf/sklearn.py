@@ -69,7 +69,8 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
             raise ValueError(f"Only binary classification is supported, but `y` holds {found}.")
         weights = np.ones(len(targets))
         if sample_weight is not None:
-            given = weights * sample_weight if np.ndim(sample_weight) == 0 else sample_weight
+            given: Any = sample_weight
+            given = weights * given if np.ndim(given) == 0 else given
             weights = check_array(given, ensure_2d=False, input_name="sample_weight")
             if weights.shape != targets.shape:
                 raise ValueError(

@@ -89,7 +89,8 @@ def load_metadata(path: str | os.PathLike) -> Any:
 
 def _read(path: str | os.PathLike) -> tuple[dict[str, str], Tensors]:
     Path(path).open("rb").close()  # Python names a missing file or a folder better.
-    with _blaming(path), safetensors.safe_open(path, framework="numpy") as file:
+    safe_open: Any = safetensors.safe_open  # Older stubs have no `__enter__`.
+    with _blaming(path), safe_open(path, framework="numpy") as file:
         header = file.metadata() or {}
         if _VERSION not in header:
             raise ValueError(f"{path} is a safetensors file, but `jaxclf.save` did not write it.")

@@ -23,7 +23,7 @@ from jaxclf._core.backend import (
     to_device,
     while_loop,
 )
-from jaxclf._core.base import Array, ArrayLike, Fit, PerRow
+from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Scalar
 from jaxclf._core.inputs import (
     ShareModel,
     as_array,
@@ -99,7 +99,8 @@ def fit_isotonic(
     [0.   0.5  0.75]
     """
     examples = check_one_scorer(scores, labels, weights, where)
-    xp, mass, scale = namespace(examples), examples.mass(), 1.0
+    xp, mass = namespace(examples), examples.mass()
+    scale: Scalar = 1.0
     if isinstance(mass, np.ndarray) and is_float(mass):
         scale = weight_scale(mass)[0]
         mass = without_underflow(mass / scale)

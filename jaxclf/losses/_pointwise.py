@@ -116,8 +116,10 @@ def _evaluate(
 ) -> jax.Array:
     static: dict[str, Any] = {"of_margin": of_margin, "reduce": bool(reduce), "nan": axis is LAST}
     losses = evaluate(_apply, examples, *options, **static)
-    if reduce or axis is not None:
-        return losses if reduce else jnp.moveaxis(losses, -1, axis)
+    if reduce:
+        return losses
+    if axis is not None:
+        return jnp.moveaxis(losses, -1, axis)
     shape = np.shape(as_array("scores", like))
     return losses.reshape(shape) if math.prod(shape) == losses.size else losses
 

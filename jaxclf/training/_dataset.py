@@ -86,7 +86,8 @@ def read_dataset(
         x = as_array("x", x, kept=arrays.get("where"))
     x = read_feature_tree(x, arrays.get("where"))
     count_rows(x)
-    table = check_table(jax.tree.leaves(x)[0], *map(arrays.get, PARTS[1:]), matrix=False)
+    per_row = arrays["labels"], arrays.get("weights"), arrays.get("where")
+    table = check_table(jax.tree.leaves(x)[0], *per_row, matrix=False)
     targets = (table.positive if positive is None else positive).astype(default_float())
     if fractional is not None:
         targets = namespace(labels, targets).where(

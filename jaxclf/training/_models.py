@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-import chex
 import jax
 import numpy as np
 import optax
@@ -89,10 +88,9 @@ def _refuse_hidden_state(model: Any, optimizer: optax.GradientTransformation) ->
             ]
         )
 
-    def total(model: Any) -> tuple[chex.Array, None]:
-        return sum(
-            leaf.sum().astype(float) for leaf in jax.tree.leaves(model) if is_float(leaf)
-        ), None
+    def total(model: Any) -> tuple[Any, None]:
+        floats = filter(is_float, jax.tree.leaves(model))
+        return sum(leaf.sum().astype(float) for leaf in floats), None
 
     parts = jax.tree.leaves(model, lambda part: _is_nnx(part) or isinstance(part, Network))
     for part in filter(_is_nnx, parts):

@@ -95,8 +95,8 @@ def score(
     """Scores of shape `(n, *row)` in float32 or wider, and the next state. No key: infer."""
     shape, state = (count_rows(x), *row), None
     if isinstance(network, Network):
-        training = key is not None
-        scores, state = apply_network(network, x, key if training else jax.random.key(0), training)
+        given = jax.random.key(0) if key is None else key
+        scores, state = apply_network(network, x, given, training=key is not None)
         scores = flatten_column(scores)
     else:
         scores = _call(network, x)

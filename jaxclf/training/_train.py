@@ -6,12 +6,11 @@ from typing import Any, TypeVar
 
 import chex
 import jax
-import numpy as np
 import optax
 
 from jaxclf._core.backend import fetch, is_float, is_traced, on_mesh
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer, Stacked
-from jaxclf._core.inputs import check_count, check_option, require_both_classes
+from jaxclf._core.inputs import as_array, check_count, check_option, require_both_classes
 from jaxclf._core.loop import Network, Rows, check_steps, sampler_of, shared_size
 from jaxclf.training._dataset import Dataset, read_dataset, try_soft_labels
 from jaxclf.training._models import check_inference
@@ -117,7 +116,7 @@ def train(
         trainer.step = dataclasses.replace(trainer.step, batch_size=batch_size)
         rows, valid = dataset.rows(weighted=False)
         rows = rows.padded(shared_size(table, sampled=True))
-        weighted = np.ndim(weights) == 1
+        weighted = weights is not None and as_array("weights", weights).ndim == 1
         sampler = sampler_of(table, len(rows.labels), batch_size, positive_share, weighted=weighted)
     trainer.valid &= valid & valid_share & dataset.require_both_classes()
     try_soft_labels(rows, judges)

@@ -56,11 +56,13 @@ class Validation:
         if state.best is None:
             return state, record
         least, waited = fetch(state.best[1:])
-        better, worse = Best(network, loss, np.int32(0)), state.best._replace(waited=waited + 1)
+        better, worse = Best(network, loss, 0 * waited), state.best._replace(waited=waited + 1)
         return state._replace(best=to_device(select(loss < least, better, worse))), record
 
     def is_over(self, state: State) -> Any:
-        return state.best is not None and fetch(state.best.waited) >= self.patience
+        if state.best is None or self.patience is None:
+            return False
+        return fetch(state.best.waited) >= self.patience
 
     def _scores(self, network: Any) -> Array:
         (x, labels, _), count = self.rows, len(self.rows.labels)

@@ -183,7 +183,7 @@ def _auc_and_error(examples: Examples) -> tuple[Array, Array]:
     def mean_and_variance(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
         total: Any = sum(mass.sum(axis=-1) for _, mass in parts)
         mean = ratio(sum((values * mass).sum(axis=-1) for values, mass in parts), total)
-        squares = sum(((v - mean[..., None]) ** 2 * mass).sum(axis=-1) for v, mass in parts)
+        squares: Any = sum(((v - mean[..., None]) ** 2 * mass).sum(axis=-1) for v, mass in parts)
         return mean, _of_mean(squares, total)
 
     curve = list(curve_pieces(examples))

@@ -70,7 +70,7 @@ class Strata(NamedTuple):
     def reweigh(self, key: chex.PRNGKey, weights: Array) -> Array:
         """A resample of rows that each stand for `weights` rows, however many those are."""
         if str(jax.random.key_impl(key)) != "threefry2x32":  # JAX's Poisson takes no other.
-            key = jax.random.wrap_key_data(random_bits(key, (2,)), impl="threefry2x32")
+            key = jax.random.wrap_key_data(jnp.asarray(random_bits(key, (2,))), impl="threefry2x32")
         few = jax.random.poisson(key, weights.clip(max=_MANY)).astype(weights.dtype)
         noise = jax.random.normal(jax.random.fold_in(key, 1), weights.shape, weights.dtype)
         counts = jnp.where(weights > _MANY, weights + jnp.sqrt(weights) * noise, few)

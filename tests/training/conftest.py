@@ -1,6 +1,9 @@
 import jax
 import pytest
 
+# Collected for doctests, a module that skips would stay half imported for the tests that use it.
+collect_ignore = ["nnx_modules.py"]
+
 
 @pytest.fixture
 def lenient():

@@ -59,7 +59,7 @@ def cond(condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) ->
     return if_true() if condition else if_false()
 
 
-def select(condition: Array, a: T, b: T) -> T:
+def select(condition: Array | bool, a: T, b: T) -> T:
     """One of two pytrees."""
     if not isinstance(condition, jax.Array):
         return a if condition else b

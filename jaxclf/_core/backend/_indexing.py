@@ -76,8 +76,8 @@ class _HostIndexer:
 def smallest(values: Array, count: int) -> tuple[Array, Array]:
     """The least values of each row of a matrix and their places, the earlier first in a tie."""
     if isinstance(values, jax.Array) and values.shape[1] <= _FEW:
-        places = _order_by_counting(values, count)
-        return jnp.take_along_axis(values, places, axis=1, mode="promise_in_bounds"), places
+        least = _order_by_counting(values, count)
+        return jnp.take_along_axis(values, least, axis=1, mode="promise_in_bounds"), least
     if isinstance(values, jax.Array):
         by_top_k = functools.partial(_by_top_k, count=count)
         if count > _FEW:

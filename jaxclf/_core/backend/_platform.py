@@ -7,7 +7,6 @@ traces has no say, so an exported program suits its target.
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import chex
 import jax
 from jax import lax
 
@@ -33,6 +32,6 @@ def cpu_count_of(array: jax.Array) -> int:
     return 0 if is_traced(array) else sum(each.platform == "cpu" for each in array.devices())
 
 
-def lies_on_cpu(tree: chex.ArrayTree) -> bool:
+def lies_on_cpu(tree: Any) -> bool:
     """Whether all the JAX arrays of a concrete pytree are on CPU devices."""
     return all(cpu_count_of(leaf) for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))

@@ -32,7 +32,7 @@ def _halves(array: Array) -> tuple[Array, Array | float]:
     return as_float(array - low), as_float(low)
 
 
-def merges(integers: np.ndarray, floats: np.ndarray) -> bool:
+def merges(integers: Array, floats: Array) -> bool:
     """Whether some distinct integers have one float."""
     return len(np.unique(floats)) < len(np.unique(integers))
 
@@ -58,7 +58,7 @@ def flattened_columns(x: Array, share: float) -> np.ndarray:
         noise = 2.0**-50 * reach if is_float(x) else 0  # As between 0.3 and 0.1 + 0.2.
         for at in np.flatnonzero((spread > noise) & (share * spread < 2.0**-24 * reach)):
             errors = difference(columns[:, at], columns[:, at].astype(np.float32))
-            lost[at] = np.fmax.reduce(abs(errors)) > share * spread[at]
+            lost[at] = np.fmax.reduce(np.abs(errors)) > share * spread[at]
     return lost
 
 

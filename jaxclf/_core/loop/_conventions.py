@@ -19,7 +19,7 @@ def call_parameters(module: Callable[..., Any]) -> Mapping[str, inspect.Paramete
     return inspect.signature(type(module).__call__).parameters
 
 
-def mode_options(names: Iterable[str], training: bool) -> dict[str, bool]:
+def mode_options(names: Iterable[str], training: bool) -> dict[str, Any]:
     return {name: MODE_FLAGS[name] == training for name in names if name in MODE_FLAGS}
 
 

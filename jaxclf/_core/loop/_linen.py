@@ -33,11 +33,11 @@ class _Apply:
     module: flax.linen.Module
 
     def __call__(
-        self, params: Any, state: dict, x: Any, *, key: chex.PRNGKey, training: bool
-    ) -> tuple[jax.Array, dict]:
+        self, params: Any, state: Any, x: Any, *, key: chex.PRNGKey, training: bool
+    ) -> tuple[jax.Array, Any]:
         fields = (field.name for field in dataclasses.fields(self.module))
         module = self.module.clone(**mode_options(fields, training))
-        options: dict[str, Any] = mode_options(call_parameters(module), training)
+        options = mode_options(call_parameters(module), training)
         # Linen takes any stream that it is not given, such as "dropout", from "params".
         options |= (
             {"mutable": list(state), "rngs": {"params": key}} if training else {"mutable": []}

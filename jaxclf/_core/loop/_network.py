@@ -40,7 +40,7 @@ class Network(LogOddsModel):
 
     apply: Callable[..., tuple[Any, Any]] = dataclasses.field(metadata={"static": True})
     params: chex.ArrayTree
-    state: chex.ArrayTree | None = None
+    state: Any = None
 
     def __call__(self, x: Any) -> Float[jax.Array, "..."]:
         return apply_network(self, to_device(read_feature_tree(x)), jax.random.key(0), False)[0]

@@ -24,9 +24,9 @@ def from_nnx(module: nnx.Module) -> Network:
                 f"`model` has the default `{name}={parameter.default}`, so the trained model would "
                 f"not infer. Make it `{name}={not parameter.default}`."
             )
-    graph, params, rngs, rest = nnx.split(_in_mode(module, False), nnx.Param, nnx.RngState, ...)
+    graph, params, *state = nnx.split(_in_mode(module, False), nnx.Param, nnx.RngState, ...)
     apply = NNXApply(graph, nnx.graphdef(_in_mode(module, True)))
-    return Network(apply=apply, params=params, state=(rngs, rest))
+    return Network(apply=apply, params=params, state=tuple(state))
 
 
 def is_plain(module: nnx.Module) -> bool:

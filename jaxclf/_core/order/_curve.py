@@ -113,7 +113,7 @@ def _sort_classes(keys: Array, positive: Array, mass: Array | None) -> tuple[Arr
         keys, order = sort_by_key(keys)
         return keys, *by_class(take(positive, order), take(mass, order))
     with np.errstate(over="ignore"):
-        narrow = mass.astype(np.float32)
+        narrow = np.asarray(mass).astype(np.float32)
     if keys.itemsize == 4 and (narrow == mass).all():
         bits = narrow.view(np.uint32)
         bits &= 2**31 - 1

@@ -6,6 +6,7 @@ import platform
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -94,7 +95,8 @@ def _partitioning_stalls() -> bool:
     listing = Path("/proc/cpuinfo")
     with listing.open() if listing.exists() else io.StringIO(platform.processor()) as file:
         processor = file.read(512)
-    return _is_zen_4(processor, np.show_config("dicts")["SIMD Extensions"].get("found", []))
+    show_config: Any = np.show_config  # Older NumPy's stub knows no `mode`.
+    return _is_zen_4(processor, show_config("dicts")["SIMD Extensions"].get("found", []))
 
 
 def _is_zen_4(processor: str, extensions: list[str]) -> bool:

@@ -70,8 +70,8 @@ def by_group(order: Array, groups: Array) -> tuple[Array, Segments]:
 def sort_within_groups(keys: Array, groups: Array) -> tuple[Array, Array, Segments]:
     """Sort vectors by group, and within it by key. Returns the keys, the order and the groups."""
     if namespace(keys, groups) is np:
-        keys, order, groups = sort_by_two_on_host(groups, keys)
-        return keys, order, Segments(changes(groups))
+        keys, rows, groups = sort_by_two_on_host(np.asarray(groups), np.asarray(keys))
+        return keys, rows, Segments(changes(groups))
     keys, order = sort_by_key(keys)
     places, segments = by_group(order, groups)
     return take(keys, places), take(order, places), segments

@@ -1,6 +1,5 @@
 """The same bins for rows on several devices. Each sorts its own, and they share only summaries."""
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -22,10 +21,10 @@ def _bin_column(values: Array, weights: Array, bins: int, axes: MeshAxes) -> Bin
     mass = jnp.where(jnp.arange(len(keys), dtype=jnp.int32) < present, take(weights, order), 0)
     mass_before, live_before = running_sum(jnp.pad(mass, (1, 0))), running_total(mass > 0)
 
-    def start(key: chex.PRNGKey, side: str = "left") -> Array:
+    def start(key: Array, side: str = "left") -> Array:
         return jnp.minimum(jnp.searchsorted(keys, key, side), present)
 
-    def mass_until(key: chex.PRNGKey, side: str) -> Array:
+    def mass_until(key: Array, side: str) -> Array:
         return lax.psum(mass_before[start(key, side)], axes)
 
     def value_at(quantiles: Array) -> tuple[Array, Array]:
