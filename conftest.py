@@ -17,6 +17,9 @@ os.environ["MPLBACKEND"] = "agg"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 threadpool_limits(1)
 
+# It holds no doctest, and NNX, which it imports, does not work on every JAX.
+collect_ignore = ["jaxclf/_core/loop/_nnx.py"]
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--xla-defaults", action="store_true", help="compile as users do, slowly")
