@@ -23,13 +23,16 @@ from jaxclf._core.base import (
     Run,
     Scorer,
 )
+from jaxclf._core.inputs import Encoder
 from jaxclf._padding import pad_rows
 from jaxclf._report import report
+from jaxclf._summary import Summary, summary
 
 __version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
+    "Encoder",
     "Fit",
     "Interrupted",
     "Interval",
@@ -38,6 +41,7 @@ __all__ = [
     "Reason",
     "Run",
     "Scorer",
+    "Summary",
     "datasets",
     "decisions",
     "factorisation",
@@ -50,6 +54,7 @@ __all__ = [
     "report",
     "save",
     "scorers",
+    "summary",
     "training",
     "uncertainty",
 ]

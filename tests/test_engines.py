@@ -71,6 +71,7 @@ CALLS = {
     "fit_logistic": fitted(scorers.fit_logistic, "x", standard_errors=True),
     "fit_logistic L1": fitted(scorers.fit_logistic, "x", l1=9.0, l2=0.0),
     "fit_logistic sparse": fitted(scorers.fit_logistic, "x", change=csr_array),
+    "logistic_path": lambda d: scorers.logistic_path(d.x, d.labels, count=3, **d.kept),
     "fit_linear": fitted(scorers.fit_linear, "x", loss=losses.focal_loss),
     "fit_tree": fitted(scorers.fit_tree, "x", max_depth=5, bins=16, change=with_gaps),
     "fit_knn": fitted(scorers.fit_knn, "x", k=3, metric="cosine"),

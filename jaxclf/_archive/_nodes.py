@@ -10,6 +10,7 @@ from jaxclf._archive._migrations import with_new_fields
 from jaxclf._archive._types import TAGS, TYPES
 from jaxclf._core.backend import is_too_wide
 from jaxclf._core.base import Run
+from jaxclf._core.inputs import Encoder, restore_encoder
 
 Node = dict[str, Any]
 Tensors = dict[str, np.ndarray]
@@ -126,7 +127,8 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
     if isinstance(like, dict | list | tuple) and (absent := guides.keys() - children.keys()):
         raise ValueError(f"`like` has {absent.pop()!r} at {path}, but the file does not.")
     if tag in TYPES:
-        return TYPES[tag](**with_new_fields(tag, children))
+        build = restore_encoder if tag == "Encoder" else TYPES[tag]
+        return build(**with_new_fields(tag, children))
     return children if tag == "dict" else _SEQUENCES.get(tag, tuple)(children.values())
 
 
@@ -138,6 +140,8 @@ def _is_foreign(tree: Any) -> bool:
 def _guides(like: Any) -> dict:
     if isinstance(like, list | tuple):
         return dict(enumerate(like))
+    if type(like) is Encoder:
+        return {}
     if type(like) is Run:  # Its records are as long as the run was.
         return {"model": like.model, "state": like.state}
     return like if isinstance(like, dict) else vars(like) if type(like) in TAGS else {}

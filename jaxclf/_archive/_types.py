@@ -2,11 +2,16 @@
 
 from jaxclf import decisions, factorisation, gan, metrics, scorers, training, uncertainty
 from jaxclf._core.base import Fit, Interval, Run
+from jaxclf._core.inputs import Encoder, Source
+from jaxclf._summary import Summary
 from jaxclf.gan._images import ImageDiscriminator, ImageGenerator
 from jaxclf.gan._units import Units, Warp
 from jaxclf.gan._vectors import CodedGenerator
 
 TYPES: dict[str, type] = {
+    "Encoder": Encoder,
+    "Source": Source,
+    "Summary": Summary,
     "Fit": Fit,
     "Interval": Interval,
     "Run": Run,
@@ -21,10 +26,12 @@ TYPES: dict[str, type] = {
     "RocBand": uncertainty.RocBand,
     "KNN": scorers.KNN,
     "Linear": scorers.Linear,
+    "LogisticPath": scorers.LogisticPath,
     "MLP": scorers.MLP,
     "Neighbours": scorers.Neighbours,
     "Tree": scorers.Tree,
     "CrossValidation": training.CrossValidation,
+    "Folds": training.Folds,
     "IdMap": factorisation.IdMap,
     "ItemResponse": factorisation.ItemResponse,
     "LowRank": factorisation.LowRank,

@@ -4,6 +4,7 @@ Call a curve's function again on the same axes, with a `label`, to compare model
 """
 
 from jaxclf.plot._models import history, item_curves, samples
+from jaxclf.plot._path import path
 from jaxclf.plot._scores import (
     confusion_matrix,
     cost_curve,
@@ -20,6 +21,7 @@ __all__ = [
     "decision_curve",
     "history",
     "item_curves",
+    "path",
     "precision_recall",
     "reliability",
     "roc",

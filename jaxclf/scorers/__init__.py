@@ -1,6 +1,6 @@
 """Models that turn features into scores, and the functions that fit them."""
 
-from jaxclf.scorers._linear import Linear, fit_linear, fit_logistic
+from jaxclf.scorers._linear import Linear, LogisticPath, fit_linear, fit_logistic, logistic_path
 from jaxclf.scorers._mlp import MLP, init_mlp
 from jaxclf.scorers._neighbours import KNN, Neighbours, fit_knn
 from jaxclf.scorers._trees import Tree, fit_tree
@@ -9,6 +9,7 @@ __all__ = [
     "KNN",
     "MLP",
     "Linear",
+    "LogisticPath",
     "Neighbours",
     "Tree",
     "fit_knn",
@@ -16,4 +17,5 @@ __all__ = [
     "fit_logistic",
     "fit_tree",
     "init_mlp",
+    "logistic_path",
 ]

@@ -1,5 +1,6 @@
 """Every fold and every setting of a study: checked, run and explained."""
 
+import contextlib
 import inspect
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,7 +14,10 @@ from jaxtyping import Bool
 from jaxclf._core.backend import (
     HostLimit,
     choose_engine,
+    fetch,
+    is_sharded,
     is_traced,
+    is_transformed,
     move,
     on_mesh,
 )
@@ -29,13 +33,17 @@ from jaxclf._core.base import (
     warnings_held,
 )
 from jaxclf._core.inputs import (
+    Folds,
+    FrameNeeded,
     as_array,
+    as_frame,
     check_count,
     check_table,
     fit_for_jax,
     is_ours,
+    learning_by_fold,
+    read_folds,
     refuse_beyond_jax,
-    require,
 )
 from jaxclf.metrics import roc_auc
 from jaxclf.training._study import CrossValidation, StudyPlan, StudyRows, measure_fold, run_study
@@ -47,7 +55,7 @@ def cross_validate(
     x: Stacked | tuple[Stacked, ...],
     labels: PerRow,
     *,
-    folds: Bool[Array, "*repeats folds n"] | Listed,
+    folds: Bool[Array, "*repeats folds n"] | Folds | Any,
     grid: Mapping[str, Listed | Sequence[Any]] | None = None,
     static: Collection[str] = (),
     metric: Metric | Mapping[str, Metric] = roc_auc,
@@ -62,9 +70,11 @@ def cross_validate(
         fit: called as `fit(x, labels, weights=, where=, **setting)`. Bind its other options with
             `functools.partial`. The same objects as `fit` and `metric` compile once. If it has
             the option `start=None`, each setting starts from the model of the one before.
-        x: `(n, ...)`, or a tuple of such arguments, as `(rows, columns)` for a factorisation.
+        x: `(n, ...)`, or a tuple of such arguments, as `(rows, columns)` for a factorisation; or
+            a frame, for which each fit learns its `encoder` again from its own training rows.
         labels: `(n,)`.
-        folds: `(folds, n)` or `(repeats, folds, n)` masks of held-out rows.
+        folds: `(folds, n)` or `(repeats, folds, n)` masks of held-out rows, for which all others
+            are trained on; a `Folds`; or a scikit-learn splitter, or the splits that it gives.
         grid: the values to try for each named option. All their combinations are tried.
         static: the options of your own `fit` that cannot be traced. Each value compiles its own
             fit. jaxclf's, such as `k`, and options that are not numbers are static anyway.
@@ -74,6 +84,10 @@ def cross_validate(
         weights: `(n,)`, for the fits and the metrics.
         where: `(n,)`, True for the rows that take any part.
         progress: show a bar if an untraced study takes more than two seconds.
+
+    Returns:
+        A `CrossValidation`, with the held-out metrics and scores.
+
     >>> import jax
     >>> from jaxclf import datasets, scorers, training
     >>> x, bought = datasets.caravan()
@@ -84,23 +98,12 @@ def cross_validate(
     1 (3, 5822)
     """
     check_count("batch_size", batch_size)
-    tables = [
-        check_table(part, labels, weights, where, matrix=False)
-        for part in (x if isinstance(x, tuple) else (x,))
-    ]
-    table, inputs = tables[0], tuple(fit_for_jax(each.x, 1e-4, each.weights > 0) for each in tables)
+    frame = as_frame(x)
+    parts = x if isinstance(x, tuple) else (x,) if frame is None else (np.zeros(len(frame)),)
+    tables = [check_table(part, labels, weights, where, matrix=False) for part in parts]
+    table = tables[0]
     refuse_beyond_jax(table.weights)
-    folds = as_array("folds", folds)
-    if folds.dtype != bool or folds.ndim not in (2, 3) or folds.shape[-1] != len(table.x):
-        raise ValueError(
-            f"`folds` must be bool masks of shape (folds, {len(table.x)}), such as "
-            f"`stratified_folds` gives, not {folds.dtype} of shape {folds.shape}."
-        )
-    disjoint = require(
-        (folds.sum(axis=-2) <= 1).all(),
-        "`folds` must be True for held-out rows, and hold each out once at most. For test sets "
-        "that overlap, use the shape (repeats, 1, n).",
-    )
+    folds, disjoint = read_folds(folds, table.positive)
     static = {*([static] if isinstance(static, str) else static), *_shape_options(fit)}
     values = {name: _read_values(name, each, name in static) for name, each in (grid or {}).items()}
     fixed = tuple((name, each) for name, each in values.items() if isinstance(each, tuple))
@@ -108,17 +111,40 @@ def cross_validate(
     named = tuple(metric.items()) if isinstance(metric, Mapping) else metric
     plan = StudyPlan(fit, named, tuple(values), fixed, batch_size)
     live = np.ones(len(table.x), bool) if table.where is None else table.where
-    rows = StudyRows(inputs, table.positive, None if weights is None else table.weights, live)
-    fits = math.prod(map(len, values.values())) * math.prod(folds.shape[:-1])
-    # Another function might not take NumPy arrays, or might compile at every call.
-    work = fits * max(table.x.size, 1e5) if is_ours(fit) else np.inf
-    arguments = folds, numbers, table.valid & disjoint
-    engine = choose_engine(work, HostLimit.STUDY, rows, arguments)
-    with warnings_held():
-        study = run_study(move(rows, engine), *arguments, plan, fits if progress else None)
-    if not is_traced(study):
-        _explain(plan, rows, folds, values, study)
-    return study
+    offset = getattr(fit, "keywords", {}).get("offset") if is_ours(fit) else None
+    offset = None if offset is None else as_array("offset", offset)
+    rows = StudyRows((), table.positive, None if weights is None else table.weights, live, offset)
+    fits = math.prod(map(len, values.values())) * math.prod(folds.test.shape[:-1])
+
+    def run(rows: StudyRows, engine: Any) -> CrossValidation:
+        with warnings_held():
+            arguments = folds, numbers, table.valid & disjoint
+            study = run_study(move(rows, engine), *arguments, plan, fits if progress else None)
+        if not is_traced(study):
+            _explain(plan, rows, folds, values, study)
+        return study
+
+    def on_arrays(*parts: Any) -> CrossValidation:
+        inputs = tuple(fit_for_jax(part, 1e-4, table.weights > 0) for part in parts)
+        # Another function might not take NumPy arrays, or might compile at every call.
+        work = fits * max(inputs[0].size, 1e5) if is_ours(fit) else np.inf
+        engine = choose_engine(work, HostLimit.STUDY, inputs, rows, folds, numbers)
+        return run(rows._replace(inputs=inputs), engine)
+
+    if frame is None:
+        return on_arrays(*(each.x for each in tables))
+    traced, reads_frames = is_transformed() or is_sharded((rows, folds)), is_ours(fit, "scorers")
+    if (traced or not reads_frames) and not any(c.holds_levels() for c in frame.columns):
+        # A user's own fit gets a frame of numbers as an array, unless it turns out to need names.
+        with contextlib.suppress(FrameNeeded):
+            return on_arrays(as_array("x", x, kept=table.where))
+    if traced:
+        raise ValueError(
+            "Each fold learns its encoder from the frame, which cannot be traced. Call "
+            "`cross_validate` outside `jit`, or pass it `Encoder(frame)(frame)`."
+        )
+    with learning_by_fold(fetch(table.weights) > 0):
+        return run(fetch(rows)._replace(inputs=(frame if reads_frames else x,)), np)
 
 
 def _shape_options(fit: Callable[..., Fit]) -> list[str]:
@@ -137,7 +163,7 @@ def _read_values(name: str, values: ArrayLike, static: bool) -> Array | tuple:
 
 
 def _explain(
-    plan: StudyPlan, rows: StudyRows, folds: Array, values: dict, study: CrossValidation
+    plan: StudyPlan, rows: StudyRows, folds: Folds, values: dict, study: CrossValidation
 ) -> None:
     """Run the first failure again, untraced, so that it can raise or warn with its own cause."""
     converged = np.asarray(study.converged)
@@ -147,15 +173,15 @@ def _explain(
         return
     index = np.unravel_index(failed.argmax(), failed.shape)
     setting = {name: values[name][at] for name, at in zip(values, index, strict=False)}
-    held_out = folds[index[len(values) :]]
+    fold = jax.tree.map(lambda masks: masks[index[len(values) :]], fetch(folds))
     with warnings_held() as causes:
-        model = rows.fit_without(held_out, plan.fit, setting).model
+        model = rows.fit_on(fold, plan.fit, setting).model
     place = f"first at fold {index[-1]}" + "".join(f", {k}={v}" for k, v in setting.items())
     if not converged.all():
-        cause = causes[0] if causes else "Standardise the columns, or switch x64 on."
+        cause = causes[-1] if causes else "Standardise the columns, or switch x64 on."
         warn_unconverged(f"{failed.sum()} fits did not converge, {place}. {cause}")
         return
-    measure_fold(plan, rows, model, model(*rows.inputs), held_out & rows.where)
+    measure_fold(plan, rows, model, rows.scores(model), fold.test & rows.where)
     warn_unconverged(
         f"A metric is NaN for {failed.sum()} fits, {place}, as it is when a fold lacks a class. "
         "Use fewer folds, or measure the out-of-fold `scores` together."

@@ -10,11 +10,14 @@ import numpy as np
 from jaxclf._core.backend import default_float, fetch, is_float, is_traced, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import (
+    Encoder,
     StaticLoss,
     Table,
     as_array,
+    as_frame,
     check_rows,
     check_table,
+    encode_for_fit,
     read_rows,
     require,
     rescale,
@@ -71,8 +74,11 @@ def read_dataset(
     *,
     judges: Sequence[StaticLoss],
     listed_rows: bool,
+    model: Any,
 ) -> Dataset:
     """Labels may be soft if all `judges` allow it. With `listed_rows`, `x` may list its rows."""
+    if isinstance(encoder := getattr(model, "encoder", None), Encoder) and as_frame(x) is not None:
+        x, _ = encode_for_fit(x, encoder, None, where if np.ndim(where) == 1 else None)
     arrays = read_rows(labels, weights, where)
     labels = arrays["labels"]
     fractional = _fractional(labels, judges)

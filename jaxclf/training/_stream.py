@@ -128,7 +128,9 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
     for number, batch in enumerate(batches):
         try:
             parts = name_parts("each batch", batch)
-            dataset = read_dataset(**parts, judges=(loss,), listed_rows=False)
+            dataset = read_dataset(
+                **parts, judges=(loss,), listed_rows=False, model=trainer.network
+            )
             rows, _ = dataset.rows(weighted=dataset.table.weighted or loss.takes_weights)
             live, count = np.flatnonzero(fetch(dataset.table.weights)), len(rows.labels)
             if not usual:

@@ -30,8 +30,8 @@ from jaxclf._core.backend import (
     scan,
     to_device,
 )
-from jaxclf._core.base import Array, Fit, Metric
-from jaxclf._core.inputs import is_ours, nan_unless
+from jaxclf._core.base import Array, Fit, Metric, sigmoid
+from jaxclf._core.inputs import Folds, is_ours, nan_unless
 from jaxclf._core.loop import progress_bar
 from jaxclf._core.solver import same_table
 
@@ -43,7 +43,7 @@ class CrossValidation:
 
     Attributes:
         metrics: `(..., folds)`, on the held-out rows; a dict of them for a dict of metrics.
-        scores: `(..., n)`, each row's score under the fit that held it out; NaN if none did.
+        scores: `(..., n)`, each row's score under the last fit that held it out; NaN if none did.
         converged: `(..., folds)`.
     """
 
@@ -61,18 +61,30 @@ class StudyPlan(NamedTuple):
 
 
 class StudyRows(NamedTuple):
-    inputs: tuple[Array, ...]
+    inputs: tuple[Any, ...]
     labels: Array
     weights: Array | None
     where: Array
+    offset: Array | None
 
-    def fit_without(self, held_out: Array, fit: Callable[..., Fit], setting: dict) -> Fit:
-        kept = self.where & ~held_out
+    def fit_on(self, fold: Folds, fit: Callable[..., Fit], setting: dict) -> Fit:
+        kept = self.where & fold.train
         return fit(*self.inputs, self.labels, weights=self.weights, where=kept, **setting)
+
+    def scores(self, model: Any) -> Array:
+        scores = model(*self.inputs)
+        if self.offset is None:
+            return scores
+        return fetch(scores) + self.offset.astype(scores.dtype)
+
+    def probabilities(self, model: Any) -> Array:
+        if self.offset is None:
+            return model.predict_proba(*self.inputs)
+        return sigmoid(self.scores(model))
 
 
 def run_study(
-    rows: StudyRows, folds: Array, numbers: dict, valid: Any, plan: StudyPlan, total: int | None
+    rows: StudyRows, folds: Folds, numbers: dict, valid: Any, plan: StudyPlan, total: int | None
 ) -> CrossValidation:
     """Python drives the fits if it can, so that Ctrl-C is heard. A bar counts them to `total`."""
     arguments = folds, numbers, valid
@@ -89,7 +101,7 @@ def _compiled_study(rows: StudyRows, *arguments: Any, plan: StudyPlan) -> CrossV
 
 
 def _study(
-    rows: StudyRows, folds: Array, numbers: dict, valid: Any, plan: StudyPlan, tick: Callable
+    rows: StudyRows, folds: Folds, numbers: dict, valid: Any, plan: StudyPlan, tick: Callable
 ) -> CrossValidation:
     xp = namespace(folds)
     shape = tuple(map(len, numbers.values()))
@@ -97,18 +109,20 @@ def _study(
     items = xp.arange(count), {k: numbers[k][at] for k, at in zip(numbers, places, strict=True)}
 
     def trials(fixed: tuple) -> CrossValidation:
-        def one_fold(scores: Array, held_out: Array) -> tuple[Array, tuple]:
-            own, *results = _try_settings(rows, held_out, items, plan, fixed, tick)
-            return xp.where((held_out & live)[None], own, scores), tuple(results)
+        def one_fold(scores: Array, fold: Folds) -> tuple[Array, tuple]:
+            own, *results = _try_settings(rows, fold, items, plan, fixed, tick)
+            return xp.where((fold.test & live)[None], own, scores), tuple(results)
 
-        def one_repeat(masks: Array) -> CrossValidation:
-            unscored = xp.full((count, masks.shape[1]), np.nan, default_float())
+        def one_repeat(masks: Folds) -> CrossValidation:
+            unscored = xp.full((count, masks.test.shape[1]), np.nan, default_float())
             scores, results = scan(one_fold, unscored, masks)
             metrics, converged = jax.tree.map(lambda part: part.swapaxes(0, 1), results)
             return CrossValidation(metrics=metrics, scores=scores, converged=converged)
 
-        each = map_in_turn(one_repeat, folds.reshape(-1, *folds.shape[-2:]))
-        return jax.tree.map(lambda part: part.swapaxes(0, 1) if folds.ndim == 3 else part[0], each)
+        each = map_in_turn(one_repeat, jax.tree.map(lambda m: m.reshape(-1, *m.shape[-2:]), folds))
+        return jax.tree.map(
+            lambda part: part.swapaxes(0, 1) if folds.test.ndim == 3 else part[0], each
+        )
 
     static, live = dict(plan.static), fetch(rows.where)
     choices = itertools.product(*static.values())
@@ -127,22 +141,22 @@ def _study(
 
 
 def _try_settings(
-    rows: StudyRows, held_out: Array, items: tuple, plan: StudyPlan, fixed: tuple, tick: Callable
+    rows: StudyRows, fold: Folds, items: tuple, plan: StudyPlan, fixed: tuple, tick: Callable
 ) -> tuple:
     """The scores, metrics and verdicts of one fold, with an axis for the settings."""
-    xp, in_numpy, count = namespace(held_out), namespace(rows) is np, len(items[0])
+    xp, in_numpy, count = namespace(fold), namespace(rows) is np, len(items[0])
     scalings: dict = {}
-    trial = functools.partial(_trial, rows, held_out, plan=plan, fixed=fixed)
+    trial = functools.partial(_trial, rows, fold, plan=plan, fixed=fixed)
 
     def onward(start: Any, item: tuple) -> tuple[Any, tuple]:
-        with same_table(scalings) if in_numpy else contextlib.nullcontext():
+        with same_table(scalings) if in_numpy and is_ours(plan.fit) else contextlib.nullcontext():
             model, results = trial(item, start)
         results = fetch(results)
         tick(1)
         return model, results
 
     def together(tile: Tile) -> tuple:
-        results = fetch(_trials_at_once(rows, held_out, tile.of(items), plan=plan, fixed=fixed))
+        results = fetch(_trials_at_once(rows, fold, tile.of(items), plan=plan, fixed=fixed))
         tick(tile.size)
         return results
 
@@ -163,21 +177,21 @@ def _starts_warm(fit: Callable[..., Fit]) -> bool:
 
 @program("plan", "fixed")
 def _trial(
-    rows: StudyRows, held_out: Array, item: tuple, start: Any, *, plan: StudyPlan, fixed: tuple
+    rows: StudyRows, fold: Folds, item: tuple, start: Any, *, plan: StudyPlan, fixed: tuple
 ) -> tuple[Any, tuple]:
     """The model for the next fit to start from, if it can, and this fit's results."""
     warm = {} if start is None else {"start": start}
-    fit = rows.fit_without(held_out, plan.fit, item[1] | dict(fixed) | warm)
-    scores = fit.model(*rows.inputs)
-    measured = measure_fold(plan, rows, fit.model, scores, held_out & rows.where)
+    fit = rows.fit_on(fold, plan.fit, item[1] | dict(fixed) | warm)
+    scores = rows.scores(fit.model)
+    measured = measure_fold(plan, rows, fit.model, scores, fold.test & rows.where)
     model = fit.model if _starts_warm(plan.fit) else None
     model, scores, *results = move((model, scores, measured, fit.converged), namespace(rows))
     return model, (as_float(scores), *results)
 
 
 @jax.jit(static_argnames=("plan", "fixed"))
-def _trials_at_once(rows: StudyRows, held_out: Array, items: tuple, **static: Any) -> tuple:
-    return jax.vmap(lambda item: _trial(rows, held_out, item, None, **static)[1])(items)
+def _trials_at_once(rows: StudyRows, fold: Folds, items: tuple, **static: Any) -> tuple:
+    return jax.vmap(lambda item: _trial(rows, fold, item, None, **static)[1])(items)
 
 
 def measure_fold(
@@ -185,7 +199,7 @@ def measure_fold(
 ) -> Any:
     def one(metric: Callable[..., Any]) -> Any:
         wants_shares = "probabilities" in inspect.signature(metric).parameters
-        given = model.predict_proba(*rows.inputs) if wants_shares else scores
+        given = rows.probabilities(model) if wants_shares else scores
         arrays = rows.labels, rows.weights, held_out
         labels, weights, where = arrays if is_ours(metric) else to_device(arrays)
         try:

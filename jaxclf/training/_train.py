@@ -105,7 +105,7 @@ def train(
         state=state,
     )
     judges, sampler = (trainer.step.loss,), None
-    dataset = read_dataset(x, labels, weights, where, judges=judges, listed_rows=True)
+    dataset = read_dataset(x, labels, weights, where, judges=judges, listed_rows=True, model=model)
     table = dataset.table
     positive_share, valid_share = _check_share(positive_share, batch_size, dataset)
     if batch_size is None:

@@ -120,7 +120,7 @@ class Trainer:
         judges = self.validation_loss, *self.metrics.values()
         try:
             listed = like is not None and jax.tree_util.all_leaves([like])
-            dataset = read_dataset(**parts, judges=judges, listed_rows=listed)
+            dataset = read_dataset(**parts, judges=judges, listed_rows=listed, model=self.network)
             if like is not None and self.step.augment is None:
                 wanted, found = (jax.tree.map(_row_shape, each) for each in (like, dataset.table.x))
                 if jax.tree.leaves(wanted) != jax.tree.leaves(found):

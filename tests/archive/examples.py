@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import optax
+import pandas as pd
 
 import jaxclf
 from jaxclf import decisions, factorisation, gan, losses, metrics, scorers, training, uncertainty
@@ -79,7 +80,22 @@ def outputs(name, model):
     return model.predict_proba(*inputs.get(name, [-X]))
 
 
+FRAME = pd.DataFrame(
+    {"size": np.where(X[:, 1] > 0.9, np.nan, X[:, 0]), "job": list("aab") * 7 + list("xyz")}
+)
+
+
+def frame_results():
+    encoder = jaxclf.Encoder(FRAME, missing="median", scale=True, min_count=2)
+    fit = scorers.fit_logistic(FRAME, LABELS, encoder=encoder, standard_errors=True)
+    folds = training.forward_folds(np.arange(24), folds=1)
+    path = scorers.logistic_path(FRAME, LABELS, encoder=encoder, count=2, folds=folds)
+    return fit, jaxclf.summary(fit), folds, path
+
+
 def add_missing_files():
+    if not (path := SAVED / "frames.safetensors").exists():
+        jaxclf.save(path, frame_results())
     for name, make in MAKERS.items():
         if not (path := SAVED / f"{name}.safetensors").exists():
             result = make()

@@ -12,7 +12,7 @@ import safetensors
 import jaxclf
 from jaxclf import metrics
 from jaxclf._archive._types import TYPES
-from tests.archive.examples import LABELS, MAKERS, RESUMERS, SAVED, X, outputs
+from tests.archive.examples import FRAME, LABELS, MAKERS, RESUMERS, SAVED, X, frame_results, outputs
 from tests.support import assert_close
 
 FIRST_RELEASE = SAVED.with_name("first_release")
@@ -47,10 +47,18 @@ def test_saved_results_still_work(folder):
     assert ids.encode(["zoë"]) == [1]
 
 
+def test_a_saved_model_still_reads_its_frame():
+    (fit, table, folds, path), now = jaxclf.load(SAVED / "frames.safetensors"), frame_results()
+    assert_close((fit.model(FRAME), folds), (now[0].model(FRAME), now[2]), 1e-4)
+    assert_close(path.models(FRAME), now[3].models(FRAME), 1e-4)
+    assert str(jaxclf.summary(fit)) == str(table)
+
+
 def test_every_type_has_a_tag_and_a_saved_file():
     spaces = [jaxclf, *(getattr(jaxclf, name) for name in jaxclf.__all__)]
     public = [getattr(space, name) for space in spaces for name in getattr(space, "__all__", ())]
-    assert set(filter(dataclasses.is_dataclass, public)) <= set(TYPES.values())
+    holds_a_function = {jaxclf.training.Network}  # It loads with `like=`.
+    assert set(filter(dataclasses.is_dataclass, public)) - set(TYPES.values()) == holds_a_function
     trees = ""
     for path in SAVED.iterdir():
         with safetensors.safe_open(path, framework="numpy") as file:

@@ -18,7 +18,7 @@ FULL_PRECISION = [
     "fold_in",
 ]
 FULL_PRECISION += ["standardised_scores", "recommend", "delong_covariance", "fit_platt"]
-HOST_ONLY = {"to_triples"}
+HOST_ONLY = {"to_triples", "train_stream", "forward_folds"}
 
 
 def equations(program):

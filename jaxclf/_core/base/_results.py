@@ -108,6 +108,9 @@ class Fit(Generic[Model]):
         history: for a factorisation, the objective after each step; the last value fills it up.
         l2: for a factorisation, the penalty that was given or chosen.
         reason: why the fit stopped, as the int32 value of a `Reason`. Every jaxclf fit sets it.
+        covariance: with a logistic regression's standard errors, `(d + 1, d + 1)` for the
+            coefficients and, last, the intercept.
+        details: what else `jaxclf.summary` needs. Its contents are private.
     """
 
     model: Model
@@ -118,6 +121,8 @@ class Fit(Generic[Model]):
     history: Float[Array, "*stack max_steps"] | None = None
     l2: Float[Array, "*stack"] | None = None
     reason: Int[Array, "*stack"] | None = None
+    covariance: Float[Array, "*stack terms terms"] | None = None
+    details: dict[str, Array] | None = None
 
 
 @jax.tree_util.register_dataclass

@@ -1,5 +1,6 @@
 """How a user's array, list, column or frame becomes an array."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +11,7 @@ from jaxclf._core.backend import cpu_count_of, is_float, is_traced
 from jaxclf._core.base import Array, ArrayLike, SciPySparse
 from jaxclf._core.inputs._digits import float64_spoils, is_wide_integer
 
-_NOT_NUMBERS = (
-    "Convert it to numbers; encode categories first, as with `get_dummies` or `to_dummies`."
-)
+_NOT_NUMBERS = "Convert it to numbers; `jaxclf.Encoder` does that for a frame's categories."
 
 
 _READY = frozenset(map(np.dtype, ("?", "u1", "i4", "i8", "f4", "f8")))
@@ -26,13 +25,21 @@ class _Cells(NamedTuple):
     missing: np.ndarray | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class NamedColumns:
+    """Columns that are to be read as a frame's are."""
+
+    columns: list[tuple[Any, Any]]
+    rows: int
+
+
 class _DigitsLost(Exception):
     pass
 
 
 def as_array(
     name: str,
-    value: ArrayLike | SciPySparse,
+    value: ArrayLike | SciPySparse | NamedColumns,
     *,
     advice: str = _NOT_NUMBERS,
     kept: Array | None = None,
@@ -94,9 +101,9 @@ def python_cells(column: Any) -> np.ndarray:
 
 def _read(value: Any) -> _Cells:
     if (columns := frame_columns(value)) is not None:
-        return _join(
-            [(name, _read_column(name, each.to_native())) for name, each in columns], value
-        )
+        value = NamedColumns([(name, each.to_native()) for name, each in columns], len(value))
+    if isinstance(value, NamedColumns):
+        return _join([(name, _read_column(name, each)) for name, each in value.columns], value.rows)
     if isinstance(value, np.ma.MaskedArray):
         if is_wide_integer(integers := value.filled(0)):
             return _Cells(integers, np.ma.getmaskarray(value))
@@ -123,9 +130,9 @@ def _read_column(title: Any, column: Any) -> _Cells:
     return cells
 
 
-def _join(columns: list[tuple[Any, _Cells]], frame: Any) -> _Cells:
+def _join(columns: list[tuple[Any, _Cells]], rows: int) -> _Cells:
     if not columns:
-        return _Cells(np.zeros((len(frame), 0)))
+        return _Cells(np.zeros((rows, 0)))
     values = np.array([cells.values for _, cells in columns]).T
     if values.dtype.kind == "f":
         for number, (title, cells) in enumerate(columns):

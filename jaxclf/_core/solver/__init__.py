@@ -3,7 +3,7 @@
 from jaxclf._core.solver._batched_newton import safe_length, solve_batch
 from jaxclf._core.solver._dense_design import DenseDesign
 from jaxclf._core.solver._design import NarrowDesign
-from jaxclf._core.solver._diagnostics import separation_test, verify_optimum
+from jaxclf._core.solver._diagnostics import separating_move, separation_test, verify_optimum
 from jaxclf._core.solver._implicit import implicit_optimum
 from jaxclf._core.solver._logistic import Logistic, logistic_curvature, logistic_terms
 from jaxclf._core.solver._newton import RUNNING, Expansion, Iterate, Problem, minimise
@@ -35,6 +35,7 @@ __all__ = [
     "safe_length",
     "same_table",
     "scale_table",
+    "separating_move",
     "separation_test",
     "solve_batch",
     "verify_optimum",

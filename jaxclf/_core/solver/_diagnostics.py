@@ -21,8 +21,8 @@ from jaxclf._core.base import Array, Reason
 from jaxclf._core.order import evenly_spaced
 from jaxclf._core.solver._design import Design, NarrowDesign
 from jaxclf._core.solver._logistic import SATURATED
-from jaxclf._core.solver._newton import Iterate, Problem, quadratic_model
-from jaxclf._core.solver._quadratic import smooth_step
+from jaxclf._core.solver._newton import Iterate, Problem, newton_move, quadratic_model
+from jaxclf._core.solver._quadratic import Move, smooth_step
 
 _PROBES = 3
 _FLATTEST_SCORE = 16
@@ -32,7 +32,7 @@ _UNRESOLVED = 6, 200
 
 
 def separation_test(
-    design: Design, sign: Array, possible: Array, *, by_ranking: Any = False
+    design: Design, sign: Array, possible: Array, *, by_ranking: Any = False, counted: Any = True
 ) -> Callable[..., Array]:
     """Whether a move helps some rows and, but for rounding, harms none.
 
@@ -41,7 +41,7 @@ def separation_test(
     xp = namespace(sign)
     per_typical = xp.pad(xp.minimum(design.typical**-2, 1e30), (0, 1), constant_values=1)
     _, squared_lengths = design.map_blocks(lambda block: ((), block.squared().times(per_typical)))
-    direction = xp.where(squared_lengths > 0, sign * rsqrt(squared_lengths), 0)
+    direction = xp.where((squared_lengths > 0) & counted, sign * rsqrt(squared_lengths), 0)
     tolerance = float(jnp.finfo(sign.dtype).eps) ** 0.6  # Well above a sum's rounding errors.
 
     def separates(scores: Array, move: Any) -> Array:
@@ -109,8 +109,22 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
     return while_loop(lambda state: state[0], look, (suspect, xp.bool_(False)))[1]
 
 
+def separating_move(problem: Problem, at: Iterate) -> tuple[Move, Array]:
+    """A direction in which the objective falls for ever, and whether one was found."""
+    assert problem.unbounded is not None
+    move = newton_move(problem, at)[1]
+    found = problem.unbounded(at.scores, move)
+    return _probe(problem, at, ~found, move, found)
+
+
 def _is_quasi_separated(problem: Problem, at: Iterate) -> Array:
-    """Look along the flattest directions for separation.
+    worth_it = (at.status != Reason.INVALID_INPUT) & (at.status != Reason.SEPARATION)
+    worth_it &= problem.is_free()[:-1].any() | (len(at.theta) == 1)
+    return _probe(problem, at, worth_it, None, namespace(at.theta).bool_(False))[1]
+
+
+def _probe(problem: Problem, at: Iterate, worth_it: Array, last: Any, found: Array) -> tuple:
+    """Look along the flattest directions for separation. The `last` move is kept if one is given.
 
     This is inverse iteration: push on the rows that moved most, and solve for how the model yields.
     """
@@ -120,20 +134,19 @@ def _is_quasi_separated(problem: Problem, at: Iterate) -> Array:
     downhill, unbounded = -xp.sign(at.loss.slope), problem.unbounded
 
     def probe(state: tuple) -> tuple:
-        push, _, count = state
+        _, _, push, count = state
         gradient = problem.design.transposed_times(-downhill * push)
         # Tied to the loop, so that a penalised fit, which never enters it, builds no model.
         model = quadratic_model(problem, hide_constants((tempered, push))[0])
         pushed = dataclasses.replace(model, value=xp.sum(push), negligible=np.inf)
-        move, _ = smooth_step(pushed, gradient, xp.ones_like(at.theta, bool))
+        move, _ = smooth_step(pushed, gradient, problem.is_free())
         gain = xp.maximum(downhill * move.scores, 0)
-        return (gain / gain.max()) ** 2, unbounded(at.scores, move), count + 1
+        kept = None if last is None else move
+        return kept, unbounded(at.scores, move), (gain / gain.max()) ** 2, count + 1
 
     def unfinished(state: tuple) -> Array:
-        _, found, count = state
+        _, found, _, count = state
         return worth_it & ~found & (count < _PROBES)
 
-    worth_it = (at.status != Reason.INVALID_INPUT) & (at.status != Reason.SEPARATION)
-    worth_it &= problem.penalty(xp.ones_like(at.theta)) == 0
-    start = ((downhill * at.scores > 3).astype(downhill.dtype), xp.bool_(False), 0)
-    return while_loop(unfinished, probe, start)[1]
+    start = last, found, (downhill * at.scores > 3).astype(downhill.dtype), 0
+    return while_loop(unfinished, probe, start)[:2]

@@ -39,6 +39,15 @@ class Problem(NamedTuple):
     """Whether the objective falls for ever along a move from the given scores."""
     smoothing: Array | None = None
     """The width of the loss's rounded kinks, if it has any."""
+    offset: Array | None = None
+
+    def scores(self, theta: Array) -> Array:
+        scores = self.design.scores(theta)
+        return scores if self.offset is None else scores + self.offset
+
+    def is_free(self) -> Array:
+        """Which parameters have no penalty."""
+        return (self.l2 == 0) if self.l1 is None else (self.l2 == 0) & (self.l1 == 0)
 
     def penalty(self, theta: Array) -> Array:
         xp = namespace(theta)
@@ -82,7 +91,7 @@ def minimise(
         start,
     )
     # The scores were updated step by step, so check them against the parameters.
-    scores = problem.design.scores(end.theta)
+    scores = problem.scores(end.theta)
     allowed = 4 * problem._replace(smoothing=None).negligible(scores)
     drifted = (end.status == Reason.CONVERGED) & xp.any(xp.abs(scores - end.scores) > allowed)
     status = xp.where(drifted, Reason.ROUNDING, end.status)
@@ -91,11 +100,7 @@ def minimise(
 
 def _step(problem: Problem, at: Iterate) -> Iterate:
     xp = namespace(at.theta)
-    model = quadratic_model(problem, at)
-    if problem.l1 is None:
-        move, solved = smooth_step(model, model.gradient, xp.ones_like(at.theta, bool))
-    else:
-        move, solved = l1_step(model, at.theta, problem.l1)
+    model, move, solved = newton_move(problem, at)
     last = model.is_negligible(move)
     length, loss = _line_search(problem, at, move, model.value, trusted=last & solved)
     status = xp.where(length > 0, RUNNING, Reason.ROUNDING)
@@ -116,6 +121,14 @@ def _step(problem: Problem, at: Iterate) -> Iterate:
         steps=at.steps + 1,
         status=xp.where(last & solved, Reason.CONVERGED, status).astype(at.status.dtype),
     )
+
+
+def newton_move(problem: Problem, at: Iterate) -> tuple[Quadratic, Move, Array]:
+    """The quadratic model, the move to its minimum, and whether that was solved in full."""
+    model = quadratic_model(problem, at)
+    if problem.l1 is not None:
+        return model, *l1_step(model, at.theta, problem.l1)
+    return model, *smooth_step(model, model.gradient, namespace(at.theta).ones_like(at.theta, bool))
 
 
 def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:

@@ -18,7 +18,14 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array, Features, Fit, Loss, PerRow, Reason, Scalar, SciPySparse
-from jaxclf._core.inputs import StaticLoss, check_table, require_both_classes
+from jaxclf._core.inputs import (
+    Encoder,
+    StaticLoss,
+    check_table,
+    encode_for_fit,
+    require_both_classes,
+    with_encoder,
+)
 from jaxclf._core.solver import (
     RUNNING,
     Curvature,
@@ -52,6 +59,7 @@ def fit_linear(
     l2: Scalar = 1.0,
     fit_intercept: bool = True,
     max_steps: Scalar = 500,
+    encoder: Encoder | None = None,
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Fit[Linear]:
@@ -62,7 +70,7 @@ def fit_linear(
     intercept, so that is set to give the training rows a mean score of 0.
 
     Args:
-        x, labels, l2, fit_intercept, max_steps, weights, where: as for `fit_logistic`.
+        x, labels, l2, fit_intercept, max_steps, encoder, weights, where: as for `fit_logistic`.
         loss: any of `jaxclf.losses`, with its options bound by `functools.partial`, or your own
             `loss(scores, labels)`. If there are weights or a mask it is also given `weights=`. A
             loss with kinks must take `smoothing=`, which is narrowed until it no longer matters.
@@ -75,6 +83,7 @@ def fit_linear(
     >>> print(fit.converged, f"{fit.model.coef[0]:.3f} {fit.model.intercept:.3f}")
     True 0.500 -0.500
     """
+    x, encoder = encode_for_fit(x, encoder, weights, where)
     table, scale = check_table(x, labels, weights, where, sparse=True).rescaled()
     l2, valid_l2 = check_scaled_penalty("l2", l2, scale)
     max_steps, valid_steps = check_max_steps(max_steps)
@@ -90,7 +99,7 @@ def fit_linear(
         fit_intercept=bool(fit_intercept),
         penalised=bool(not is_traced(l2) and l2 > 0),
     )
-    return as_fit("fit_linear", solution, data.origin, scale)
+    return with_encoder(as_fit("fit_linear", solution, data.origin, scale), encoder)
 
 
 @program("loss", "fit_intercept", "penalised")

@@ -1,19 +1,24 @@
 """What a linear fit checks, beyond its table."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import default_float, is_traced, namespace
+from jaxclf._core.backend import default_float, fetch, is_traced, move, namespace
 from jaxclf._core.base import Array, ArrayLike
 from jaxclf._core.inputs import (
+    Encoder,
     Table,
+    as_array,
     check_option,
     check_penalty,
     is_sparse,
     require,
     require_finite,
+    require_rows,
+    terms_by_column,
 )
 from jaxclf._core.solver import Scaled
 
@@ -61,3 +66,51 @@ def check_scaled_penalty(name: str, value: ArrayLike, scale: Any) -> tuple[Array
     with np.errstate(over="ignore", divide="ignore"):
         scaled = (penalty / scale).clip(float(limits.tiny), float(limits.max) / 16)
     return namespace(penalty).where(penalty > 0, scaled, 0), valid
+
+
+def check_penalty_factor(value: Any, columns: int, encoder: Encoder | None) -> tuple[Any, Any]:
+    """One for each column, or None. A dict gives them by a frame's column, or by term."""
+    if value is None:
+        return None, True
+    if hasattr(value, "iloc") and encoder is not None and value.index.dtype.kind not in "iu":
+        value = value.to_dict()
+    if isinstance(value, Mapping):
+        terms = (
+            [(c, t) for c, titles, _ in terms_by_column(encoder) for t in titles] if encoder else []
+        )
+        factors = {str(name): factor for name, factor in value.items()}
+        if unknown := factors.keys() - {name for pair in terms for name in pair}:
+            raise ValueError(f"`penalty_factor` names {min(unknown)!r}, which no column of `x` is.")
+        value = [factors.get(term, factors.get(column, 1.0)) for column, term in terms]
+    factor = fetch(as_array("penalty_factor", value)).astype(float)
+    if factor.shape != (columns,):
+        raise ValueError(
+            f"`penalty_factor` must have shape ({columns},), one for each coefficient, not "
+            f"{factor.shape}. For a frame it may be a dict by name."
+        )
+    message = "`penalty_factor` must be finite and not negative."
+    return factor, require(((factor >= 0) & (factor < np.inf)).all(), message)
+
+
+def check_offset(value: Any, table: Table) -> tuple[Array | None, Any]:
+    if value is None:
+        return None, True
+    offset = as_array("offset", value)
+    if offset.shape != table.positive.shape:
+        raise ValueError(f"`offset` must have shape {table.positive.shape}, not {offset.shape}.")
+    xp, offset = namespace(offset), offset.astype(float)
+    usable = xp.abs(offset) <= 1e4
+    advice = "It is added to the log-odds, so it must be finite and at most 1e4 in size."
+    valid = require_rows("offset", offset, usable, table.weights > 0, advice)
+    return xp.where(usable, offset, 0), valid
+
+
+def for_solver(values: Array | None, table: Table, data: Scaled) -> Any:
+    """Values of the table's rows, for those that the solver has kept."""
+    if values is None:
+        return None
+    if len(data.sign) < len(values):
+        values = np.asarray(values)[np.asarray(table.weights) > 0]
+    return move(
+        values.astype(data.sign.dtype) if values.dtype.kind == "f" else values, namespace(data)
+    )

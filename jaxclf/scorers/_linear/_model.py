@@ -23,10 +23,12 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Queries, SciPySparse
 from jaxclf._core.inputs import (
+    Encoder,
     LogOddsModel,
     as_array,
     broken_rows,
     difference,
+    encode_for_model,
     flattened_columns,
     is_sparse,
     is_wide_integer,
@@ -41,8 +43,8 @@ from jaxclf._core.inputs import (
 class Linear(LogOddsModel):
     """The scores `x @ coef + intercept`.
 
-    `x` has shape `(..., d)`, or is a SciPy sparse matrix.
-    A stack of models from `vmap`, with `coef` of shape `(k, d)`, gives
+    `x` has shape `(..., d)`, or is a SciPy sparse matrix. A model with an `encoder` reads a frame
+    by name. A stack of models from `vmap`, with `coef` of shape `(k, d)`, gives
     scores of shape `(k, ...)`. Host data is scored in float64 and then rounded, so columns far
     from zero lose nothing. For their sake, a large fitted `intercept` is a NumPy float64.
 
@@ -56,11 +58,12 @@ class Linear(LogOddsModel):
 
     coef: Float[Array, "*stack d"]
     intercept: Float[Array, "*stack"]
+    encoder: Encoder | None = dataclasses.field(default=None, metadata={"static": True})
 
     @on_input_device
     def __call__(self, x: Queries | SciPySparse) -> Float[jax.Array, "..."]:
         coef, intercept = as_array("coef", self.coef), as_array("intercept", self.intercept)
-        rows: Any = read_features(x, coef.shape[-1], sparse=True)
+        rows: Any = read_features(encode_for_model(x, self.encoder), coef.shape[-1], sparse=True)
         wide = not isinstance(rows, jax.Array) and is_too_wide(rows)
         if wide:  # Wherever the model lies, only the host can keep these rows' digits.
             coef, intercept = fetch((coef, intercept))

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
@@ -17,7 +16,7 @@ _SCORE_ROUNDING = 0.02
 """A traced model whose float32 scores would be rounded by more than this has not converged."""
 
 
-_FAILURES = {
+FAILURES = {
     Reason.MAX_STEPS: "it ran out of steps. Raise `max_steps`; if that fails too, raise `l2`.",
     Reason.SEPARATION: (
         "the data show separation. Some direction parts rows of one class from all of the other, "
@@ -38,7 +37,6 @@ class Solution(NamedTuple):
     objective: Float[Array, ""]
     steps: Int[Array, ""]
     reason: Int[Array, ""]
-    errors: Linear | None = None
 
     @classmethod
     def of(cls, data: Scaled, end: Iterate, objective: Array, valid: Array) -> "Solution":
@@ -53,25 +51,30 @@ class Solution(NamedTuple):
         )
 
 
-def as_fit(name: str, solution: Solution, origin: Array, scale: Any) -> Fit[Linear]:
-    """Go back to the user's origin and `scale` of weights and, if untraced, warn of a failure."""
+def as_fit(
+    name: str, solution: Solution, origin: Array, scale: Any, advice: str = "", **more: Any
+) -> Fit[Linear]:
+    """Go back to the user's `scale` of weights and, if untraced, warn of a failure."""
+    if not is_traced(solution) and (usual := FAILURES.get(Reason(int(solution.reason)))):
+        warn_unconverged(f"{name} did not converge: {advice or usual}")
+    model, reason = as_linear(solution, origin)
+    return make_fit(model, reason, solution.steps, times_scale(solution.objective, scale), **more)
+
+
+def as_linear(solution: Solution, origin: Array) -> tuple[Linear, Array]:
+    """A model, or a stack with one centre, at the user's origin; and why its fit stopped."""
     coef, reason = solution.coef, solution.reason
     if is_traced(solution):
         centre = solution.centre + origin.astype(coef.dtype)
-        rounding = jnp.finfo(centre.dtype).eps * dot(jnp.abs(centre), jnp.abs(coef))
+        rounding = jnp.finfo(centre.dtype).eps * dot(jnp.abs(coef), jnp.abs(centre))
         spoilt = (reason == Reason.CONVERGED) & ~(rounding < _SCORE_ROUNDING)
         reason = first_reason(True, (spoilt, Reason.ROUNDING), otherwise=reason)
-        intercept = solution.score_at_centre - dot(centre, coef)
+        intercept = solution.score_at_centre - dot(coef, centre)
     else:
-        if advice := _FAILURES.get(Reason(int(reason))):
-            warn_unconverged(f"{name} did not converge: {advice}")
-        exact_centre = np.asarray(solution.centre, float) + origin
-        if reason == Reason.CONVERGED:
-            refuse_far_origin("x", exact_centre, np.asarray(coef, float))
-        intercept = float(solution.score_at_centre) - exact_centre @ np.asarray(coef, float)
-        if abs(intercept) < 256:  # Rounding it to float32 then moves scores by less than 1e-5.
+        centre, exact = np.asarray(solution.centre, float) + origin, np.asarray(coef, float)
+        converged = np.abs(exact[np.asarray(reason) == Reason.CONVERGED])
+        refuse_far_origin("x", centre, converged.max(axis=0, initial=0))
+        intercept = np.asarray(solution.score_at_centre, float) - exact @ centre
+        if (abs(intercept) < 256).all():  # Rounding to float32 then moves scores by less than 1e-5.
             intercept = to_device(np.asarray(intercept, coef.dtype))
-    model = Linear(coef=to_device(coef), intercept=intercept)
-    errors = jax.tree.map(lambda part: times_scale(part, scale**-0.5), solution.errors)
-    objective = times_scale(solution.objective, scale)
-    return make_fit(model, reason, solution.steps, objective, standard_errors=errors)
+    return Linear(coef=to_device(coef), intercept=intercept), reason

@@ -1,10 +1,13 @@
 """Standard errors of a linear model, from the curvature of its objective."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
     Tile,
+    bincount,
     dot,
     fold_tiles,
     indexed,
@@ -19,9 +22,29 @@ from jaxclf._core.solver import NarrowDesign
 MAX_COLUMNS = 2000
 
 
+class Errors(NamedTuple):
+    errors: Array
+    correlations: Array
+    rank: Array
+    """How many parameters the data can tell apart."""
+
+
+class Residuals(NamedTuple):
+    """For a sandwich: each row's slope of the loss, with its weight or its cluster."""
+
+    slope: Array
+    weights: Array
+    groups: Array | None
+
+
 def standard_errors_of(
-    design: NarrowDesign, curvature: Array, l2: Array, fitted: Array, centre: Array
-) -> Array:
+    design: NarrowDesign,
+    curvature: Array,
+    l2: Array,
+    fitted: Array,
+    centre: Array,
+    residuals: Residuals | None,
+) -> Errors:
     """Those of `theta[:-1]` and, last, of the intercept `theta[-1] - centre @ theta[:-1]`.
 
     A QR factorisation of the rows keeps twice the digits that inverting the Hessian would.
@@ -60,4 +83,31 @@ def standard_errors_of(
     spread = dot(contrasts / lengths[:, None], inverse)
     errors = xp.linalg.norm(spread, axis=1)
     from_ridge = ridge * xp.linalg.norm(dot(spread, inverse.T), axis=1) > errors / 4
-    return xp.where(fitted, xp.where(seen & ~from_ridge, errors * lengths, np.inf), np.nan)
+    known = fitted & seen & ~from_ridge
+    unit_spread = spread / errors[:, None]
+    if residuals is None:
+        products = dot(unit_spread, unit_spread.T)
+    else:
+        whitened = dot(design.dense() * unit[None], inverse)
+        products = dot(dot(unit_spread, _meat(whitened, residuals)), unit_spread.T)
+    ratios = xp.sqrt(xp.diagonal(products))
+    correlations = products * (1 / xp.where(ratios > 0, ratios, 1))[None]
+    correlations = correlations.T * (1 / xp.where(ratios > 0, ratios, 1))[None]
+    unseen = xp.round(xp.sum(xp.where(seen[:, None], ridge * inverse, 0) ** 2))
+    return Errors(
+        xp.where(fitted, xp.where(known, errors * lengths * ratios, np.inf), np.nan),
+        xp.where(known[:, None] & known[None], correlations, np.nan),
+        seen.sum(dtype=unseen.dtype) - unseen,
+    )
+
+
+def _meat(rows: Array, residuals: Residuals) -> Array:
+    """The sum of the outer products of the rows' gradients, or of the clusters'."""
+    xp, (slope, weights, groups) = namespace(rows), residuals
+    if groups is None:
+        gradients = rows * xp.where(weights > 0, slope * rsqrt(weights), 0)[:, None]
+        return dot(gradients.T, gradients)
+    size = len(groups)
+    totals = indexed(xp.zeros_like(rows))[groups].add(rows * slope[:, None])
+    count = (bincount(groups, weights > 0, size) > 0).sum().astype(rows.dtype)
+    return dot(totals.T, totals) * xp.where(count > 1, count / (count - 1), np.nan)

@@ -29,6 +29,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Queries
 from jaxclf._core.inputs import (
+    Encoder,
     Parts,
     ShareModel,
     Table,
@@ -37,6 +38,8 @@ from jaxclf._core.inputs import (
     check_count,
     check_dense_table,
     difference,
+    encode_for_fit,
+    encode_for_model,
     is_wide_integer,
     merges,
     nan_unless,
@@ -44,6 +47,7 @@ from jaxclf._core.inputs import (
     require,
     require_finite,
     to_parts,
+    with_encoder,
 )
 from jaxclf._core.loop import progress_bar
 from jaxclf._core.order import running_total, take
@@ -83,6 +87,7 @@ class KNN(ShareModel):
         x: `(n, d)` arrays whose sum is the training rows: one, unless that would lose digits.
         positive: `(n,)` labels as bool.
         weights: `(n,)`, at most `k`; 0 for a masked row, and NaN after an invalid traced fit.
+        encoder: after a fit on a frame, what reads later frames by name.
     """
 
     x: tuple[Float[jax.Array, "*stack n d"], ...]
@@ -91,6 +96,7 @@ class KNN(ShareModel):
     k: int = dataclasses.field(metadata={"static": True})
     metric: str = dataclasses.field(metadata={"static": True})
     vote: str = dataclasses.field(metadata={"static": True})
+    encoder: Encoder | None = dataclasses.field(default=None, metadata={"static": True})
 
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
         """The share of the neighbours' votes that is positive, for each row of `x`."""
@@ -106,7 +112,7 @@ class KNN(ShareModel):
         >>> print(found.indices, found.distances, found.probabilities[:, 0])
         [[0 1]] [[1. 3.]] [0.  0.5]
         """
-        x, shape = read_queries(x, self.x[0].shape[-1])
+        x, shape = read_queries(encode_for_model(x, self.encoder), self.x[0].shape[-1])
         queries = _to_parts(x)
         _require_in_range(x, queries, None, each_row=self.metric == "cosine")
         found, stack = self._find(queries), self.weights.shape[:-1]
@@ -140,6 +146,8 @@ class KNN(ShareModel):
         return to_device(self._find(None))
 
     def _find(self, queries: Parts | None) -> Neighbours:
+        if self.encoder is not None:  # Else each encoder would compile.
+            return dataclasses.replace(self, encoder=None)._find(queries)
         count, columns = (queries or self.x)[0].shape[-2:]
         # NumPy copies the rows to float64, which takes as long as some hundreds of queries.
         pairs = max(count, 512) * self.weights.size
@@ -174,6 +182,7 @@ def fit_knn(
     k: int,
     metric: str = "euclidean",
     vote: str = "uniform",
+    encoder: Encoder | None = None,
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Fit[KNN]:
@@ -183,12 +192,13 @@ def fit_knn(
     so standardise them first if they should weigh alike. `steps` and `objective` are 0.
 
     Args:
-        x: `(n, d)` finite features, or `(n,)` for one column.
+        x: `(n, d)` finite features, a frame, or `(n,)` for one column.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         k: how many neighbours vote. It sets shapes, so it cannot be traced.
         metric: "euclidean", "manhattan" or "cosine", which is `1 - cos`, and 1 for a zero vector.
         vote: "uniform", or "distance" to divide each vote by its distance. Then neighbours at
             distance 0, if there are any, vote alone.
+        encoder: for a frame, an `Encoder` with other options than an indicator for every level.
         weights: `(n,)`. The nearest rows vote with their weights until k votes are cast or k rows
             have voted, so weight 2 equals a repeated row.
         where: `(n,)`, True for the rows to keep.
@@ -198,6 +208,7 @@ def fit_knn(
     >>> print(model.predict_proba([[1, 1], [4, 4]]))
     [0.5 1. ]
     """
+    x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False)
     table = check_dense_table(x, labels, weights, where)
     advice = "`model.neighbours(x).probabilities` holds the result for every k up to the model's."
     k = check_count("k", k, advice=advice)
@@ -222,12 +233,13 @@ def fit_knn(
     votes = nan_unless(xp.where(live, votes, 0).astype(default_float()), valid)
     parts, positive, votes = to_device((parts, table.positive.copy(), votes))
     model = KNN(x=parts, positive=positive, weights=votes, k=k, metric=metric, vote=vote)
-    return make_fit(
+    fit = make_fit(
         model,
         first_reason(valid),
         np.zeros((), np.int32),
         nan_unless(np.zeros((), default_float()), valid),
     )
+    return with_encoder(fit, encoder)
 
 
 def _refuse_wide_spans(table: Table) -> None:

@@ -26,13 +26,16 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Scalar
 from jaxclf._core.inputs import (
+    Encoder,
     Table,
     check_choice,
     check_count,
     check_dense_table,
     check_option,
+    encode_for_fit,
     nan_unless,
     require,
+    with_encoder,
     without_underflow,
 )
 from jaxclf._core.solver import first_reason, make_fit
@@ -57,6 +60,7 @@ def fit_tree(
     criterion: str = "gini",
     min_leaf: Scalar = 0,
     bins: int = 255,
+    encoder: Encoder | None = None,
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Fit[Tree]:
@@ -66,8 +70,8 @@ def fit_tree(
     `objective` the sum of `weight * impurity` over the leaves.
 
     Args:
-        x: `(n, d)` features, or `(n,)` for one column. NaN is a missing value, and goes to the
-            better side, or to the heavier one where the node had none.
+        x: `(n, d)` features, a frame, or `(n,)` for one column. NaN is a missing value, and goes
+            to the better side, or to the heavier one where the node had none.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         max_depth: the most splits above a leaf, or None for no limit. The tree's arrays hold
             `2 * min(2**max_depth, n) - 1` nodes, or `2 * n - 1` if it is traced.
@@ -76,6 +80,7 @@ def fit_tree(
         min_leaf: the least weight of a leaf, which without `weights` is its number of rows.
         bins: a column with no more distinct values than this is split exactly, and any other at
             this many weighted quantiles. It sets shapes, so it cannot be traced.
+        encoder: for a frame, an `Encoder` with other options than an indicator for every level.
         weights: `(n,)`. Weight 2 equals a repeated row.
         where: `(n,)`, True for the rows to keep.
 
@@ -84,9 +89,11 @@ def fit_tree(
     >>> print(tree.threshold[0], tree.predict_proba([0.0, 9.0]))
     2.5 [0.        0.6666667]
     """
+    x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False, takes_missing=True)
     table = check_dense_table(x, labels, weights, where)
     options: dict[str, Any] = {"criterion": criterion, "min_leaf": min_leaf, "bins": bins}
-    return fit_checked_tree(table, max_depth=max_depth, whole=weights is None, **options)
+    fit = fit_checked_tree(table, max_depth=max_depth, whole=weights is None, **options)
+    return with_encoder(fit, encoder)
 
 
 def fit_checked_tree(

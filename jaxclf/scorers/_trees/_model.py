@@ -24,7 +24,17 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array, Queries
-from jaxclf._core.inputs import MOST_PARTS, Parts, ShareModel, read_queries, to_parts
+from jaxclf._core.inputs import (
+    MOST_PARTS,
+    Encoder,
+    Parts,
+    ShareModel,
+    as_frame,
+    encode_for_model,
+    read_queries,
+    term_names,
+    to_parts,
+)
 from jaxclf._core.order import parts_at_most, take
 
 
@@ -46,6 +56,8 @@ class Tree(ShareModel):
         share: the positives' share of the node's weight.
         weight: the weight of the training rows that reach the node.
         importances: `(d,)`: each column's share of the fall in impurity; all 0 if there was none.
+            `jaxclf.summary` lists them by name.
+        encoder: after a fit on a frame, what reads later frames by name.
     """
 
     feature: Int[jax.Array, "*stack nodes"]
@@ -56,20 +68,22 @@ class Tree(ShareModel):
     share: Float[jax.Array, "*stack nodes"]
     weight: Float[jax.Array, "*stack nodes"]
     importances: Float[jax.Array, "*stack d"]
+    encoder: Encoder | None = dataclasses.field(default=None, metadata={"static": True})
 
     @on_mesh
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
         """The share of positives in the leaf that each row of `x` reaches."""
-        x, shape = read_queries(x, self.importances.shape[-1])
+        x, shape = read_queries(encode_for_model(x, self.encoder), self.importances.shape[-1])
         coarse = not is_traced(self.remainder) and np.isinf(self.remainder).all()
         dtype = jax.dtypes.canonicalize_dtype(self.threshold.dtype)
         parts = to_parts(x, dtype, 1 if coarse else MOST_PARTS)
         stack = self.share.shape[:-1]
         engine = choose_engine(len(x) * math.prod(stack), HostLimit.ROWS, self, parts)
-        return to_device(_leaf_shares(*move((self, parts), engine)).reshape(stack + shape))
+        arrays = dataclasses.replace(self, encoder=None)  # Else each encoder would compile.
+        return to_device(_leaf_shares(*move((arrays, parts), engine)).reshape(stack + shape))
 
     def to_text(self, names: Iterable[Any] | None = None) -> str:
-        """The tree's rules, one a line, with `names` for its columns.
+        """The tree's rules, one a line, with `names` for its columns: by default, the frame's.
 
         >>> from jaxclf.scorers import fit_tree
         >>> ages = [20, 30, 40, 50, float("nan")]
@@ -84,7 +98,9 @@ class Tree(ShareModel):
                 "`jax.tree.map(lambda leaf: leaf[0], trees)`."
             )
         tree, columns = jax.device_get(self), len(self.importances)
-        names = [f"x[{column}]" for column in range(columns)] if names is None else names
+        names = term_names(self.encoder, columns) if names is None else names
+        if self.encoder is not None and as_frame(names) is not None:
+            names = self.encoder.names
         names = [names] if isinstance(names, str) else list(getattr(names, "columns", names))
         if len(names) != columns:
             raise ValueError(f"`names` must name the model's {columns} columns, not {len(names)}.")

@@ -1,0 +1,146 @@
+"""What a frame's columns hold: numbers, levels, or something that no model can read."""
+
+import datetime
+import functools
+import re
+from typing import Any
+
+import numpy as np
+
+from jaxclf._core.inputs._reading import frame_columns, python_cells
+
+Level = str | int | float
+
+_NUMBER = re.compile(r"\s*[-+]?[$€£]?(\d[\d,]*\.?\d*|\.\d+)(e[-+]?\d+)?\s?[%€]?\s*", re.IGNORECASE)
+_DATE = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})([T ]\d.*)?")
+_GAP_MARKS = {"", "?", "-", ".", "na", "n/a", "nan", "null"}
+_DATE_FIX = "Turn it into numbers, such as days since a start, or into levels, such as the month."
+
+
+class FrameNeeded(ValueError):
+    """An encoder was given an array, which has no names."""
+
+
+class Column:
+    def __init__(self, name: str, series: Any) -> None:
+        self.name, self.native, self._series = name, series.to_native(), series
+        self._kind = type(series.dtype).__name__
+
+    @property
+    def is_categorical(self) -> bool:
+        return self._kind in ("Categorical", "Enum")
+
+    def holds_levels(self) -> bool:
+        """False for numbers. Anything that is neither is refused."""
+        if self._series.dtype.is_numeric() or self._kind == "Boolean":
+            return False
+        if self.is_categorical:
+            return True
+        if self._kind in ("List", "Array", "Struct", "Binary"):
+            raise ValueError(f"Column {self.name!r} holds {self._kind} cells. Unpack or drop it.")
+        values = self.distinct[0]
+        dates = datetime.date, datetime.time, datetime.timedelta, np.datetime64
+        if self._series.dtype.is_temporal() or any(isinstance(v, dates) for v in values):
+            raise ValueError(f"Column {self.name!r} holds dates or times. {_DATE_FIX}")
+        others = [value for value in values if not isinstance(value, str)]
+        if others and len(others) < len(values):
+            raise ValueError(
+                f"Column {self.name!r} mixes text with other values, such as {others[0]!r}. "
+                "Convert it to numbers, or to text."
+            )
+        return len(others) < len(values)
+
+    @functools.cached_property
+    def distinct(self) -> tuple[list, np.ndarray]:
+        """The values that occur, and each row's place among them: -1 if it is missing."""
+        cells = python_cells(self.native).tolist()
+        try:
+            places = dict.fromkeys(cells, -1)
+        except TypeError as error:
+            raise ValueError(f"Column {self.name!r} cannot be read: {error}. Drop it.") from None
+        values = [value for value in places if not _is_missing(value)]
+        places.update(zip(values, range(len(values)), strict=True))
+        return values, np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
+
+    def level_counts(self, rows: np.ndarray) -> dict[Level, int]:
+        """How often each level occurs in these rows, in the column's own order, or else sorted."""
+        values, codes = self.distinct
+        counts = np.bincount(codes[rows] + 1, minlength=len(values) + 1)[1:].tolist()
+        found = {as_level(v): count for v, count in zip(values, counts, strict=True) if count}
+        # A Polars Categorical sorts as text. Its codes are in the order that the process met them.
+        if self._kind == "Enum":
+            order = self._series.dtype.categories
+        elif self.is_categorical and not self._series.implementation.is_polars():
+            order = python_cells(self._series.cat.get_categories().to_native())
+        else:
+            order = sorted(found)
+        return {level: found[level] for level in map(as_level, order) if level in found}
+
+    def refuse_disguised(self, levels: list) -> None:
+        """Numbers or dates that were read as text would each get an indicator."""
+        texts = [] if self.is_categorical else [t for t in levels if not _is_gap_mark(t)]
+        if _nearly_all(_DATE, texts):
+            raise ValueError(f"Column {self.name!r} holds dates as text. {_DATE_FIX}")
+        if _nearly_all(_NUMBER, texts):
+            odd = [text for text in levels if not _NUMBER.fullmatch(text)]
+            raise ValueError(
+                f"Column {self.name!r} holds numbers stored as text, such as {texts[0]!r}"
+                + (f", beside {odd[0]!r}" if odd else "")
+                + ". Convert it to numbers or, if they are codes, make it categorical."
+            )
+
+
+class Frame:
+    """The columns of any library's frame. Each is read at most once."""
+
+    def __init__(self, columns: list[tuple[Any, Any]], rows: int) -> None:
+        self.rows = rows
+        self.columns = [Column(str(name), series) for name, series in columns]
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def select(self, names: list[str]) -> list[Column]:
+        """A name that pandas repeats stands for each of its columns in turn."""
+        found: dict[str, list[Column]] = {name: [] for name in names}
+        for column in self.columns:
+            found.get(column.name, []).append(column)
+        if absent := [repr(name) for name, columns in found.items() if not columns]:
+            raise ValueError(
+                f"The frame lacks the column{'s' * (len(absent) > 1)} {', '.join(absent[:8])}, "
+                "which the model reads by name. Add or rename, or pass an array to go by position."
+            )
+        queues = {name: iter(columns) for name, columns in found.items()}
+        chosen = [next(queues[name], None) for name in names]
+        for name, column in zip(names, chosen, strict=True):
+            if column is None or next(queues[name], None):
+                raise ValueError(
+                    f"The frame has {len(found[name])} columns named {name!r}, and the model "
+                    f"{names.count(name)}. Give each column a name of its own."
+                )
+        return [column for column in chosen if column]
+
+
+def as_frame(value: Any) -> Frame | None:
+    if isinstance(value, Frame):
+        return value
+    columns = frame_columns(value)
+    return None if columns is None else Frame(columns, len(value))
+
+
+def as_level(value: Any) -> Level:
+    """A value that a file can hold. Others, such as pandas' intervals, go by their text."""
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if type(value) in (str, int, float, bool) else str(value)
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or value != value
+
+
+def _is_gap_mark(text: str) -> bool:
+    return text.strip().lower() in _GAP_MARKS
+
+
+def _nearly_all(pattern: re.Pattern, texts: list[str]) -> bool:
+    return bool(texts) and sum(bool(pattern.fullmatch(t)) for t in texts) >= 0.9 * len(texts)

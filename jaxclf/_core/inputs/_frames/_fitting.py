@@ -1,0 +1,109 @@
+"""How fits and models take a frame."""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxclf._core.backend import is_traced
+from jaxclf._core.base import Fit, PerRow
+from jaxclf._core.inputs._frames._columns import as_frame
+from jaxclf._core.inputs._frames._encoder import (
+    Encoder,
+    blank_encoder,
+    changed,
+    encode,
+    learn,
+    require_frame,
+)
+from jaxclf._core.inputs._reading import as_array
+
+Model = TypeVar("Model")
+
+_study: contextvars.ContextVar[np.ndarray | None] = contextvars.ContextVar("study", default=None)
+
+
+@contextlib.contextmanager
+def learning_by_fold(taking_part: np.ndarray) -> Iterator[None]:
+    """In this block a fit learns its encoder again, from its own training rows.
+
+    It knows the levels of all rows `taking_part`, so that none is refused for being held out.
+    """
+    token = _study.set(taking_part)
+    try:
+        yield
+    finally:
+        _study.reset(token)
+
+
+def encode_for_fit(
+    x: Any,
+    encoder: Encoder | None,
+    weights: PerRow | None,
+    where: PerRow | None,
+    *,
+    drop_first: bool = True,
+    takes_missing: bool = False,
+) -> tuple[Any, Encoder | None]:
+    """A frame's matrix and its encoder. Anything else comes back as it is."""
+    if encoder is not None and not isinstance(encoder, Encoder):
+        raise ValueError(f"`encoder` must be a `jaxclf.Encoder`, not a {type(encoder).__name__}.")
+    frame = as_frame(x) if encoder is None else require_frame(x)
+    if frame is None:
+        return x, None
+    live, checked = _live_rows(len(frame), weights, where)
+    known = _rows_of_study(len(frame))
+    if encoder is None or known is not None:
+        like = encoder or blank_encoder("refuse", False, drop_first, 1)
+        names = [source.name for source in like._sources]
+        columns = frame.columns if encoder is None else frame.select(names)
+        encoder = learn(like, frame, columns, live, live if known is None else known | live)
+    if takes_missing and encoder._missing == "refuse":
+        encoder = changed(encoder, _missing="keep")
+    return encode(encoder, frame, checked), encoder
+
+
+def _live_rows(count: int, *masks: PerRow | None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to learn from, and those to check. The input check names a bad mask later."""
+    live, certain = np.ones(count, bool), True
+    for name, mask in zip(("weights", "where"), masks, strict=True):
+        if mask is not None:
+            array = as_array(name, mask)
+            if is_traced(array) or array.shape != live.shape:
+                certain = False
+            else:
+                live &= np.asarray(array) != 0
+    return live if live.any() else ~live, live & certain
+
+
+def _rows_of_study(count: int) -> np.ndarray | None:
+    rows = _study.get()
+    return rows if rows is not None and len(rows) == count else None
+
+
+def encode_for_model(x: Any, encoder: Encoder | None) -> Any:
+    if encoder is None:
+        return x
+    if hasattr(x, "iloc") and x.ndim == 1:
+        labels = set(map(str, x.index)) if x.index.dtype.kind not in "iu" else set()
+        if any(source.name in labels for source in encoder._sources):  # A row of a pandas frame.
+            return encoder(x.to_frame().T)[0]
+    if (frame := as_frame(x)) is None:
+        return x
+    matrix = encode(encoder, frame, rows := _rows_of_study(len(frame)))
+    return matrix if rows is None or rows.all() else np.where(rows[:, None], matrix, 0)
+
+
+def with_encoder(fit: Fit[Model], encoder: Encoder | None) -> Fit[Model]:
+    if encoder is None:
+        return fit
+    parts: dict[str, Any] = {"model": fit.model, "standard_errors": fit.standard_errors}
+    named = {k: dataclasses.replace(v, encoder=encoder) for k, v in parts.items() if v is not None}
+    return dataclasses.replace(fit, **named)
+
+
+def term_names(encoder: Encoder | None, columns: int) -> list[str]:
+    return [f"x[{column}]" for column in range(columns)] if encoder is None else encoder.names

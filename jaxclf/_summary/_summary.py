@@ -1,0 +1,112 @@
+"""The table that suits each kind of fit."""
+
+import math
+from collections.abc import Iterable
+from statistics import NormalDist
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxclf._core.backend import is_traced
+from jaxclf._core.base import Fit, Reason
+from jaxclf._core.inputs import check_share, term_names
+from jaxclf._summary._table import Summary
+from jaxclf.scorers import Linear, Tree
+
+
+def summary(fit: Fit, *, level: float = 0.95, names: Iterable[Any] | None = None) -> Summary:
+    """A fit as a table, to print or to show in a notebook.
+
+    For `fit_logistic`, each term has its `estimate`, `standard_error`, Wald's `z` and two-sided
+    `p_value`, the interval from `low` to `high`, and `odds_ratio` with `odds_low` and `odds_high`.
+    A penalised fit gets no errors, tests or intervals. For a tree, each term has its `importance`.
+
+    Args:
+        fit: one untraced `Fit`. For errors, fit with `l2=0, standard_errors=True`.
+        level: the confidence.
+        names: for the columns of an array. A frame's are known.
+
+    Returns:
+        A `Summary`, with `.log_likelihood`, `.aic` and `.to_dict()`.
+
+    >>> import jaxclf
+    >>> x, labels = [0, 0, 0, 1, 1, 1], [0, 0, 1, 0, 1, 1]
+    >>> fit = jaxclf.scorers.fit_logistic(x, labels, l2=0, standard_errors=True)
+    >>> table = jaxclf.summary(fit, names=["dose"])
+    >>> print(table.to_dict()["term"], f"{table.to_dict()['odds_ratio'][1]:.1f} {table.aic:.2f}")
+    ['intercept', 'dose'] 4.0 11.64
+    """
+    if not isinstance(fit, Fit) or is_traced(fit) or np.ndim(fit.converged):
+        raise ValueError("`fit` must be one `Fit`, outside `jit`: not its model, and not a stack.")
+    level, fit = float(check_share("level", level)[0]), jax.device_get(fit)
+    model = fit.model
+    if isinstance(model, Linear):
+        return _of_linear(fit, level, _names(names, model, len(model.coef)))
+    if isinstance(model, Tree):
+        terms, order = _names(names, model, len(model.importances)), np.argsort(-model.importances)
+        columns = {
+            "term": [terms[i] for i in order],
+            "importance": model.importances[order].tolist(),
+        }
+        return Summary(columns=columns, log_likelihood=math.nan, aic=math.nan)
+    raise ValueError(f"`summary` has no table for a {type(model).__name__}.")
+
+
+def _names(names: Any, model: Any, count: int) -> list[str]:
+    if names is None:
+        return term_names(model.encoder, count)
+    titles = [names] if isinstance(names, str) else list(map(str, names))
+    if len(titles) != count:
+        raise ValueError(f"`names` must hold {count} names, not {len(titles)}.")
+    return titles
+
+
+def _of_linear(fit: Fit[Linear], level: float, names: list[str]) -> Summary:
+    def flat(model: Linear) -> np.ndarray:
+        return np.append(model.intercept, model.coef).astype(float)
+
+    details: dict[str, Any] = fit.details or {}
+    estimates, penalised = flat(fit.model), bool(details.get("penalised", True))
+    spread = None if penalised else fit.standard_errors
+    errors = np.full_like(estimates, np.nan) if spread is None else flat(spread)
+    usable = np.where(np.isfinite(errors), errors, np.nan)
+    reach = NormalDist().inv_cdf((1 + level) / 2) * usable
+    columns: dict[str, Any] = {"term": np.array(["intercept", *names], object)}
+    with np.errstate(all="ignore"):
+        z, low, high = estimates / usable, estimates - reach, estimates + reach
+        p = np.array([math.erfc(abs(each) / math.sqrt(2)) for each in z])
+        odds = np.exp([np.where(np.isinf(errors), np.nan, estimates), low, high])
+    columns |= {"estimate": estimates, "standard_error": errors, "z": z, "p_value": p}
+    columns |= {"low": low, "high": high}
+    odds = odds if details else odds * np.nan
+    columns |= zip(("odds_ratio", "odds_low", "odds_high"), odds, strict=True)
+    likelihood = -float(details.get("log_loss", math.nan))
+    parameters = math.nan if penalised else float(details.get("parameters", math.nan))
+    return Summary(
+        columns={name: values.tolist() for name, values in columns.items()},
+        log_likelihood=likelihood,
+        aic=2 * parameters - 2 * likelihood,
+        notes=tuple(_notes(fit, level, columns["term"][np.isinf(errors)].tolist())),
+    )
+
+
+def _notes(fit: Fit[Linear], level: float, unknown: list[str]) -> Iterable[str]:
+    details: dict[str, Any] = fit.details or {}
+    if not fit.converged:
+        reason = Reason.UNKNOWN if fit.reason is None else Reason(int(fit.reason))
+        yield f"The fit did not converge: {reason.name.lower().replace('_', ' ')}."
+    if not details:
+        yield "Only a `fit_logistic` of this release or later records what tests and odds need."
+    elif details["penalised"]:
+        yield (
+            "The fit is penalised, which biases its estimates, so standard errors, tests and "
+            "intervals are left out. Fit with `l2=0` for those."
+        )
+    elif fit.standard_errors is None:
+        yield "For standard errors, tests and intervals, fit with `standard_errors=True`."
+    else:
+        kind = "clustered " * bool(details["clustered"]) + "sandwich " * bool(details["sandwich"])
+        yield f"{100 * level:g}% Wald intervals, from {kind or 'classical '}standard errors."
+    if unknown:
+        yield f"Repeated or separated, so the data give no estimate: {', '.join(unknown)}."

@@ -1,0 +1,72 @@
+"""Naming the terms that the data cannot estimate."""
+
+import numpy as np
+
+from jaxclf._core.backend import host_tiles
+from jaxclf._core.inputs import Encoder, difference, term_names, terms_by_column
+
+Dependencies = dict[int, list[int]]
+"""For each column that is a linear function of earlier ones, those that it needs."""
+
+_UNEXPLAINED = 1e-12
+"""A share of a column's sum of squares that rounding alone leaves."""
+_MOST_NAMED = 12
+
+
+def dependencies(x: np.ndarray, rows: np.ndarray, *, intercept: bool) -> Dependencies:
+    """By a Cholesky factorisation in the columns' order, so the later of two twins is named."""
+    columns, index = x.shape[1], np.flatnonzero(rows)
+    origin = x[index[0]] if intercept else np.zeros(columns, x.dtype)
+    gram, totals = np.zeros((columns, columns)), np.zeros(columns)
+    for tile in host_tiles(len(index), min(columns, 32)):
+        block = np.asarray(difference(x[index[tile]], origin))
+        gram += block.T @ block
+        totals += block.sum(axis=0)
+    lengths = np.sqrt(np.diag(gram))
+    gram -= intercept * np.outer(totals, totals) / len(index)
+    lengths = np.where(lengths > 0, lengths, 1)
+    gram /= np.outer(lengths, lengths)
+    found: Dependencies = {}
+    inverse = np.zeros_like(gram)
+    for column in range(columns):
+        known = inverse[:column, :column]
+        projection = known @ gram[:column, column]
+        recipe, rest = projection @ known, gram[column, column] - projection @ projection
+        if rest <= _UNEXPLAINED * max(1, recipe @ recipe):
+            found[column] = np.flatnonzero(np.abs(recipe) > 1e-4).tolist()
+        else:
+            inverse[column, : column + 1] = np.append(-recipe, 1) / np.sqrt(rest)
+    return found
+
+
+def describe_aliased(aliased: Dependencies, names: list[str]) -> str:
+    def describe(column: int, needs: list[int]) -> str:
+        others = _listed([names[each] for each in needs])
+        verb = "repeats" if len(needs) == 1 else "is a combination of"
+        return f"`{names[column]}` {verb} {others}" if needs else f"`{names[column]}` is constant"
+
+    facts = [describe(*each) for each in aliased.items()]
+    return "; ".join(facts[:_MOST_NAMED]) + "; and more" * (len(facts) > _MOST_NAMED)
+
+
+def describe_separated(
+    x: np.ndarray, live: np.ndarray, left: np.ndarray, encoder: Encoder | None, *, intercept: bool
+) -> str:
+    """The terms that all `live` rows can tell apart, and those `left` cannot. Perhaps none."""
+    before, after = (dependencies(x, rows, intercept=intercept) for rows in (live, left))
+    lost = {each for column in after.keys() - before.keys() for each in (column, *after[column])}
+    names = dict(enumerate(term_names(encoder, x.shape[1])))
+    named, first = [], 0
+    for _, titles, reference in terms_by_column(encoder) if encoder else ():
+        own, first = range(first, first + len(titles)), first + len(titles)
+        if reference and own and lost >= set(own):
+            at_reference = (x[:, own] == x[live][:, own].min(axis=0)).all(axis=1)
+            if not (at_reference & left).any():
+                named.append(reference)
+                lost -= {each for each in own if (x[left, each] > x[live, each].min()).any()}
+    return _listed(named + [names[column] for column in sorted(lost)])
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(f"`{name}`" for name in names[:_MOST_NAMED]) + more

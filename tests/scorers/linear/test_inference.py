@@ -1,0 +1,140 @@
+"""Offsets, penalty factors, sandwiches and the summary, against statsmodels."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import jaxclf
+from jaxclf import ConvergenceWarning, Reason
+from jaxclf.scorers import fit_logistic, fit_tree
+from tests.support import assert_close, call
+
+RNG = np.random.default_rng(0)
+X = RNG.normal([0, 50, 0], [1, 10, 0.1], size=(400, 3))
+OFFSET, GROUPS = RNG.normal(1, size=400), RNG.integers(40, size=400)
+LABELS = RNG.random(400) < 1 / (1 + np.exp(-X[:, 0] - OFFSET + 1))
+WEIGHTS = RNG.integers(0, 3, 400).astype(float)
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(job=RNG.choice(list("pqr"), 400))
+
+
+def peer(x, rows=slice(None), offset=0 * OFFSET, **options):
+    design = np.column_stack([x, np.ones(len(x))])[rows]
+    family = sm.families.Binomial()
+    return sm.GLM(LABELS[rows] * 1, design, family, offset=offset[rows]).fit(tol=1e-12, **options)
+
+
+def flat(model):
+    return np.append(model.coef, model.intercept)
+
+
+@pytest.mark.parametrize("kind", ["nonrobust", "HC0", "cluster"])
+def test_estimates_and_covariances_with_an_offset_and_weights(kind, traced):
+    repeated = np.repeat(np.arange(400), WEIGHTS.astype(int))
+    clusters = {"groups": GROUPS[repeated], "use_correction": False} if kind == "cluster" else None
+    expected = peer(X, repeated, OFFSET, cov_type=kind, cov_kwds=clusters)
+    covariance = expected.cov_params() * (40 / 39 if clusters else 1)
+    options = {"standard_errors": kind == "nonrobust" or "sandwich", "l2": 0}
+    options |= {"groups": GROUPS} if clusters else {}
+    fit = call(fit_logistic, X, LABELS, offset=OFFSET, weights=WEIGHTS, traced=traced, **options)
+    assert_close(flat(fit.model), expected.params, 1e-4)
+    errors = np.sqrt(np.diag(covariance))
+    assert_close(flat(fit.standard_errors) / errors, np.ones(4), 1e-4)
+    assert_close(
+        (np.asarray(fit.covariance) - covariance) / np.outer(errors, errors), np.zeros((4, 4)), 2e-4
+    )
+    assert jaxclf.summary(fit).aic == pytest.approx(expected.aic, abs=1e-3)
+
+
+def test_a_penalty_factor_is_a_change_of_units_and_zero_frees_a_term():
+    factor = np.array([4.0, 1.0, 0.25])
+    for name, units in ("l2", factor**0.5), ("l1", factor):
+        options = {"l2": 0} | {name: 3.0}
+        ours = fit_logistic(X, LABELS, penalty_factor=factor, **options).model
+        assert_close(ours(X), fit_logistic(X / units, LABELS, **options).model(X / units), 1e-4)
+    freed = fit_logistic(FRAME, LABELS, l2=0, l1=1e5, penalty_factor={"a": 0}).model
+    assert_close(flat(freed)[[0, -1]], peer(X[:, :1]).params, 1e-4)
+    assert not np.asarray(freed.coef)[1:].any()
+
+
+def test_a_freed_term_that_separates_is_found():
+    x = np.column_stack([X, (np.arange(400) < 20) & LABELS])
+    with pytest.warns(ConvergenceWarning, match=r"separation by `x\[3\]`"):
+        assert fit_logistic(x, LABELS, penalty_factor=[1, 1, 1, 0]).reason == Reason.SEPARATION
+    assert fit_logistic(x, LABELS, penalty_factor=[0, 1, 1, 1]).converged
+
+
+def test_the_derivative_in_the_offset():
+    def intercept(shift):
+        return fit_logistic(X, LABELS, offset=shift + np.float32(OFFSET)).model.intercept
+
+    assert jax.grad(intercept)(0.0) == pytest.approx(-1, abs=1e-3)
+
+
+@pytest.mark.parametrize("level", ["z", "a"], ids=["a later level", "the reference"])
+def test_a_separated_level_is_named_and_the_others_keep_their_answers(level):
+    rare = np.flatnonzero(~LABELS)[:3]
+    frame = FRAME.copy()
+    frame.loc[rare, "job"] = level
+    with pytest.warns(ConvergenceWarning, match=rf"by `job\[{level}\]`, which predicts 3 rows"):
+        fit = fit_logistic(frame, LABELS, l2=0, standard_errors=True)
+    expected = peer(jaxclf.Encoder(FRAME)(FRAME), np.setdiff1d(np.arange(400), rare))
+    assert fit.reason == Reason.SEPARATION
+    assert_close(flat(fit.model)[:3], expected.params[:3], 2e-4)
+    assert_close(flat(fit.standard_errors)[:3], expected.bse[:3], 2e-4)
+    assert np.isinf(flat(fit.standard_errors)[-2])
+    assert jaxclf.summary(fit).log_likelihood == pytest.approx(expected.llf, abs=1e-3)
+
+
+def test_a_repeated_column_is_named_and_held_at_zero():
+    frame = FRAME.assign(again=FRAME.job == "q", total=FRAME.a + 3 * FRAME.b, one=1)
+    message = r"`again` repeats `job\[q\]`; `total` is a combination of `a`, `b`; `one` is constant"
+    with pytest.warns(ConvergenceWarning, match=message):
+        fit = fit_logistic(frame, LABELS, l2=0, standard_errors=True)
+    expected, kept = peer(jaxclf.Encoder(FRAME)(FRAME)), [0, 1, 2, 3, 4, -1]
+    assert_close(flat(fit.model)[kept], expected.params, 2e-4)
+    assert_close(flat(fit.standard_errors)[kept], expected.bse, 2e-4)
+    assert jaxclf.summary(fit).aic == pytest.approx(expected.aic, abs=1e-3)
+    array = fit_logistic(fit.model.encoder(frame), LABELS, l2=0, standard_errors=True)
+    assert jaxclf.summary(array).aic == pytest.approx(expected.aic, abs=1e-3)
+
+
+def test_the_summary_is_that_of_statsmodels(tmp_path):
+    frame = FRAME.rename(columns={"a": "<b>$a$"})
+    jaxclf.save(tmp_path / "fit", fit_logistic(frame, LABELS, l2=0, standard_errors=True))
+    table = jaxclf.summary(jaxclf.load(tmp_path / "fit"), level=0.9)
+    ours, expected = table.to_dict(), peer(jaxclf.Encoder(FRAME)(FRAME))
+    assert ours["term"] == ["intercept", "<b>$a$", "b", "c", "job[q]", "job[r]"]
+    low, high = expected.conf_int(0.1).T
+    columns = {"z": expected.tvalues, "p_value": expected.pvalues, "low": low, "high": high}
+    columns |= {"odds_ratio": np.exp(expected.params), "odds_high": np.exp(high)}
+    for name, values in columns.items():
+        assert_close(np.array(ours[name]), np.roll(values, 1), 3e-4)
+    assert "job[q]" in str(table)
+    assert "<td>&lt;b&gt;$a$</td>" in table._repr_html_()
+
+
+def test_a_penalised_fit_gets_no_tests_and_a_tree_its_importances():
+    table = jaxclf.summary(fit_logistic(FRAME, LABELS, standard_errors=True))
+    assert np.isnan([table.aic, *table.to_dict()["p_value"]]).all()
+    assert "penalised" in str(table)
+    assert jaxclf.summary(fit_tree(FRAME, LABELS, max_depth=1)).to_dict()["term"][0] == "a"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"offset": OFFSET[:9]}, "`offset` must have shape"),
+        ({"offset": OFFSET * np.nan}, "`offset` holds nan in row 0"),
+        ({"penalty_factor": [1, 1]}, r"shape \(5,\)"),
+        ({"penalty_factor": {"d": 0}}, "names 'd'"),
+        ({"penalty_factor": {"a": -1}}, "not negative"),
+        ({"groups": GROUPS}, "needs `standard_errors="),
+        ({"groups": 0 * GROUPS, "standard_errors": "sandwich"}, "two clusters"),
+        ({"standard_errors": "robust"}, "must be one of"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        fit_logistic(FRAME, LABELS, **options)
