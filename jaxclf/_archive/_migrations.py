@@ -13,4 +13,6 @@ def with_new_fields(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
         converged = fields["converged"]
         reason = np.where(converged, Reason.CONVERGED, Reason.UNKNOWN).astype(np.int32)
         return fields | {"reason": namespace(converged).asarray(reason)}
+    if tag == "IdMap":  # Its ids stand in the order of their indices.
+        return fields | {"sort": False}
     return fields

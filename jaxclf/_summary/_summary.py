@@ -12,20 +12,24 @@ from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Fit, Reason
 from jaxclf._core.inputs import check_share, term_names
 from jaxclf._summary._table import Summary
+from jaxclf.factorisation import IdMap, ItemResponse
 from jaxclf.scorers import Linear, Tree
 
 
-def summary(fit: Fit, *, level: float = 0.95, names: Iterable[Any] | None = None) -> Summary:
+def summary(
+    fit: Fit, *, level: float = 0.95, names: Iterable[Any] | IdMap | None = None
+) -> Summary:
     """A fit as a table, to print or to show in a notebook.
 
     For `fit_logistic`, each term has its `estimate`, `standard_error`, Wald's `z` and two-sided
     `p_value`, the interval from `low` to `high`, and `odds_ratio` with `odds_low` and `odds_high`.
     A penalised fit gets no errors, tests or intervals. For a tree, each term has its `importance`.
+    For `fit_item_response`, each item has its parameters and any standard errors.
 
     Args:
         fit: one untraced `Fit`. For errors, fit with `l2=0, standard_errors=True`.
         level: the confidence.
-        names: for the columns of an array. A frame's are known.
+        names: for the columns of an array, or for items, as in `responses.column_ids`.
 
     Returns:
         A `Summary`, with `.log_likelihood`, `.aic` and `.to_dict()`.
@@ -50,12 +54,16 @@ def summary(fit: Fit, *, level: float = 0.95, names: Iterable[Any] | None = None
             "importance": model.importances[order].tolist(),
         }
         return Summary(columns=columns, log_likelihood=math.nan, aic=math.nan)
+    if isinstance(model, ItemResponse):
+        count = len(model.difficulty)
+        return _of_items(fit, _names(list(range(count)) if names is None else names, model, count))
     raise ValueError(f"`summary` has no table for a {type(model).__name__}.")
 
 
 def _names(names: Any, model: Any, count: int) -> list[str]:
     if names is None:
         return term_names(model.encoder, count)
+    names = names.ids if isinstance(names, IdMap) else names
     titles = [names] if isinstance(names, str) else list(map(str, names))
     if len(titles) != count:
         raise ValueError(f"`names` must hold {count} names, not {len(titles)}.")
@@ -91,13 +99,32 @@ def _of_linear(fit: Fit[Linear], level: float, names: list[str]) -> Summary:
     )
 
 
-def _notes(fit: Fit[Linear], level: float, unknown: list[str]) -> Iterable[str]:
+def _of_items(fit: Fit[ItemResponse], names: list[str]) -> Summary:
     details: dict[str, Any] = fit.details or {}
+    columns: dict[str, list] = {"item": names}
+    for name in "discrimination", "difficulty", "guessing":
+        for title, source in (name, fit.model), (f"{name}_error", fit.standard_errors):
+            if (values := getattr(source, name, None)) is not None:
+                columns[title] = values.tolist()
+    notes = [*_failure(fit), f"Empirical reliability {float(fit.model.reliability):.3f}."]
+    likelihood = -float(details.get("log_loss", math.nan))
+    aic = 2 * float(details.get("parameters", math.nan)) - 2 * likelihood
+    if details.get("penalised"):
+        aic, notes = math.nan, [*notes, "The estimates and any errors include the items' prior."]
+    return Summary(columns=columns, log_likelihood=likelihood, aic=aic, notes=tuple(notes))
+
+
+def _failure(fit: Fit) -> Iterable[str]:
     if not fit.converged:
         reason = Reason.UNKNOWN if fit.reason is None else Reason(int(fit.reason))
         yield f"The fit did not converge: {reason.name.lower().replace('_', ' ')}."
+
+
+def _notes(fit: Fit[Linear], level: float, unknown: list[str]) -> Iterable[str]:
+    details: dict[str, Any] = fit.details or {}
+    yield from _failure(fit)
     if not details:
-        yield "Only a `fit_logistic` of this release or later records what tests and odds need."
+        yield "This fit records no likelihood, which tests and odds need. Use `fit_logistic`."
     elif details["penalised"]:
         yield (
             "The fit is penalised, which biases its estimates, so standard errors, tests and "

@@ -3,7 +3,7 @@
 Call a curve's function again on the same axes, with a `label`, to compare models.
 """
 
-from jaxclf.plot._models import history, item_curves, samples
+from jaxclf.plot._models import history, information, item_curves, samples
 from jaxclf.plot._path import path
 from jaxclf.plot._scores import (
     confusion_matrix,
@@ -20,6 +20,7 @@ __all__ = [
     "cost_curve",
     "decision_curve",
     "history",
+    "information",
     "item_curves",
     "path",
     "precision_recall",

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxclf._core.base import ArrayLike, Fit, Run
 from jaxclf._core.inputs import as_array, check_count
-from jaxclf.factorisation import ItemResponse
+from jaxclf.factorisation import IdMap, ItemResponse
 from jaxclf.plot._canvas import Axes, labelled, series
 
 _MOST_NAMED = 21
@@ -17,17 +17,18 @@ _MOST_POINTS = 1000
 
 
 def item_curves(
-    model: ItemResponse, *, names: Iterable[Any] | None = None, ax: Axes | None = None
+    model: ItemResponse, *, names: Iterable[Any] | IdMap | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each item's chance of a right answer against ability. Up to 21 items get a legend."""
-    if not isinstance(model, ItemResponse) or np.ndim(model.difficulty) != 1:
-        raise ValueError("`model` must be one `ItemResponse`. From a fit, pass `fit.model`.")
-    slopes, places = (np.asarray(part) for part in (model.discrimination, model.difficulty))
+    slopes, places = _items(model)
+    names = names.ids if isinstance(names, IdMap) else names
     titles = [f"item {i}" for i in range(len(slopes))] if names is None else list(map(str, names))
     if len(titles) != len(slopes):
         raise ValueError(f"`names` must name the model's {len(slopes)} items, not {len(titles)}.")
     ax, ability = labelled(ax, "Ability", "Chance of a right answer"), np.linspace(-4, 4, 161)
     chances = np.asarray(jax.nn.sigmoid(slopes[:, None] * (ability - places[:, None])))
+    if model.guessing is not None:
+        chances = chances + np.asarray(model.guessing).reshape(-1, 1) * (1 - chances)
     if len(titles) > _MOST_NAMED:
         gaps = np.pad(chances, [(0, 0), (0, 1)], constant_values=np.nan).ravel()
         series(ax, np.resize(np.append(ability, np.nan), len(gaps)), gaps, None, linewidth=0.4)
@@ -37,6 +38,30 @@ def item_curves(
         ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     ax.set(xlim=(-4, 4), ylim=(0, 1))
     return ax
+
+
+def information(model: ItemResponse, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+    """The test's information against ability. An ability's error is about 1 over its root.
+
+    Args:
+        model: one `ItemResponse`.
+        label: for the legend, to compare tests on the same axes.
+        ax: where to draw; by default a new figure.
+
+    Returns:
+        The axes.
+    """
+    _items(model)
+    ax, ability = labelled(ax, "Ability", "Test information"), np.linspace(-4, 4, 161)
+    series(ax, ability, np.asarray(model.information(ability)).sum(axis=1), label)
+    ax.set(xlim=(-4, 4), ylim=(0, 1.05 * ax.dataLim.y1 or 1))
+    return ax
+
+
+def _items(model: ItemResponse) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(model, ItemResponse) or np.ndim(model.difficulty) != 1:
+        raise ValueError("`model` must be one `ItemResponse`. From a fit, pass `fit.model`.")
+    return np.asarray(model.discrimination), np.asarray(model.difficulty)
 
 
 def history(result: Run | Fit, *, ax: Axes | None = None) -> Axes:

@@ -57,7 +57,7 @@ from jaxclf._core.inputs._frames import (
 )
 from jaxclf._core.inputs._loss import StaticFunction, StaticLoss
 from jaxclf._core.inputs._models import LogOddsModel, ShareModel, decide
-from jaxclf._core.inputs._reading import as_array, python_cells
+from jaxclf._core.inputs._reading import NamedColumns, as_array, frame_columns, python_cells
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
 from jaxclf._core.inputs._weights import (
     SAMPLING_WEIGHTS,
@@ -80,6 +80,7 @@ __all__ = [
     "Frame",
     "FrameNeeded",
     "LogOddsModel",
+    "NamedColumns",
     "NoRowsLeft",
     "Parts",
     "ShareModel",
@@ -109,6 +110,7 @@ __all__ = [
     "fit_for_jax",
     "flattened_columns",
     "float64_spoils",
+    "frame_columns",
     "is_ours",
     "is_sparse",
     "is_wide_integer",

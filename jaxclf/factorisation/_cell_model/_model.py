@@ -94,6 +94,14 @@ class CellModel(abc.ABC):
     def _refit_rows(self, groups: Groups, valid: Any) -> Self:
         """The same columns, with rows fitted to these responses."""
 
+    def _modes(self, groups: Groups) -> Array:
+        """The optimum of each of the `_regressions`."""
+        return self._regressions(groups).minimise()
+
+    def _log_odds(self, scores: Array, columns: Any) -> Array:
+        """From the scores that the terms give these columns."""
+        return scores
+
     def _counts_unobserved(self) -> bool:
         return False
 
@@ -144,7 +152,7 @@ def _score(model: CellModel, rows: Array, columns: Array) -> Array:
     rows, columns = xp.broadcast_arrays(rows, columns)
     (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
     products = xp.sum(u[..., rows, :] * v[..., columns, :], axis=-1)
-    return products + row_biases[..., rows] + column_biases[..., columns]
+    return model._log_odds(products + row_biases[..., rows] + column_biases[..., columns], columns)
 
 
 def join_table_tiles(compute: Callable[[Tile], Any], rows: int, columns: int, xp: Any) -> Any:

@@ -79,7 +79,7 @@ def standardised_scores(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> StandardisedScores:
-    """For each row, `mean(sigmoid(score[row, :]))`: its expected share had it met every column.
+    """For each row, the mean of its probabilities: its expected share had it met every column.
 
     The arguments are those of `fold_in`: the fit's own responses, or new rows'. A row stands at its
     posterior mode. The standard error carries the curvature there over to the share, and takes the
@@ -135,12 +135,16 @@ def _fold_in(model: Model, groups: Groups, valid: Array) -> Model:
 def _standardise(model: CellModel, groups: Groups, valid: Array) -> StandardisedScores:
     xp = namespace(groups)
     regressions = model._regressions(groups)
-    theta, design = regressions.minimise(), regressions.design()
+    theta, design = model._modes(groups), regressions.design()
 
     def average(tile: Tile) -> tuple[Array, Array]:
         scores = dot(tile.of(theta), design.T)
         chances = sigmoid(scores + regressions.offsets[None])
-        return chances.mean(axis=1), dot(chances * (1 - chances), design) / len(design)
+        slopes = chances * (1 - chances)
+        if regressions.log_guess is not None:
+            floor = xp.exp(regressions.log_guess)[None]
+            chances, slopes = floor + (1 - floor) * chances, (1 - floor) * slopes
+        return chances.mean(axis=1), dot(slopes, design) / len(design)
 
     def deviation(_: Any, __: Any, hessian: Array, slope: Array) -> Array:
         return xp.sqrt(xp.sum(slope * solve_batch(hessian, slope), axis=1))
@@ -148,5 +152,5 @@ def _standardise(model: CellModel, groups: Groups, valid: Array) -> Standardised
     share, slope = join_table_tiles(average, groups.size, len(design), xp)
     return StandardisedScores(
         share=nan_unless(share, valid),
-        standard_error=nan_unless(regressions.expand(theta, deviation, slope), valid),
+        standard_error=nan_unless(regressions.expand(theta, deviation, slope, exact=True), valid),
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from jaxclf._core.backend import dot, namespace, sum_last, while_loop
-from jaxclf._core.base import Array
+from jaxclf._core.base import Array, sigmoid
 from jaxclf._core.inputs import nan_unless
 from jaxclf._core.solver import Logistic, logistic_terms, safe_length, solve_batch
 from jaxclf.factorisation._cell_model._weak_negatives import WeakNegatives
@@ -34,6 +34,8 @@ class Regressions(NamedTuple):
     penalty: Array
     """The ridge penalty on each entry of `theta`."""
     weak_negatives: WeakNegatives | None = None
+    log_guess: Array | None = None
+    """For each partner, the log of a floor under the chance of a positive."""
 
     def step(self, theta: Array, relaxation: Any = 1) -> Step:
         """One Newton step for every group. No group's objective can rise."""
@@ -54,6 +56,8 @@ class Regressions(NamedTuple):
         xp = namespace(self.offsets)
         # Newton's method squares the error, so what is left after a step this short is rounding.
         tolerance = float(jnp.finfo(self.offsets.dtype).eps) ** 0.35
+        if self.log_guess is not None:  # Steps by a bound on the curvature only shrink the error.
+            tolerance = tolerance**2
         if theta is None:
             theta = xp.zeros((self.groups.size, len(self.penalty)), self.offsets.dtype)
         end, _ = while_loop(
@@ -68,14 +72,23 @@ class Regressions(NamedTuple):
         xp = namespace(self.offsets)
         return xp.column_stack([self.features, xp.broadcast_to(self.ones, self.offsets.shape)])
 
-    def expand(self, theta: Array, finish: Callable[..., Any], *more: Array) -> Any:
-        """`finish(theta, gradient, hessian, *more)`, a tile of groups at a time."""
+    def expand(
+        self, theta: Array, finish: Callable[..., Any], *more: Array, exact: bool = False
+    ) -> Any:
+        """`finish(theta, gradient, hessian, *more)`, a tile of groups at a time.
+
+        Guessing adds a concave part to the loss, which the Hessian leaves out unless it is `exact`.
+        """
         xp = namespace(theta)
         rank = self.features.shape[1]
 
         def visit(chunk: Chunk, own: tuple) -> tuple:
             features, scores = self._scores(chunk, own[0])
             _, slope, curvature = logistic_terms(scores, chunk.sign, chunk.weights)
+            if self.log_guess is not None:
+                luck = xp.where(chunk.sign > 0, sigmoid(chunk.lookup(self.log_guess) - scores), 0)
+                slope = slope + chunk.weights * luck
+                curvature = curvature - chunk.weights * luck * (1 - luck) if exact else curvature
             # One matmul gives all three, and its width is the rank, often a whole vector register.
             weighted = features.mT * curvature[:, None]
             left = xp.concatenate([weighted, curvature[:, None], slope[:, None]], axis=1)

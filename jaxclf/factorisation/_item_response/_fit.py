@@ -9,6 +9,8 @@ from jaxclf._core.backend import (
     HostLimit,
     choose_engine,
     default_float,
+    fetch,
+    indexed,
     is_traced,
     move,
     namespace,
@@ -17,16 +19,17 @@ from jaxclf._core.backend import (
     stop_gradient,
     to_device,
 )
-from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, warn_unconverged
-from jaxclf._core.inputs import check_option, nan_unless
+from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, sigmoid, warn_unconverged
+from jaxclf._core.inputs import as_array, check_choice, check_option, nan_unless, require
 from jaxclf._core.loop import interruptible
 from jaxclf._core.solver import cut_short, first_reason, make_fit
 from jaxclf.factorisation._cell_model import check_model
 from jaxclf.factorisation._item_response._marginal import ItemProblem, Search, maximise
-from jaxclf.factorisation._item_response._model import ItemResponse
+from jaxclf.factorisation._item_response._model import ItemResponse, guess_log_odds
 from jaxclf.factorisation._item_response._standard_errors import check_affordable, item_errors
 from jaxclf.factorisation._responses import (
     check_responses,
+    check_row_weights,
     check_shape,
     check_stopping,
     group,
@@ -43,17 +46,20 @@ def fit_item_response(
     shape: tuple[int, int],
     l2: Scalar = 1.0,
     common_slope: bool = False,
+    guessing: Scalar | PerRow | str = 0.0,
     standard_errors: bool = False,
     max_steps: int = 500,
     tol: Scalar = 1e-4,
     start: ItemResponse | None = None,
+    row_weights: PerRow | None = None,
     weights: PerRow | None = None,
     where: PerRow | None = None,
     progress: bool = True,
 ) -> Fit[ItemResponse]:
-    """Fit P(correct) = sigmoid(a * (ability - b)), with standard normal abilities integrated out.
+    """Fit P(correct) = c + (1 - c) sigmoid(a * (ability - b)), by marginal likelihood.
 
-    The objective is the negative marginal log-likelihood plus `l2/2 * (|a - 1|^2 + |a * b / 3|^2)`.
+    Abilities are standard normal, and are integrated out (Bock and Aitkin 1981). The objective is
+    the negative log-likelihood plus `l2/2 * (|a - 1|^2 + |a * b / 3|^2)`.
 
     Args:
         rows, columns: `(n,)`: each response's student and item, as indices.
@@ -62,18 +68,25 @@ def fit_item_response(
         l2: the default is a weak prior that keeps all-right and all-wrong items finite. 0 gives
             the maximum-likelihood fit.
         common_slope: give all items one fitted discrimination: the 1PL model in place of the 2PL.
-        standard_errors: also fill in `Fit.standard_errors.discrimination` and `.difficulty`, from
+        guessing: c, as one number or `(items,)`; or "fit" for the 3PL, which adds the weak prior
+            `|logit(c) + 1.4|^2 / 2` whatever `l2` is. That puts c from 0.03 to 0.64, near 0.2.
+        standard_errors: also fill in `Fit.standard_errors` for what is fitted of the items, from
             the objective's inverse Hessian. They are NaN if the fit did not converge.
         max_steps: the most evaluations of the likelihood.
         tol: stop once the next step would move no `a` or `a * b` further than this.
         start: items to begin from, such as those of an `Interrupted` fit.
+        row_weights: `(students,)`, such as the counts of patterns. Weight 2 is a repeated student.
         weights: `(n,)`. Weight 2 equals a repeated response, not a second student.
         where: `(n,)`, True for the responses to keep.
         progress: show a bar if an untraced fit takes more than two seconds.
 
+    Returns:
+        A `Fit` of an `ItemResponse`, which `jaxclf.summary` prints.
+
     >>> from jaxclf.datasets import lsat
-    >>> from jaxclf.factorisation import fit_item_response, to_triples
-    >>> fit = fit_item_response(*to_triples(lsat()), shape=(1000, 5), l2=0)
+    >>> from jaxclf.factorisation import fit_item_response, read_responses
+    >>> test = read_responses(lsat())
+    >>> fit = fit_item_response(*test.triples, shape=test.shape, l2=0)
     >>> print(f"{-fit.objective:.2f}", *(f"{b:.2f}" for b in fit.model.difficulty))
     -2466.65 -3.36 -1.37 -0.28 -1.87 -3.13
     """
@@ -85,29 +98,61 @@ def fit_item_response(
     responses, valid = check_responses(rows, columns, labels, shape, weights, where)
     l2, valid_l2 = check_option("l2", l2, lambda x: (x >= 0) & (x <= 1e15), "from 0 to 1e15")
     max_steps, tol, valid_tol = check_stopping(max_steps, tol)
-    valid &= valid_l2 & valid_tol & require_some(responses)
-    work = len(responses.rows) + sum(shape)
-    engine = choose_engine(work, HostLimit.ITEM_RESPONSE, responses, l2, tol, start, valid)
+    guess, valid_guess = _check_guessing(guessing, shape[1], start)
+    counts, valid_counts = check_row_weights(row_weights, shape[0])
+    counted = responses
+    if row_weights is not None:
+        counted = responses._replace(
+            signed=responses.signed * indexed(counts)[responses.rows].get()
+        )
+    valid &= valid_l2 & valid_tol & valid_guess & valid_counts & require_some(counted)
+    work, fits_guess = len(responses.rows) + sum(shape), isinstance(guessing, str)
+    engine = choose_engine(work, HostLimit.ITEM_RESPONSE, counted, l2, tol, start, guess, valid)
     problem = ItemProblem(
         by_row=group(responses, shape[0], engine),
-        by_column=group(responses.transposed(), shape[1], engine),
+        by_column=group(counted.transposed(), shape[1], engine),
         l2=l2.astype(default_float()),
         common_slope=np.asarray(bool(common_slope)),
+        row_weights=move(counts, engine),
+        guess=move(guess, engine),
+        fits_guess=np.asarray(fits_guess),
     )
+
+    def as_fit(end: Search) -> Fit[ItemResponse]:
+        return to_device(_as_fit(problem, end, valid, fits_guess=fits_guess))
+
     title = "fit_item_response" if progress else None
     items = None if start is None else _items_of(start, shape[1], bool(common_slope), engine)
-    with interruptible(lambda end: cut_short(to_device(_as_fit(problem, end, valid)))) as keep:
+    with interruptible(lambda end: cut_short(as_fit(end))) as keep:
         end = maximise(problem, items, valid, tol=tol, steps=max_steps, title=title, keep=keep)
-        fit = to_device(_as_fit(problem, end, valid))
+        fit = as_fit(end)
     if not is_traced(fit) and not fit.converged:
         message = f"fit_item_response did not converge: {_diagnose(problem, end)}"
         warn_unconverged(message)
     if not standard_errors:
         return fit
-    both = item_errors(problem, end.point, common_slope=bool(common_slope))
-    slopes, places = (to_device(nan_unless(each, move(fit.converged, engine))) for each in both)
-    errors = ItemResponse(discrimination=slopes, difficulty=places)
-    return dataclasses.replace(fit, standard_errors=errors)
+    errors = item_errors(problem, end.point, common_slope=bool(common_slope), fits_guess=fits_guess)
+    errors = [to_device(nan_unless(each, move(fit.converged, engine))) for each in errors]
+    named: dict = dict(zip(("discrimination", "difficulty", "guessing"), errors, strict=False))
+    return dataclasses.replace(fit, standard_errors=ItemResponse(**named))
+
+
+def _check_guessing(guessing: Any, count: int, start: Any) -> tuple[Array | None, Any]:
+    """The log-odds to hold or to start from, or None for no guessing; and their validity."""
+    if isinstance(guessing, str):
+        check_choice("guessing", guessing, ["fit"])
+        if not (isinstance(start, ItemResponse) and start.guessing_fitted):
+            return ItemProblem.usual_guess(count).astype(default_float()), True
+        guessing = stop_gradient(start.guessing)
+    guess = fetch(as_array("guessing", guessing)).astype(default_float())
+    if guess.shape not in ((), (count,)):
+        raise ValueError(f"`guessing` must be a number or of shape ({count},), not {guess.shape}.")
+    valid = require(
+        ((guess >= 0) & (guess < 1)).all(), "`guessing` must be at least 0 and below 1."
+    )
+    if not (is_traced(guess) or guess.any()):
+        return None, True
+    return guess_log_odds(namespace(guess).broadcast_to(guess, (count,))), valid
 
 
 def _items_of(start: ItemResponse, count: int, common_slope: bool, engine: Any) -> Array:
@@ -120,13 +165,21 @@ def _items_of(start: ItemResponse, count: int, common_slope: bool, engine: Any) 
     return engine.column_stack([slopes, intercepts])
 
 
-@program()
-def _as_fit(problem: ItemProblem, end: Search, valid: Array) -> Fit[ItemResponse]:
+@program("fits_guess")
+def _as_fit(
+    problem: ItemProblem, end: Search, valid: Array, *, fits_guess: bool
+) -> Fit[ItemResponse]:
     xp = namespace(valid)
     items, posterior, objective, *_ = end.point
     # A slope of exactly 0 has no difficulty that would give the intercept back.
     slopes = xp.where(xp.abs(items[:, 0]) < 1e-12, 1e-12, items[:, 0])
-    model = ItemResponse(discrimination=slopes, difficulty=-items[:, 1] / slopes)
+    guess = None if problem.guess is None else xp.where(items[:, 2] < -60, 0, sigmoid(items[:, 2]))
+    model = ItemResponse(
+        discrimination=slopes,
+        difficulty=-items[:, 1] / slopes,
+        guessing=None if guess is None else nan_unless(guess, valid),
+        guessing_fitted=fits_guess,
+    )
     runs_away = problem.unbounded().any() | end.diverged() | ~posterior.accurate
     reason = first_reason(
         valid,
@@ -134,8 +187,14 @@ def _as_fit(problem: ItemProblem, end: Search, valid: Array) -> Fit[ItemResponse
         (runs_away, Reason.SEPARATION),
         (~end.converged, Reason.MAX_STEPS),
     )
-    model = model._with_abilities(problem.by_row, posterior, valid)
-    return make_fit(model, reason, end.steps, nan_unless(objective, valid))
+    model = model._with_abilities(problem.by_row, posterior, valid, problem.row_weights)
+    answered = (problem.by_column.mass() > 0).sum(dtype=slopes.dtype)
+    details = {
+        "log_loss": nan_unless(objective - problem.penalty(items), valid),
+        "penalised": (problem.l2 > 0) | fits_guess,
+        "parameters": (1 + fits_guess) * answered + xp.where(problem.common_slope, 1, answered),
+    }
+    return make_fit(model, reason, end.steps, nan_unless(objective, valid), details=details)
 
 
 def _unlinked(problem: ItemProblem) -> Array:
@@ -161,5 +220,10 @@ def _diagnose(problem: ItemProblem, end: Search) -> str:
         return (
             f"item {np.argmax(np.abs(end.point.items[:, 0]))} parts the students almost perfectly, "
             "so its discrimination runs away. Raise `l2`, and check that no item repeats another."
+        )
+    if problem.guess is not None and problem.l2 == 0:
+        return (
+            "it ran out of steps. With guessing, an item answered no better than chance has no "
+            "finite difficulty. Set `l2` > 0, or lower `guessing`."
         )
     return "it ran out of steps. Raise `max_steps` or `tol`; if that fails too, raise `l2`."

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from jaxclf._core.backend import cond, dot, fori_loop, namespace, while_loop
+from jaxclf._core.backend import cond, dot, fori_loop, namespace, softplus, while_loop
 from jaxclf._core.base import Array
 from jaxclf.factorisation._responses import Chunk, Groups
 
@@ -90,7 +90,10 @@ def prior(count: int, like: Array) -> Posterior:
 
 
 def integrate(by_row: Groups, items: Array, guess: Posterior) -> Posterior:
-    """The posteriors given `items`, `(columns, 2)` slopes and intercepts, starting from `guess`."""
+    """The posteriors, starting from `guess`.
+
+    `items` is `(columns, 2)` slopes and intercepts, or with guessing has its log-odds as a third.
+    """
     xp = namespace(items)
 
     def attempt(state: tuple) -> tuple:
@@ -179,12 +182,24 @@ def _log_joint(by_row: Groups, items: Array, nodes: Array) -> Array:
     xp = namespace(items)
 
     def visit(chunk: Chunk, nodes: Array) -> Array:
-        slope, intercept = (chunk.sign * chunk.lookup(part) for part in items.T)
+        slope, intercept = (chunk.sign * chunk.lookup(part) for part in items.T[:2])
         margin = slope[..., None] * nodes[:, None] + intercept[..., None]
         terms = xp.minimum(margin, 0) - _log1p(xp.exp(-xp.abs(margin)))
+        if items.shape[1] == 3:
+            log_guess, log_rest = (chunk.lookup(part)[..., None] for part in guess_logs(items))
+            terms += xp.where(chunk.sign[..., None] > 0, softplus(log_guess - margin), log_rest)
         return dot(chunk.weights[:, None], terms)[:, 0]
 
     return by_row.sum(visit, nodes) - nodes**2 / 2
+
+
+def guess_logs(items: Array) -> tuple[Array, Array]:
+    """`log(c)` and `log(1 - c)`, for a chance c of guessing right.
+
+    A right answer has the chance `sigmoid(score) * (1 + c * exp(-score))`, and a wrong one
+    `sigmoid(-score) * (1 - c)`.
+    """
+    return -softplus(-items[:, 2]), -softplus(items[:, 2])
 
 
 def _log1p(x: Array) -> Array:

@@ -21,7 +21,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, sigmoid
 from jaxclf.factorisation._item_response._marginal import ItemProblem, Point
-from jaxclf.factorisation._item_response._quadrature import SUBGRID_NODES
+from jaxclf.factorisation._item_response._quadrature import SUBGRID_NODES, guess_logs
 
 _MAX_COLUMNS, _MAX_WORK = 2000, 10**11
 
@@ -34,18 +34,21 @@ def check_affordable(shape: tuple[int, int]) -> None:
         )
 
 
-@program("common_slope")
-def item_errors(problem: ItemProblem, point: Point, *, common_slope: bool) -> tuple[Array, Array]:
-    """Those of discriminations and difficulties. Infinite where nothing bears on a parameter."""
+@program("common_slope", "fits_guess")
+def item_errors(
+    problem: ItemProblem, point: Point, *, common_slope: bool, fits_guess: bool
+) -> list[Array]:
+    """Those of discriminations, difficulties and fitted guesses; inf where nothing bears."""
     xp = namespace(point)
-    slopes, intercepts = point.items.T
-    count = len(slopes)
-    information = _information(problem, point) + xp.diag(xp.repeat(problem.precision(), count))
+    slopes, intercepts = point.items.T[:2]
+    count, size = len(slopes), 2 + fits_guess
+    prior = xp.diag(xp.repeat(problem.precision()[:size], count))
+    information = _information(problem, point, size) + prior
     if common_slope:
         for _ in range(2):
             information = xp.vstack([information[:count].sum(axis=0), information[count:]]).T
     slope = xp.arange(count) * int(not common_slope)
-    intercept = xp.arange(count) + len(information) - count
+    intercept = xp.arange(count) + (1 if common_slope else count)
 
     unknown = xp.diag(information) == 0
     scale = rsqrt(xp.where(unknown, 1, xp.diag(information)))
@@ -57,17 +60,22 @@ def item_errors(problem: ItemProblem, point: Point, *, common_slope: bool) -> tu
     difficulty = -intercepts / slopes
     variance = covariance[intercept, intercept] + difficulty**2 * covariance[slope, slope]
     variance += 2 * difficulty * covariance[slope, intercept]
-    return (
+    errors = [
         xp.where(unknown[slope], np.inf, xp.sqrt(covariance[slope, slope])),
         xp.where(unknown[intercept], np.inf, xp.sqrt(variance) / xp.abs(slopes)),
-    )
+    ]
+    if fits_guess:
+        guess = sigmoid(point.items[:, 2])
+        errors.append(guess * (1 - guess) * xp.sqrt(xp.diagonal(covariance)[-count:]))
+    return errors
 
 
-def _information(problem: ItemProblem, point: Point) -> Array:
-    """Over all slopes, then all intercepts. Students go through in small dense tiles."""
+def _information(problem: ItemProblem, point: Point, size: int) -> Array:
+    """Over all slopes, then intercepts, then with `size` 3 guesses. Students go in tiles."""
     xp = namespace(point)
     students, count, dtype = problem.by_row.size, len(point.items), point.items.dtype
-    slopes, intercepts = point.items.T[:, None, None]
+    slopes, intercepts = point.items.T[:2, None, None]
+    first_of, second_of = np.triu_indices(size)
 
     def add_tile(tile: Tile, totals: tuple) -> tuple:
         rows = tile.rows()
@@ -77,38 +85,53 @@ def _information(problem: ItemProblem, point: Point) -> Array:
         wrong = problem.by_row.add_to(empty, rows, lambda signed: xp.maximum(-signed, 0))[:, None]
 
         def expand(nodes: Array) -> tuple[Array, Array, Array]:
-            scores = slopes * nodes[..., None] + intercepts
+            """The log joint, its gradient, and the upper triangle of each item's curvature."""
+            nodes = nodes[..., None]
+            scores = slopes * nodes + intercepts
             p, q = sigmoid(scores), sigmoid(-scores)
             loss = right * softplus(-scores) + wrong * softplus(scores)
-            residual = right * q - wrong * p
-            gradient = xp.concatenate([residual * nodes[..., None], residual], axis=2)
-            return -loss.sum(axis=2) - nodes**2 / 2, gradient, (right + wrong) * p * q
+            residual, curvature = right * q - wrong * p, (right + wrong) * p * q
+            if problem.guess is not None:
+                log_guess, log_rest = (part[None, None] for part in guess_logs(point.items))
+                luck, guess, rest = sigmoid(log_guess - scores), xp.exp(log_guess), xp.exp(log_rest)
+                loss -= right * softplus(log_guess - scores) + wrong * log_rest
+                doubt = right * luck * (1 - luck)
+                residual, curvature = residual - right * luck, curvature - doubt
+            gradient = [residual * nodes, residual]
+            block = [curvature * nodes**2, curvature * nodes, curvature]
+            if size == 3:
+                gradient.append(right * luck * rest - wrong * guess)
+                on_guess = (right * luck + wrong) * guess * rest - doubt * rest**2
+                block = [*block[:2], doubt * rest * nodes, curvature, doubt * rest, on_guess]
+            joint = -loss.sum(axis=2) - nodes[..., 0] ** 2 / 2
+            return joint, xp.concatenate(gradient, axis=2), xp.concatenate(block, axis=2)
 
         # Measured from here, the covariance is no small difference of two large moments.
         typical = expand(posterior.mean[:, None])[1]
+        weights = xp.where(rows < students, problem.row_weights[rows], 0)[:, None]
 
         def add_subgrid(subgrid: Array, state: tuple) -> tuple:
             known, second, first = state
-            nodes = posterior.grid.nodes(subgrid)
-            joint, gradient, curvature = expand(nodes)
+            joint, gradient, block = expand(posterior.grid.nodes(subgrid))
             shares = xp.where(rows[:, None] < students, posterior.shares(joint), 0)
-            powers = xp.stack([shares * nodes**2, shares * nodes, shares]).reshape(3, -1)
-            spread = ((gradient - typical) * xp.sqrt(shares)[..., None]).reshape(-1, 2 * count)
+            spread = (gradient - typical) * xp.sqrt(shares * weights)[..., None]
+            spread = spread.reshape(-1, size * count)
             return (
-                known + dot(powers, curvature.reshape(-1, count)),
+                known + dot((shares * weights).ravel(), block.reshape(-1, len(known))),
                 second + dot(spread.T, spread),
                 first + dot(shares[:, None], gradient - typical)[:, 0],
             )
 
         start = *totals, xp.zeros_like(typical[:, 0])
         known, second, first = fori_loop(np.int32(0), posterior.grid.subgrids, add_subgrid, start)
-        return known, second - dot(first.T, first)
+        return known, second - dot(first.T, first * weights)
 
-    start = xp.zeros((3, count), dtype), xp.zeros((2 * count, 2 * count), dtype)
+    start = xp.zeros(len(first_of) * count, dtype), xp.zeros((size * count, size * count), dtype)
     known, missing = TileCells.ITEM_INFORMATION.tile(
         lambda cells: min(students, max(64, cells // (SUBGRID_NODES * count))),
         lambda size: fold_tiles(add_tile, start, students, size),
         xp,
     )
-    slope, both, intercept = map(xp.diag, known)
-    return xp.block([[slope, both], [both, intercept]]) - missing
+    parts = dict(zip(zip(first_of, second_of, strict=True), known.reshape(-1, count), strict=True))
+    blocks = [[xp.diag(parts[min(i, j), max(i, j)]) for j in range(size)] for i in range(size)]
+    return xp.block(blocks) - missing

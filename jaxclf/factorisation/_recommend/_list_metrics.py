@@ -37,6 +37,32 @@ def precision_at_k(
 
 
 @on_mesh
+def recall_at_k(
+    recommended: Int[Array, "rows k"] | Listed,
+    rows: PerRow,
+    columns: PerRow,
+    *,
+    where: PerRow | None = None,
+) -> Float[Array, ""]:
+    """The mean of `hits / held-out positives`, over the rows that have any.
+
+    Args:
+        recommended: `(all rows, k)` columns, as from `recommend`; -1 is an empty place.
+        rows, columns: `(n,)`, the held-out positives. A pair that repeats counts once.
+        where: `(n,)`, True for the pairs to keep.
+
+    Returns:
+        A number from 0 to 1, or NaN if no row has a positive.
+
+    >>> from jaxclf.factorisation import recall_at_k
+    >>> print(recall_at_k([[4, 2], [0, 1]], [0, 0, 1], [2, 3, 1]))
+    0.75
+    """
+    hits = _find_hits(recommended, rows, columns, where)
+    return hits.mean_over_rows(ratio(hits.place < hits.k, hits.positives.clip(min=1)))
+
+
+@on_mesh
 def ndcg_at_k(
     recommended: Int[Array, "rows k"] | Listed,
     rows: PerRow,

@@ -98,7 +98,7 @@ def _recommend(
 
     def best(part: Tile) -> tuple[Array, Array]:
         tile = part.of(rows.ravel())
-        scores = dot(u[tile], v.T) + column_biases[None]
+        scores = model._log_odds(dot(u[tile], v.T) + column_biases[None], np.arange(len(v))[None])
         scores = seen.add_to(scores, tile, lambda signed: xp.where(signed == 0, signed, -np.inf))
         negated, columns = smallest(-scores, min(k, len(v)))
         return row_biases[tile, None] - negated, columns

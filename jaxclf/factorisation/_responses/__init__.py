@@ -2,10 +2,12 @@
 
 from jaxclf.factorisation._responses._groups import Chunk, Groups, group
 from jaxclf.factorisation._responses._ids import IdMap
+from jaxclf.factorisation._responses._reading import Responses, read_responses
 from jaxclf.factorisation._responses._triples import (
     MAX_SIZE,
     check_indices,
     check_responses,
+    check_row_weights,
     check_shape,
     check_stopping,
     read_indices,
@@ -18,12 +20,15 @@ __all__ = [
     "Chunk",
     "Groups",
     "IdMap",
+    "Responses",
     "check_indices",
     "check_responses",
+    "check_row_weights",
     "check_shape",
     "check_stopping",
     "group",
     "read_indices",
+    "read_responses",
     "require_some",
     "to_triples",
 ]

@@ -33,7 +33,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array
 from jaxclf._core.order import sort_by_key
-from jaxclf.factorisation._responses._triples import Responses
+from jaxclf.factorisation._responses._triples import Triples
 
 _NARROWEST, _WIDEST = 8, 64
 
@@ -180,7 +180,7 @@ class Groups:
         return fold_tiles(add, empty, stop, size, start)
 
 
-def group(responses: Responses, count: int, engine: Any) -> Groups:
+def group(responses: Triples, count: int, engine: Any) -> Groups:
     """Group by row, in NumPy if the responses are on the host. Those of weight 0 are left out."""
     if namespace(responses) is np:
         return move(_group(responses, count), engine)
@@ -188,13 +188,13 @@ def group(responses: Responses, count: int, engine: Any) -> Groups:
 
 
 @jax.jit(static_argnums=1)
-def _group_on_devices(responses: Responses, count: int) -> Groups:
+def _group_on_devices(responses: Triples, count: int) -> Groups:
     axes = row_axes(len(responses.rows))
     _, groups = by_shard(lambda own: ((), _group(own, count)), axes, responses)
     return dataclasses.replace(groups, axes=axes)
 
 
-def _group(responses: Responses, count: int) -> Groups:
+def _group(responses: Triples, count: int) -> Groups:
     xp, n = namespace(responses), len(responses.rows)
     responses = hide_constants(responses) if xp is jnp else responses
     width = _block_width(n / count)

@@ -7,12 +7,14 @@ import numpy as np
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import ArrayLike
-from jaxclf._core.inputs import check_count
+from jaxclf._core.inputs import check_count, python_cells
 from jaxclf.factorisation._responses._triples import check_indices, read_indices
 
 
 class IdMap:
     """Numbers the distinct `ids` from 0, in sorted order. Ids are strings or integers.
+
+    With `sort=False` they are numbered in the order in which they first occur.
 
     An id that the map has not seen is an error, unless `encode` is told which index to give it.
 
@@ -25,17 +27,19 @@ class IdMap:
     """
 
     ids: np.ndarray
-    """The distinct ids, sorted. `IdMap(ids)` rebuilds the map."""
+    """The distinct ids, in the order of their indices."""
 
-    def __init__(self, ids: ArrayLike) -> None:
-        self.ids = np.unique(_read_ids(ids))
+    def __init__(self, ids: ArrayLike, *, sort: bool = True) -> None:
+        cells = _read_ids(ids).ravel()
+        first = None if sort else np.sort(np.unique(cells, return_index=True)[1])
+        self.ids = np.unique(cells) if first is None else cells[first]
         self.ids.flags.writeable = False
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __repr__(self) -> str:
-        return f"IdMap({self.ids!r})"
+        return f"IdMap({self.ids!r}{', sort=False' * bool((self.ids[1:] < self.ids[:-1]).any())})"
 
     def encode(self, ids: ArrayLike, *, unseen: int | None = None) -> np.ndarray:
         """The int32 index of each id. Those that are not in the map get `unseen`, if it is given.
@@ -71,7 +75,9 @@ class IdMap:
             )
         # NumPy would search int64 among uint64 as floats, which merges neighbouring ids.
         alike = ids.astype(self.ids.dtype, copy=False) if ids.dtype.kind in "iu" else ids
-        indices = np.searchsorted(self.ids, alike).clip(max=len(self) - 1)
+        order = np.argsort(self.ids) if (self.ids[1:] < self.ids[:-1]).any() else None
+        indices = np.searchsorted(self.ids, alike, sorter=order).clip(max=len(self) - 1)
+        indices = indices if order is None else order[indices]
         return indices.astype(np.int32), self.ids[indices] == ids
 
 
@@ -80,6 +86,8 @@ def _read_ids(ids: ArrayLike) -> np.ndarray:
     if is_traced(ids):
         raise ValueError("`ids` cannot be traced. Encode them first, and trace the indices.")
     ids = list(ids) if isinstance(ids, Set) else ids
+    if str(getattr(ids, "dtype", "")).endswith("Int128"):  # Polars gives NumPy no such array.
+        ids = python_cells(ids)
     # Given a list, NumPy would turn 1 beside "a" into "1", and round large integers.
     array = np.asarray(ids, object if isinstance(ids, list | tuple) else None)
     if array.dtype.kind in "OT":

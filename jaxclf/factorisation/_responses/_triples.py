@@ -24,7 +24,7 @@ _WEIGHT_LIMIT = 1e12
 _USE_A_MAP = "Turn other ids into indices with `IdMap`."
 
 
-class Responses(NamedTuple):
+class Triples(NamedTuple):
     """Arrays of shape `(n,)`. All indices are in range, even those of masked responses."""
 
     rows: Array
@@ -32,11 +32,11 @@ class Responses(NamedTuple):
     signed: Array
     """The weight, negated for a negative label, and 0 if masked."""
 
-    def keep(self, mask: Array) -> "Responses":
+    def keep(self, mask: Array) -> "Triples":
         return self._replace(signed=namespace(self, mask).where(mask, self.signed, 0))
 
-    def transposed(self) -> "Responses":
-        return Responses(self.columns, self.rows, self.signed)
+    def transposed(self) -> "Triples":
+        return Triples(self.columns, self.rows, self.signed)
 
 
 def check_shape(shape: Any) -> tuple[int, int]:
@@ -91,14 +91,14 @@ def check_responses(
     shape: tuple[int, int],
     weights: PerRow | None = None,
     where: PerRow | None = None,
-) -> tuple[Responses, Any]:
+) -> tuple[Triples, Any]:
     """Read triples, or pairs that are all positive. Returns them, and whether they are valid."""
     rows, columns = read_indices("rows", rows), read_indices("columns", columns)
     arrays = read_rows(np.ones(rows.shape, bool) if labels is None else labels, weights, where)
     if rows.ndim != 1:
         raise ValueError(
             f"`rows` must have one entry for each response, not shape {rows.shape}. "
-            "Turn a wide table into responses with `to_triples`."
+            "Turn a wide table into responses with `read_responses`."
         )
     for name, array in ({"columns": columns} | arrays).items():
         if array.shape != rows.shape:
@@ -121,14 +121,26 @@ def check_responses(
             f"`weights` count responses, but all are below {1 / _WEIGHT_LIMIT:g}. Rescale them.",
         )
         signed = signed * xp.where(weights <= _WEIGHT_LIMIT, weights, 0).astype(dtype)
-    responses = Responses(rows, columns, signed)
+    responses = Triples(rows, columns, signed)
     if where is not None:
         responses = responses.keep(where)
     if not len(rows):
-        responses = Responses(np.zeros(1, np.int32), np.zeros(1, np.int32), np.zeros(1, dtype))
+        responses = Triples(np.zeros(1, np.int32), np.zeros(1, np.int32), np.zeros(1, dtype))
     return responses, valid & valid_rows & valid_columns
 
 
-def require_some(responses: Responses) -> Any:
+def require_some(responses: Triples) -> Any:
     message = "There are no responses to fit: none were given, or all are masked or weigh nothing."
     return require((responses.signed != 0).any(), message)
+
+
+def check_row_weights(row_weights: PerRow | None, count: int) -> tuple[Array, Any]:
+    if row_weights is None:
+        return np.ones(count, default_float()), True
+    weights = as_array("row_weights", row_weights).astype(float)
+    if weights.shape != (count,):
+        raise ValueError(f"`row_weights` must have shape ({count},), not {weights.shape}.")
+    ok = (weights >= 0) & (weights <= _WEIGHT_LIMIT)
+    advice = f"They count people, from 0 to {_WEIGHT_LIMIT:g}."
+    valid = require_rows("row_weights", weights, ok, None, advice)
+    return namespace(weights).where(ok, weights, 0).astype(default_float()), valid

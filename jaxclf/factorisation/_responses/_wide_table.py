@@ -1,11 +1,13 @@
 """From a wide table with missing cells to triples."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Array, Listed
-from jaxclf._core.inputs import as_array, check_rows
+from jaxclf._core.inputs import as_array, check_rows, frame_columns
 
 
 def to_triples(
@@ -15,6 +17,7 @@ def to_triples(
 
     A cell is a label, or is missing: NaN, None, a null or masked. The indices are int32 positions
     and the labels bool. Fit them with `shape=table.shape`, which counts empty rows too.
+    To keep a frame's names, use `read_responses`.
 
     >>> from jaxclf.factorisation import to_triples
     >>> print(*to_triples([[1, None], [0, 1]]))
@@ -24,10 +27,18 @@ def to_triples(
         raise ValueError("`table` cannot be traced: its values set the number of triples.")
     if hasattr(table, "tocoo"):
         raise ValueError(
-            "`table` is sparse, so it holds triples already: take `.row`, `.col` and `.data` of "
-            "`table.tocoo()`."
+            "`table` is sparse, so it holds triples already. `read_responses` reads them."
         )
-    advice = "Keep only the columns of responses, as 0 and 1, with NaN for a missing one."
+    titles = [name for name, _ in frame_columns(table) or ()]
+    return filled_cells(table, titles)
+
+
+def filled_cells(table: Any, titles: list) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Errors name a column by its title, if there are any."""
+    advice = (
+        "Keep only the columns of responses, scored as 0 and 1, with NaN for a missing one. "
+        "Compare raw answers with their key first."
+    )
     table = np.asarray(as_array("table", table, advice=advice))
     if table.ndim != 2:
         raise ValueError(f"`table` must have rows and columns, not shape {table.shape}.")
@@ -38,7 +49,8 @@ def to_triples(
     except ValueError:
         other = ~np.isin(cells, [-1, 0, 1])
         first = np.argmax(other if other.any() else cells < 0)
+        column = repr(titles[columns[first]]) if titles else columns[first]
         raise ValueError(
-            f"`table` holds {cells[first]} in row {rows[first]}, column {columns[first]}. {advice}"
+            f"`table` holds {cells[first]} in row {rows[first]}, column {column}. {advice}"
         ) from None
     return rows.astype(np.int32), columns.astype(np.int32), np.asarray(labels)

@@ -207,7 +207,7 @@ def test_bad_input_is_named(change, message):
 def test_the_layout_is_linear_however_skewed(skew):
     n, count = 200_000, 50_000
     rows = (count * np.random.default_rng(0).random(n) ** skew).astype(np.int32) % count
-    groups = _groups.group(_groups.Responses(rows, rows, np.ones(n, np.float32)), count, np)
+    groups = _groups.group(_groups.Triples(rows, rows, np.ones(n, np.float32)), count, np)
     assert groups.signed.size <= 2 * n + 8 * count
     assert np.count_nonzero(groups.signed) == n
 
@@ -215,7 +215,7 @@ def test_the_layout_is_linear_however_skewed(skew):
 def test_sums_over_groups_cross_chunks_and_tiles():
     rows, columns, labels = reference.responses(shape=(1001, 9), n=150_000)
     signed = (2 * labels - 1).astype(np.float32)
-    triples = _groups.Responses(rows.astype(np.int32), columns.astype(np.int32), signed)
+    triples = _groups.Triples(rows.astype(np.int32), columns.astype(np.int32), signed)
     own, table = np.arange(1001.0) % 5, np.arange(9.0)
 
     def visit(chunk, own):
