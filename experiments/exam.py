@@ -13,7 +13,12 @@ from matplotlib.figure import Figure
 from scipy.stats import spearmanr, zscore
 
 from experiments.display import BLUE, ORANGE, RESULTS, print_table, save_figure, styled
-from jaxclf.factorisation import fit_item_response, fit_low_rank, standardised_scores, to_triples
+from jaxclf.factorisation import (
+    fit_item_response,
+    fit_low_rank,
+    read_responses,
+    standardised_scores,
+)
 
 BOOKLET = 14
 RANK = 2
@@ -53,7 +58,7 @@ def score(table: np.ndarray, hard: np.ndarray) -> Deal:
     within = np.empty(len(table))
     within[hard], within[~hard] = zscore(raw[hard]), zscore(raw[~hard])
 
-    triples, options = to_triples(table), {"shape": table.shape, "where": asked.ravel()}
+    triples, options = read_responses(table).triples, {"shape": table.shape, "where": asked.ravel()}
     fits = {
         LOW_RANK: fit_low_rank(jax.random.key(0), *triples, rank=RANK, **options),
         TWO_PL: fit_item_response(*triples, **options),

@@ -10,15 +10,15 @@ import pandas as pd
 
 from experiments.display import print_table
 from jaxclf import metrics
-from jaxclf.factorisation import IdMap, fit_item_response, fit_low_rank
+from jaxclf.factorisation import fit_item_response, fit_low_rank, read_responses
 
 
 def compare(log: pd.DataFrame) -> list[list[str]]:
-    users, items = IdMap(log.user), IdMap(log["item"])
-    triples = np.stack([users.encode(log.user), items.encode(log["item"]), log.correct])
-    order = np.random.default_rng(0).permutation(len(log))
-    test, train = np.split(triples[:, order], [len(log) // 5], axis=1)
-    key, shape = jax.random.key(0), (len(users), len(items))
+    responses = read_responses(log, row="user", column="item", label="correct")
+    triples = np.stack(responses.triples)
+    order = np.random.default_rng(0).permutation(triples.shape[1])
+    test, train = np.split(triples[:, order], [len(order) // 5], axis=1)
+    key, shape = jax.random.key(0), responses.shape
     fits = {
         "Additive": lambda: fit_low_rank(key, *train, shape=shape, rank=0),
         "2PL": lambda: fit_item_response(*train, shape=shape),

@@ -23,6 +23,12 @@ KEY, SGD, IS_SMALL = jax.random.key(0), optax.sgd(0.1), _engines._is_small
 ITEMS = factorisation.ItemResponse(
     discrimination=np.linspace(0.5, 2, 5), difficulty=np.linspace(-1, 1, 5), ability=np.zeros(7)
 )
+FACTORS = factorisation.LowRank(
+    row_factors=np.eye(7, 2),
+    column_factors=np.sin(np.arange(10.0) ** 2).reshape(5, 2),
+    row_biases=np.zeros(7),
+    column_biases=np.zeros(5),
+)
 
 
 def fitted(fit, *inputs, change=lambda x: x, **options):
@@ -81,6 +87,8 @@ CALLS = {
     "fit_isotonic": fitted(decisions.fit_isotonic, "scores"),
     "fit_low_rank": fitted(LOW_RANK, "students", "items", l2=0.5),
     "fit_item_response": fitted(ITEM_RESPONSE, "students", "items", standard_errors=True),
+    "fit_item_response 3PL": fitted(ITEM_RESPONSE, "students", "items", guessing="fit"),
+    "similar_columns": lambda d: factorisation.similar_columns(FACTORS, d.items, k=2),
     "fold_in": of_cells(factorisation.fold_in),
     "standardised_scores": of_cells(factorisation.standardised_scores),
     "recommend": lambda d: factorisation.recommend(ITEMS, k=4, seen=(d.students, d.items % 2)),
@@ -176,6 +184,7 @@ def test_judging_a_models_scores_compiles_nothing(caplog):
 def test_every_function_with_two_engines_is_here_or_in_the_battery():
     covered = {name.split()[0] for name in CALLS | test_battery.FUNCTIONS}
     by_where_the_data_lie = {"shift_prior", "delong_covariance", "precision_at_k", "ndcg_at_k"}
+    by_where_the_data_lie |= {"recall_at_k"}
     gans = {"train_gan", "two_sample_test", "copying_test"}
     assert {name.split()[0] for name in JOBS} - covered == by_where_the_data_lie | gans
 

@@ -3,12 +3,14 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from sklearn import metrics as peer
 from sklearn.calibration import calibration_curve
 
+import jaxclf
 from jaxclf import Interval, Run, metrics, plot
 from jaxclf.factorisation import ItemResponse
 from jaxclf.uncertainty import RocBand
@@ -113,3 +115,21 @@ def test_models_share_labelled_axes_in_distinct_colours(draw):
     assert len({line.get_color() for line in ax.lines if line.get_gid() == "series"}) == 2
     with pytest.raises(ValueError, match="once for each"):
         draw([SCORES, SCORES], LABELS)
+
+
+def test_a_path_is_drawn_by_name_with_its_choices():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(90, 2)), columns=["noise", "_signal"])
+    labels, folds = frame._signal > rng.normal(size=90), np.arange(90) % 3 == np.arange(3)[:, None]
+    path = jaxclf.scorers.logistic_path(frame, labels, count=5, folds=folds)
+    ax = plot.path(path, ax=Figure().subplots())
+    assert ax.get_legend_handles_labels()[1] == [" _signal", "noise", "best", "simplest"]
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), path.models.coef[:, 1])
+    ax = plot.path(path, show="log_loss", ax=Figure().subplots())
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), path.log_loss)
+
+
+def test_information_peaks_at_the_items_difficulty():
+    items = jaxclf.factorisation.ItemResponse(discrimination=np.full(3, 2.0), difficulty=np.ones(3))
+    points = plot.information(items, ax=Figure().subplots()).lines[0].get_xydata()
+    np.testing.assert_allclose(points[points[:, 1].argmax()], [1, 3], rtol=1e-6)

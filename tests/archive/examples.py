@@ -93,7 +93,16 @@ def frame_results():
     return fit, jaxclf.summary(fit), folds, path
 
 
+def item_results():
+    test = factorisation.read_responses(pd.DataFrame(X > 0, columns=["z", "a", "m"]))
+    fit = factorisation.fit_item_response(*test.triples, shape=test.shape, guessing="fit")
+    bias = factorisation.item_bias(*test.triples, shape=test.shape, focal=LABELS)
+    return test, fit, factorisation.item_fit(fit.model, *test.triples), bias
+
+
 def add_missing_files():
+    if not (path := SAVED / "items.safetensors").exists():
+        jaxclf.save(path, item_results())
     if not (path := SAVED / "frames.safetensors").exists():
         jaxclf.save(path, frame_results())
     for name, make in MAKERS.items():

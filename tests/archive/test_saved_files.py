@@ -12,7 +12,17 @@ import safetensors
 import jaxclf
 from jaxclf import metrics
 from jaxclf._archive._types import TYPES
-from tests.archive.examples import FRAME, LABELS, MAKERS, RESUMERS, SAVED, X, frame_results, outputs
+from tests.archive.examples import (
+    FRAME,
+    LABELS,
+    MAKERS,
+    RESUMERS,
+    SAVED,
+    X,
+    frame_results,
+    item_results,
+    outputs,
+)
 from tests.support import assert_close
 
 FIRST_RELEASE = SAVED.with_name("first_release")
@@ -52,6 +62,12 @@ def test_a_saved_model_still_reads_its_frame():
     assert_close((fit.model(FRAME), folds), (now[0].model(FRAME), now[2]), 1e-4)
     assert_close(path.models(FRAME), now[3].models(FRAME), 1e-4)
     assert str(jaxclf.summary(fit)) == str(table)
+
+
+def test_a_saved_test_keeps_its_ids_and_guessing():
+    (test, fit, *_), now = jaxclf.load(SAVED / "items.safetensors"), item_results()
+    assert test.column_ids.ids.tolist() == ["z", "a", "m"]
+    assert_close(fit.model(*test.triples[:2]), now[1].model(*test.triples[:2]), 1e-3)
 
 
 def test_every_type_has_a_tag_and_a_saved_file():

@@ -148,6 +148,10 @@ JOBS = NEVER_GATHER | {
     "roc_band": lambda d: uncertainty.roc_band(key(), d.scores, d.labels, points=3, resamples=9),
     "fit_knn": fitted(scorers.fit_knn, "x", k=3),
     "cross_validate": cross_validate,
+    "recall_at_k": list_metric(factorisation.recall_at_k),
+    "similar_columns": use_low_rank(
+        lambda m, d: factorisation.similar_columns(m, d.items, k=2).scores
+    ),
     "logistic_path": lambda d: scorers.logistic_path(d.x, d.labels, count=3, **d.kept).models,
     "fold_in": use_low_rank(
         lambda model, d: factorisation.fold_in(model, d.students, d.items, d.labels, count=7)

@@ -18,7 +18,14 @@ FULL_PRECISION = [
     "fold_in",
 ]
 FULL_PRECISION += ["standardised_scores", "recommend", "delong_covariance", "fit_platt"]
-HOST_ONLY = {"to_triples", "train_stream", "forward_folds"}
+HOST_ONLY = {
+    "to_triples",
+    "train_stream",
+    "forward_folds",
+    "read_responses",
+    "item_fit",
+    "item_bias",
+}
 
 
 def equations(program):

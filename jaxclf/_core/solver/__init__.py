@@ -1,6 +1,6 @@
 """Newton's method for linear scores: designs, steps, checks and derivatives of the optimum."""
 
-from jaxclf._core.solver._batched_newton import safe_length, solve_batch
+from jaxclf._core.solver._batched_newton import approach_batch, safe_length, solve_batch
 from jaxclf._core.solver._dense_design import DenseDesign
 from jaxclf._core.solver._design import NarrowDesign
 from jaxclf._core.solver._diagnostics import separating_move, separation_test, verify_optimum
@@ -25,6 +25,7 @@ __all__ = [
     "Scaled",
     "SparseDesign",
     "StoredDesign",
+    "approach_batch",
     "cut_short",
     "first_reason",
     "implicit_optimum",

@@ -1,5 +1,6 @@
 """Newton steps for a batch of small logistic problems, such as the rows of a factorisation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -30,6 +31,31 @@ def solve_batch(matrices: Array, vectors: Array) -> Array:
 
     system = system.transpose(1, 2, 0).copy()
     return fori_loop(0, size, eliminate, (system, *lines(system, 0)))[0][:, -1].T
+
+
+def approach_batch(
+    times: Callable[[Array], Array], diagonal: Array, vectors: Array, count: int
+) -> Array:
+    """`count` conjugate gradients towards `solve_batch`, for matrices known by their products.
+
+    As at the solution, the quadratic is least along each result at length 1.
+    """
+    xp = namespace(vectors)
+
+    def share(part: Array, whole: Array) -> Array:
+        return xp.where(whole > 0, part / xp.where(whole > 0, whole, 1), 0)
+
+    def iterate(_: Array, state: tuple) -> tuple:
+        solution, residual, direction, last_size = state
+        steepest = residual / diagonal
+        size = xp.sum(residual * steepest, axis=1, keepdims=True)
+        direction = steepest + share(size, last_size) * direction
+        product = times(direction)
+        length = share(size, xp.sum(direction * product, axis=1, keepdims=True))
+        return solution + length * direction, residual - length * product, direction, size
+
+    zeros = xp.zeros_like(vectors)
+    return fori_loop(0, count, iterate, (zeros, vectors, zeros, zeros[:, :1]))[0]
 
 
 def safe_length(reach: Array, relaxation: Any = 1) -> Array:

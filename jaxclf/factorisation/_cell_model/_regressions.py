@@ -8,11 +8,19 @@ import jax.numpy as jnp
 from jaxclf._core.backend import dot, namespace, sum_last, while_loop
 from jaxclf._core.base import Array, sigmoid
 from jaxclf._core.inputs import nan_unless
-from jaxclf._core.solver import Logistic, logistic_terms, safe_length, solve_batch
+from jaxclf._core.solver import (
+    Logistic,
+    approach_batch,
+    logistic_curvature,
+    logistic_terms,
+    safe_length,
+    solve_batch,
+)
 from jaxclf.factorisation._cell_model._weak_negatives import WeakNegatives
 from jaxclf.factorisation._responses import Chunk, Groups
 
 _MAX_STEPS = 1000
+_PRODUCTS = 2
 
 
 class Step(NamedTuple):
@@ -39,17 +47,53 @@ class Regressions(NamedTuple):
 
     def step(self, theta: Array, relaxation: Any = 1) -> Step:
         """One Newton step for every group. No group's objective can rise."""
+
+        def finish(theta: Array, gradient: Array, hessian: Array) -> tuple[Array, Array]:
+            return gradient, -solve_batch(hessian, gradient)
+
+        return self._take(theta, *self.expand(theta, finish), relaxation)
+
+    def rough_step(self, theta: Array, relaxation: Any) -> Step:
+        """The same by a few conjugate gradients, which build no Hessian. It ignores guessing."""
+        xp, weak = namespace(theta), self.weak_negatives
+        gram = None if weak is None else weak.gram(self.design(), self.offsets)
+
+        def back(features: Array, values: Array) -> Array:
+            bias = self.ones * sum_last(values)
+            return xp.column_stack([dot(values[:, None], features)[:, 0], bias])
+
+        def visit(chunk: Chunk, theta: Array) -> tuple[Array, Array]:
+            features, scores = self._scores(chunk, theta)
+            _, slope, curvature = logistic_terms(scores, chunk.sign, chunk.weights)
+            return back(features, slope), back(features**2, curvature)
+
+        def visit_product(chunk: Chunk, own: tuple[Array, Array]) -> Array:
+            features, scores = self._scores(chunk, own[0])
+            change = dot(features, own[1][:, :-1, None])[..., 0] + self.ones * own[1][:, -1:]
+            return back(features, logistic_curvature(scores, chunk.weights) * change)
+
+        def times(vectors: Array) -> Array:
+            product = (
+                self.groups.sum(visit_product, (theta, vectors)) + self.penalty[None] * vectors
+            )
+            if weak is None or gram is None:
+                return product
+            return product + weak.own[:, None] * dot(vectors, gram[:-1, :-1])
+
+        gradient, diagonal = self.groups.sum(visit, theta)
+        gradient, diagonal = gradient + self.penalty[None] * theta, diagonal + self.penalty[None]
+        if weak is not None and gram is not None:
+            gradient += weak.own[:, None] * dot(_with_ones(theta), gram[:, :-1])
+            diagonal += weak.own[:, None] * xp.diagonal(gram)[None, :-1]
+        move = approach_batch(times, diagonal, -gradient, _PRODUCTS)
+        return self._take(theta, gradient, move, relaxation)
+
+    def _take(self, theta: Array, gradient: Array, move: Array, relaxation: Any) -> Step:
         xp = namespace(theta)
         longest = xp.sqrt(xp.sum(self.features**2, axis=1).max())
-
-        def finish(theta: Array, gradient: Array, hessian: Array) -> Step:
-            move = -solve_batch(hessian, gradient)
-            reach = longest * xp.linalg.norm(move[:, :-1], axis=1) + xp.abs(move[:, -1])
-            gain = -xp.sum(gradient * move, axis=1) / 2
-            theta = theta + safe_length(reach, relaxation)[:, None] * move
-            return Step(theta, gain, reach)
-
-        return self.expand(theta, finish)
+        reach = longest * xp.linalg.norm(move[:, :-1], axis=1) + xp.abs(move[:, -1])
+        gain = -xp.sum(gradient * move, axis=1) / 2
+        return Step(theta + safe_length(reach, relaxation)[:, None] * move, gain, reach)
 
     def minimise(self, theta: Array | None = None) -> Array:
         """Every group's optimum, or NaN where it was not reached."""

@@ -152,7 +152,7 @@ def _sweep(problem: LowRankProblem, sides: tuple[_Side, _Side], state: Descent) 
     theta = theta._replace(intercept=theta.intercept + safe_length(xp.abs(move)) * move)
     gain = -state.loss.slope * move / 2
     for side in sides:
-        step = problem.regressions(side, theta).step(theta.rows, relaxation)
+        step = problem.regressions(side, theta).rough_step(theta.rows, relaxation)
         theta = centre_rows(theta._replace(rows=step.theta), side.active, penalty, problem.ones)
         theta, gain = theta.transposed(), gain + step.gain.sum()
     theta = balance(theta)

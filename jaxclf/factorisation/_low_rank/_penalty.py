@@ -10,13 +10,14 @@ from jax import lax
 from jaxclf._core.backend import Tile, indexed, is_traced, namespace, program, random_bits
 from jaxclf._core.base import Array
 from jaxclf._core.loop import hash_bits, run_in_stages
-from jaxclf.factorisation._low_rank._alternation import Descent, LowRankProblem, descend
+from jaxclf.factorisation._low_rank._alternation import Descent, LowRankProblem, descend, resume
+from jaxclf.factorisation._low_rank._balancing import Parameters
 
 _HELD_OUT = 1 / 8
 _FEWEST_HELD_OUT = 8
 _RATIO = 2**-0.5
 _CANDIDATES = 64
-_SWEEPS, _TOL = 50, 1e-4
+_SWEEPS, _TOL = 6, 1e-4
 _CLEAR_RISE = 1.003
 
 
@@ -27,6 +28,7 @@ class _Path(NamedTuple):
     """The held-out loss at `highest * _RATIO**i`, and inf where that has not been tried."""
     tried: Array
     done: Array
+    theta: Parameters
 
     def penalty(self, place: Array) -> Array:
         return self.highest * _RATIO ** place.astype(self.highest.dtype)
@@ -39,8 +41,8 @@ def choose_penalty(
     progress: bool,
     keep: Callable[..., None],
 ) -> Array:
-    """Every candidate is fitted from `start`, to a loose tolerance."""
-    train, held_out, path = _split(key, problem)
+    """Each candidate is fitted from the one before, for a few sweeps."""
+    train, held_out, path = _split(key, problem, start.theta)
 
     def keep_unfinished(candidate: LowRankProblem, end: Descent) -> None:
         keep(candidate, end._replace(converged=np.False_))
@@ -48,7 +50,8 @@ def choose_penalty(
     def try_next(path: _Path) -> _Path:
         candidate = train._replace(l2=path.penalty(path.tried))
         title = "trying an l2" if progress else None
-        end = descend(candidate, start, steps=_SWEEPS, title=title, keep=keep_unfinished)
+        warm = resume(start, candidate, path.theta)
+        end = descend(candidate, warm, steps=_SWEEPS, title=title, keep=keep_unfinished)
         return _record(path, held_out, end)
 
     def advance(path: _Path, stop: int) -> tuple[_Path, Any]:
@@ -69,7 +72,7 @@ def choose_penalty(
 
 @program()
 def _split(
-    key: chex.PRNGKey, problem: LowRankProblem
+    key: chex.PRNGKey, problem: LowRankProblem, theta: Parameters
 ) -> tuple[LowRankProblem, LowRankProblem, _Path]:
     xp = namespace(problem)
     salts, dtype = random_bits(key, (2,)), problem.l2.dtype
@@ -91,7 +94,9 @@ def _split(
     lowest = masses[0].sum() / (problem.by_row.signed != 0).sum().astype(dtype) / 20
     too_few = xp.count_nonzero(held_out.by_row.signed) < _FEWEST_HELD_OUT
     losses = xp.full(_CANDIDATES, np.inf, dtype)
-    path = _Path(xp.where(too_few, highest / 4, highest), lowest, losses, xp.int32(0), too_few)
+    path = _Path(
+        xp.where(too_few, highest / 4, highest), lowest, losses, xp.int32(0), too_few, theta
+    )
     return train, held_out, path._replace(done=path.done | (problem.max_steps <= 1))
 
 
@@ -100,7 +105,9 @@ def _record(path: _Path, held_out: LowRankProblem, end: Descent) -> _Path:
     loss, tried = held_out.loss(end.theta).value, path.tried + 1
     falling = loss <= _CLEAR_RISE * path.losses.min()
     done = ~falling | (path.penalty(tried) < path.lowest)
-    return path._replace(losses=indexed(path.losses)[path.tried].set(loss), tried=tried, done=done)
+    return path._replace(
+        losses=indexed(path.losses)[path.tried].set(loss), tried=tried, done=done, theta=end.theta
+    )
 
 
 @program()
