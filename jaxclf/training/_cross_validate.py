@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -137,13 +137,13 @@ def cross_validate(
     if (traced or not reads_frames) and not any(c.holds_levels() for c in frame.columns):
         # A user's own fit gets a frame of numbers as an array, unless it turns out to need names.
         with contextlib.suppress(FrameNeeded):
-            return on_arrays(as_array("x", x, kept=table.where))
+            return on_arrays(as_array("x", cast(Stacked, x), kept=table.where))
     if traced:
         raise ValueError(
             "Each fold learns its encoder from the frame, which cannot be traced. Call "
             "`cross_validate` outside `jit`, or pass it `Encoder(frame)(frame)`."
         )
-    with learning_by_fold(fetch(table.weights) > 0):
+    with learning_by_fold(np.asarray(table.weights) > 0):
         return run(fetch(rows)._replace(inputs=(frame if reads_frames else x,)), np)
 
 

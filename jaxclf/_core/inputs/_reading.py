@@ -107,7 +107,7 @@ def _read(value: Any) -> _Cells:
     if isinstance(value, np.ma.MaskedArray):
         if is_wide_integer(integers := value.filled(0)):
             return _Cells(integers, np.ma.getmaskarray(value))
-        return _read(value.astype(object if value.dtype == object else float).filled(np.nan))
+        return _read(np.ma.filled(value.astype(object if value.dtype == object else float), np.nan))
     kind = str(getattr(value, "dtype", getattr(value, "type", ""))).lower()
     array = python_cells(value) if kind.endswith("int128") else np.asarray(value)
     was_float = "float" in kind or "double" in kind or isinstance(value, np.ndarray)

@@ -51,7 +51,8 @@ class Regressions(NamedTuple):
         def finish(theta: Array, gradient: Array, hessian: Array) -> tuple[Array, Array]:
             return gradient, -solve_batch(hessian, gradient)
 
-        return self._take(theta, *self.expand(theta, finish), relaxation)
+        gradient, move = self.expand(theta, finish)
+        return self._take(theta, gradient, move, relaxation)
 
     def rough_step(self, theta: Array, relaxation: Any) -> Step:
         """The same by a few conjugate gradients, which build no Hessian. It ignores guessing."""

@@ -45,7 +45,7 @@ def choose_penalty(
     train, held_out, path = _split(key, problem, start.theta)
 
     def keep_unfinished(candidate: LowRankProblem, end: Descent) -> None:
-        keep(candidate, end._replace(converged=np.False_))
+        keep(candidate, end._replace(converged=np.asarray(False)))
 
     def try_next(path: _Path) -> _Path:
         candidate = train._replace(l2=path.penalty(path.tried))

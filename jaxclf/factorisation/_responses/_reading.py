@@ -94,7 +94,7 @@ def read_responses(
         items = np.arange(width)
     known = like.row_ids if like is not None and people is not None else None
     row_ids, row_of = _number(np.arange(count) if people is None else people, row, known, is_long)
-    column_ids, column_of = _number(items, column, like and like.column_ids, is_long)
+    column_ids, column_of = _number(items, column, like.column_ids if like else None, is_long)
     if like is not None and len(unknown := column_ids.ids[len(like.column_ids) :]):
         raise ValueError(
             f"`table` has {len(unknown):,} items that `like` does not, such as "

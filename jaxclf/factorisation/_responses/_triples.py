@@ -98,7 +98,7 @@ def check_responses(
     if rows.ndim != 1:
         raise ValueError(
             f"`rows` must have one entry for each response, not shape {rows.shape}. "
-            "Turn a wide table into responses with `read_responses`."
+            "Turn a wide table into responses with `read_responses` or `to_triples`."
         )
     for name, array in ({"columns": columns} | arrays).items():
         if array.shape != rows.shape:

@@ -222,7 +222,7 @@ def _without_aliased(
 class _Outcome(NamedTuple):
     solution: Solution
     loss: Array
-    penalised: Array
+    penalised: Array | bool
     errors: Errors | None
     left: Array | None
     """The rows that are not separated."""
@@ -293,10 +293,10 @@ def _name_separation(
     table: Table, outcome: _Outcome, encoder: Encoder | None, intercept: bool
 ) -> str:
     """What the warning says, if the rows that are left have an optimum and so can tell."""
-    x, weights, left = fetch((table.x, table.weights, outcome.left))
+    x = fetch(table.x)
     if not isinstance(x, np.ndarray) or x.shape[1] > MAX_COLUMNS:
         return ""
-    live = weights > 0
+    live, left = np.asarray(table.weights) > 0, np.asarray(outcome.left)
     if len(left) < len(live):
         left = indexed(live.copy())[np.flatnonzero(live)].set(left)
     if not (parted := (live & ~left).sum()):

@@ -112,8 +112,8 @@ class Frame:
             )
         queues = {name: iter(columns) for name, columns in found.items()}
         chosen = [next(queues[name], None) for name in names]
-        for name, column in zip(names, chosen, strict=True):
-            if column is None or next(queues[name], None):
+        for name, match in zip(names, chosen, strict=True):
+            if match is None or next(queues[name], None):
                 raise ValueError(
                     f"The frame has {len(found[name])} columns named {name!r}, and the model "
                     f"{names.count(name)}. Give each column a name of its own."

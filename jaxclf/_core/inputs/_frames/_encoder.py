@@ -159,7 +159,9 @@ def learn(
         matrix = encode(encoder, frame, rows)[rows]
         finite = np.isfinite(matrix)
         first = np.nan_to_num(matrix[finite.argmax(axis=0), np.arange(matrix.shape[1])])
-        gaps = np.ma.masked_array(difference(matrix, first.astype(float)), ~finite, dtype=float)
+        gaps: Any = np.ma.masked_array(
+            difference(matrix, first.astype(float)), ~finite, dtype=float
+        )
         means, deviations = first + gaps.mean(axis=0).filled(0), gaps.std(axis=0).filled(0)
         deviations = np.where(deviations > 0, deviations, 1)
         return changed(
@@ -199,7 +201,7 @@ def encode(encoder: Encoder, frame: Frame, rows: np.ndarray | None = None) -> np
         _refuse_gaps(encoder, matrix, rows)
     if encoder._means is None:
         return matrix
-    return difference(matrix, np.array(encoder._means)) / np.array(encoder._deviations)
+    return np.asarray(difference(matrix, np.array(encoder._means))) / np.array(encoder._deviations)
 
 
 def _matrix(encoder: Encoder, frame: Frame, rows: np.ndarray | None) -> np.ndarray:
