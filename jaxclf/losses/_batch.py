@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from jaxclf._core.backend import default_float, is_float, is_traced, to_device
+from jaxclf._core.backend import by_platform, default_float, is_float, is_traced, to_device
 from jaxclf._core.base import Array, ArrayLike, Scalar
 from jaxclf._core.inputs import Examples, check_option, difference, nan_unless, refuse_beyond_jax
 from jaxclf._core.order import Segments
@@ -31,8 +32,14 @@ class Batch(NamedTuple):
 
     def class_shares(self) -> jax.Array:
         """Each row's share of its class's mass."""
-        classes = jnp.stack(self.by_class(self.mass))
-        positives, negatives = jax.vmap(self.sum)(classes)
+        if self.segments is None:  # A GPU takes both totals in one kernel.
+            zeros = [np.zeros((), self.mass.dtype)] * 2
+            positives, negatives = by_platform(
+                lambda: list(jnp.stack(self.by_class(self.mass)).sum(axis=1)),
+                lambda: list(lax.reduce(self.by_class(self.mass), zeros, _add_pairs, (0,))),
+            )
+        else:
+            positives, negatives = jax.vmap(self.sum)(jnp.stack(self.by_class(self.mass)))
         total = jnp.where(self.positive, positives, negatives)
         return self.mass / jnp.where(total > 0, total, 1)
 
@@ -57,6 +64,10 @@ class Batch(NamedTuple):
 
     def has_pairs(self) -> jax.Array:
         return (self.total(self.mass, True) > 0) & (self.total(self.mass, False) > 0)
+
+
+def _add_pairs(a: list, b: list) -> list:
+    return [a[0] + b[0], a[1] + b[1]]
 
 
 def evaluate(

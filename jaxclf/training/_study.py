@@ -114,7 +114,8 @@ def _study(
             return xp.where((fold.test & live)[None], own, scores), tuple(results)
 
         def one_repeat(masks: Folds) -> CrossValidation:
-            unscored: Any = xp.full((count, masks.test.shape[1]), np.nan, default_float())
+            unscored = xp.full((count, masks.test.shape[1]), np.nan, default_float())
+            scores: Any
             scores, results = scan(one_fold, unscored, masks)
             metrics, converged = jax.tree.map(lambda part: part.swapaxes(0, 1), results)
             return CrossValidation(metrics=metrics, scores=scores, converged=converged)

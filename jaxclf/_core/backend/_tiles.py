@@ -48,7 +48,7 @@ class TileCells:
     """Of the features. A network's layers are many times that."""
     PAIR_SUMS = 2**14
     TREE_COLUMNS = Budget(0, 2**26)
-    NEIGHBOURS = Budget(1, 2**8)
+    NEIGHBOURS = Budget(1, 2**9)
     """How many times `DISTANCES` and `DISTANCE_BOUNDS` a search may take."""
     DISTANCES = 2**18
     DISTANCE_BOUNDS = 2**23

@@ -222,7 +222,7 @@ def _without_aliased(
 class _Outcome(NamedTuple):
     solution: Solution
     loss: Array
-    penalised: Array | bool
+    penalised: Any
     errors: Errors | None
     left: Array | None
     """The rows that are not separated."""
