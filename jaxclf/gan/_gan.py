@@ -10,9 +10,11 @@ import jax
 from jaxtyping import Real
 
 from jaxclf._core.backend import default_float, on_mesh
-from jaxclf._core.inputs import check_count, check_key
+from jaxclf._core.base import PerRow
+from jaxclf._core.inputs import check_count, check_key, nan_unless
 from jaxclf._core.loop import check_network
 from jaxclf.gan import _images, _vectors
+from jaxclf.gan._classes import one_hot, read_classes, with_class
 from jaxclf.gan._units import Units
 
 
@@ -25,6 +27,8 @@ class GAN:
         generator: maps noise `(n, latent)` to scaled examples `(n, *shape)`.
         discriminator: maps scaled examples to scores `(n,)`, high for real ones.
         units: set by `train_gan`. Its contents are private.
+        classes: how many a conditional GAN has. Its generator takes a one-hot class after the
+            noise, and its discriminator gives `(n, classes)` scores.
     """
 
     generator: Any
@@ -32,21 +36,27 @@ class GAN:
     units: Units | None = None
     shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
     latent: int = dataclasses.field(metadata={"static": True})
+    classes: int | None = dataclasses.field(default=None, metadata={"static": True})
 
     @on_mesh
-    def sample(self, key: chex.PRNGKey, n: int) -> Real[jax.Array, " n *shape"]:
+    def sample(
+        self, key: chex.PRNGKey, n: int, *, labels: PerRow | int | None = None
+    ) -> Real[jax.Array, " n *shape"]:
         """`(n, *shape)` examples, in the training data's units and within its range.
 
         Whole numbers give whole numbers. Integers of up to 16 bits keep their dtype, and all else
-        comes back as floats.
+        comes back as floats. A conditional GAN needs `labels`: one class, or `(n,)`.
         """
         check_key(key)
-        return _sample(self, key, check_count("n", n))
+        n = check_count("n", n)
+        return _sample(self, key, n, *read_classes(labels, self.classes, n))
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _sample(gan: GAN, key: chex.PRNGKey, n: int) -> jax.Array:
-    scaled = gan.generator(jax.random.normal(key, (n, gan.latent)))
+def _sample(gan: GAN, key: chex.PRNGKey, n: int, labels: jax.Array | None, valid: Any) -> jax.Array:
+    noise = jax.random.normal(key, (n, gan.latent))
+    scaled = gan.generator(with_class(noise, one_hot(labels, gan.classes)))
+    scaled = scaled if labels is None else nan_unless(scaled, valid)
     return scaled if gan.units is None else gan.units.restored(scaled)
 
 
@@ -56,6 +66,7 @@ def init_gan(
     shape: int | Sequence[int],
     latent: int | None = None,
     width: int | None = None,
+    classes: int | None = None,
     generator: Any = None,
     discriminator: Any = None,
 ) -> GAN:
@@ -69,8 +80,14 @@ def init_gan(
             default 32, or up to 8 columns, two more than those.
         width: an MLP's hidden units, by default 64 in three layers up to 8 columns and 128 in two
             beyond; or the channels next to the image, by default 16, which double at each halving.
-        generator: your own callable pytree, `(n, latent) -> (n, *shape)`.
-        discriminator: your own, `(n, *shape) -> (n,)`. It must score each example on its own.
+        classes: how many, for a conditional GAN, which is trained and sampled with `labels=`.
+        generator: your own callable pytree, `(n, latent) -> (n, *shape)`. With `classes` it takes
+            `(n, latent + classes)`, which ends in the one-hot class.
+        discriminator: your own, `(n, *shape) -> (n,)`, or `(n, classes)` with a score for each
+            class. It must score each example on its own.
+
+    Returns:
+        A `GAN`, for `train_gan`.
 
     >>> import jax
     >>> from jaxclf.gan import init_gan
@@ -83,22 +100,29 @@ def init_gan(
     few = len(shape) == 1 and shape[0] <= _vectors.FEW_COLUMNS
     latent = check_count("latent", (shape[0] + 2 if few else 32) if latent is None else latent)
     width = None if width is None else check_count("width", width)
+    classes = None if classes is None else check_count("classes", classes, least=2, most=10_000)
     if generator is None or discriminator is None:
         if len(shape) == 1:
-            ours = _vectors.init_networks(key, shape[0], latent, width)
+            ours = _vectors.init_networks(key, shape[0], latent, width, classes)
         else:
-            ours = _images.init_networks(key, shape, latent, width or 16)
+            ours = _images.init_networks(key, shape, latent, width or 16, classes)
         generator = ours[0] if generator is None else generator
         discriminator = ours[1] if discriminator is None else discriminator
-    gan = GAN(generator=generator, discriminator=discriminator, shape=shape, latent=latent)
+    gan = GAN(
+        generator=generator,
+        discriminator=discriminator,
+        shape=shape,
+        latent=latent,
+        classes=classes,
+    )
     check_networks(gan)
     return gan
 
 
 def check_networks(gan: GAN) -> None:
     for name, given, wanted in [
-        ("generator", (2, gan.latent), (2, *gan.shape)),
-        ("discriminator", (2, *gan.shape), (2,)),
+        ("generator", (2, gan.latent + (gan.classes or 0)), (2, *gan.shape)),
+        ("discriminator", (2, *gan.shape), (2, gan.classes) if gan.classes else (2,)),
     ]:
         check_network(name, network := getattr(gan, name))
         batch = jax.ShapeDtypeStruct(given, default_float())

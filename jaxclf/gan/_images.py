@@ -76,7 +76,8 @@ class ImageDiscriminator:
         for kernel, bias in zip(self.kernels, self.biases, strict=True):
             shift = unit[:, None, None, None] * bias[None, None, None]
             images = _leaky(_matmul(_patches(images), kernel) + shift)
-        return self.head(images.reshape(len(images), -1)) + (unit - 1) * self.head.biases[0]
+        scores, bias = self.head(images.reshape(len(images), -1)), self.head.biases[0]
+        return scores + jnp.outer(unit - 1, bias).reshape(scores.shape)
 
 
 def _halvings(shape: tuple[int, ...]) -> int:
@@ -92,15 +93,25 @@ def _channels(shape: tuple[int, ...], width: int) -> list[int]:
     return [math.prod(shape[2:]), *(width * 2**level for level in range(_halvings(shape)))]
 
 
-def init_networks(key: chex.PRNGKey, shape: tuple[int, ...], latent: int, width: int) -> tuple:
-    if len(shape) not in (2, 3) or set(shape[:2]) - set(_SIDES) or sum(shape[2:]) > _MAX_CHANNELS:
+def is_image(shape: tuple[int, ...]) -> bool:
+    """Whether these networks take an example of this shape."""
+    return (
+        len(shape) in (2, 3) and set(shape[:2]) <= set(_SIDES) and sum(shape[2:]) <= _MAX_CHANNELS
+    )
+
+
+def init_networks(
+    key: chex.PRNGKey, shape: tuple[int, ...], latent: int, width: int, classes: int | None
+) -> tuple:
+    if not is_image(shape):
         raise ValueError(
             "`shape` must be (columns,), (height, width) or (height, width, channels), with sides "
             f"from {_SIDES[0]} to {_SIDES[-1]} and at most {_MAX_CHANNELS} channels last, not "
             f"{shape}. For other shapes, pass your own `generator` and `discriminator`."
         )
     first, second = jax.random.split(key)
-    return _init_generator(first, shape, latent, width), _init_discriminator(second, shape, width)
+    generator = _init_generator(first, shape, latent + (classes or 0), width)
+    return generator, init_discriminator(second, shape, width, classes)
 
 
 def _init_generator(
@@ -119,8 +130,8 @@ def _init_generator(
     )
 
 
-def _init_discriminator(
-    key: chex.PRNGKey, shape: tuple[int, ...], width: int
+def init_discriminator(
+    key: chex.PRNGKey, shape: tuple[int, ...], width: int, classes: int | None
 ) -> ImageDiscriminator:
     channels = _channels(shape, width)
     last, *keys = jax.random.split(key, len(channels))
@@ -128,5 +139,7 @@ def _init_discriminator(
     return ImageDiscriminator(
         kernels=tuple(jax.random.normal(k, (16 * a, b)) / (16 * a) ** 0.5 for k, (a, b) in layers),
         biases=tuple(jnp.zeros(count) for count in channels[1:]),
-        head=init_mlp(last, inputs=math.prod(_coarsest(shape)) * channels[-1], hidden=()),
+        head=init_mlp(
+            last, inputs=math.prod(_coarsest(shape)) * channels[-1], hidden=(), outputs=classes
+        ),
     )

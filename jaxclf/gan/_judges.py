@@ -14,7 +14,9 @@ from jaxclf._core.backend import namespace, on_mesh
 from jaxclf._core.base import Array, Stacked
 from jaxclf._core.inputs import check_choice, check_key, nan_unless
 from jaxclf.gan._examples import read_examples
+from jaxclf.gan._forest import forest_scores
 from jaxclf.gan._games import labelled
+from jaxclf.gan._images import init_discriminator, is_image
 from jaxclf.gan._units import units_of
 from jaxclf.losses import logistic_loss
 from jaxclf.metrics import confusion, confusion_curve, roc_auc
@@ -69,7 +71,8 @@ def two_sample_test(
         key: a JAX random key.
         real, generated: `(n, ...)` and `(m, ...)`, in any units, four or more examples each. Use
             real examples that the generator was not trained on.
-        classifier: "mlp", "linear", or "nearest" for 1-NN, which all see flat, scaled examples.
+        classifier: "mlp", "linear", "nearest" for 1-NN, or "forest", the keenest for tables, which
+            all see flat, scaled examples; or "convolutional", for images with sides of 8 to 64.
             Or a function `(x, labels) -> Fit`, such as `partial(fit_tree, max_depth=4)`, which is
             given equally many of each. Or your own untrained network, as a callable pytree; it
             sees the examples scaled, in their own shape.
@@ -149,9 +152,25 @@ def _fit_and_score(
 ) -> jax.Array:
     """Scores whose best threshold is 0 when the two classes count alike."""
     (x, labels), (for_weights, for_rows) = labelled(*seen), jax.random.split(key)
-    if isinstance(classifier, str):
-        check_choice("classifier", classifier, ("mlp", "linear", "nearest"))
+    steps, batch_size = 2000, 128
+    if isinstance(classifier, str) and classifier == "convolutional":
+        if not is_image(x.shape[1:]):
+            raise ValueError(
+                "The convolutional judge takes images with sides from 8 to 64 and at most 4 "
+                f'channels last, not examples of shape {x.shape[1:]}. For tables, use "forest".'
+            )
+        classifier, steps, batch_size = (
+            init_discriminator(for_weights, x.shape[1:], 16, None),
+            600,
+            64,
+        )
+    elif isinstance(classifier, str):
+        check_choice(
+            "classifier", classifier, ("mlp", "linear", "nearest", "forest", "convolutional")
+        )
         x, unseen = _flat(x), _flat(unseen)
+        if classifier == "forest":
+            return forest_scores(for_rows, x, labels, unseen)
         if classifier == "linear":
             weights = jnp.where(labels, len(x) / len(seen[0]), len(x) / len(seen[1])) / 2
             return fit_logistic(x, labels, weights=weights).model(unseen)
@@ -167,8 +186,8 @@ def _fit_and_score(
         labels,
         loss=logistic_loss,
         optimizer=_ADAM,
-        steps=2000,
-        batch_size=128,
+        steps=steps,
+        batch_size=batch_size,
         positive_share=0.5,
         progress=False,
     )

@@ -10,6 +10,7 @@ import optax
 from jaxclf._core.backend import divided, is_float
 from jaxclf._core.inputs import nan_unless
 from jaxclf._core.loop import Cursor, Learner, Outcome, all_finite
+from jaxclf.gan._classes import of_class, one_hot, with_class
 from jaxclf.gan._games import GAMES, labelled
 from jaxclf.gan._gradient_penalty import scores_and_gradient_norms
 from jaxclf.gan._units import Units
@@ -32,6 +33,7 @@ class Data(NamedTuple):
     penalties: list[jax.Array | None]
     average: jax.Array
     valid: jax.Array
+    labels: jax.Array | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,7 @@ class GameStep:
     batch_size: int
     discriminator_steps: int
     latent: int
+    classes: int | None
 
     def __call__(self, state: State, data: Data, time: jax.Array) -> Outcome:
         size, turns = self.batch_size, self.discriminator_steps
@@ -55,17 +58,20 @@ class GameStep:
 
         discriminator, generator = state.discriminator, state.generator
         for turn in range(turns):
-            real, noise = divided((data.x[rows[turn * size : (turn + 1) * size]], noises[turn]))
+            own = rows[turn * size : (turn + 1) * size]
+            # Each generated example takes a real one's class.
+            chosen = one_hot(None if data.labels is None else data.labels[own], self.classes)
+            real, noise, chosen = divided((data.x[own], with_class(noises[turn], chosen), chosen))
             fake = state.units.clipped(generator.network(noise))
             discriminator, total, (discriminator_loss, scores) = self._discriminator_step(
-                discriminator, real, fake, data
+                discriminator, real, fake, chosen, data
             )
 
         def generator_loss(network: Any) -> tuple[jax.Array, None]:
             # The last turn's noise again, so that the compiler shares that forward pass.
             fake = state.units.clipped(network(noise))
             return GAMES[self.game].generator(
-                discriminator.network(real), discriminator.network(fake)
+                *(of_class(discriminator.network(each), chosen) for each in (real, fake))
             ), None
 
         generator, loss, _ = generator.descend(self.generator_optimizer, generator_loss)
@@ -90,11 +96,18 @@ class GameStep:
         )
 
     def _discriminator_step(
-        self, discriminator: Learner, real: jax.Array, fake: jax.Array, data: Data
+        self,
+        discriminator: Learner,
+        real: jax.Array,
+        fake: jax.Array,
+        chosen: jax.Array | None,
+        data: Data,
     ) -> tuple:
         def objective(network: Any) -> tuple[jax.Array, tuple]:
             scores, squared_norms = scores_and_gradient_norms(
-                network, jnp.concatenate([real, fake])
+                network,
+                jnp.concatenate([real, fake]),
+                None if chosen is None else jnp.tile(chosen, (2, 1)),
             )
             halves = jnp.split(scores, 2)
             total = loss = GAMES[self.game].discriminator(*halves)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxclf._core.backend import is_traced, on_mesh
-from jaxclf._core.base import Array, Run, Scalar, Stacked
+from jaxclf._core.base import Array, PerRow, Run, Scalar, Stacked
 from jaxclf._core.inputs import check_choice, check_count, check_key, check_option, check_penalty
 from jaxclf._core.loop import (
     Cursor,
@@ -21,6 +21,7 @@ from jaxclf._core.loop import (
     finish_run,
     repeat,
 )
+from jaxclf.gan._classes import read_classes
 from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
@@ -43,6 +44,7 @@ def train_gan(
     x: Stacked,
     *,
     steps: int,
+    labels: PerRow | None = None,
     game: str = "non_saturating",
     r1: Scalar = 0.25,
     r2: Scalar = 0.25,
@@ -63,6 +65,7 @@ def train_gan(
         gan: from `init_gan`.
         x: `(n, *gan.shape)`, in any units and real dtype.
         steps: how many generator steps to take in this call.
+        labels: `(n,)` classes from 0, which a conditional GAN needs.
         game: "non_saturating", "minimax", "hinge", "relativistic", or "auc" for all pairs.
         r1, r2: the discriminator also pays `r/2` times its mean squared gradient norm, on real
             and on generated examples. They are what keeps modes from being dropped.
@@ -104,13 +107,15 @@ def train_gan(
         batch_size=check_count("batch_size", batch_size),
         discriminator_steps=check_count("discriminator_steps", discriminator_steps),
         latent=gan.latent,
+        classes=gan.classes,
     )
     x, valid = read_examples("x", x, gan.shape)
+    labels, valid_labels = read_classes(labels, gan.classes, len(x))
     (r1, valid_r1), (r2, valid_r2) = check_penalty("r1", r1), check_penalty("r2", r2)
     average, valid_average = check_option(
         "average", average, lambda a: (a >= 0) & (a < 1), "in [0, 1)"
     )
-    valid &= valid_r1 & valid_r2 & valid_average
+    valid &= valid_labels & valid_r1 & valid_r2 & valid_average
     penalties = [jnp.asarray(r) if is_traced(r) or r else None for r in (r1, r2)]
     state = _first_state(key, gan, x, step, state)
 
@@ -130,7 +135,7 @@ def train_gan(
     return repeat(
         step,
         state,
-        Data(state.units.scaled(x), penalties, jnp.asarray(average), jnp.asarray(valid)),
+        Data(state.units.scaled(x), penalties, jnp.asarray(average), jnp.asarray(valid), labels),
         steps=steps,
         title="train_gan" if progress else None,
         finish=finish,

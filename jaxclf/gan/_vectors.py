@@ -31,14 +31,16 @@ class CodedGenerator:
         return self.network(jnp.concatenate([_FAINT * noise[:, 1:], self.codes[picked]], axis=1))
 
 
-def init_networks(key: chex.PRNGKey, columns: int, latent: int, width: int | None) -> tuple:
+def init_networks(
+    key: chex.PRNGKey, columns: int, latent: int, width: int | None, classes: int | None
+) -> tuple:
     keys, few = jax.random.split(key, 4), columns <= FEW_COLUMNS
     hidden = (width or 64,) * 3 if few else (width or 128,) * 2
 
     def mlp(key: chex.PRNGKey, inputs: int, outputs: int | None) -> MLP:
         return init_mlp(key, inputs=inputs, hidden=hidden, outputs=outputs, activation="leaky_relu")
 
-    discriminator = mlp(keys[0], columns, None)
+    discriminator, latent = mlp(keys[0], columns, classes), latent + (classes or 0)
     if not few:
         return mlp(keys[1], latent, columns), discriminator
     # Kinks that all pass through the origin could not tell nearby clusters apart.

@@ -103,3 +103,19 @@ def test_an_outlier_does_not_hide_a_difference():
     b[:, 0] += 3
     b[0, 0] = 9999
     assert two_sample_test(jax.random.key(0), a, b).accuracy > 0.85
+
+
+def test_the_forest_sees_one_rounded_column():
+    real, other = np.random.default_rng(0).normal(size=(2, 600, 20))
+    assert two_sample_test(KEY, real, other, classifier="forest").p_value > 0.01
+    other[:, 7] = other[:, 7].round()
+    assert two_sample_test(KEY, real, other, classifier="forest").auc > 0.9
+
+
+def test_the_convolutional_judge_sees_texture():
+    real, other = np.random.default_rng(0).normal(size=(2, 200, 8, 8))
+    assert two_sample_test(KEY, real, other, classifier="convolutional").p_value > 0.01
+    blurred = (other + np.roll(other, 1, axis=2)) / 2**0.5
+    assert two_sample_test(KEY, real, blurred, classifier="convolutional").auc > 0.8
+    with pytest.raises(ValueError, match='For tables, use "forest"'):
+        two_sample_test(KEY, real[:, 0], other[:, 0], classifier="convolutional")
