@@ -34,7 +34,8 @@ def network_steps(make: type, steps: int, *, stream: bool) -> Job:
     by_hand, key = HandLoop(module, **options), jax.random.key(0)
 
     def batches() -> Iterator[tuple]:
-        order = np.resize(np.random.default_rng(1).permutation(ROWS), (steps, BATCH))
+        shuffle = np.random.default_rng(1).permutation  # Anew in each epoch, as `train` does.
+        order = np.resize([shuffle(ROWS) for _ in range(steps * BATCH // ROWS + 1)], (steps, BATCH))
         return ((x[rows], labels[rows]) for rows in order)
 
     def ours() -> jax.Array:
