@@ -19,9 +19,17 @@ def pad_rows(
     The new rows repeat the last one, so they are valid input to a model as well.
 
     Args:
-        arrays: such as `x, labels`, all of one length.
-        multiple: such as the number of devices.
-        where: a mask of your own, which the result then includes.
+        arrays: each `(n, ...)`, such as `x, labels`.
+        multiple: what the new length must be a multiple of, such as the number of devices.
+        where: `(n,)`, a mask of your own, which the new mask then includes. None keeps all real
+            rows.
+
+    Returns:
+        A tuple of the padded arrays and, last, the mask to pass on as `where=`.
+
+    Raises:
+        ValueError: if the arrays are empty or differ in length, or `multiple` is not a whole number
+            above 0.
 
     >>> import jaxclf
     >>> scores, labels, where = jaxclf.pad_rows([0.1, 0.7, 0.4], [0, 1, 0], multiple=2)

@@ -56,28 +56,39 @@ def report(
 ) -> dict[str, dict[str, Interval]]:
     """Print ranking, probability and decision measures, beside the trivial classifier's.
 
-    That one gives every row the share of positives, and calls the larger class. The AUC's interval
-    is DeLong's unless there are `groups`, those of the calibration slope and intercept are
-    `uncertainty.calibration_line`'s, and the others come from `uncertainty.bootstrap`.
+    The trivial classifier gives every row the share of positives, and calls the larger class. The
+    AUC's interval is DeLong's unless there are `groups`, those of the calibration slope and
+    intercept are `uncertainty.calibration_line`'s, and the others come from
+    `uncertainty.bootstrap`.
 
     Args:
         scores: `(n,)`, or a dict or frame of them by model name.
-        labels: `(n,)`.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         scale: `"log_odds"` or `"probabilities"`. Without it the probability measures are left out.
         threshold: on the scale of the scores, or a dict of them. With a `scale` it defaults to even
             odds; with neither, the decision measures are left out.
-        level: the confidence.
-        resamples: for the bootstrap.
+        level: the confidence level, above 0 and below 1.
+        resamples: how many the bootstrap draws.
         stratified: True if the sizes of the classes were fixed, as in a case-control study.
-        groups: `(n,)` ids of rows that belong together. With sampling weights, `np.arange(n)`.
-        key: for the bootstrap. The default is fixed, so a report repeats.
+        groups: `(n,)` ids of rows that belong together. With sampling weights, pass `np.arange(n)`.
+            None takes the rows as independent.
+        key: a JAX random key for the bootstrap. None uses a fixed one, so a report repeats.
         file: where to print; by default, standard output.
-        weights: `(n,)`. They count rows.
-        where: `(n,)`, True for the rows to keep.
+        weights: `(n,)`. They count rows. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:
-        The table as `result[model][measure]`. A lone model is `"model"`, and the last column is
-        `"trivial"`.
+        The table, with an `Interval` of floats at `result[model][measure]`. A lone model is
+        `"model"`, and the last column is `"trivial"`.
+
+    Raises:
+        ValueError: if it is called under `jit`, an option is invalid, the shapes do not match, a
+            score is NaN, a label is not binary, or a weight is negative or not finite.
+
+    >>> import io, jaxclf
+    >>> table = jaxclf.report([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1], resamples=20, file=io.StringIO())
+    >>> print(table["model"]["roc_auc"].estimate, table["trivial"]["roc_auc"].estimate)
+    0.75 0.5
     """
     if is_traced(scores, labels, weights, where):
         raise ValueError("`report` prints, so call it outside `jit`, `vmap` and `grad`.")

@@ -59,7 +59,25 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         return tags
 
     def fit(self, X: Features | SciPySparse, y: Ids, sample_weight: PerRow | None = None) -> Self:
-        """Fit to any two class values. The greater, `classes_[1]`, is the positive one."""
+        """Fit to any two class values. The greater, `classes_[1]`, is the positive one.
+
+        Args:
+            X: `(n, d)` features, as an array or a frame of numbers. `LogisticRegression` also takes
+                a sparse matrix, and `DecisionTreeClassifier` NaN.
+            y: `(n,)`, with exactly two distinct values.
+            sample_weight: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+
+        Returns:
+            The estimator itself, with `classes_`, `n_iter_` and the jaxclf model `model_` set.
+
+        Raises:
+            ValueError: if `y` does not hold two classes, a parameter or weight is invalid, or `X`
+                holds a value that the model cannot take.
+
+        >>> from jaxclf.sklearn import LogisticRegression
+        >>> print(LogisticRegression().fit([[-1.0], [1.0]], ["no", "yes"]).classes_)
+        ['no' 'yes']
+        """
         x, targets = validate_data(self, X, y, **self._reading)
         _refuse_rounded_integers(X, x)
         check_classification_targets(targets)
@@ -107,27 +125,110 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
             return np.array(getattr(self.model_, method)(x))
 
     def decision_function(self, X: Features | SciPySparse) -> np.ndarray:
-        """The log-odds of `classes_[1]`."""
+        """The log-odds of `classes_[1]`. For neighbours and trees they are kept within ±16.6.
+
+        Args:
+            X: `(n, d)` features, as an array or a frame of numbers. `LogisticRegression` also takes
+                a sparse matrix, and `DecisionTreeClassifier` NaN.
+
+        Returns:
+            Shape `(n,)`.
+
+        Raises:
+            ValueError: if `X` has other columns than in the fit, or a value that the model cannot
+                take.
+            NotFittedError: before `fit`.
+
+        >>> from jaxclf.sklearn import LogisticRegression
+        >>> model = LogisticRegression().fit([[-1.0], [1.0]], ["no", "yes"])
+        >>> print(model.decision_function([[1.0]]).round(3))
+        [0.675]
+        """
         return self._apply("__call__", X)
 
     def predict_proba(self, X: Features | SciPySparse) -> np.ndarray:
-        """Shape `(n, 2)`, in the order of `classes_`."""
+        """The probability of each class, for each row.
+
+        Args:
+            X: `(n, d)` features, as an array or a frame of numbers. `LogisticRegression` also takes
+                a sparse matrix, and `DecisionTreeClassifier` NaN.
+
+        Returns:
+            Shape `(n, 2)`, in the order of `classes_`.
+
+        Raises:
+            ValueError: if `X` has other columns than in the fit, or a value that the model cannot
+                take.
+            NotFittedError: before `fit`.
+
+        >>> from jaxclf.sklearn import LogisticRegression
+        >>> model = LogisticRegression().fit([[-1.0], [1.0]], ["no", "yes"])
+        >>> print(model.predict_proba([[1.0]]).round(2))
+        [[0.34 0.66]]
+        """
         positive = self._apply("predict_proba", X)
         return np.column_stack([1 - positive, positive])
 
     def predict_log_proba(self, X: Features | SciPySparse) -> np.ndarray:
-        """The logarithm of `predict_proba`, which is -inf for a share of 0."""
+        """The logarithm of each class's probability, which is -inf for a share of 0.
+
+        Args:
+            X: `(n, d)` features, as an array or a frame of numbers. `LogisticRegression` also takes
+                a sparse matrix, and `DecisionTreeClassifier` NaN.
+
+        Returns:
+            Shape `(n, 2)`, in the order of `classes_`.
+
+        Raises:
+            ValueError: if `X` has other columns than in the fit, or a value that the model cannot
+                take.
+            NotFittedError: before `fit`.
+
+        >>> from jaxclf.sklearn import KNeighborsClassifier
+        >>> model = KNeighborsClassifier(1).fit([[-1.0], [1.0]], ["no", "yes"])
+        >>> print(model.predict_log_proba([[1.0]]))
+        [[-inf   0.]]
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def predict(self, X: Features | SciPySparse) -> np.ndarray:
-        """The more probable class; in a tie, `classes_[0]`."""
+        """The more probable class; in a tie, `classes_[0]`.
+
+        Args:
+            X: `(n, d)` features, as an array or a frame of numbers. `LogisticRegression` also takes
+                a sparse matrix, and `DecisionTreeClassifier` NaN.
+
+        Returns:
+            Shape `(n,)`, with values from `classes_`.
+
+        Raises:
+            ValueError: if `X` has other columns than in the fit, or a value that the model cannot
+                take.
+            NotFittedError: before `fit`.
+
+        >>> from jaxclf.sklearn import LogisticRegression
+        >>> model = LogisticRegression().fit([[-1.0], [1.0]], ["no", "yes"])
+        >>> print(model.predict([[-2.0], [2.0]]))
+        ['no' 'yes']
+        """
         positive = self.decision_function(X) > 0
         return self.classes_[positive.astype(int)]
 
 
 class LogisticRegression(_Classifier):
-    """`scorers.fit_logistic`, with scikit-learn's parameters. `C=np.inf` has no penalty.
+    """Binary logistic regression as a scikit-learn estimator, fitted by `scorers.fit_logistic`.
+
+    It minimises `C * summed log loss + l1_ratio |coef|_1 + (1 - l1_ratio)/2 |coef|^2`. The
+    parameters are checked by `fit`, which raises `ValueError` for an invalid one.
+
+    Args:
+        C: the inverse of the penalty, above 0. `np.inf` gives no penalty.
+        l1_ratio: from 0, ridge, to 1, the lasso.
+        fit_intercept: if False, the intercept is 0. It is never penalised.
+        class_weight: a dict of weights by class, "balanced" to even the classes out, or None for 1
+            each.
+        max_iter: the most Newton steps to take.
 
     >>> from jaxclf.sklearn import LogisticRegression
     >>> model = LogisticRegression().fit([[-1.0], [1.0]], ["ok", "ill"])
@@ -169,23 +270,54 @@ class LogisticRegression(_Classifier):
         )
 
     def predict_log_proba(self, X: Features | SciPySparse) -> np.ndarray:
-        """The logarithm of `predict_proba`, taken from the log-odds so that it stays finite."""
+        """The logarithm of each class's probability, taken from the log-odds to stay finite.
+
+        Args:
+            X: `(n, d)` features, as an array, a frame of numbers or a sparse matrix.
+
+        Returns:
+            Shape `(n, 2)`, in the order of `classes_`.
+
+        Raises:
+            ValueError: if `X` has other columns than in the fit, or is not finite.
+            NotFittedError: before `fit`.
+
+        >>> from jaxclf.sklearn import LogisticRegression
+        >>> model = LogisticRegression().fit([[-1.0], [1.0]], ["no", "yes"])
+        >>> print(model.predict_log_proba([[0.0]]).round(3))
+        [[-0.693 -0.693]]
+        """
         scores = self.decision_function(X)
         return -np.logaddexp(0, np.column_stack([scores, -scores]))
 
     @property
     def coef_(self) -> np.ndarray:
-        """Shape `(1, d)`."""
+        """The fitted coefficients, of shape `(1, d)`."""
         return self.model_.coef[None]
 
     @property
     def intercept_(self) -> np.ndarray:
-        """Shape `(1,)`."""
+        """The fitted intercept, of shape `(1,)`."""
         return np.reshape(self.model_.intercept, 1)
 
 
 class KNeighborsClassifier(_Classifier):
-    """`scorers.fit_knn`, with scikit-learn's parameters. It also takes sample weights."""
+    """Binary k nearest neighbours as a scikit-learn estimator, fitted by `scorers.fit_knn`.
+
+    A probability is the share of the neighbours' votes. Unlike scikit-learn's, its `fit` takes
+    sample weights. The parameters are checked by `fit`, which raises `ValueError` for an invalid
+    one.
+
+    Args:
+        n_neighbors: how many neighbours vote.
+        weights: "uniform", or "distance" to divide each vote by its distance.
+        metric: "euclidean", "manhattan" or "cosine".
+
+    >>> from jaxclf.sklearn import KNeighborsClassifier
+    >>> model = KNeighborsClassifier(2).fit([[0.0], [4.0], [7.0]], ["no", "yes", "yes"])
+    >>> print(model.predict_proba([[1.0]]), model.predict([[6.0]]))
+    [[0.5 0.5]] ['yes']
+    """
 
     def __init__(
         self, n_neighbors: int = 5, *, weights: str = "uniform", metric: str = "euclidean"
@@ -201,7 +333,26 @@ class KNeighborsClassifier(_Classifier):
 
 
 class DecisionTreeClassifier(_Classifier):
-    """`scorers.fit_tree`, with scikit-learn's parameters."""
+    """A binary decision tree as a scikit-learn estimator, fitted by `scorers.fit_tree`.
+
+    Each node is split where its children's `weight * impurity` is least, and NaN is a missing
+    value. The parameters are checked by `fit`, which raises `ValueError` for an invalid one.
+
+    Args:
+        criterion: the impurity, "gini", "entropy" (also named "log_loss") or "misclassification".
+        max_depth: the most splits above a leaf, or None for no limit.
+        min_samples_leaf: the fewest rows in a leaf; below 1, a share of all rows.
+        min_weight_fraction_leaf: a leaf's least share of the total weight, from 0 to 0.5.
+        max_bins: a column with no more distinct values than this is split exactly, and any other at
+            this many weighted quantiles.
+        class_weight: a dict of weights by class, "balanced" to even the classes out, or None for 1
+            each.
+
+    >>> from jaxclf.sklearn import DecisionTreeClassifier
+    >>> model = DecisionTreeClassifier().fit([[5, 1], [5, 2], [5, 3]], ["no", "no", "yes"])
+    >>> print(model.predict([[5, 9]]), model.feature_importances_)
+    ['yes'] [0. 1.]
+    """
 
     _reading = _Classifier._reading | {"ensure_all_finite": "allow-nan"}
 
@@ -245,5 +396,5 @@ class DecisionTreeClassifier(_Classifier):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the fall in impurity."""
+        """Each column's share of the fall in impurity, of shape `(d,)`."""
         return self.model_.importances

@@ -25,12 +25,26 @@ def save(path: str | os.PathLike, tree: Any, *, metadata: Any = None) -> None:
     The file appears whole or not at all: if writing fails, an older one at `path` is untouched.
 
     Args:
-        path: by custom it ends in `.safetensors`.
-        tree: its leaves may be arrays, random keys, numbers, strings, None and `IdMap`.
-        metadata: anything that `json` can write. `load_metadata` reads it.
+        path: the file to write. By custom it ends in `.safetensors`.
+        tree: what to save. Its leaves may be arrays, random keys, numbers, strings, None and
+            `IdMap`.
+        metadata: anything that `json` can write, for `load_metadata` to read. None stores nothing
+            more.
+
+    Returns:
+        None.
 
     Raises:
-        ValueError: if all but the arrays takes more than 100 MB as text, as two million strings do.
+        ValueError: if a leaf is traced or of another type, `metadata` is not JSON, or all but the
+            arrays takes more than 100 MB as text, as two million strings do.
+        OSError: if the file cannot be written.
+
+    >>> import tempfile, jaxclf
+    >>> model = jaxclf.scorers.fit_logistic([-1.0, 1.0], [0, 1]).model
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     jaxclf.save(f"{folder}/model.safetensors", model)
+    ...     print(jaxclf.load(f"{folder}/model.safetensors").predict([2.0]))
+    [ True]
     """
     tensors: Tensors = {}
     try:
@@ -65,15 +79,25 @@ def _to_json(metadata: Any) -> str:
 
 
 def load(path: str | os.PathLike, *, like: Any = None) -> Any:
-    """Read what `save` wrote. No code is run or imported on a file's say.
+    """Read what `save` wrote. A file cannot cause any code to be run or imported.
 
     Args:
         path: the file.
-        like: needed only for types that are not jaxclf's, such as a `Partial` or a training state:
-            a pytree of the same structure, whose values are ignored.
+        like: a pytree of the same structure, whose values are ignored. None is enough unless the
+            file holds types that are not jaxclf's, such as a `Partial` or a training state.
+
+    Returns:
+        The pytree that was saved.
 
     Raises:
         ValueError: if the file is cut short, altered, foreign or newer, or `like` does not fit it.
+        OSError: if the file cannot be opened.
+
+    >>> import tempfile, jaxclf
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     jaxclf.save(f"{folder}/cut.safetensors", {"threshold": 0.25})
+    ...     print(jaxclf.load(f"{folder}/cut.safetensors"))
+    {'threshold': 0.25}
     """
     header, tensors = _read(path)
     with _blaming(path):
@@ -81,7 +105,24 @@ def load(path: str | os.PathLike, *, like: Any = None) -> Any:
 
 
 def load_metadata(path: str | os.PathLike) -> Any:
-    """The `metadata` that was given to `save`. The whole file is checked, as in `load`."""
+    """Read the `metadata` that was given to `save`. The whole file is read and checked.
+
+    Args:
+        path: the file.
+
+    Returns:
+        The metadata as `json` reads it, or None if there was none.
+
+    Raises:
+        ValueError: if the file is cut short, altered, foreign or newer.
+        OSError: if the file cannot be opened.
+
+    >>> import tempfile, jaxclf
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     jaxclf.save(f"{folder}/cut.safetensors", 0.25, metadata={"data": "March"})
+    ...     print(jaxclf.load_metadata(f"{folder}/cut.safetensors"))
+    {'data': 'March'}
+    """
     header, _ = _read(path)
     with _blaming(path):
         return json.loads(header["metadata"])

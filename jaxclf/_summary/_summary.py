@@ -28,11 +28,16 @@ def summary(
 
     Args:
         fit: one untraced `Fit`. For errors, fit with `l2=0, standard_errors=True`.
-        level: the confidence.
-        names: for the columns of an array, or for items, as in `responses.column_ids`.
+        level: the confidence level, above 0 and below 1.
+        names: a name for each column of an array, or for each item, as in `responses.column_ids`.
+            None takes a frame's names, or else numbers them.
 
     Returns:
         A `Summary`, with `.log_likelihood`, `.aic` and `.to_dict()`.
+
+    Raises:
+        ValueError: if `fit` is not one untraced `Fit` of a `Linear`, a `Tree` or an `ItemResponse`,
+            `level` is outside (0, 1), or `names` has the wrong length.
 
     >>> import jaxclf
     >>> x, labels = [0, 0, 0, 1, 1, 1], [0, 0, 1, 0, 1, 1]

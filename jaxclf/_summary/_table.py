@@ -17,6 +17,12 @@ class Summary:
         log_likelihood: without any penalty; NaN for a model that has none.
         aic: twice the number of parameters less twice the log-likelihood; NaN if penalised.
         notes: what a reader of the table must know.
+
+    >>> import jaxclf
+    >>> fit = jaxclf.scorers.fit_tree([1.0, 2.0], [0, 1], max_depth=1)
+    >>> print(jaxclf.summary(fit, names=["dose"]))
+    term  importance
+    dose           1
     """
 
     columns: dict[str, list]
@@ -25,7 +31,16 @@ class Summary:
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, list]:
-        """The columns, as `pandas.DataFrame` and `polars.DataFrame` take them."""
+        """Copy the table out, in the form that `pandas.DataFrame` and `polars.DataFrame` take.
+
+        Returns:
+            A dict with a list for each column.
+
+        >>> import jaxclf
+        >>> fit = jaxclf.scorers.fit_tree([1.0, 2.0], [0, 1], max_depth=1)
+        >>> jaxclf.summary(fit, names=["dose"]).to_dict()
+        {'term': ['dose'], 'importance': [1.0]}
+        """
         return {name: list(values) for name, values in self.columns.items()}
 
     def __repr__(self) -> str:

@@ -9,7 +9,8 @@ def digits() -> tuple[np.ndarray, np.ndarray]:
     """Handwritten digits (Alpaydin and Kaynak 1998, UCI; CC BY 4.0), in scikit-learn's order.
 
     Returns:
-        `x`, float32 `(1797, 64)`: 8 x 8 pixels from 0 to 16; and `digit`, int32 `(1797,)`.
+        `x`, float32 `(1797, 64)`, which holds 8 x 8 pixels from 0 to 16; and `digit`, int32
+        `(1797,)`.
 
     >>> from jaxclf.datasets import digits
     >>> x, digit = digits()
@@ -38,7 +39,8 @@ def lsat() -> np.ndarray:
     """Five questions of the Law School Admission Test, section 6 (Bock and Lieberman 1970).
 
     Returns:
-        int32 `(1000, 5)`: a row for each student, with 1 for a right answer, sorted by pattern.
+        An int32 array `(1000, 5)` with a row for each student and 1 for a right answer, sorted by
+        pattern.
 
     >>> from jaxclf.datasets import lsat
     >>> print(lsat().shape, lsat().sum(axis=0))

@@ -44,14 +44,42 @@ from jaxclf.decisions._scores import check_one_scorer, read_scores
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Isotonic(ShareModel):
-    """Straight lines through rising `scores` and their `probabilities`, level beyond the ends."""
+    """A calibrator that maps scores to probabilities by a rising function, from `fit_isotonic`.
+
+    It draws straight lines between its knots, and is level beyond the ends. Calling it gives
+    log-odds, `predict_proba` probabilities, and `predict` decisions.
+
+    Attributes:
+        scores: `(n,)`, the knots, in rising order.
+        probabilities: `(n,)`, the probability at each knot.
+
+    >>> import numpy as np
+    >>> from jaxclf.decisions import Isotonic
+    >>> model = Isotonic(scores=np.array([0.0, 2.0]), probabilities=np.array([0.25, 0.75]))
+    >>> print(model.predict_proba([-5.0, 1.0]), model.predict([-5.0, 2.0]))
+    [0.25 0.5 ] [False  True]
+    """
 
     scores: Float[Array, "*stack n"]
     probabilities: Float[Array, "*stack n"]
 
     @on_mesh
     def predict_proba(self, x: ArrayLike) -> Float[jax.Array, "..."]:
-        """P(y = 1) for each score in `x`."""
+        """P(y = 1) for each score, by linear interpolation between the knots.
+
+        Args:
+            x: scores, in any shape.
+
+        Returns:
+            Probabilities in the shape of `x`, after the axes of a stack of models.
+
+        Raises:
+            ValueError: if a score is NaN. Under `jit`, invalid values give NaN instead.
+
+        >>> from jaxclf.decisions import fit_isotonic
+        >>> print(fit_isotonic([1, 2], [0, 1]).model.predict_proba([1.25, 9.0]))
+        [0.25 1.  ]
+        """
         scores = read_scores(x, "x")
         knots, heights = (as_array("model", part) for part in (self.scores, self.probabilities))
         if isinstance(scores, np.ndarray):
@@ -88,11 +116,28 @@ def fit_isotonic(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Fit[Isotonic]:
-    """The rising function of the scores with the least squared error, and the least log loss.
+    """Calibrate scores by the rising f that minimises `sum(weights * (f(score) - y) ** 2)`.
 
-    It is exact, and the `objective` is that summed squared error. It needs more rows than
-    `fit_platt`, and may give probabilities of exactly 0 and 1. The arguments are those of
-    `metrics.roc_auc`, with shape `(n,)`.
+    Here y is 0 or 1. The fit is exact, and also has the least log loss of all rising functions. It
+    needs more rows than `fit_platt`, and may give probabilities of exactly 0 and 1.
+
+    Args:
+        scores: `(n,)`, of rows that the scorer was not trained on.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `Fit` of an `Isotonic`, whose `objective` is that summed squared error.
+
+    Raises:
+        ValueError: if no row is left, the shapes do not match, a score is NaN, a label is not
+            binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN and
+            `Reason.INVALID_INPUT` instead.
+
+    References:
+        Zadrozny and Elkan (2002), "Transforming classifier scores into accurate multiclass
+        probability estimates".
 
     >>> from jaxclf.decisions import fit_isotonic
     >>> print(fit_isotonic([1, 2, 3, 4], [0, 1, 0, 1]).model.predict_proba([0, 2.5, 3.5]))

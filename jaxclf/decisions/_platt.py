@@ -49,13 +49,40 @@ _MAX_STEPS = 200
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Platt(LogOddsModel):
-    """The log-odds `slope * scores + intercept`. An untraced fit holds both as NumPy float64."""
+    """A calibrator whose log-odds are `slope * scores + intercept`, from `fit_platt`.
+
+    Calling it gives log-odds, `predict_proba` probabilities, and `predict` decisions. An untraced
+    fit holds both fields as NumPy float64.
+
+    Attributes:
+        slope: `()`, the change in log-odds for a unit of score.
+        intercept: `()`, the log-odds at a score of 0.
+
+    >>> from jaxclf.decisions import Platt
+    >>> print(Platt(slope=2.0, intercept=-1.0).predict_proba([0.5]))
+    [0.5]
+    """
 
     slope: Float[Array, "*stack"]
     intercept: Float[Array, "*stack"]
 
     @on_input_device
     def __call__(self, x: ArrayLike) -> Float[jax.Array, "..."]:
+        """The calibrated log-odds `slope * x + intercept`, kept finite.
+
+        Args:
+            x: scores, in any shape.
+
+        Returns:
+            Log-odds in the shape of `x`, after the axes of a stack of models.
+
+        Raises:
+            ValueError: if a score is NaN. Under `jit`, invalid values give NaN instead.
+
+        >>> from jaxclf.decisions import Platt
+        >>> print(Platt(slope=2.0, intercept=-1.0)([0.0, 2.0]))
+        [-1.  3.]
+        """
         scores, largest = as_float(read_scores(x, "x")), np.finfo(np.float32).max.item()
         axes = (..., *[None] * scores.ndim)
         slope, intercept = (
@@ -74,11 +101,28 @@ def fit_platt(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Fit[Platt]:
-    """Fit a sigmoid to scores that the scorer was not trained on.
+    """Calibrate scores by fitting `P(y = 1) = sigmoid(slope * score + intercept)`.
 
     It minimises the log loss against Platt's targets, `(P + 1) / (P + 2)` for each of P positives
     and `1 / (N + 2)` for each of N negatives, so it is finite even if the scores part the classes.
-    The arguments are those of `metrics.roc_auc`, with shape `(n,)` and finite scores.
+
+    Args:
+        scores: `(n,)`, finite, of rows that the scorer was not trained on.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `Fit` of a `Platt`, whose `objective` is that summed log loss.
+
+    Raises:
+        ValueError: if no row is left, the shapes do not match, a score is not finite, a label is
+            not binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
+            and `Reason.INVALID_INPUT` instead.
+
+    References:
+        Platt (1999), "Probabilistic outputs for support vector machines and comparisons to
+        regularized likelihood methods".
 
     >>> from jaxclf.decisions import fit_platt
     >>> model = fit_platt([-5.0, 5.0], [0, 1]).model

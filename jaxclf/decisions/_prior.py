@@ -12,15 +12,22 @@ from jaxclf.decisions._scores import read_scores
 def shift_prior(
     log_odds: Real[Array, "*shape"] | Listed | float, *, source: Scalar, target: Scalar
 ) -> Float[Array, "*shape"]:
-    """`log_odds + logit(target) - logit(source)`.
+    """Correct log-odds for another share of positives: `log_odds + logit(target) - logit(source)`.
 
     This is exact where only the share of positives differs, as after resampling, class weights or
     a case-control design.
 
     Args:
-        log_odds: any shape.
+        log_odds: a model's log-odds, in any shape.
         source: the share of positives, by weight, that the model was trained on.
         target: their share where it will be used.
+
+    Returns:
+        The corrected log-odds, in the shape given.
+
+    Raises:
+        ValueError: if `log_odds` holds NaN, or `source` or `target` is outside (0, 1). Under `jit`,
+            invalid values give NaN instead.
 
     >>> from jaxclf.decisions import shift_prior
     >>> print(f"{shift_prior(0.0, source=0.5, target=0.1):.4f}")

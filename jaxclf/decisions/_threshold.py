@@ -39,15 +39,24 @@ def best_threshold(
 
     `t` is on the scale of the scores. If those are `model(x)`, which gives log-odds, decide with
     `model.predict(x, score_threshold=t)`. If they are `model.predict_proba(x)`, use `threshold=t`.
+
     Args:
-        scores, labels, weights, where: as for `metrics.roc_auc`.
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         cost: elementwise arithmetic on a `Confusion` of float counts, called once for all
             thresholds. Negate what you want to maximise. A cost of +inf or NaN rules a threshold
             out, which is how to state a constraint.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
         Shape `(...)`; NaN if every threshold is ruled out. When traced without x64 it is the best
         float32, which may not be able to part float64 scores.
+
+    Raises:
+        ValueError: if `cost` does not give one value for each threshold, the shapes do not match, a
+            score is NaN, a label is not binary, or a weight is negative or not finite. Under `jit`,
+            invalid values give NaN instead.
 
     The best recall at a precision of 0.9 or more:
 

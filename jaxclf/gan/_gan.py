@@ -21,14 +21,22 @@ from jaxclf.gan._units import Units
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GAN:
-    """Two networks, and the scaling of the data that they were trained on.
+    """A generative adversarial network: two networks, and the scaling of their training data.
 
     Attributes:
         generator: maps noise `(n, latent)` to scaled examples `(n, *shape)`.
         discriminator: maps scaled examples to scores `(n,)`, high for real ones.
         units: set by `train_gan`. Its contents are private.
-        classes: how many a conditional GAN has. Its generator takes a one-hot class after the
-            noise, and its discriminator gives `(n, classes)` scores.
+        shape: the shape of one example.
+        latent: how many standard normal numbers the generator is given for an example.
+        classes: how many a conditional GAN has, or None. Its generator takes a one-hot class after
+            the noise, and its discriminator gives `(n, classes)` scores.
+
+    >>> import jax
+    >>> from jaxclf.gan import init_gan
+    >>> gan = init_gan(jax.random.key(0), shape=(2,))
+    >>> print(gan.shape, gan.latent, gan.classes)
+    (2,) 4 None
     """
 
     generator: Any
@@ -42,10 +50,27 @@ class GAN:
     def sample(
         self, key: chex.PRNGKey, n: int, *, labels: PerRow | int | None = None
     ) -> Real[jax.Array, " n *shape"]:
-        """`(n, *shape)` examples, in the training data's units and within its range.
+        """Generate examples from noise, in the training data's units and within its range.
 
-        Whole numbers give whole numbers. Integers of up to 16 bits keep their dtype, and all else
-        comes back as floats. A conditional GAN needs `labels`: one class, or `(n,)`.
+        Training data of whole numbers gives whole numbers. Integers of up to 16 bits keep their
+        dtype, and all else comes back as floats.
+
+        Args:
+            key: a JAX random key.
+            n: how many examples. It sets a shape, so it cannot be traced.
+            labels: for a conditional GAN, one class or `(n,)` classes, from 0. For any other, None.
+
+        Returns:
+            Shape `(n, *shape)`.
+
+        Raises:
+            ValueError: if `key` or `n` is invalid, or `labels` is missing, unwanted or out of
+                range. Under `jit`, a class out of range gives NaN in float samples instead.
+
+        >>> import jax
+        >>> from jaxclf.gan import init_gan
+        >>> init_gan(jax.random.key(0), shape=(2,)).sample(jax.random.key(1), 5).shape
+        (5, 2)
         """
         check_key(key)
         n = check_count("n", n)
@@ -80,14 +105,19 @@ def init_gan(
             default 32, or up to 8 columns, two more than those.
         width: an MLP's hidden units, by default 64 in three layers up to 8 columns and 128 in two
             beyond; or the channels next to the image, by default 16, which double at each halving.
-        classes: how many, for a conditional GAN, which is trained and sampled with `labels=`.
+        classes: how many, for a conditional GAN, which is trained and sampled with `labels=`. None
+            makes an unconditional one.
         generator: your own callable pytree, `(n, latent) -> (n, *shape)`. With `classes` it takes
-            `(n, latent + classes)`, which ends in the one-hot class.
+            `(n, latent + classes)`, which ends in the one-hot class. None builds one.
         discriminator: your own, `(n, *shape) -> (n,)`, or `(n, classes)` with a score for each
-            class. It must score each example on its own.
+            class. It must score each example on its own. None builds one.
 
     Returns:
         A `GAN`, for `train_gan`.
+
+    Raises:
+        ValueError: if `key` or a size is invalid, the built-in networks cannot take `shape`, or a
+            network of your own gives the wrong shape.
 
     >>> import jax
     >>> from jaxclf.gan import init_gan

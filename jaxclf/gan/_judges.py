@@ -35,6 +35,13 @@ class TwoSampleTest:
         accuracy: the mean of the two samples' accuracies, so chance gives 0.5 at any sizes.
         auc: that of its scores, with real examples as the positives.
         p_value: the chance of so high an `auc` if both samples come from one distribution.
+
+    >>> import jax, numpy as np
+    >>> from jaxclf.gan import two_sample_test
+    >>> a, b = np.random.default_rng(0).normal(size=(2, 500, 3))
+    >>> result = two_sample_test(jax.random.key(0), a, b + 10, classifier="linear")
+    >>> print(result.accuracy, result.auc)
+    1.0 1.0
     """
 
     accuracy: Float[jax.Array, ""]
@@ -54,6 +61,12 @@ class CopyingTest:
             Fresh real examples give about 0.05 or less, so the excess is the share of copies. It
             counts too few if over 5% of the held-out examples are copies themselves.
         p_value: the chance that fresh real examples would rank so near.
+
+    >>> import numpy as np
+    >>> from jaxclf.gan import copying_test
+    >>> training, held_out = np.random.default_rng(0).normal(size=(2, 200, 3))
+    >>> print(copying_test(training[:50], training=training, held_out=held_out).p_value < 0.001)
+    True
     """
 
     distance_ratio: Float[jax.Array, ""]
@@ -65,7 +78,10 @@ class CopyingTest:
 def two_sample_test(
     key: chex.PRNGKey, real: Stacked, generated: Stacked, *, classifier: Any = "mlp"
 ) -> TwoSampleTest:
-    """Train a fresh classifier on half of each sample, and measure it on the other halves.
+    """Test whether real and generated examples come from one distribution.
+
+    A fresh classifier is trained on half of each sample, and measured on the other halves. The
+    p-value is Mann and Whitney's one-sided one for its AUC.
 
     Args:
         key: a JAX random key.
@@ -76,6 +92,18 @@ def two_sample_test(
             Or a function `(x, labels) -> Fit`, such as `partial(fit_tree, max_depth=4)`, which is
             given equally many of each. Or your own untrained network, as a callable pytree; it
             sees the examples scaled, in their own shape.
+
+    Returns:
+        A `TwoSampleTest` with the `accuracy`, `auc` and `p_value`. The first two are near 0.5 if
+        the classifier cannot tell the samples apart.
+
+    Raises:
+        ValueError: if a sample is too small or not finite, the examples' shapes differ, or
+            `classifier` is unknown or cannot take them. Under `jit`, invalid values give NaN
+            instead.
+
+    References:
+        Lopez-Paz and Oquab (2017), "Revisiting classifier two-sample tests".
 
     >>> import jax, numpy as np
     >>> from jaxclf.gan import two_sample_test
@@ -105,10 +133,21 @@ def two_sample_test(
 def copying_test(generated: Stacked, *, training: Stacked, held_out: Stacked) -> CopyingTest:
     """Do generated examples lie nearer to the training examples than unseen real ones do?
 
+    Each example gets its Euclidean distance to the nearest training example, on the training data's
+    scale. Mann and Whitney's one-sided test compares the two sets of distances.
+
     Args:
-        generated: `(n, ...)`.
-        training: the examples that the generator was trained on.
-        held_out: real examples that it was not.
+        generated: `(n, ...)`, the examples to judge.
+        training: `(m, ...)`, the examples that the generator was trained on.
+        held_out: `(h, ...)`, real examples that it was not trained on.
+
+    Returns:
+        A `CopyingTest` with the `distance_ratio` (0 for copies, about 1 for fresh examples), the
+        share that is `too_close`, and a `p_value`.
+
+    Raises:
+        ValueError: if a sample is empty or not finite, or the examples' shapes differ. Under `jit`,
+            invalid values give NaN instead.
 
     >>> import numpy as np
     >>> from jaxclf.gan import copying_test

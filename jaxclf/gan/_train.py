@@ -60,29 +60,47 @@ def train_gan(
 ) -> Run[GAN]:
     """Train the discriminator to tell `x` from samples, and the generator to confuse it.
 
+    With the discriminator's scores d, the default game has it minimise
+    `mean(softplus(-d(real))) + mean(softplus(d(generated)))` plus its gradient penalties, while the
+    generator minimises `mean(softplus(-d(generated)))`.
+
     Args:
         key: a JAX random key.
         gan: from `init_gan`.
         x: `(n, *gan.shape)`, in any units and real dtype.
         steps: how many generator steps to take in this call.
-        labels: `(n,)` classes from 0, which a conditional GAN needs.
+        labels: `(n,)` classes from 0 for a conditional GAN, and None for any other.
         game: "non_saturating", "minimax", "hinge", "relativistic", or "auc" for all pairs.
         r1, r2: the discriminator also pays `r/2` times its mean squared gradient norm, on real
             and on generated examples. They are what keeps modes from being dropped.
         average: the returned generator is a moving average with this decay. 0 gives the last one.
         batch_size: real examples in a step, and as many generated ones.
         discriminator_steps: how many for each generator step.
-        generator_optimizer, discriminator_optimizer: as for `train`. The default is Adam with
-            `b1=0`, `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`.
-        callback: in an untraced run, `callback(step, gan)` is called at multiples of
-            `callback_every` steps, to look at samples or to save them.
+        generator_optimizer, discriminator_optimizer: optax optimisers. None means Adam with `b1=0`,
+            `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`.
+        callback: in an untraced run, `callback(step, gan)` is called now and then, to look at
+            samples or to save them. None calls nothing.
+        callback_every: the steps between those calls.
         progress: show a bar if an untraced run takes more than two seconds.
         state: an earlier `Run.state`, to go on exactly from. It overrides `key` and the weights.
+            None starts afresh.
 
     Returns:
-        A `Run` whose `losses` have shape `(steps, 2)`: the discriminator's, without its penalties,
-        and the generator's. Its `history` holds "discriminator_loss", "generator_loss" and "auc",
-        the discriminator's AUC on each batch.
+        A `Run` of a `GAN`. Its `losses`, of shape `(steps, 2)`, are the discriminator's, without
+        its penalties, and the generator's. Its `history` holds "discriminator_loss",
+        "generator_loss" and "auc", the discriminator's AUC on each batch.
+
+    Raises:
+        ValueError: if an option is invalid, `x` has the wrong shape or is not finite, or `labels`
+            does not suit the GAN. Under `jit`, invalid values give NaN instead.
+        Interrupted: on Ctrl-C, with the work so far as its `result`.
+
+    Warns:
+        ConvergenceWarning: if an untraced run diverges. The last good model is returned.
+
+    References:
+        Goodfellow et al. (2014), "Generative adversarial nets". For the penalties, Mescheder,
+        Geiger and Nowozin (2018), "Which training methods for GANs do actually converge?"
 
     >>> import jax, numpy as np
     >>> from jaxclf.gan import init_gan, train_gan

@@ -30,19 +30,24 @@ def logistic_loss(
     """The mean of `log(1 + exp(-y * score))`, with y = -1 or +1: the log loss of log-odds.
 
     Args:
-        scores: `(..., n)`.
+        scores: `(..., n)` log-odds.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         soft: take labels t anywhere in [0, 1], as from label smoothing, mixup or a teacher. A row
             then counts t as a positive and 1 - t as a negative.
         reduce: if False, return each example's loss times its weight, and 0 if it is masked.
         axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
             pools all axes.
-        weights: `(..., n)`. Weight 2 equals a repeated row.
-        where: `(..., n)`, True for the rows to keep.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
         Shape `(...)`, or that of `scores` without `reduce`. If no row is left it is NaN, but 0 when
         `axis` is given, so that a label without examples does no harm to a sum over labels.
+
+    Raises:
+        ValueError: if the shapes do not match, a score is NaN, a label is not binary, or a weight
+            is negative or not finite. With `soft`, labels must lie in [0, 1]. Under `jit`, invalid
+            values give NaN instead.
 
     >>> from jaxclf.losses import logistic_loss
     >>> print(f"{logistic_loss([0.0, 100.0], [1, 0]):.4f}")
@@ -63,11 +68,30 @@ def hinge_loss(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
-    """The mean of `max(0, 1 - y * score)`, with y = -1 or +1.
+    """The mean of `max(0, 1 - y * score)`, with y = -1 or +1: a support vector machine's loss.
 
     Args:
-        scores, labels, reduce, axis, weights, where: as for `logistic_loss`.
-        smoothing: rounds the kink off, by a softplus of this width. `fit_linear` sets it.
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        smoothing: a width above 0 rounds the kink off by a softplus, and None keeps it.
+            `fit_linear` sets this.
+        reduce: if False, return each example's loss times its weight, and 0 if it is masked.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`, or that of `scores` without `reduce`. If no row is left it is NaN, but 0 when
+        `axis` is given.
+
+    Raises:
+        ValueError: if `smoothing` is not positive, the shapes do not match, a score is NaN, a label
+            is not binary, or a weight is negative or not finite. Under `jit`, invalid values give
+            NaN instead.
+
+    References:
+        Cortes and Vapnik (1995), "Support-vector networks".
 
     >>> from jaxclf.losses import hinge_loss
     >>> print(f"{hinge_loss([0.6, 0.4, 0.4, 0.6], [0, 1, 0, 0]):.4f}")
@@ -91,11 +115,31 @@ def focal_loss(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
-    """The mean of `-(1 - p) ** gamma * log(p)`, where `p = sigmoid(y * score)`.
+    """The mean of `-(1 - p) ** gamma * log(p)`, where `p = sigmoid(y * score)` and y = -1 or +1.
 
     Args:
-        scores, labels, soft, reduce, axis, weights, where: as for `logistic_loss`.
+        scores: `(..., n)` log-odds.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         gamma: how fast easy rows fade. 0 gives `logistic_loss`. Weight the classes by `weights`.
+        soft: take labels t anywhere in [0, 1]. A row then counts t as a positive and 1 - t as a
+            negative.
+        reduce: if False, return each example's loss times its weight, and 0 if it is masked.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`, or that of `scores` without `reduce`. If no row is left it is NaN, but 0 when
+        `axis` is given.
+
+    Raises:
+        ValueError: if `gamma` is negative, the shapes do not match, a score is NaN, a label is not
+            binary, or a weight is negative or not finite. With `soft`, labels must lie in [0, 1].
+            Under `jit`, invalid values give NaN instead.
+
+    References:
+        Lin, Goyal, Girshick, He and Dollár (2017), "Focal loss for dense object detection".
 
     >>> from jaxclf.losses import focal_loss
     >>> print(f"{focal_loss([0.0], [1]):.4f}")

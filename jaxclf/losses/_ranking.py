@@ -41,21 +41,32 @@ def auc_loss(
     - `"logistic"`: `log(1 + exp(z))`
     - `"sigmoid"`: `1 / (1 + exp(-z))`
 
-    `margin` defaults to 1 for the first three, and to 0 for the others.
+    Adding a constant to all scores changes nothing, so their offset is arbitrary. Choose a
+    threshold or fit a calibrator after training.
 
     Args:
-        scores: `(..., n)`.
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
-        smoothing: rounds the kink of `"hinge"` off, by a softplus of this width. `fit_linear`
-            sets it.
-        groups: `(n,)` ids, such as queries or users. Only pairs that share one count.
+        surrogate: one of the six names above.
+        margin: the lead that a positive should have. None means 1 for the first three surrogates,
+            and 0 for the others.
+        smoothing: a width above 0 rounds the kink of `"hinge"` off by a softplus, and None keeps
+            it. `fit_linear` sets this.
+        groups: `(n,)` ids, such as queries or users. Only pairs that share one count. None counts
+            all pairs.
         axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
             pools all axes.
-        weights: `(..., n)`. A pair weighs the product of its rows' weights.
-        where: `(..., n)`, True for the rows to keep.
+        weights: `(..., n)`. A pair weighs the product of its rows' weights. None gives each row
+            weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
         Shape `(...)`; 0, with zero gradient, without both classes.
+
+    Raises:
+        ValueError: if an option is invalid, the shapes do not match, a score is NaN, a label is not
+            binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
+            instead.
 
     >>> from jaxclf.losses import auc_loss
     >>> print(auc_loss([0.0, 100.0], [1, 0], surrogate="logistic"))
@@ -80,12 +91,38 @@ def partial_auc_loss(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
-    """`auc_loss` against the `max_fpr` share of the negatives' weight that scores highest.
+    """An AUC loss against only the highest-scoring negatives, for low false positive rates.
+
+    It is the weighted mean of a surrogate of `z = margin - (positive's score - negative's)`, over
+    the pairs whose negative lies in the top `max_fpr` share of the negatives' weight.
+
+    Adding a constant to all scores changes nothing, so their offset is arbitrary. Choose a
+    threshold or fit a calibrator after training.
 
     Args:
-        scores, labels, surrogate, margin, axis, weights, where: as for `auc_loss`.
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         max_fpr: a number in (0, 1]. The negatives at the cut-off count in part.
-        smoothing: as for `auc_loss`; negatives also fade out over this width at the cut-off.
+        surrogate: `"hinge"` is `max(0, z)`, `"squared_hinge"` its square, `"square"` is `z ** 2`,
+            `"exponential"` is `exp(z)`, `"logistic"` is `log(1 + exp(z))`, and `"sigmoid"` is
+            `1 / (1 + exp(-z))`.
+        margin: the lead that a positive should have. None means 1 for the first three surrogates,
+            and 0 for the others.
+        smoothing: a width above 0 rounds the kink of `"hinge"` off, and fades negatives out at the
+            cut-off. None does neither. `fit_linear` sets this.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. A pair weighs the product of its rows' weights. None gives each row
+            weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`; 0, with zero gradient, without both classes.
+
+    Raises:
+        ValueError: if an option is invalid, the shapes do not match, a score is NaN, a label is not
+            binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
+            instead.
 
     >>> from jaxclf.losses import partial_auc_loss
     >>> print(partial_auc_loss([1.0, 3.0, -5.0], [1, 0, 0], max_fpr=0.5, surrogate="hinge"))
@@ -107,14 +144,34 @@ def average_precision_loss(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
-    """1 less the average precision, with soft ranks: Smooth-AP (Brown et al. 2020).
+    """1 less the average precision, with soft ranks that have a gradient (Smooth-AP).
 
     A positive i counts itself once, and each other row j as ranked above it to the degree
     `sigmoid((score[j] - score[i]) / temperature)`.
 
+    Adding a constant to all scores changes nothing, so their offset is arbitrary. Choose a
+    threshold or fit a calibrator after training.
+
     Args:
-        scores, labels, axis, weights, where: as for `auc_loss`.
-        temperature: as it falls, the loss of distinct scores tends to `1 - average_precision`.
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        temperature: above 0. As it falls, the loss of distinct scores tends to
+            `1 - average_precision`.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`, from 0 to 1; 0 without both classes.
+
+    Raises:
+        ValueError: if `temperature` is not positive, the shapes do not match, a score is NaN, a
+            label is not binary, or a weight is negative or not finite. Under `jit`, invalid values
+            give NaN instead.
+
+    References:
+        Brown, Xie, Kalogeiton and Zisserman (2020), "Smooth-AP".
 
     >>> from jaxclf.losses import average_precision_loss
     >>> print(average_precision_loss([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 1], temperature=1e-3))
@@ -134,10 +191,33 @@ def auc_margin_loss(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[jax.Array, "*batch"]:
-    """The AUC-M objective (Yuan et al. 2021), with its inner variables at their optimum.
+    """The AUC margin (AUC-M) objective, with its inner variables at their optimum.
 
     That is `var(positives) + var(negatives) + max(0, margin - gap) ** 2`, where the gap is the
-    positives' mean score less the negatives'. The arguments are those of `auc_loss`.
+    positives' mean score less the negatives'.
+
+    Adding a constant to all scores changes nothing, so their offset is arbitrary. Choose a
+    threshold or fit a calibrator after training.
+
+    Args:
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        margin: the gap that the two classes' mean scores should have.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`; 0, with zero gradient, without both classes.
+
+    Raises:
+        ValueError: if `margin` is not finite, the shapes do not match, a score is NaN, a label is
+            not binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
+            instead.
+
+    References:
+        Yuan, Yan, Sonka and Yang (2021), "Large-scale robust deep AUC maximization".
 
     >>> from jaxclf.losses import auc_margin_loss
     >>> print(auc_margin_loss([0.5, 0.5, -1.0, 1.0], [1, 1, 0, 0]))

@@ -27,12 +27,18 @@ _MAX_BINS = 2**20
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reliability:
-    """Arrays of shape `(..., bins)`. An empty bin has weight 0, and NaN for the others.
+    """The points of a reliability curve, as `reliability_curve` returns them.
+
+    The arrays have shape `(..., bins)`. An empty bin has weight 0, and NaN for the others.
 
     Attributes:
         probability: the mean probability in each bin.
         frequency: its share of positives.
         weight: its rows, or their total weight.
+
+    >>> from jaxclf.metrics import reliability_curve
+    >>> print(reliability_curve([0.1, 0.2], [0, 1], bins=2).frequency)
+    [0.5 nan]
     """
 
     probability: Float[Array, "*batch bins"]
@@ -53,11 +59,27 @@ def reliability_curve(
 ) -> Reliability:
     """The share of positives against the mean probability, bin by bin.
 
+    For a calibrated model the two agree in every bin.
+
     Args:
-        probabilities, labels, axis, weights, where: as for `log_loss`.
+        probabilities: `(..., n)`, P(y = 1), in [0, 1].
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         bins: how many bins. Each includes its upper edge.
         strategy: `"uniform"` for bins of equal width, or `"quantile"` for equal weight. Tied
             probabilities always share a bin.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `Reliability`, whose `probability`, `frequency` and `weight` have shape `(..., bins)`. An
+        empty bin has weight 0, and NaN for the other two.
+
+    Raises:
+        ValueError: if `bins` or `strategy` is invalid, the shapes do not match, a probability is
+            outside [0, 1], a label is not binary, or a weight is negative or not finite. Under
+            `jit`, invalid values give NaN instead.
 
     >>> from jaxclf.metrics import reliability_curve
     >>> curve = reliability_curve([0.2, 0.4, 0.8, 0.8], [0, 1, 1, 1], bins=2)
@@ -79,9 +101,34 @@ def calibration_error(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch"]:
-    """The weighted mean of `|frequency - probability|` over the bins of `reliability_curve`.
+    """The expected calibration error, `sum(weight * |frequency - probability|) / sum(weight)`.
 
-    Chance alone keeps it above 0, by about `sqrt(bins / n) / 3` for evenly spread probabilities.
+    The sums run over bins of probability. Each bin has a total weight, a frequency of positives and
+    a mean probability. Chance alone keeps the error above 0, by about `sqrt(bins / n) / 3` for
+    evenly spread probabilities.
+
+    Args:
+        probabilities: `(..., n)`, P(y = 1), in [0, 1].
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        bins: how many bins. Each includes its upper edge.
+        strategy: `"uniform"` for bins of equal width, or `"quantile"` for equal weight. Tied
+            probabilities always share a bin.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`, from 0 to 1; NaN if no row is left.
+
+    Raises:
+        ValueError: if `bins` or `strategy` is invalid, the shapes do not match, a probability is
+            outside [0, 1], a label is not binary, or a weight is negative or not finite. Under
+            `jit`, invalid values give NaN instead.
+
+    References:
+        Naeini, Cooper and Hauskrecht (2015), "Obtaining well calibrated probabilities using
+        Bayesian binning".
 
     >>> from jaxclf.metrics import calibration_error
     >>> print(f"{calibration_error([0.2, 0.4, 0.8, 0.8], [0, 1, 1, 1], bins=2):.2f}")

@@ -32,6 +32,12 @@ class Confusion:
     are elementwise, and NaN where their denominator is 0. Integers have no NaN, so invalid traced
     input gives integer counts of -1; their rates are NaN, and `+` keeps them at -1.
 
+    Attributes:
+        tp: `(...)`, the positives that were called positive.
+        fp: `(...)`, the negatives that were called positive.
+        fn: `(...)`, the positives that were called negative.
+        tn: `(...)`, the negatives that were called negative.
+
     >>> from jaxclf.metrics import Confusion
     >>> counts = Confusion(tp=6, fp=2, fn=4, tn=88)
     >>> print(counts.accuracy, counts.tpr, counts.ppv, counts.profit(tp=300, fp=-700))
@@ -44,6 +50,21 @@ class Confusion:
     tn: Real[Array, "*batch"]
 
     def __add__(self, other: "Confusion") -> "Confusion":
+        """Pool the counts of two batches, outcome by outcome.
+
+        Args:
+            other: a `Confusion` whose counts have the same shape.
+
+        Returns:
+            A `Confusion` of the sums. An integer count that was invalid, or overflows, is -1.
+
+        Raises:
+            TypeError: if `other` is not a `Confusion`.
+
+        >>> from jaxclf.metrics import Confusion
+        >>> print((Confusion(tp=1, fp=0, fn=1, tn=2) + Confusion(tp=2, fp=1, fn=0, tn=1)).tpr)
+        0.75
+        """
         if not isinstance(other, Confusion):
             return NotImplemented
         return jax.tree.map(_add_counts, self, other)
@@ -55,51 +76,51 @@ class Confusion:
     @property
     @eager_on_host
     def accuracy(self) -> Float[Array, "*batch"]:
-        """The share of right decisions."""
+        """The share of right decisions, `(tp + tn) / (tp + fp + fn + tn)`."""
         tp, fp, fn, tn = self._floats()
         return _share(tp + tn, fp + fn)
 
     @property
     @eager_on_host
     def error(self) -> Float[Array, "*batch"]:
-        """The share of wrong decisions."""
+        """The share of wrong decisions, `(fp + fn) / (tp + fp + fn + tn)`."""
         tp, fp, fn, tn = self._floats()
         return _share(fp + fn, tp + tn)
 
     @property
     @eager_on_host
     def tpr(self) -> Float[Array, "*batch"]:
-        """Recall, or sensitivity: `tp / (tp + fn)`."""
+        """The true positive rate (recall, or sensitivity), `tp / (tp + fn)`."""
         return _share(self.tp, self.fn)
 
     @property
     @eager_on_host
     def tnr(self) -> Float[Array, "*batch"]:
-        """Specificity: `tn / (tn + fp)`."""
+        """The true negative rate (specificity), `tn / (tn + fp)`."""
         return _share(self.tn, self.fp)
 
     @property
     @eager_on_host
     def fpr(self) -> Float[Array, "*batch"]:
-        """The false positive rate: `fp / (fp + tn)`."""
+        """The false positive rate, `fp / (fp + tn)`."""
         return _share(self.fp, self.tn)
 
     @property
     @eager_on_host
     def fnr(self) -> Float[Array, "*batch"]:
-        """The false negative rate: `fn / (fn + tp)`."""
+        """The false negative rate, `fn / (fn + tp)`."""
         return _share(self.fn, self.tp)
 
     @property
     @eager_on_host
     def ppv(self) -> Float[Array, "*batch"]:
-        """Precision: `tp / (tp + fp)`."""
+        """The positive predictive value (precision), `tp / (tp + fp)`."""
         return _share(self.tp, self.fp)
 
     @property
     @eager_on_host
     def npv(self) -> Float[Array, "*batch"]:
-        """The negative predictive value: `tn / (tn + fn)`."""
+        """The negative predictive value, `tn / (tn + fn)`."""
         return _share(self.tn, self.fn)
 
     @property
@@ -112,14 +133,17 @@ class Confusion:
     @property
     @eager_on_host
     def f1(self) -> Float[Array, "*batch"]:
-        """The harmonic mean of precision and recall: `2 tp / (2 tp + fp + fn)`."""
+        """The harmonic mean of precision and recall, `2 tp / (2 tp + fp + fn)`."""
         tp, fp, fn, _ = self._floats()
         return _share(2 * tp, fp + fn)
 
     @property
     @eager_on_host
     def mcc(self) -> Float[Array, "*batch"]:
-        """Matthews' correlation between decisions and labels."""
+        """Matthews' correlation between decisions and labels, from -1 to 1.
+
+        It is `(tp * tn - fp * fn) / sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))`.
+        """
         counts = self._floats()
         tp, fp, fn, tn = (ratio(count, sum(counts)) for count in counts)
         spread = ((tp + fp) * (fn + tn)) ** 0.5 * ((tp + fn) * (fp + tn)) ** 0.5
@@ -133,7 +157,22 @@ class Confusion:
 
     @eager_on_host
     def weighted_error(self, w: Scalar) -> Float[Array, "*batch"]:
-        """The cost-weighted error `w * fnr + (1 - w) * fpr`, for `w` in [0, 1]."""
+        """The cost-weighted error, `w * fnr + (1 - w) * fpr`.
+
+        Args:
+            w: one number in [0, 1], the weight of the false negative rate.
+
+        Returns:
+            The error, in the shape of the counts; NaN without both classes.
+
+        Raises:
+            ValueError: if `w` is not one number in [0, 1]. Under `jit`, invalid values give NaN
+                instead.
+
+        >>> from jaxclf.metrics import Confusion
+        >>> print(f"{Confusion(tp=6, fp=10, fn=4, tn=90).weighted_error(0.75):.3f}")
+        0.325
+        """
         w, valid = check_option("w", w, lambda w: (w >= 0) & (w <= 1), "in [0, 1]")
         return nan_unless(w * self.fnr + (1 - w) * self.fpr, valid)
 
@@ -141,16 +180,56 @@ class Confusion:
     def profit(
         self, *, tp: ArrayLike = 0, fp: ArrayLike = 0, fn: ArrayLike = 0, tn: ArrayLike = 0
     ) -> Float[Array, "*batch"]:
-        """The total gain, given what one outcome of each kind earns. Costs are negative."""
+        """The total gain, which is the sum of each count times what one such outcome earns.
+
+        Costs are negative gains. Each gain is a number, or an array that broadcasts against the
+        counts.
+
+        Args:
+            tp: the gain from one true positive.
+            fp: the gain from one false positive.
+            fn: the gain from one false negative.
+            tn: the gain from one true negative.
+
+        Returns:
+            The total, in the shape of the counts and gains; NaN where a count is invalid.
+
+        Raises:
+            ValueError: if the gains do not broadcast against the counts (in JAX, a `TypeError`).
+                Their values are not checked.
+
+        >>> from jaxclf.metrics import Confusion
+        >>> print(Confusion(tp=6, fp=2, fn=4, tn=88).profit(tp=300, fp=-700))
+        400.0
+        """
         gains = zip(self._floats(), (tp, fp, fn, tn), strict=True)
         earned = [count * as_float(gain) for count, gain in gains]
         return sum(earned[1:], earned[0])
 
     @eager_on_host
     def net_benefit(self, probability: ArrayLike) -> Float[Array, "*batch"]:
-        """`(tp - fp * p / (1 - p)) / n`, for one who would act at a risk of `p` in [0, 1).
+        """The net benefit `(tp - fp * p / (1 - p)) / n`, for one who would act at a risk of p.
 
-        For a decision curve, pass one array of risks here and as `confusion`'s threshold.
+        Here n is the sum of the four counts. For a decision curve, pass one array of risks here and
+        as `confusion`'s threshold.
+
+        Args:
+            probability: p, in [0, 1). It is a number, or an array that broadcasts against the
+                counts.
+
+        Returns:
+            The benefit in true positives per row, in the shape of the counts and `probability`.
+
+        Raises:
+            ValueError: if `probability` is outside [0, 1). Under `jit`, invalid values give NaN
+                instead.
+
+        References:
+            Vickers and Elkin (2006), "Decision curve analysis".
+
+        >>> from jaxclf.metrics import Confusion
+        >>> print(f"{Confusion(tp=6, fp=2, fn=4, tn=88).net_benefit(0.2):.3f}")
+        0.055
         """
         p = as_float(as_array("probability", probability))
         valid = require((p >= 0) & (p < 1), lambda: f"`probability` must be in [0, 1), not {p}.")
@@ -212,11 +291,16 @@ def confusion(
             if that is float32 or wider.
         axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
             pools all axes.
-        weights: `(..., n)`. Weight 2 equals a repeated row.
-        where: `(..., n)`, True for the rows to keep.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
         A `Confusion` with counts of shape `(...)`.
+
+    Raises:
+        ValueError: if `threshold` is NaN, the shapes do not match, a score is NaN, a label is not
+            binary, or a weight is negative or not finite. Under `jit`, invalid values give counts
+            of -1 (NaN with weights) and NaN rates instead.
 
     >>> from jaxclf.metrics import confusion
     >>> counts = confusion([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1], threshold=0.3)

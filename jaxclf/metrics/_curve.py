@@ -17,7 +17,17 @@ from jaxclf.metrics._confusion import Confusion, mark_invalid_counts
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Curve:
-    """Falling `thresholds` of shape `(..., n + 1)`, and the `confusion` at each of them."""
+    """The confusion counts at every threshold, as `confusion_curve` returns them.
+
+    Attributes:
+        thresholds: `(..., n + 1)`, falling. Each point calls `scores > threshold` positive.
+        confusion: a `Confusion` with counts of shape `(..., n + 1)`, one for each threshold.
+
+    >>> from jaxclf.metrics import confusion_curve
+    >>> curve = confusion_curve([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1])
+    >>> print(curve.confusion.tp, curve.ks, curve.equal_error_rate)
+    [0 1 1 2 2] 0.5 0.5
+    """
 
     thresholds: Real[Array, "*batch n+1"]
     confusion: Confusion
@@ -43,6 +53,10 @@ class Curve:
         Returns:
             A `Confusion` of floats. It is NaN if the rate is undefined, or there are too few rows.
 
+        Raises:
+            ValueError: unless exactly one option is given and lies in its range, or if `top` is
+                more than the rows. Under `jit`, invalid values give NaN instead.
+
         >>> from jaxclf.metrics import confusion_curve
         >>> curve = confusion_curve([0.9, 0.6, 0.6, 0.1], [1, 1, 0, 0])
         >>> print(curve.at(fpr=0.25).tpr, curve.at(top=2).ppv, curve.at(top=0.25).lift)
@@ -60,7 +74,7 @@ class Curve:
     @property
     @eager_on_host
     def ks(self) -> Float[Array, "*batch"]:
-        """Kolmogorov and Smirnov's statistic between the classes: the largest `|tpr - fpr|`."""
+        """Kolmogorov and Smirnov's statistic between the classes, the largest `|tpr - fpr|`."""
         return abs(self.confusion.tpr - self.confusion.fpr).max(axis=-1)
 
     @property
@@ -135,12 +149,28 @@ def confusion_curve(
 ) -> Curve:
     """The `confusion` at every threshold, and so the ROC, precision-recall and any other curve.
 
-    The arguments are those of `roc_auc`. There are always n + 1 points: the first calls nothing
-    positive and the last everything. Tied, masked and zero-weight rows repeat the point before.
+    There are always n + 1 points: the first calls nothing positive and the last everything. Tied,
+    masked and zero-weight rows repeat the point before.
 
     Each threshold is the highest score that its point calls negative, and the last is -inf (for
     integer thresholds, the lowest of their type). Passed to `confusion`, each gives its point's
     counts, but for the last where a score is itself that low, because no threshold is lower.
+
+    Args:
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `Curve`, whose `thresholds` and `confusion` counts have shape `(..., n + 1)`.
+
+    Raises:
+        ValueError: if the shapes do not match, a score is NaN, a label is not binary, or a weight
+            is negative or not finite. Under `jit`, invalid values give counts of -1 (NaN with
+            weights) and NaN rates instead.
 
     >>> from jaxclf.metrics import confusion_curve
     >>> curve = confusion_curve([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1])

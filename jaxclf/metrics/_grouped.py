@@ -46,11 +46,16 @@ def grouped_auc(
             negatives for `"pairs"`.
         axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
             pools all axes.
-        weights: `(..., n)`. Weight 2 equals a repeated row.
-        where: `(..., n)`, True for the rows to keep.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
         Shape `(...)`; NaN if no group has both classes.
+
+    Raises:
+        ValueError: if `weighting` is unknown, the shapes do not match, a score is NaN, a label is
+            not binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
+            instead.
 
     >>> from jaxclf.metrics import grouped_auc
     >>> print(grouped_auc([1, 2, 8, 9], [0, 1, 1, 0], groups=["al", "al", "bo", "bo"]))

@@ -37,16 +37,40 @@ _NEAREST_TO_ONE = 2.0**-25
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScoreHistogram:
-    """The weight of each class in each bin. Add two with `+`, or across devices with `psum`.
+    """The weight of each class in each bin of scores, as `score_histogram` returns it.
 
-    Read `counts`. The fields are private: they hold the whole multiples of 4,096 and the rest, so
-    that two float32 count exactly up to 2^36 rows a bin.
+    Add two with `+`, or across devices with `psum`. Read `counts`, because the fields are private.
+    They split each count so that two float32 count exactly up to 2^36 rows a bin.
+
+    Attributes:
+        coarse: `(..., 2, bins)`, the whole multiples of 4,096 in each count.
+        fine: `(..., 2, bins)`, the rest.
+
+    >>> from jaxclf.metrics import score_histogram
+    >>> print(score_histogram([0.1, 0.6, 0.4], [0, 0, 1]).counts.sum(axis=-1))
+    [2. 1.]
     """
 
     coarse: Array
     fine: Array
 
     def __add__(self, other: "ScoreHistogram") -> "ScoreHistogram":
+        """Pool the histograms of two batches, bin by bin.
+
+        Args:
+            other: a `ScoreHistogram` with the same `bits` and leading axes.
+
+        Returns:
+            The `ScoreHistogram` of both batches.
+
+        Raises:
+            ValueError: if the shapes differ.
+
+        >>> from jaxclf.metrics import score_histogram
+        >>> total = score_histogram([0.1, 0.6], [0, 0]) + score_histogram([0.4], [1])
+        >>> print(total.counts.sum(axis=-1))
+        [2. 1.]
+        """
         if not isinstance(other, ScoreHistogram):
             return NotImplemented
         if self.fine.shape != other.fine.shape:
@@ -63,7 +87,7 @@ class ScoreHistogram:
 
     @property
     def counts(self) -> Array:
-        """`coarse + fine`; in float64 if the histogram is in host memory."""
+        """The weights `(..., 2, bins)`, negatives first; in float64 if they are in host memory."""
         return as_float(as_array("coarse", self.coarse)) + as_float(as_array("fine", self.fine))
 
     @on_mesh
@@ -71,6 +95,14 @@ class ScoreHistogram:
         """Bounds that are certain to hold the exact AUC, and their midpoint as the estimate.
 
         They count the pairs that share a bin as all wrong and as all right.
+
+        Returns:
+            An `Interval` with fields of shape `(...)`; NaN without both classes.
+
+        >>> from jaxclf.metrics import score_histogram
+        >>> auc = score_histogram([0.5, 0.9, 0.5], [0, 1, 1]).roc_auc()
+        >>> print(f"{auc.low:.2f} {auc.estimate:.2f} {auc.high:.2f}")
+        0.50 0.75 1.00
         """
         counts = self.counts
         shares = ratio(counts, counts.sum(axis=-1, keepdims=True))
@@ -84,6 +116,13 @@ class ScoreHistogram:
         """Bounds that are certain to hold the exact average precision, and their midpoint.
 
         At best a bin's positives tie, ahead of its negatives. At worst they follow, one by one.
+
+        Returns:
+            An `Interval` with fields of shape `(...)`; NaN without positives.
+
+        >>> from jaxclf.metrics import score_histogram
+        >>> print(f"{score_histogram([0.9, 0.8, 0.7], [1, 0, 1]).average_precision().high:.3f}")
+        0.833
         """
         counts = self.counts[..., ::-1]
         xp = namespace(counts)
@@ -120,14 +159,29 @@ def score_histogram(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> ScoreHistogram:
-    """Bin a batch of scores. The bins cover every float, so they need no range.
+    """Bin a batch of scores by class, for an AUC over more rows than memory can hold.
 
-    Bins narrow towards 0 as floats do, and towards 1 from below, for probabilities.
+    The bins cover every float, so they need no range. They narrow towards 0 as floats do, and
+    towards 1 from below, for probabilities.
 
     Args:
-        scores, labels, axis, weights, where: as for `roc_auc`. No rows give an empty histogram.
-        bits: a doubling of the score between 1/16 and 64 has `2**bits` bins, and others fewer.
-            One more bit halves the gap between the AUC's bounds, and doubles the memory.
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        bits: from 6 to 16. A doubling of the score between 1/16 and 64 has `2**bits` bins, and
+            others fewer. One more bit halves the gap between the AUC's bounds, and doubles the
+            memory.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `ScoreHistogram`, to add to those of other batches. No rows give an empty one.
+
+    Raises:
+        ValueError: if `bits` is out of range, the shapes do not match, a score is NaN, a label is
+            not binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
+            instead.
 
     >>> from jaxclf.metrics import score_histogram
     >>> total = score_histogram([0.1, 0.6], [0, 0]) + score_histogram([0.4, 0.9], [1, 1])

@@ -20,16 +20,24 @@ def log_loss(
     """The mean of `-log(p)` over positives and `-log(1 - p)` over negatives, in nats.
 
     Nothing is clipped: a row that was given probability 0 of its own label makes the result
-    infinite. float32 probabilities reach 1 at log-odds of 17, so prefer the loss of the log-odds
-    where you have them.
+    infinite. float32 probabilities reach 1 at log-odds of 17, so prefer `losses.logistic_loss`
+    where you have the log-odds.
 
     Args:
         probabilities: `(..., n)`, P(y = 1), in [0, 1].
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
             pools all axes.
-        weights: `(..., n)`. Weight 2 equals a repeated row.
-        where: `(..., n)`, True for the rows to keep.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`; NaN if no row is left.
+
+    Raises:
+        ValueError: if the shapes do not match, a probability is outside [0, 1], a label is not
+            binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
+            instead.
 
     >>> from jaxclf.metrics import log_loss
     >>> print(f"{log_loss([0.5, 0.5], [0, 1]):.4f}")
@@ -49,7 +57,26 @@ def brier_score(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch"]:
-    """The mean of `(p - y) ** 2` for y in {0, 1}. The arguments are those of `log_loss`.
+    """The mean squared error of probabilities, `mean((p - y) ** 2)` for y in {0, 1}.
+
+    Args:
+        probabilities: `(..., n)`, P(y = 1), in [0, 1].
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`, from 0 at best to 1; NaN if no row is left.
+
+    Raises:
+        ValueError: if the shapes do not match, a probability is outside [0, 1], a label is not
+            binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
+            instead.
+
+    References:
+        Brier (1950), "Verification of forecasts expressed in terms of probability".
 
     >>> from jaxclf.metrics import brier_score
     >>> print(brier_score([0.5, 1.0], [0, 1]))

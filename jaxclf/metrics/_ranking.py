@@ -27,11 +27,19 @@ def roc_auc(
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
             pools all axes.
-        weights: `(..., n)`. Weight 2 equals a repeated row.
-        where: `(..., n)`, True for the rows to keep.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
         Shape `(...)`; NaN without both classes.
+
+    Raises:
+        ValueError: if the shapes do not match, a score is NaN, a label is not binary, or a weight
+            is negative or not finite. Under `jit`, invalid values give NaN instead.
+
+    References:
+        Hanley and McNeil (1982), "The meaning and use of the area under a receiver operating
+        characteristic (ROC) curve".
 
     >>> from jaxclf.metrics import roc_auc
     >>> print(roc_auc([0.5, 0.9, 0.5], [0, 1, 1]))
@@ -53,7 +61,22 @@ def pairwise_disagreement(
 ) -> Float[Array, "*batch"]:
     """The share of (positive, negative) pairs in the wrong order, a tie counting one half.
 
-    This is `1 - roc_auc`, with the same arguments, but keeps its precision near 0.
+    This is `1 - roc_auc`, but keeps its precision near 0.
+
+    Args:
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`, from 0 for a perfect ranking to 1; NaN without both classes.
+
+    Raises:
+        ValueError: if the shapes do not match, a score is NaN, a label is not binary, or a weight
+            is negative or not finite. Under `jit`, invalid values give NaN instead.
 
     >>> from jaxclf.metrics import pairwise_disagreement
     >>> print(pairwise_disagreement([0.5, 0.9, 0.5], [0, 1, 1]))
@@ -77,10 +100,29 @@ def partial_auc(
 ) -> Float[Array, "*batch"]:
     """The area under the ROC curve from a false positive rate of 0 to `max_fpr`.
 
+    With `mcclish`, an area A becomes `(1 + (A - c) / (max_fpr - c)) / 2`, where
+    `c = max_fpr**2 / 2` is the area that chance gives.
+
     Args:
-        scores, labels, axis, weights, where: as for `roc_auc`.
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         max_fpr: a number in (0, 1]. The area is at most this.
         mcclish: rescale so that chance gives 0.5 and a perfect ranking 1, as scikit-learn does.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`; NaN without both classes.
+
+    Raises:
+        ValueError: if `max_fpr` is outside (0, 1], the shapes do not match, a score is NaN, a label
+            is not binary, or a weight is negative or not finite. Under `jit`, invalid values give
+            NaN instead.
+
+    References:
+        McClish (1989), "Analyzing a portion of the ROC curve".
 
     >>> from jaxclf.metrics import partial_auc
     >>> print(partial_auc([0.4, 0.3, 0.2, 0.1], [1, 0, 1, 0], max_fpr=0.2))
@@ -102,7 +144,23 @@ def average_precision(
 ) -> Float[Array, "*batch"]:
     """The mean, over positives, of the precision among the rows that score at least as high.
 
-    The arguments are those of `roc_auc`. Nothing is interpolated. NaN without positives.
+    That is `sum((recall[k] - recall[k - 1]) * precision[k])` over the distinct thresholds k.
+    Nothing is interpolated.
+
+    Args:
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
+            pools all axes.
+        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(...)`; NaN without positives.
+
+    Raises:
+        ValueError: if the shapes do not match, a score is NaN, a label is not binary, or a weight
+            is negative or not finite. Under `jit`, invalid values give NaN instead.
 
     >>> from jaxclf.metrics import average_precision
     >>> print(average_precision([0.9, 0.8, 0.7, 0.6], [1, 0, 0, 1]))

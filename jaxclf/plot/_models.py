@@ -19,7 +19,29 @@ _MOST_POINTS = 1000
 def item_curves(
     model: ItemResponse, *, names: Iterable[Any] | IdMap | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Each item's chance of a right answer against ability. Up to 21 items get a legend."""
+    """Draw each item's chance of a right answer against abilities from -4 to 4.
+
+    Args:
+        model: one `ItemResponse`.
+        names: a name for each item, or an `IdMap`. None numbers them. Up to 21 items get a legend.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if `model` is not one `ItemResponse`, or `names` has the wrong length.
+
+    >>> import numpy as np
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import plot
+    >>> from jaxclf.factorisation import ItemResponse
+    >>> items = ItemResponse(discrimination=np.ones(2), difficulty=np.array([-1.0, 1.0]))
+    >>> ax = plot.item_curves(items, names=["easy", "hard"])
+    >>> ax.get_legend_handles_labels()[1]
+    ['easy', 'hard']
+    >>> pyplot.close(ax.figure)
+    """
     slopes, places = _items(model)
     names = names.ids if isinstance(names, IdMap) else names
     titles = [f"item {i}" for i in range(len(slopes))] if names is None else list(map(str, names))
@@ -41,15 +63,30 @@ def item_curves(
 
 
 def information(model: ItemResponse, *, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """The test's information against ability. An ability's error is about 1 over its root.
+    """Draw a test's Fisher information, summed over its items, against abilities from -4 to 4.
+
+    The standard error of an ability is about `1 / sqrt(information)`.
 
     Args:
         model: one `ItemResponse`.
-        label: for the legend, to compare tests on the same axes.
-        ax: where to draw; by default a new figure.
+        label: the curve's name in the legend, to compare tests on the same axes. None gives it no
+            name.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
 
     Returns:
-        The axes.
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if `model` is not one `ItemResponse`.
+
+    >>> import numpy as np
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import plot
+    >>> from jaxclf.factorisation import ItemResponse
+    >>> ax = plot.information(ItemResponse(discrimination=np.ones(2), difficulty=np.zeros(2)))
+    >>> print(ax.lines[0].get_ydata().max())
+    0.5
+    >>> pyplot.close(ax.figure)
     """
     _items(model)
     ax, ability = labelled(ax, "Ability", "Test information"), np.linspace(-4, 4, 161)
@@ -65,7 +102,30 @@ def _items(model: ItemResponse) -> tuple[np.ndarray, np.ndarray]:
 
 
 def history(result: Run | Fit, *, ax: Axes | None = None) -> Axes:
-    """What a run recorded, or a factorisation's objective. Long runs are averaged in windows."""
+    """Draw what a run recorded, or a low-rank fit's objective, against the step.
+
+    A series of more than 1,000 values is averaged in windows. NaN and infinite values are left out.
+
+    Args:
+        result: one `Run`, or the `Fit` that `fit_low_rank` gave.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if `result` has no history, or is a stack from `vmap`.
+
+    >>> import jax
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import factorisation, plot
+    >>> triples = [0, 0, 1], [0, 1, 0], [1, 0, 0]
+    >>> fit = factorisation.fit_low_rank(jax.random.key(0), *triples, shape=(2, 2), rank=0)
+    >>> ax = plot.history(fit)
+    >>> ax.get_legend_handles_labels()[1]
+    ['objective']
+    >>> pyplot.close(ax.figure)
+    """
     if not isinstance(result, Run | Fit) or result.history is None or np.ndim(result.steps):
         raise ValueError("`result` must be one `Run`, or the `Fit` of a factorisation.")
     records: Any = result.history
@@ -82,9 +142,27 @@ def history(result: Run | Fit, *, ax: Axes | None = None) -> Axes:
 
 
 def samples(images: ArrayLike, *, columns: int | None = None, ax: Axes | None = None) -> Axes:
-    """A grid of `(n, height, width)` or `(n, height, width, channels)` images, at most 1,024.
+    """Draw images in a grid.
 
-    uint8 colour is shown as it is. Anything else is stretched over its own range.
+    uint8 colour is shown as it is. Anything else is stretched over the range of all the images.
+
+    Args:
+        images: `(n, height, width)`, or `(n, height, width, channels)` with 1, 3 or 4 channels.
+        columns: how many images in a row. None makes the grid about square.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if `images` has another shape, or n is not from 1 to 1,024.
+
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import datasets, plot
+    >>> ax = plot.samples(datasets.digits()[0][:6].reshape(-1, 8, 8), columns=3)
+    >>> ax.images[0].get_array().shape
+    (17, 26)
+    >>> pyplot.close(ax.figure)
     """
     images = np.asarray(as_array("images", images))
     images = images[..., None] if images.ndim == 3 else images

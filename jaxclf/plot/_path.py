@@ -11,16 +11,27 @@ _MOST_NAMED = 14
 
 
 def path(result: LogisticPath, *, show: str = "coefficients", ax: Axes | None = None) -> Axes:
-    """A `logistic_path` against its penalty, with the best and the simplest marked.
+    """Draw a `logistic_path` against its penalty, with any best and simplest penalty marked.
 
     Args:
         result: one `LogisticPath`.
         show: "coefficients", of which the first 14 to enter are named; or "log_loss", the held-out
             loss with a band of one standard error, which needs a path with `folds`.
-        ax: where to draw; by default a new figure.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
 
     Returns:
-        The axes.
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if `result` is not one `LogisticPath`, `show` is unknown, or it asks for the log
+            loss of a path without folds.
+
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import plot, scorers
+    >>> ax = plot.path(scorers.logistic_path([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1], count=5))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Penalty', 'Coefficient')
+    >>> pyplot.close(ax.figure)
     """
     if not isinstance(result, LogisticPath) or np.ndim(result.penalties) != 1:
         raise ValueError("`result` must be one `LogisticPath`, as `logistic_path` gives.")

@@ -28,7 +28,32 @@ def roc(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Axes:
-    """The ROC curve and its area, with a `band` from `roc_band` and a mark at `threshold`."""
+    """Draw the ROC curve, the true against the false positive rate, with its area in the legend.
+
+    Args:
+        scores: `(n,)`, one model's scores, higher for likelier positives.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        band: a `RocBand` from `uncertainty.roc_band`, to shade. None shades nothing.
+        threshold: a score at which to mark the curve. None marks nothing.
+        label: the curve's name in the legend. None gives it no name.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if the scores are not one model's, the shapes do not match, a score is NaN, a
+            label is not binary, or a weight is negative or not finite.
+
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import plot
+    >>> ax = plot.roc([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1], label="model")
+    >>> ax.get_legend_handles_labels()[1]
+    ['chance', 'model: AUC 0.750']
+    >>> pyplot.close(ax.figure)
+    """
     rows = _on_host(scores, labels, weights, where)
     tp, fp = _running_counts(rows)
     tpr, fpr = ratio(tp, tp[-1]), ratio(fp, fp[-1])
@@ -54,7 +79,31 @@ def precision_recall(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Axes:
-    """Precision against recall, in steps whose area is the average precision."""
+    """Draw precision against recall, in steps whose area is the average precision.
+
+    Args:
+        scores: `(n,)`, one model's scores, higher for likelier positives.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        threshold: a score at which to mark the curve. None marks nothing.
+        label: the curve's name in the legend. None gives it no name.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if the scores are not one model's, the shapes do not match, a score is NaN, a
+            label is not binary, or a weight is negative or not finite.
+
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import plot
+    >>> ax = plot.precision_recall([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1])
+    >>> ax.get_legend_handles_labels()[1]
+    ['chance', 'average precision 0.833']
+    >>> pyplot.close(ax.figure)
+    """
     rows = _on_host(scores, labels, weights, where)
     tp, fp = _running_counts(rows)
     recall, precision = ratio(tp, tp[-1]), ratio(tp, tp + fp)
@@ -80,7 +129,34 @@ def cost_curve(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Axes:
-    """Any function of the `Confusion`, such as a cost or a profit, against the threshold."""
+    """Draw any function of the `Confusion`, such as a cost or a profit, against the threshold.
+
+    Args:
+        scores: `(n,)`, one model's scores, higher for likelier positives.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        cost: elementwise arithmetic on a `Confusion` of float counts, called once for all
+            thresholds. Values that are not finite are not drawn.
+        name: the title of the vertical axis.
+        threshold: a score at which to mark the curve. None marks nothing.
+        label: the curve's name in the legend. None gives it no name.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if the scores are not one model's, the shapes do not match, a score is NaN, a
+            label is not binary, or a weight is negative or not finite.
+
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import plot
+    >>> ax = plot.cost_curve([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1], cost=lambda c: c.fp + 5 * c.fn)
+    >>> print(ax.lines[0].get_ydata())
+    [10.  5.  6.  1.]
+    >>> pyplot.close(ax.figure)
+    """
     rows = _on_host(scores, labels, weights, where)
     curve = metrics.confusion_curve(**rows)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -102,7 +178,32 @@ def scores_by_class(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Axes:
-    """A histogram for each class, as shares of it. Infinite scores go in the end bins."""
+    """Draw a histogram of each class's scores, as shares of that class.
+
+    Args:
+        scores: `(n,)`, one model's scores, higher for likelier positives.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        bins: how many bins of equal width. Infinite scores go in the end bins.
+        threshold: a score at which to draw a vertical line. None draws none.
+        names: what to call the negative and the positive class.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if `bins` is below 1, the scores are not one model's, the shapes do not match, a
+            score is NaN, a label is not binary, or a weight is negative or not finite.
+
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import plot
+    >>> ax = plot.scores_by_class([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1], names=("well", "ill"))
+    >>> ax.get_legend_handles_labels()[1]
+    ['well', 'ill']
+    >>> pyplot.close(ax.figure)
+    """
     rows = _on_host(scores, labels, weights, where)
     values, positive, mass = as_float(rows["scores"]), rows["labels"], rows["weights"]
     edges = np.histogram_bin_edges(values[np.isfinite(values)], check_count("bins", bins))
@@ -131,7 +232,35 @@ def reliability(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Axes:
-    """`metrics.reliability_curve`, beside the diagonal of perfect calibration."""
+    """Draw each bin's share of positives against its mean probability.
+
+    A calibrated model follows the diagonal, which is drawn too. Empty bins are left out.
+
+    Args:
+        probabilities: `(n,)`, P(y = 1), in [0, 1].
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        bins: how many bins. Each includes its upper edge.
+        strategy: `"uniform"` for bins of equal width, or `"quantile"` for equal weight. Tied
+            probabilities always share a bin.
+        label: the curve's name in the legend. None gives it no name.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if `bins` or `strategy` is invalid, the shapes do not match, a probability is
+            outside [0, 1], a label is not binary, or a weight is negative or not finite.
+
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import plot
+    >>> ax = plot.reliability([0.2, 0.4, 0.8, 0.8], [0, 1, 1, 1], bins=2)
+    >>> print(ax.lines[-1].get_ydata())
+    [0.5 1. ]
+    >>> pyplot.close(ax.figure)
+    """
     rows = _on_host(probabilities, labels, weights, where, probabilities=True)
     curve = metrics.reliability_curve(rows.pop("scores"), **rows, bins=bins, strategy=strategy)
     ax = labelled(ax, "Mean predicted probability", "Share of positives")
@@ -152,7 +281,37 @@ def decision_curve(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Axes:
-    """Net benefit against the risk at which one would act, beside acting on all and on none."""
+    """Draw the net benefit `(tp - fp * p / (1 - p)) / n` against the risk p at which one acts.
+
+    The model acts on rows whose probability is above p. Acting on all rows and on none are drawn
+    beside it.
+
+    Args:
+        probabilities: `(n,)`, P(y = 1), in [0, 1].
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        max_risk: the largest p to draw, below 1.
+        label: the curve's name in the legend. None gives it no name.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if `max_risk` is outside [0, 1), the shapes do not match, a probability is
+            outside [0, 1], a label is not binary, or a weight is negative or not finite.
+
+    References:
+        Vickers and Elkin (2006), "Decision curve analysis".
+
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import plot
+    >>> ax = plot.decision_curve([0.1, 0.6, 0.4, 0.9], [0, 0, 1, 1], label="model")
+    >>> ax.get_legend_handles_labels()[1]
+    ['act on all', 'act on none', 'model']
+    >>> pyplot.close(ax.figure)
+    """
     rows = _on_host(probabilities, labels, weights, where, probabilities=True)
     curve, risks = metrics.confusion_curve(**rows), np.linspace(0, max_risk, 400)
     points = np.searchsorted(-curve.thresholds, -risks)
@@ -171,7 +330,26 @@ def decision_curve(
 def confusion_matrix(
     counts: metrics.Confusion, *, names: tuple[str, str] = _CLASSES, ax: Axes | None = None
 ) -> Axes:
-    """The four counts, shaded by their share of the true class."""
+    """Draw the four counts, with a row for each true class, shaded by their share of that class.
+
+    Args:
+        counts: one `Confusion`, whose counts are single numbers.
+        names: what to call the negative and the positive class.
+        ax: the Matplotlib axes to draw on. None makes a new figure.
+
+    Returns:
+        The Matplotlib axes.
+
+    Raises:
+        ValueError: if `counts` is anything else.
+
+    >>> from matplotlib import pyplot
+    >>> from jaxclf import metrics, plot
+    >>> ax = plot.confusion_matrix(metrics.Confusion(tp=6, fp=2, fn=4, tn=88))
+    >>> ax.texts[-1].get_text().split()
+    ['6', '60.0%']
+    >>> pyplot.close(ax.figure)
+    """
     if not isinstance(counts, metrics.Confusion) or np.ndim(counts.tp):
         raise ValueError("`counts` must be one `Confusion`, as `metrics.confusion` gives.")
     table = np.array([[counts.tn, counts.fp], [counts.fn, counts.tp]], float)

@@ -52,7 +52,21 @@ _HOST_ACTIVATIONS: dict[str, Callable[[Any], Array]] = {
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MLP(LogOddsModel):
-    """Layers `x @ weights[i] + biases[i]`, with the `activation` between them."""
+    """A multilayer perceptron: layers `x @ weights[i] + biases[i]`, with an activation between.
+
+    `init_mlp` makes one, and `training.train` trains it.
+
+    Attributes:
+        weights: `(inputs, outputs)` for each layer. The last is `(inputs,)` if a row gets one
+            score.
+        biases: `(outputs,)` for each layer. The last is `()` if a row gets one score.
+        activation: "relu", "leaky_relu" (slope 0.2), "gelu" or "tanh".
+
+    >>> import jax
+    >>> from jaxclf.scorers import init_mlp
+    >>> [layer.shape for layer in init_mlp(jax.random.key(0), inputs=3, hidden=8).weights]
+    [(3, 8), (8,)]
+    """
 
     weights: tuple[jax.Array, ...]
     biases: tuple[jax.Array, ...]
@@ -60,6 +74,23 @@ class MLP(LogOddsModel):
 
     @on_input_device
     def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
+        """The network's scores. No activation follows the last layer.
+
+        Args:
+            x: `(..., inputs)` features.
+
+        Returns:
+            Shape `(...)`, or `(..., outputs)` if `init_mlp` was given `outputs`.
+
+        Raises:
+            ValueError: if this is a stack of networks, or `x` has the wrong columns or is not
+                finite. Under `jit` the values are not checked, and NaN gives NaN.
+
+        >>> import jax
+        >>> from jaxclf.scorers import init_mlp
+        >>> print(init_mlp(jax.random.key(0), inputs=2)([[0.0, 0.0]]))
+        [0.]
+        """
         if self.weights[0].ndim > 2:
             raise ValueError("This is a stack of networks. Call `jax.vmap(lambda m: m(x))(stack)`.")
         x = read_features(x, len(self.weights[0]))
@@ -95,6 +126,13 @@ def init_mlp(
         outputs: by default each row gets one score, `(..., inputs) -> (...)`. With a number, it
             gets that many: `(..., outputs)`.
         activation: "relu", "leaky_relu" (slope 0.2), "gelu" or "tanh".
+
+    Returns:
+        An `MLP`, for `training.train`.
+
+    Raises:
+        ValueError: if `key` is not one random key, a size is not a whole number above 0, or
+            `activation` is unknown.
 
     >>> import jax
     >>> from jaxclf.scorers import init_mlp

@@ -72,21 +72,31 @@ def cross_validate(
             the option `start=None`, each setting starts from the model of the one before.
         x: `(n, ...)`, or a tuple of such arguments, as `(rows, columns)` for a factorisation; or
             a frame, for which each fit learns its `encoder` again from its own training rows.
-        labels: `(n,)`.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         folds: `(folds, n)` or `(repeats, folds, n)` masks of held-out rows, for which all others
             are trained on; a `Folds`; or a scikit-learn splitter, or the splits that it gives.
-        grid: the values to try for each named option. All their combinations are tried.
+        grid: the values to try for each named option. All their combinations are tried. None fits
+            once for each fold.
         static: the options of your own `fit` that cannot be traced. Each value compiles its own
             fit. jaxclf's, such as `k`, and options that are not numbers are static anyway.
         metric: a function of `(scores, labels, weights=, where=)`, or a dict of them. If its first
             argument is named `probabilities`, it gets `predict_proba`.
         batch_size: how many settings to fit at once. Memory grows with this, and not with the grid.
-        weights: `(n,)`, for the fits and the metrics.
-        where: `(n,)`, True for the rows that take any part.
+        weights: `(n,)`, for the fits and the metrics. None gives each row weight 1.
+        where: `(n,)`, True for the rows that take any part. None keeps all.
         progress: show a bar if an untraced study takes more than two seconds.
 
     Returns:
-        A `CrossValidation`, with the held-out metrics and scores.
+        A `CrossValidation`, with held-out `metrics` of shape `(..., folds)` and `scores` of shape
+        `(..., n)`. The leading axes are one for each name in `grid`, then any repeats.
+
+    Raises:
+        ValueError: if `folds` or `grid` is malformed, a fold tests on rows that it trains on, the
+            shapes do not match, a label is not binary, or a weight is negative or not finite; or if
+            `fit` refuses its input. Under `jit`, invalid values give NaN instead.
+
+    Warns:
+        ConvergenceWarning: if a fit of an untraced study does not converge, or its metric is NaN.
 
     >>> import jax
     >>> from jaxclf import datasets, scorers, training

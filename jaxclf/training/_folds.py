@@ -40,15 +40,20 @@ def stratified_folds(
 
     Args:
         key: a JAX random key.
-        labels: `(n,)`.
-        folds: how many.
-        repeats: split this many times, along a new first axis.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        folds: how many folds, 2 or more.
+        repeats: split this many times, along a new first axis. None splits once, without that axis.
         groups: `(n,)` ids. Rows with one id stay together. The folds' positives then differ by at
             most those of the largest group, and each fold has both classes if the groups allow.
-        where: `(n,)`, True for the rows to split. The others are in no fold.
+            None splits single rows.
+        where: `(n,)`, True for the rows to split. The others are in no fold. None splits all.
 
     Returns:
         Shape `(folds, n)` or `(repeats, folds, n)`, True for the rows that are held out.
+
+    Raises:
+        ValueError: if there are fewer rows or groups than folds, the shapes do not match, or a
+            label is not binary. Under `jit`, invalid labels give masks that are all False instead.
 
     >>> import jax
     >>> from jaxclf.training import stratified_folds

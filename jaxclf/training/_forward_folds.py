@@ -18,11 +18,16 @@ def forward_folds(times: PerRow, *, folds: int = 5, gap: Any = 0) -> Folds:
 
     Args:
         times: `(n,)` numbers, dates or datetimes, in any order. They cannot be traced.
-        folds: how many.
-        gap: in the units of `times`. For dates it is a duration, such as `timedelta(days=7)`.
+        folds: how many folds.
+        gap: the time to leave between training and test rows, in the units of `times`. For dates it
+            is a duration, such as `timedelta(days=7)`.
 
     Returns:
         A `Folds` for `cross_validate` or `logistic_path`, with masks of shape `(folds, n)`.
+
+    Raises:
+        ValueError: if a time is missing or traced, there are fewer than `folds + 1` distinct times,
+            or `gap` is negative or leaves the first fold nothing to train on.
 
     >>> from jaxclf.training import forward_folds
     >>> split = forward_folds([1, 2, 3, 4, 4, 5, 6], folds=2, gap=1)

@@ -69,19 +69,35 @@ def train_stream(
             `weights` compiles for each size of batch.
         optimizer: an optax optimiser.
         steps: the most batches to take. None takes all.
-        augment: `augment(key, x)` changes each training batch, inside the compiled step.
-        validation: held-out rows, in the form of a batch. They are scored a part at a time, at
-            each multiple of `validate_every` steps.
+        augment: `augment(key, x)` changes each training batch, inside the compiled step. None
+            leaves batches as they are.
+        validation: held-out rows, in the form of a batch. They are scored a part at a time, at each
+            multiple of `validate_every` steps. None skips this, and rules out `metrics` and
+            `patience`.
         validation_loss: what `patience` minimises. By default it is `loss`.
-        metrics: named functions of the held-out scores and labels, to record in `history`.
+        metrics: named functions of the held-out scores and labels, to record in `history`. None
+            adds no record.
+        validate_every: the steps between validations, and between calls of `callback`.
         patience: stop after this many validations without a new best, and return the best model.
-        callback: gets the `Run` so far after each `validate_every` steps. True stops the run.
+            None never stops early, and returns the last.
+        callback: gets the `Run` so far after each `validate_every` steps. Returning True stops the
+            run. None calls nothing.
         progress: show a bar if the run takes more than two seconds.
         state: an earlier `Run.state`, to go on exactly from. That run used `Run.steps` batches.
+            None starts afresh.
 
     Returns:
-        A `Run`, with a loss for each batch taken: NaN for one without rows, which changes nothing.
-        If `batches` raises, or gives a bad batch, that error has the run so far as its `result`.
+        A `Run`, with a loss for each batch taken. A batch without rows changes nothing, and its
+        loss is NaN.
+
+    Raises:
+        ValueError: if an option is invalid, or `batches` is not an iterable, is empty or gives a
+            bad batch. An error from a batch, or from `batches` itself, has the run so far as its
+            `result`.
+        Interrupted: on Ctrl-C, with the work so far as its `result`.
+
+    Warns:
+        ConvergenceWarning: if the run diverges. The last good model is returned.
 
     >>> import jax, numpy as np, optax
     >>> from jaxclf import losses, scorers, training

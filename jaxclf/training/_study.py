@@ -39,12 +39,22 @@ from jaxclf._core.solver import same_table
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CrossValidation:
-    """Each array has an axis for each name in the grid, then one for repeats if there are any.
+    """The held-out results of `cross_validate`.
+
+    Each array has an axis for each name in the grid, then one for repeats if there are any.
 
     Attributes:
         metrics: `(..., folds)`, on the held-out rows; a dict of them for a dict of metrics.
         scores: `(..., n)`, each row's score under the last fit that held it out; NaN if none did.
-        converged: `(..., folds)`.
+        converged: `(..., folds)`, whether each fit reached its optimum.
+
+    >>> import jax
+    >>> from jaxclf import scorers, training
+    >>> x, labels = [1.0, 2.0, 3.0, 4.0], [0, 0, 1, 1]
+    >>> folds = training.stratified_folds(jax.random.key(0), labels, folds=2)
+    >>> study = training.cross_validate(scorers.fit_logistic, x, labels, folds=folds)
+    >>> print(study.metrics, study.converged, study.scores.shape)
+    [1. 1.] [ True  True] (4,)
     """
 
     metrics: chex.ArrayTree

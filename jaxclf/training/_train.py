@@ -62,24 +62,40 @@ def train(
         steps: how many to take in this call.
         batch_size: rows in a step, from shuffled epochs that run into each other. None takes all.
         positive_share: fills this share of each batch with positives, at least one of each class.
-            Nothing is reweighted, so a pointwise loss learns the log-odds of that mixture.
-        augment: `augment(key, x)` changes each training batch, inside the compiled step.
+            Nothing is reweighted, so a pointwise loss learns the log-odds of that mixture. None
+            draws rows whatever their class.
+        augment: `augment(key, x)` changes each training batch, inside the compiled step. None
+            leaves batches as they are.
         validation: `(x, labels)`, perhaps with `weights` and then `where`. It is scored in batches
-            and in inference mode, at each multiple of `validate_every` steps.
+            and in inference mode, at each multiple of `validate_every` steps. None skips this, and
+            rules out `metrics` and `patience`.
         validation_loss: what `patience` minimises. By default it is `loss`.
         metrics: named functions of the held-out scores and labels, to record in `history`. One
-            whose first argument is named `probabilities` gets their sigmoid.
+            whose first argument is named `probabilities` gets their sigmoid. None adds no record.
+        validate_every: the steps between validations, and between calls of `callback`.
         patience: stop after this many validations without a new best, and return the best model.
+            None never stops early, and returns the last.
         callback: in an untraced run, gets the `Run` so far after each `validate_every` steps, to
-            log or save it. Returning True stops the run.
+            log or save it. Returning True stops the run. None calls nothing.
         progress: show a bar if an untraced run takes more than two seconds.
-        state: an earlier `Run.state`, to go on exactly from. It overrides `key` and `model`.
-        weights: `(n,)`, what each row counts for. Batches draw rows in proportion to them. With
-            the shape of many labels, they weigh the loss instead.
-        where: `(n,)` or the shape of `labels`, True for what to train on.
+        state: an earlier `Run.state`, to go on exactly from. It overrides `key` and `model`. None
+            starts afresh.
+        weights: `(n,)`, what each row counts for. Batches draw rows in proportion to them. With the
+            shape of many labels, they weigh the loss instead. None counts all alike.
+        where: `(n,)` or the shape of `labels`, True for what to train on. None keeps all.
 
     Returns:
-        A `Run`, whose `model` has the type of the one given, and infers.
+        A `Run`, whose `losses` have shape `(steps,)`. Its `model` has the type of the one given,
+        and is in inference mode.
+
+    Raises:
+        ValueError: if an option is invalid, a class is missing, no row is left, the shapes do not
+            match, `x` is not finite, a label is not binary, or a weight is negative or not finite.
+            Under `jit`, invalid values give NaN instead.
+        Interrupted: on Ctrl-C, with the work so far as its `result`.
+
+    Warns:
+        ConvergenceWarning: if an untraced run diverges. The last good model is returned.
 
     >>> import jax, optax
     >>> from jaxclf import losses, scorers, training

@@ -20,7 +20,18 @@ from jaxclf.uncertainty._bootstrap import bootstrap
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RocBand:
-    """Evenly spaced false positive rates `fpr`, and an `Interval` of the `tpr` at each."""
+    """A confidence band around a ROC curve, as `roc_band` returns it and `plot.roc` draws it.
+
+    Attributes:
+        fpr: `(points,)` evenly spaced false positive rates, from 0 to 1.
+        tpr: an `Interval` of the true positive rate at each, with fields of shape `(..., points)`.
+
+    >>> import jax
+    >>> from jaxclf.uncertainty import roc_band
+    >>> band = roc_band(jax.random.key(0), [1, 2, 3, 4], [0, 1, 0, 1], points=3)
+    >>> print(band.fpr, band.tpr.high)
+    [0.  0.5 1. ] [1. 1. 1.]
+    """
 
     fpr: Float[Array, " points"]
     tpr: Interval
@@ -39,9 +50,30 @@ def roc_band(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> RocBand:
-    """A stratified `bootstrap` of the ROC curve's height at `points` false positive rates.
+    """A confidence band for the ROC curve, from a percentile bootstrap within each class.
 
     The band is pointwise: `level` holds at each rate, not for the whole curve at once.
+
+    Args:
+        key: a JAX random key.
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        points: how many evenly spaced false positive rates, from 2 to 10,000.
+        resamples: how many resamples to draw.
+        level: the confidence level, above 0 and below 1.
+        groups: `(n,)` ids. Rows with one id are drawn together. None draws single rows.
+        weights: `(n,)`. They count rows. For sampling weights, pass `groups=np.arange(n)` too. None
+            gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `RocBand`, with the rates `fpr` of shape `(points,)` and an `Interval` of the `tpr` at
+        each, of shape `(..., points)`.
+
+    Raises:
+        ValueError: if an option is out of range, the shapes do not match, a score is NaN, a label
+            is not binary, or a weight is negative or not finite. Under `jit`, invalid values give
+            NaN instead.
 
     >>> import jax
     >>> from jaxclf.uncertainty import roc_band

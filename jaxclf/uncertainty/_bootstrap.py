@@ -69,25 +69,44 @@ def bootstrap(
 ) -> Interval:
     """A confidence interval for `metric(scores, labels)`, from resamples of the rows.
 
+    Each resample draws the rows with replacement. The percentile bounds are the `(1 - level) / 2`
+    and `(1 + level) / 2` quantiles of the resamples' metrics.
+
     Args:
         key: a JAX random key.
         metric: a jittable function that gives a number or a pytree. If it takes `weights=`, those
             say how often each row was drawn. If not it gets the drawn rows, and cannot be used
             with `groups`, `weights`, `where` or BCa. The same function object compiles once.
         scores: `(..., n)`. All leading indices get the same resamples.
-        labels: `(n,)`.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         resamples: how many, up to ten million. Only their results are kept.
-        level: the confidence.
+        level: the confidence level, above 0 and below 1.
         method: `"percentile"`, or `"bca"` to correct for bias and skew. BCa's acceleration comes
             from the metric's gradient in the weights.
         stratified: keep each class's size; with `groups`, the number that hold a positive. Turn it
             off if the share of positives is itself uncertain. That matters to error,
             precision, log loss and Brier score, but not to AUC or recall.
-        groups: `(n,)` ids. Rows with one id are drawn together, with their weights.
-        baseline: another model's scores, for the paired difference `metric` less its metric.
+        groups: `(n,)` ids. Rows with one id are drawn together, with their weights. None draws
+            single rows.
+        baseline: `(..., n)`, another model's scores. The interval is then for the paired
+            difference, the metric of `scores` less that of `baseline`. None compares nothing.
         weights: `(n,)`. They count rows. For sampling weights, pass `groups=np.arange(n)` too.
-        where: `(n,)`, True for the rows to keep.
+            None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
         progress: show a bar if an untraced call takes more than two seconds.
+
+    Returns:
+        An `Interval`, each of whose fields has the structure and shape of the metric's result. Its
+        `undefined` counts the resamples that gave NaN, which the bounds leave out.
+
+    Raises:
+        ValueError: if an option is invalid, `metric` needs a `weights` argument that it lacks, the
+            shapes do not match, a score is NaN, a label is not binary, or a weight is negative or
+            not finite. Under `jit`, invalid values give NaN instead.
+
+    References:
+        Efron and Tibshirani (1993), "An Introduction to the Bootstrap".
+
     >>> import jax, numpy as np
     >>> from jaxclf import metrics, uncertainty
     >>> labels = np.arange(400) % 2

@@ -26,11 +26,16 @@ _MAX_STEPS = 500
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CalibrationLine:
-    """How the true log-odds follow a model's.
+    """How the true log-odds follow a model's: the two intervals from `calibration_line`.
 
     Attributes:
         slope: 1 if calibrated. Below 1, the probabilities are too extreme.
         intercept: calibration in the large, 0 if calibrated. Below 0, they are too high.
+
+    >>> from jaxclf.uncertainty import calibration_line
+    >>> line = calibration_line([0.25] * 4 + [0.75] * 4, [0, 0, 0, 1, 0, 1, 1, 1])
+    >>> print(f"{line.slope.estimate:.2f}", line.intercept.low < 0 < line.intercept.high)
+    1.00 True
     """
 
     slope: Interval
@@ -55,13 +60,22 @@ def calibration_line(
     Args:
         probabilities: `(..., n)`, P(y = 1), above 0 and below 1.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
-        level: the confidence.
-        weights: `(..., n)`. They count rows.
-        where: `(..., n)`, True for the rows to keep.
+        level: the confidence level, above 0 and below 1.
+        weights: `(..., n)`. They count rows. None gives each row weight 1.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
-        Two `Interval`s of shape `(...)`. Both are NaN without both classes, and the slope also if
-        the probabilities are constant or part the classes.
+        A `CalibrationLine`, whose `slope` and `intercept` are each an `Interval` of shape `(...)`.
+        Both are NaN without both classes, and the slope also if the probabilities are constant or
+        part the classes.
+
+    Raises:
+        ValueError: if `level` or a probability is outside (0, 1), the shapes do not match, a label
+            is not binary, or a weight is negative or not finite. Under `jit`, invalid values give
+            NaN instead.
+
+    References:
+        Cox (1958), "Two further applications of a model for binary regression".
 
     >>> import numpy as np
     >>> from jaxclf.uncertainty import calibration_line

@@ -44,14 +44,19 @@ from jaxclf._core.order import (
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """Two AUCs on the same rows.
+    """Two AUCs on the same rows, as `delong_test` compares them. Each field has shape `(...)`.
 
     Attributes:
         difference: the first AUC less the second.
         low: the lower end of its confidence interval.
         high: the upper end.
         z: the difference over its standard error; 0 for two equal rankings.
-        p_value: two-sided.
+        p_value: the two-sided chance of so large a `z` if the true AUCs are equal.
+
+    >>> from jaxclf.uncertainty import delong_test
+    >>> test = delong_test([1, 2, 3, 4, 5, 6], [1, 5, 3, 4, 2, 6], [0, 0, 0, 1, 1, 1])
+    >>> print(f"{test.z:.2f}", test.low < 0 < test.high)
+    1.22 True
     """
 
     difference: Float[Array, "*batch"]
@@ -72,17 +77,35 @@ def delong(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Interval:
-    """The AUC with a normal confidence interval, kept within [0, 1].
+    """The ROC AUC with DeLong's normal confidence interval, kept within [0, 1].
+
+    A row's placement is the share of the other class that it is ranked rightly against. With P
+    positives and N negatives, the AUC's variance is
+    `var(positives' placements) / P + var(negatives' placements) / N`.
 
     Args:
-        scores, labels, weights, where: as for `metrics.roc_auc`. Weights count rows, unless
-            there are `groups`.
-        level: the confidence.
+        scores: `(..., n)`, any real numbers, higher for likelier positives.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        level: the confidence level, above 0 and below 1.
         logit: make the interval on the log-odds scale, which covers better near an AUC of 1.
         groups: `(n,)` ids of rows that belong together, such as the images of one patient. The
-            groups are then what is independent (Obuchowski 1997).
+            groups are then what is independent. With None, the rows are.
+        weights: `(..., n)`. They count rows, unless there are `groups`. None counts each once.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
     Returns:
-        Fields of shape `(...)`. The bounds are NaN unless each class has two rows, or groups.
+        An `Interval` with fields of shape `(...)`. The bounds are NaN unless each class has two
+        rows, or two groups.
+
+    Raises:
+        ValueError: if `level` is outside (0, 1), the shapes do not match, a score is NaN, a label
+            is not binary, or a weight is negative or not finite. Under `jit`, invalid values give
+            NaN instead.
+
+    References:
+        DeLong, DeLong and Clarke-Pearson (1988), "Comparing the areas under two or more correlated
+        receiver operating characteristic curves". For groups, Obuchowski (1997), "Nonparametric
+        analysis of clustered ROC curve data".
 
     >>> from jaxclf.uncertainty import delong
     >>> auc = delong([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 0, 1, 0, 1, 1, 1])
@@ -105,9 +128,34 @@ def delong_test(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Comparison:
-    """Test whether two scorers have the same AUC. The arguments are those of `delong`.
+    """DeLong's paired test of whether two scorers have the same ROC AUC on the same rows.
 
-    It allows for the luck of the test rows, and not for that of the training rows.
+    The statistic `z = (auc_a - auc_b) / sqrt(var_a + var_b - 2 * cov)` is taken to be standard
+    normal. It allows for the luck of the test rows, and not for that of the training rows.
+
+    Args:
+        scores_a: `(..., n)`, the first scorer's scores.
+        scores_b: `(..., n)`, the second one's.
+        labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        level: the confidence level, above 0 and below 1.
+        groups: `(n,)` ids of rows that belong together, such as the images of one patient. The
+            groups are then what is independent. With None, the rows are.
+        weights: `(..., n)`. They count rows, unless there are `groups`. None counts each once.
+        where: `(..., n)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `Comparison` with the `difference`, its bounds `low` and `high`, `z` and the two-sided
+        `p_value`, each of shape `(...)`.
+
+    Raises:
+        ValueError: if `level` is outside (0, 1), the shapes do not match, a score is NaN, a label
+            is not binary, or a weight is negative or not finite. Under `jit`, invalid values give
+            NaN instead.
+
+    References:
+        DeLong, DeLong and Clarke-Pearson (1988), "Comparing the areas under two or more correlated
+        receiver operating characteristic curves". For groups, Obuchowski (1997), "Nonparametric
+        analysis of clustered ROC curve data".
 
     >>> from jaxclf.uncertainty import delong_test
     >>> test = delong_test([1, 2, 3, 4, 5, 6], [1, 5, 3, 4, 2, 6], [0, 0, 0, 1, 1, 1])
@@ -131,7 +179,33 @@ def delong_covariance(
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Float[Array, "*batch k k"]:
-    """The `(..., k, k)` covariance of the AUCs of `(..., k, n)` scores, on the same rows.
+    """DeLong's covariance matrix of the ROC AUCs of k scorers on the same rows.
+
+    A row's placement is the share of the other class that it is ranked rightly against. With P
+    positives and N negatives, the result is
+    `cov(positives' placements) / P + cov(negatives' placements) / N`.
+
+    Args:
+        scores: `(..., k, n)`, a row of scores for each scorer.
+        labels: `(n,)` or `(..., 1, n)`: bool, {0, 1} or {-1, +1}.
+        groups: `(n,)` ids of rows that belong together, such as the images of one patient. The
+            groups are then what is independent. With None, the rows are.
+        weights: shaped like `labels`. They count rows, unless there are `groups`. None gives each
+            row weight 1.
+        where: shaped like `labels`, True for the rows to keep. None keeps all.
+
+    Returns:
+        Shape `(..., k, k)`; NaN unless each class has two rows, or two groups.
+
+    Raises:
+        ValueError: if the scorers do not share their labels, weights and mask, the shapes do not
+            match, a score is NaN, a label is not binary, or a weight is negative or not finite.
+            Under `jit`, invalid values give NaN instead.
+
+    References:
+        DeLong, DeLong and Clarke-Pearson (1988), "Comparing the areas under two or more correlated
+        receiver operating characteristic curves". For groups, Obuchowski (1997), "Nonparametric
+        analysis of clustered ROC curve data".
 
     >>> from jaxclf.uncertainty import delong_covariance
     >>> print(delong_covariance([[1, 3, 2, 4], [1, 2, 3, 4]], [0, 0, 1, 1]))

@@ -13,6 +13,12 @@ class Scorer(Protocol):
 
     Every model in `jaxclf.scorers` is one. To be trained, a scorer must also be a pytree.
 
+    Args:
+        x: `(n, ...)` examples.
+
+    Returns:
+        Scores of shape `(n,)`.
+
     >>> import jaxclf
     >>> first_column: jaxclf.Scorer = lambda x: x[:, 0]
     """
@@ -24,6 +30,13 @@ class Loss(Protocol):
     """Maps scores `(n,)` and labels `(n,)` of 0 and 1 to a differentiable mean. Lower is better.
 
     Every function in `jaxclf.losses` is one. With weights or a mask, it must also take `weights=`.
+
+    Args:
+        scores: `(n,)`, a model's scores.
+        labels: `(n,)`, as the floats 0 and 1.
+
+    Returns:
+        One number, the mean loss.
 
     >>> import jaxclf
     >>> squared: jaxclf.Loss = lambda scores, labels: ((scores - labels) ** 2).mean()
@@ -39,6 +52,13 @@ class Metric(Protocol):
 
     Every function in `jaxclf.metrics` is one, once its other options are bound. With weights or a
     mask, it must also take `weights=` or `where=`; `cross_validate` always passes both.
+
+    Args:
+        scores: `(..., n)`, a model's scores or probabilities.
+        labels: `(n,)`, the true classes.
+
+    Returns:
+        An array of shape `(...)`, or a pytree of arrays.
 
     >>> import functools, jaxclf
     >>> counts: jaxclf.Metric = functools.partial(jaxclf.metrics.confusion, threshold=0.5)

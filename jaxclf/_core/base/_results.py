@@ -18,7 +18,16 @@ Model = TypeVar("Model")
 
 
 class ConvergenceWarning(UserWarning):
-    """An untraced fit did not reach its optimum, or a run diverged. The message says why."""
+    """An untraced fit did not reach its optimum, or a run diverged. The message says why.
+
+    Under `jit` nothing can warn, so check `Fit.converged` or `Run.diverged` there.
+
+    >>> import warnings, jaxclf
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = jaxclf.scorers.fit_logistic([-1.0, 1.0], [0, 1], l2=0)
+    >>> print(fit.converged, caught[0].category.__name__)
+    False ConvergenceWarning
+    """
 
 
 class Interrupted(KeyboardInterrupt):
@@ -27,6 +36,14 @@ class Interrupted(KeyboardInterrupt):
     Attributes:
         result: the `Run` or `Fit` so far. Use it, save it, or go on from it: a run with
             `state=result.state`, and a factorisation with `start=result.model`.
+
+    >>> import jaxclf
+    >>> try:
+    ...     fit = jaxclf.factorisation.fit_item_response([0, 0], [0, 1], [1, 0], shape=(1, 2))
+    ... except jaxclf.Interrupted as stop:
+    ...     fit = stop.result
+    >>> fit.model.shape
+    (1, 2)
     """
 
     def __init__(self, result: Any) -> None:
@@ -78,6 +95,7 @@ class Reason(enum.IntEnum):
         UNIDENTIFIED: the data say nothing of some parameter, and no penalty settles it.
         UNKNOWN: it did not converge, and was loaded from a file that does not say why.
         INTERRUPTED: Ctrl-C stopped it, and it came as the `result` of an `Interrupted`.
+
     >>> import jax, jaxclf
     >>> fit = jax.jit(lambda x: jaxclf.scorers.fit_logistic(x, [0, 1], l2=0))([[-1.0], [1.0]])
     >>> print(fit.converged, jaxclf.Reason(int(fit.reason)).name)
@@ -99,18 +117,26 @@ class Reason(enum.IntEnum):
 class Fit(Generic[Model]):
     """A fitted model, and how the fit went.
 
+    Fields that do not apply to a fit are None. Under `vmap`, every array gains a leading axis.
+
     Attributes:
         model: the callable pytree.
         converged: whether `model` is the optimum. Check it under `jit`, where nothing can warn.
         steps: the number of solver steps taken.
         objective: the summed loss plus the penalty, at `model`.
         standard_errors: if they were asked for, a pytree like `model` that holds them.
-        history: for a factorisation, the objective after each step; the last value fills it up.
-        l2: for a factorisation, the penalty that was given or chosen.
+        history: for `fit_low_rank`, `(max_steps,)`, the objective after each step. The last value
+            fills it up.
+        l2: for `fit_low_rank`, the penalty that was given or chosen.
         reason: why the fit stopped, as the int32 value of a `Reason`. Every jaxclf fit sets it.
         covariance: with a logistic regression's standard errors, `(d + 1, d + 1)` for the
             coefficients and, last, the intercept.
         details: what else `jaxclf.summary` needs. Its contents are private.
+
+    >>> from jaxclf.scorers import fit_logistic
+    >>> fit = fit_logistic([-1.0, 1.0], [0, 1])
+    >>> print(fit.converged, f"{fit.objective:.3f}", fit.model.predict([2.0]))
+    True 1.051 [ True]
     """
 
     model: Model
@@ -132,12 +158,21 @@ class Run(Generic[Model]):
 
     Attributes:
         model: the callable pytree.
-        losses: the loss before each step of this call; NaN once the run had stopped.
-        history: the same for all that was recorded, by name.
+        losses: `(steps,)`, the loss before each step of this call; NaN once the run had stopped. A
+            GAN's are `(steps, 2)`.
+        history: all that was recorded, by name, each of shape `(steps,)`.
         steps: how many steps lie behind `state`, earlier calls included.
         diverged: whether a loss or a parameter turned non-finite. `model` and `state` are then the
             last good ones. Check it under `jit`, where nothing can warn.
         state: a pytree to go on from. Its contents are private.
+
+    >>> import jax, optax
+    >>> from jaxclf import losses, scorers, training
+    >>> key, options = jax.random.key(0), {"loss": losses.hinge_loss, "optimizer": optax.sgd(0.1)}
+    >>> model = scorers.init_mlp(key, inputs=1, hidden=())
+    >>> run = training.train(key, model, [[-1.0], [1.0]], [0, 1], steps=5, **options)
+    >>> print(run.steps, run.losses.shape, run.diverged)
+    5 (5,) False
     """
 
     model: Model
@@ -157,7 +192,13 @@ class Interval:
         estimate: the value on the data as given.
         low: the lower bound.
         high: the upper bound.
-        undefined: for a bootstrap, how many resamples gave NaN. The bounds leave those out.
+        undefined: for a bootstrap, how many resamples gave NaN, and otherwise None. The bounds
+            leave those resamples out.
+
+    >>> from jaxclf.uncertainty import delong
+    >>> auc = delong([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 0, 1, 0, 1, 1, 1])
+    >>> print(f"{auc.estimate:.2f} [{auc.low:.2f}, {auc.high:.2f}]")
+    0.94 [0.76, 1.00]
     """
 
     estimate: Any

@@ -19,9 +19,18 @@ from jaxclf._core.inputs._reading import as_array
 class Folds:
     """Folds that need not train on all the rows that they do not test.
 
+    `forward_folds` returns one, and `cross_validate` and `logistic_path` take one.
+
     Attributes:
         train: `(folds, n)`, True for the rows that each fold fits.
         test: `(folds, n)`, True for those that it is measured on.
+
+    >>> import numpy as np
+    >>> from jaxclf.training import Folds
+    >>> year = np.array([2020, 2021, 2022])
+    >>> folds = Folds(train=np.array([year < 2022]), test=np.array([year == 2022]))
+    >>> print(folds.train, folds.test)
+    [[ True  True False]] [[False False  True]]
     """
 
     train: Bool[Array, "*folds n"]

@@ -19,7 +19,24 @@ class LogOddsModel(abc.ABC):
     def __call__(self, x: Queries) -> Float[jax.Array, "..."]: ...
 
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
-        """P(y = 1) for each row of `x`."""
+        """P(y = 1) for each row of `x`, which is `sigmoid(model(x))`.
+
+        Args:
+            x: what the model scores: `(..., d)` features, a frame if it was fitted on one, or for a
+                calibrator, scores in any shape.
+
+        Returns:
+            Probabilities of shape `(...)`, one for each row.
+
+        Raises:
+            ValueError: if the model refuses `x`, such as one with the wrong columns. Under `jit`,
+                invalid values give NaN instead.
+
+        >>> from jaxclf.scorers import fit_logistic
+        >>> model = fit_logistic([-1.0, 1.0], [0, 1]).model
+        >>> print(*(f"{p:.2f}" for p in model.predict_proba([0.0, 1.0])))
+        0.50 0.66
+        """
         return without_compiling(sigmoid, self(x))
 
     def predict(
@@ -28,10 +45,18 @@ class LogOddsModel(abc.ABC):
         """Whether each row of `x` is called positive.
 
         Args:
-            x: what the model scores.
+            x: what the model scores: `(..., d)` features, a frame if it was fitted on one, or for a
+                calibrator, scores in any shape.
             threshold: a probability. The result is `predict_proba(x) > threshold`.
             score_threshold: a score, to use instead. The result is `model(x) > score_threshold`.
-                Pass here what `best_threshold(model(x), ...)` returns.
+                Pass here what `best_threshold(model(x), ...)` returns. None uses `threshold`.
+
+        Returns:
+            Booleans of shape `(...)`, one for each row.
+
+        Raises:
+            ValueError: if `threshold` is not a probability, both thresholds are given, or the model
+                refuses `x`. Under `jit` values are not checked, and a NaN score gives False.
 
         >>> from jaxclf import decisions, scorers
         >>> x, labels = [1.0, 2.0, 3.0, 4.0], [0, 0, 0, 1]
@@ -50,7 +75,24 @@ class ShareModel(LogOddsModel):
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]: ...
 
     def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
-        """The log-odds of `predict_proba(x)`, kept finite: shares of 0 and 1 give ±16.6."""
+        """The log-odds `log(p / (1 - p))` of `p = predict_proba(x)`, kept finite.
+
+        Args:
+            x: what the model scores: `(..., d)` features, a frame if it was fitted on one, or for a
+                calibrator, scores in any shape.
+
+        Returns:
+            Scores of shape `(...)`, one for each row. Probabilities of 0 and 1 give -16.6 and 16.6.
+
+        Raises:
+            ValueError: if the model refuses `x`, such as one with the wrong columns. Under `jit`,
+                invalid values give NaN instead.
+
+        >>> from jaxclf.scorers import fit_knn
+        >>> model = fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model
+        >>> print(*(f"{score:.1f}" for score in model([1.0, 6.0])))
+        0.0 16.6
+        """
         return without_compiling(to_log_odds, self.predict_proba(x))
 
 

@@ -23,7 +23,7 @@ class Network(LogOddsModel):
         apply: `apply(params, state, x, *, key, training) -> (scores, state)`. `training` is a
             Python bool. When it is False, a row's score must depend on that row alone.
         params: a pytree whose floats are trained. It is what an optax mask is laid over.
-        state: a pytree that `apply` alone changes, keeping its shapes.
+        state: a pytree that `apply` alone changes, keeping its shapes. None means no state.
 
     >>> import jax, jax.numpy as jnp, optax
     >>> from jaxclf import losses, training
@@ -43,14 +43,48 @@ class Network(LogOddsModel):
     state: Any = None
 
     def __call__(self, x: Any) -> Float[jax.Array, "..."]:
+        """The scores of `x` in inference mode, with `training=False`. The state does not change.
+
+        Args:
+            x: `(n, ...)` examples, or a pytree of such arrays.
+
+        Returns:
+            The scores that `apply` gives, usually of shape `(n,)`.
+
+        Raises:
+            ValueError: if `apply` does not return the pair `(scores, state)`.
+
+        >>> from jaxclf.training import Network
+        >>> def apply(params, state, x, *, key, training):
+        ...     return params * x[:, 0], state
+        >>> print(Network(apply=apply, params=2.0)([[1.0], [3.0]]))
+        [2. 6.]
+        """
         return apply_network(self, to_device(read_feature_tree(x)), jax.random.key(0), False)[0]
 
     @classmethod
     def from_linen(cls, module: Any, variables: Any) -> "Network":
-        """A Flax Linen module, with the `variables` that its `init` gave.
+        """Wrap a Flax Linen module as a `Network`, for `train` and `train_stream`.
 
         An argument or a field named `train`, `training`, `deterministic` or the like is set for
         the mode. `variables["params"]` become `params`, and the other collections `state`.
+
+        Args:
+            module: a Linen module that maps `(n, ...)` examples to `(n,)` or `(n, 1)` scores.
+            variables: all that `module.init` gave.
+
+        Returns:
+            A `Network`.
+
+        Raises:
+            ValueError: if `module` is not a Linen module, `variables` lacks "params", or the module
+                keeps batch statistics but cannot be told its mode.
+
+        >>> import flax.linen as nn, numpy as np
+        >>> from jaxclf.training import Network
+        >>> variables = {"params": {"kernel": np.ones((2, 1), np.float32)}}
+        >>> print(Network.from_linen(nn.Dense(1, use_bias=False), variables)([[1.0, 2.0]]))
+        [3.]
         """
         from jaxclf._core.loop._linen import linen_parts
 
@@ -58,9 +92,26 @@ class Network(LogOddsModel):
 
     @classmethod
     def from_equinox(cls, model: Any, state: Any = None) -> "Network":
-        """An Equinox model of one example, with the `state` that `make_with_state` gave.
+        """Wrap an Equinox model as a `Network`, for `train` and `train_stream`.
 
         `equinox.combine(network.params, model)` gives the trained model back.
+
+        Args:
+            model: an Equinox module that scores one example. It is mapped over the batch.
+            state: what `equinox.nn.make_with_state` gave beside the model, or None if it keeps no
+                state.
+
+        Returns:
+            A `Network`.
+
+        Raises:
+            ValueError: if `model` is not an Equinox module, or keeps state and none is given.
+
+        >>> import equinox, jax
+        >>> from jaxclf.training import Network
+        >>> model = equinox.nn.Linear(2, "scalar", key=jax.random.key(0))
+        >>> Network.from_equinox(model)([[1.0, 2.0], [3.0, 4.0]]).shape
+        (2,)
         """
         from jaxclf._core.loop._equinox import equinox_parts
 

@@ -47,7 +47,27 @@ class CellModel(abc.ABC):
 
     @on_mesh
     def __call__(self, rows: Indices, columns: Indices) -> Float[jax.Array, "..."]:
-        """The log-odds of the cells `(rows, columns)`: two arrays of indices that broadcast."""
+        """The log-odds that the cells `(rows, columns)` are positive.
+
+        Args:
+            rows: row indices, in any shape.
+            columns: column indices that pair up with `rows`. Either may be a single index. For a
+                grid, pass `rows[:, None]` and `columns[None, :]`.
+
+        Returns:
+            Scores in the broadcast shape of the indices, after the axes of a stack of models.
+
+        Raises:
+            ValueError: if an index is out of range, or the two shapes do not pair up. Under `jit`,
+                invalid values give NaN instead.
+
+        >>> import numpy as np
+        >>> from jaxclf.factorisation import ItemResponse
+        >>> b = np.array([1.0, -1.0])
+        >>> model = ItemResponse(discrimination=np.ones(2), difficulty=b, ability=np.ones(1))
+        >>> print(model(0, [0, 1]))
+        [0. 2.]
+        """
         rows, columns = read_indices("rows", rows), read_indices("columns", columns)
         _check_cell_shapes(rows.shape, columns.shape)
         shape = self.shape
@@ -60,7 +80,28 @@ class CellModel(abc.ABC):
         return to_device(nan_unless(_score(*move(cells, engine)), valid_rows & valid_columns))
 
     def predict_proba(self, rows: Indices, columns: Indices) -> Float[jax.Array, "..."]:
-        """P(y = 1) for each cell."""
+        """P(y = 1) for each cell, which is `sigmoid(model(rows, columns))`.
+
+        Args:
+            rows: row indices, in any shape.
+            columns: column indices that pair up with `rows`. Either may be a single index. For a
+                grid, pass `rows[:, None]` and `columns[None, :]`.
+
+        Returns:
+            Probabilities in the broadcast shape of the indices, after the axes of a stack of
+            models.
+
+        Raises:
+            ValueError: if an index is out of range, or the two shapes do not pair up. Under `jit`,
+                invalid values give NaN instead.
+
+        >>> import numpy as np
+        >>> from jaxclf.factorisation import ItemResponse
+        >>> b = np.array([1.0, -1.0])
+        >>> model = ItemResponse(discrimination=np.ones(2), difficulty=b, ability=np.ones(1))
+        >>> print(*(f"{p:.2f}" for p in model.predict_proba(0, [0, 1])))
+        0.50 0.88
+        """
         return without_compiling(sigmoid, self(rows, columns))
 
     def predict(
@@ -71,10 +112,30 @@ class CellModel(abc.ABC):
         threshold: Scalar = 0.5,
         score_threshold: Scalar | None = None,
     ) -> Bool[jax.Array, "..."]:
-        """Whether `predict_proba(rows, columns) > threshold`, for each cell.
+        """Whether each cell is called positive.
 
-        With a `score_threshold`, such as `best_threshold` gives for the model's scores, it is
-        whether `model(rows, columns) > score_threshold`.
+        Args:
+            rows: row indices, in any shape.
+            columns: column indices that pair up with `rows`. Either may be a single index. For a
+                grid, pass `rows[:, None]` and `columns[None, :]`.
+            threshold: a probability. The result is `predict_proba(rows, columns) > threshold`.
+            score_threshold: a score to use instead, such as `best_threshold` gives. The result is
+                `model(rows, columns) > score_threshold`. None uses `threshold`.
+
+        Returns:
+            Booleans in the broadcast shape of the indices, after the axes of a stack of models.
+
+        Raises:
+            ValueError: if an index is out of range, the shapes do not pair up, `threshold` is not a
+                probability, or both thresholds are given. Under `jit`, one invalid index makes
+                every result False instead, and the thresholds are not checked.
+
+        >>> import numpy as np
+        >>> from jaxclf.factorisation import ItemResponse
+        >>> b = np.array([1.0, -1.0])
+        >>> model = ItemResponse(discrimination=np.ones(2), difficulty=b, ability=np.ones(1))
+        >>> print(model.predict(0, [0, 1], threshold=0.7))
+        [False  True]
         """
         return decide(self, (rows, columns), threshold, score_threshold)
 

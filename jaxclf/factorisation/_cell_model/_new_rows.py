@@ -31,7 +31,19 @@ Model = TypeVar("Model", bound=CellModel)
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StandardisedScores:
-    """Each row's expected `share` correct over all columns, and its `standard_error`."""
+    """Scores on which rows that met different columns compare, from `standardised_scores`.
+
+    Attributes:
+        share: `(count,)`, each row's expected share of positives over all columns.
+        standard_error: `(count,)`, the standard error of that share.
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import ItemResponse, standardised_scores
+    >>> items = ItemResponse(discrimination=np.ones(2), difficulty=np.array([-1.0, 1.0]))
+    >>> scores = standardised_scores(items, [0, 1], [0, 1], [1, 1], count=2)
+    >>> print(*(f"{share:.2f}" for share in scores.share))
+    0.54 0.62
+    """
 
     share: Float[Array, " count"]
     standard_error: Float[Array, " count"]
@@ -53,8 +65,23 @@ def fold_in(
     Args:
         model: a `LowRank` or an `ItemResponse`.
         rows: `(n,)` indices from 0 to `count - 1`. They have nothing to do with the model's rows.
-        columns, labels, weights, where: `(n,)`, as in the fit.
+        columns: `(n,)`, each response's column of the model.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}. None makes all positives, and needs a `LowRank`
+            that was fitted with weak negatives.
         count: the number of new rows. One without responses gets the prior's prediction.
+        weights: `(n,)`. Weight 2 equals a repeated response. None gives each weight 1.
+        where: `(n,)`, True for the responses to keep. None keeps all.
+
+    Returns:
+        A model of the same type, whose rows are the `count` new ones.
+
+    Raises:
+        ValueError: if `model` is not one finite model, an index is out of range, the shapes do not
+            match, a label is not binary, or a weight is negative or not finite. Under `jit`,
+            invalid values give NaN instead.
+
+    Warns:
+        ConvergenceWarning: if some rows of an untraced call do not converge. They are NaN.
 
     >>> import numpy as np
     >>> from jaxclf.factorisation import ItemResponse, fold_in
@@ -81,9 +108,27 @@ def standardised_scores(
 ) -> StandardisedScores:
     """For each row, the mean of its probabilities: its expected share had it met every column.
 
-    The arguments are those of `fold_in`: the fit's own responses, or new rows'. A row stands at its
-    posterior mode. The standard error carries the curvature there over to the share, and takes the
-    columns as known. Both results have shape `(count,)`.
+    The responses may be the fit's own, or those of new rows. A row stands at its posterior mode.
+    The standard error carries the curvature there over to the share, and takes the columns as
+    known.
+
+    Args:
+        model: one `LowRank` or `ItemResponse`.
+        rows: `(n,)`, each response's row, from 0 to `count - 1`.
+        columns: `(n,)`, each response's column of the model.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}. None makes all positives, and needs a `LowRank`
+            that was fitted with weak negatives.
+        count: the number of rows to score.
+        weights: `(n,)`. Weight 2 equals a repeated response. None gives each weight 1.
+        where: `(n,)`, True for the responses to keep. None keeps all.
+
+    Returns:
+        `StandardisedScores`, whose `share` and `standard_error` have shape `(count,)`.
+
+    Raises:
+        ValueError: if `model` is not one finite model, an index is out of range, the shapes do not
+            match, a label is not binary, or a weight is negative or not finite. Under `jit`,
+            invalid values give NaN instead.
 
     One right answer counts for more on a hard question:
 

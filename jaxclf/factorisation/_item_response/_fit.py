@@ -58,8 +58,9 @@ def fit_item_response(
 ) -> Fit[ItemResponse]:
     """Fit P(correct) = c + (1 - c) sigmoid(a * (ability - b)), by marginal likelihood.
 
-    Abilities are standard normal, and are integrated out (Bock and Aitkin 1981). The objective is
-    the negative log-likelihood plus `l2/2 * (|a - 1|^2 + |a * b / 3|^2)`.
+    Each item has a discrimination a, a difficulty b and a chance c of a right guess. Abilities are
+    standard normal, and are integrated out (Bock and Aitkin 1981). The objective is the negative
+    log-likelihood plus `l2/2 * (|a - 1|^2 + |a * b / 3|^2)`.
 
     Args:
         rows, columns: `(n,)`: each response's student and item, as indices.
@@ -74,14 +75,26 @@ def fit_item_response(
             the objective's inverse Hessian. They are NaN if the fit did not converge.
         max_steps: the most evaluations of the likelihood.
         tol: stop once the next step would move no `a` or `a * b` further than this.
-        start: items to begin from, such as those of an `Interrupted` fit.
+        start: an `ItemResponse` to begin from, such as that of an `Interrupted` fit. None starts
+            afresh.
         row_weights: `(students,)`, such as the counts of patterns. Weight 2 is a repeated student.
+            None counts each once.
         weights: `(n,)`. Weight 2 equals a repeated response, not a second student.
-        where: `(n,)`, True for the responses to keep.
+            None gives each weight 1.
+        where: `(n,)`, True for the responses to keep. None keeps all.
         progress: show a bar if an untraced fit takes more than two seconds.
 
     Returns:
         A `Fit` of an `ItemResponse`, which `jaxclf.summary` prints.
+
+    Raises:
+        ValueError: if an option is invalid, no response is left, an index is out of range, the
+            shapes do not match, a label is not binary, or a weight is negative or not finite. Under
+            `jit`, invalid values give NaN and `Reason.INVALID_INPUT` instead.
+        Interrupted: on Ctrl-C, with the work so far as its `result`.
+
+    Warns:
+        ConvergenceWarning: if an untraced fit does not reach its optimum. `Fit.reason` says why.
 
     >>> from jaxclf.datasets import lsat
     >>> from jaxclf.factorisation import fit_item_response, read_responses

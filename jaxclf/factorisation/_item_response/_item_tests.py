@@ -26,9 +26,18 @@ _ABILITIES = np.linspace(-8, 8, 321)
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ItemFit:
-    """Each item's S-X2 `statistic`, its degrees of freedom `df`, and its `p_value`.
+    """How well each item follows its fitted curve, as `item_fit` finds it.
 
-    The last is NaN where pooling leaves no degree of freedom.
+    Attributes:
+        statistic: `(items,)`, Orlando and Thissen's S-X2.
+        df: `(items,)`, its degrees of freedom.
+        p_value: `(items,)`, small for a poor fit; NaN where pooling leaves no degree of freedom.
+
+    >>> from jaxclf import datasets, factorisation
+    >>> test = factorisation.read_responses(datasets.lsat())
+    >>> model = factorisation.fit_item_response(*test.triples, shape=test.shape).model
+    >>> print(factorisation.item_fit(model, *test.triples).df)
+    [2 2 1 2 2]
     """
 
     statistic: Float[Array, " columns"]
@@ -39,10 +48,21 @@ class ItemFit:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ItemBias:
-    """Each item's common `odds_ratio`, its chi-square `statistic`, and its `p_value`.
+    """Whether each item favours one of two groups, as `item_bias` finds it.
 
-    A ratio above 1 favours the reference group. All are NaN if no total score lets the groups be
-    compared.
+    All three are NaN if no total score lets the groups be compared.
+
+    Attributes:
+        odds_ratio: `(items,)`, Mantel and Haenszel's common odds ratio. Above 1, it favours the
+            reference group.
+        statistic: `(items,)`, their chi-square statistic, with one degree of freedom.
+        p_value: `(items,)`, small for an item that treats the groups differently.
+
+    >>> from jaxclf.factorisation import item_bias, read_responses
+    >>> test = read_responses([[1, 0], [0, 1], [1, 0], [0, 1]])
+    >>> result = item_bias(*test.triples, shape=test.shape, focal=[0, 0, 1, 1])
+    >>> print(result.odds_ratio, result.p_value)
+    [1. 1.] [1. 1.]
     """
 
     odds_ratio: Float[Array, " columns"]
@@ -67,12 +87,18 @@ def item_fit(
 
     Args:
         model: the fitted items, at most 1,000.
-        rows, columns, labels: `(n,)`, the responses, with no pair twice. They cannot be traced.
-        row_weights: `(students,)` counts of people.
-        where: `(n,)`, True for the responses to keep.
+        rows, columns, labels: `(n,)`, each response's student, item and correctness, with no pair
+            twice. They cannot be traced.
+        row_weights: `(students,)` counts of people. None counts each student once.
+        where: `(n,)`, True for the responses to keep. None keeps all.
 
     Returns:
-        An `ItemFit`. A small `p_value` says that the item does not follow the model.
+        An `ItemFit`, whose `statistic`, `df` and `p_value` have shape `(items,)`. A small `p_value`
+        says that the item does not follow the model.
+
+    Raises:
+        ValueError: if anything is traced, `model` is not one `ItemResponse`, an index or label is
+            invalid, a pair repeats, or no student answered every item.
 
     >>> from jaxclf import datasets, factorisation
     >>> test = factorisation.read_responses(datasets.lsat())
@@ -123,14 +149,20 @@ def item_bias(
     left out, with a warning.
 
     Args:
-        rows, columns, labels: `(n,)`, the responses, with no pair twice. They cannot be traced.
+        rows, columns, labels: `(n,)`, each response's student, item and correctness, with no pair
+            twice. They cannot be traced.
         shape: the numbers of students and items.
         focal: `(students,)`, True for the focal group and False for the reference group.
-        row_weights: `(students,)` counts of people.
-        where: `(n,)`, True for the responses to keep.
+        row_weights: `(students,)` counts of people. None counts each student once.
+        where: `(n,)`, True for the responses to keep. None keeps all.
 
     Returns:
-        An `ItemBias`, whose `odds_ratio` is the reference group's odds over the focal group's.
+        An `ItemBias`, whose `odds_ratio`, `statistic` and `p_value` have shape `(items,)`. The
+        ratio is the reference group's odds over the focal group's.
+
+    Raises:
+        ValueError: if anything is traced, an index or label is invalid, a pair repeats, or a group
+            has no student who answered every item.
 
     >>> import numpy as np
     >>> from jaxclf.factorisation import item_bias, read_responses

@@ -25,11 +25,13 @@ class ItemResponse(CellModel):
     Abilities have a standard normal prior. Known items alone are enough for `fold_in`.
 
     Attributes:
-        discrimination, difficulty: `(columns,)`: a and b.
-        ability, ability_mode, ability_deviation: `(rows,)`: each student's posterior mean (EAP),
-            mode (MAP) and standard deviation.
+        discrimination: `(columns,)`, a, which says how steeply the chance rises with ability.
+        difficulty: `(columns,)`, b, the ability at which it rises fastest.
+        ability, ability_mode, ability_deviation: `(rows,)`, each student's posterior mean (EAP),
+            mode (MAP) and standard deviation; None in a model of items alone.
         guessing: `(columns,)`: c, or None for 0.
-        row_weights: `(rows,)`: what each student counts for in `reliability`; 0 without answers.
+        row_weights: `(rows,)`, what each student counts for in `reliability`; 0 without answers.
+            None counts each once.
         guessing_fitted: whether c was estimated, which costs `item_fit` a degree of freedom.
 
     >>> import numpy as np
@@ -70,10 +72,13 @@ class ItemResponse(CellModel):
         """Fisher's information of each item, `P'^2 / (P (1 - P))`. The test's is their sum.
 
         Args:
-            abilities: in any shape.
+            abilities: the abilities at which to measure, in any shape.
 
         Returns:
             Shape `(*abilities.shape, columns)`, after the axes of a stack of models.
+
+        Raises:
+            ValueError: if an ability is NaN. Under `jit`, invalid values give NaN instead.
 
         >>> import numpy as np
         >>> from jaxclf.factorisation import ItemResponse

@@ -68,7 +68,11 @@ def fit_low_rank(
     where: PerRow | None = None,
     progress: bool = True,
 ) -> Fit[LowRank]:
-    """Minimise the summed log loss plus `l2/2 |factors|^2 + bias_l2/2 |biases|^2`.
+    """Fit a logistic matrix factorisation to the observed cells of a table.
+
+    A cell's log-odds are the product of its row's and its column's factors, plus their two biases
+    and an intercept. The fit minimises the summed log loss plus
+    `l2/2 |factors|^2 + bias_l2/2 |biases|^2`.
 
     The intercept is free. `Fit.history` holds the objective after each sweep, and never rises.
     `Fit.l2` is the penalty used. With factors there can be several local optima, and `key` picks
@@ -89,11 +93,23 @@ def fit_low_rank(
             24 if `labels` is None, and otherwise none. Scores then rank, but are not calibrated.
         max_steps: the most sweeps to take, and the length of `Fit.history`.
         tol: stop once a sweep can gain no more than this share of the objective.
-        start: a model to begin from, such as that of an `Interrupted` fit. Without `l2`, the
-            penalty is chosen afresh; pass `l2=start.l2` to keep its own.
-        weights: `(n,)`. Weight 2 equals a repeated response.
-        where: `(n,)`, True for the responses to keep.
+        start: a `LowRank` to begin from, such as that of an `Interrupted` fit; None starts from
+            `key`. Without `l2`, the penalty is chosen afresh; pass `l2=start.l2` to keep its own.
+        weights: `(n,)`. Weight 2 equals a repeated response. None gives each weight 1.
+        where: `(n,)`, True for the responses to keep. None keeps all.
         progress: show a bar if an untraced fit takes more than two seconds.
+
+    Returns:
+        A `Fit` of a `LowRank`.
+
+    Raises:
+        ValueError: if an option is invalid, no response is left, an index is out of range, the
+            shapes do not match, a label is not binary, or a weight is negative or not finite. Under
+            `jit`, invalid values give NaN and `Reason.INVALID_INPUT` instead.
+        Interrupted: on Ctrl-C, with the work so far as its `result`.
+
+    Warns:
+        ConvergenceWarning: if an untraced fit does not reach its optimum. `Fit.reason` says why.
 
     >>> import jax, numpy as np
     >>> from jaxclf.factorisation import fit_low_rank

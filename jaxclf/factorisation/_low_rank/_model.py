@@ -29,7 +29,9 @@ class LowRank(CellModel):
     Attributes:
         row_factors, column_factors: `(rows, rank)` and `(columns, rank)`, strongest factor first.
         row_biases, column_biases, intercept: `(rows,)`, `(columns,)` and `()`.
-        l2, bias_l2, negatives, biases: the settings of the fit, which `fold_in` keeps to.
+        l2, bias_l2: the penalties on factors and on biases, which `fold_in` keeps to.
+        negatives: the fit's weak negatives for each response, or None if it had none.
+        biases: whether biases were fitted, and so whether `fold_in` fits them.
 
     >>> import numpy as np
     >>> from jaxclf.factorisation import LowRank

@@ -21,12 +21,21 @@ def precision_at_k(
     *,
     where: PerRow | None = None,
 ) -> Float[Array, ""]:
-    """The mean of `hits / k`, over the rows that have a held-out positive. NaN if none has.
+    """The mean of `hits / k`, over the rows that have a held-out positive.
+
+    A hit is a held-out positive that is in its row's list.
 
     Args:
         recommended: `(all rows, k)` columns, best first, as from `recommend`; -1 is an empty place.
         rows, columns: `(n,)`, the held-out positives. A pair that repeats counts once.
-        where: `(n,)`, True for the pairs to keep.
+        where: `(n,)`, True for the pairs to keep. None keeps all.
+
+    Returns:
+        One number from 0 to 1, or NaN if no row has a positive.
+
+    Raises:
+        ValueError: if `recommended` is not a matrix with a list for every row, an index is invalid,
+            or the shapes do not match. Under `jit`, invalid values give NaN instead.
 
     >>> from jaxclf.factorisation import precision_at_k
     >>> print(precision_at_k([[4, 2], [0, 1]], [0, 0], [2, 3]))
@@ -46,13 +55,19 @@ def recall_at_k(
 ) -> Float[Array, ""]:
     """The mean of `hits / held-out positives`, over the rows that have any.
 
+    A hit is a held-out positive that is in its row's list.
+
     Args:
         recommended: `(all rows, k)` columns, as from `recommend`; -1 is an empty place.
         rows, columns: `(n,)`, the held-out positives. A pair that repeats counts once.
-        where: `(n,)`, True for the pairs to keep.
+        where: `(n,)`, True for the pairs to keep. None keeps all.
 
     Returns:
         A number from 0 to 1, or NaN if no row has a positive.
+
+    Raises:
+        ValueError: if `recommended` is not a matrix with a list for every row, an index is invalid,
+            or the shapes do not match. Under `jit`, invalid values give NaN instead.
 
     >>> from jaxclf.factorisation import recall_at_k
     >>> print(recall_at_k([[4, 2], [0, 1]], [0, 0, 1], [2, 3, 1]))
@@ -70,9 +85,27 @@ def ndcg_at_k(
     *,
     where: PerRow | None = None,
 ) -> Float[Array, ""]:
-    """The mean of `sum(1 / log2(1 + place))` over a row's hits, as a share of its best possible.
+    """The normalised discounted cumulative gain of lists of recommendations.
 
-    Places count from 1. The arguments and the mean are those of `precision_at_k`.
+    A row's gain is `sum(1 / log2(1 + place))` over the held-out positives in its list, with places
+    from 1. It is divided by the row's best possible gain, and averaged over the rows that have a
+    held-out positive.
+
+    Args:
+        recommended: `(all rows, k)` columns, best first, as `recommend(...).columns`; -1 is an
+            empty place.
+        rows, columns: `(n,)`, the held-out positives. A pair that repeats counts once.
+        where: `(n,)`, True for the pairs to keep. None keeps all.
+
+    Returns:
+        One number from 0 to 1, or NaN if no row has a positive.
+
+    Raises:
+        ValueError: if `recommended` is not a matrix with a list for every row, an index is invalid,
+            or the shapes do not match. Under `jit`, invalid values give NaN instead.
+
+    References:
+        Järvelin and Kekäläinen (2002), "Cumulated gain-based evaluation of IR techniques".
 
     >>> from jaxclf.factorisation import ndcg_at_k
     >>> print(f"{ndcg_at_k([[4, 2], [0, 1]], [0, 0], [2, 3]):.3f}")

@@ -26,6 +26,10 @@ def similar_columns(model: LowRank, columns: Indices, *, k: int) -> Recommendati
         `Recommendations` of shape `(*columns.shape, k)`, whose scores are the cosines. A column
         whose factors are all 0 has cosine 0 with others, and its own list is empty.
 
+    Raises:
+        ValueError: if `model` is not one `LowRank` with factors, `k` is below 1, or an index is out
+            of range. Under `jit`, an invalid index gives NaN scores and columns of -1 instead.
+
     >>> import numpy as np
     >>> from jaxclf.factorisation import LowRank, similar_columns
     >>> factors, zeros = np.array([[1.0, 0], [0, 1], [3, 1]]), np.zeros(3)

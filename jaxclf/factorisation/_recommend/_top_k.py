@@ -34,9 +34,21 @@ from jaxclf.factorisation._responses import (
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recommendations:
-    """`columns` and their `scores`, both `(..., k)`, best first.
+    """Lists of columns, best first, as `recommend` and `similar_columns` return them.
 
     Where a row has fewer than k columns left, the list ends in column -1 with score -inf.
+
+    Attributes:
+        columns: `(..., k)` column indices.
+        scores: `(..., k)`, their log-odds, or from `similar_columns` their cosines.
+
+    >>> import numpy as np
+    >>> from jaxclf.factorisation import ItemResponse, recommend
+    >>> b = np.array([1.0, -1.0])
+    >>> model = ItemResponse(discrimination=np.ones(2), difficulty=b, ability=np.ones(1))
+    >>> found = recommend(model, k=3, seen=None)
+    >>> print(found.columns, found.scores)
+    [[ 1  0 -1]] [[  2.   0. -inf]]
     """
 
     columns: Int[Array, "*rows k"]
@@ -61,6 +73,15 @@ def recommend(
         k: the length of each list.
         seen: `(rows, columns)`, two arrays `(n,)`, such as the fit's. None leaves nothing out.
         rows: the rows to serve, in any shape. By default all of them, in order.
+
+    Returns:
+        `Recommendations`, whose `columns` and `scores` have shape `(*rows.shape, k)`, best first. A
+        list that runs out of columns ends in column -1 with score -inf.
+
+    Raises:
+        ValueError: if `model` is not one finite model, `k` is below 1, `seen` is not a pair of
+            arrays, or an index is out of range. Under `jit`, an invalid index gives NaN scores and
+            columns of -1 instead.
 
     >>> import numpy as np
     >>> from jaxclf.factorisation import ItemResponse, recommend

@@ -12,11 +12,16 @@ from jaxclf.factorisation._responses._triples import check_indices, read_indices
 
 
 class IdMap:
-    """Numbers the distinct `ids` from 0, in sorted order. Ids are strings or integers.
-
-    With `sort=False` they are numbered in the order in which they first occur.
+    """Numbers distinct ids from 0, to turn them into indices and back.
 
     An id that the map has not seen is an error, unless `encode` is told which index to give it.
+
+    Args:
+        ids: strings or integers, in any shape. They may repeat.
+        sort: number them in sorted order. If False, in the order in which they first occur.
+
+    Raises:
+        ValueError: if the ids are traced, are not all strings or all integers, or one is missing.
 
     >>> from jaxclf.factorisation import IdMap
     >>> students = IdMap(["bo", "al", "bo", "cy"])
@@ -36,16 +41,32 @@ class IdMap:
         self.ids.flags.writeable = False
 
     def __len__(self) -> int:
+        """The number of distinct ids."""
         return len(self.ids)
 
     def __repr__(self) -> str:
         return f"IdMap({self.ids!r}{', sort=False' * bool((self.ids[1:] < self.ids[:-1]).any())})"
 
     def encode(self, ids: ArrayLike, *, unseen: int | None = None) -> np.ndarray:
-        """The int32 index of each id. Those that are not in the map get `unseen`, if it is given.
+        """Turn ids into their indices.
 
         Fit with one spare row and pass its index as `unseen`, and newcomers get the prior's
-        prediction. Pass -1 to find them, as for a `where=` mask.
+        prediction. Pass -1 to find them and build a `where=` mask.
+
+        Args:
+            ids: strings or integers, in any shape.
+            unseen: the index for ids that are not in the map. None makes them an error.
+
+        Returns:
+            int32 indices, in the shape of `ids`.
+
+        Raises:
+            ValueError: if an id is missing, is of another type than the map's, or is unknown while
+                `unseen` is None.
+
+        >>> from jaxclf.factorisation import IdMap
+        >>> print(IdMap(["bo", "al"]).encode(["bo", "cy"], unseen=-1))
+        [ 1 -1]
         """
         ids = _read_ids(ids)
         indices, found = self._find(ids)
@@ -59,7 +80,21 @@ class IdMap:
         return indices
 
     def decode(self, indices: ArrayLike) -> np.ndarray:
-        """The id of each index, in the shape given. -1, an empty place in a list, gives None."""
+        """Turn indices back into their ids.
+
+        Args:
+            indices: integers, in any shape. -1 stands for an empty place in a list.
+
+        Returns:
+            The ids in the shape of `indices`, with None for each -1.
+
+        Raises:
+            ValueError: if any other index is out of range.
+
+        >>> from jaxclf.factorisation import IdMap
+        >>> print(IdMap(["bo", "al"]).decode([1, 0, -1]))
+        ['bo' 'al' None]
+        """
         indices = np.asarray(read_indices("indices", indices))
         empty = indices == -1 if indices.dtype.kind != "u" else np.zeros(indices.shape, bool)
         ids = self.ids[check_indices("indices", indices, len(self), ~empty.ravel())[0]]

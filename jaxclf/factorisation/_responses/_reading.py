@@ -18,8 +18,13 @@ class Responses:
     Attributes:
         triples: `(rows, columns, labels)`, each `(n,)`, to unpack into a fit. The labels are bool,
             or None for a long table without any.
-        row_ids: the people.
-        column_ids: the items.
+        row_ids: an `IdMap` of the people.
+        column_ids: an `IdMap` of the items.
+
+    >>> from jaxclf.factorisation import read_responses
+    >>> test = read_responses([[1, None, 0], [0, 1, 1]])
+    >>> print(test.shape, test.triples[1])
+    (2, 3) [0 2 0 1 2]
     """
 
     triples: tuple[np.ndarray, np.ndarray, np.ndarray | None]
@@ -50,13 +55,19 @@ def read_responses(
         table: a pandas, Polars or PyArrow frame, an array, or a SciPy sparse matrix.
         row: the name of the column of people's ids, which are strings or integers. A wide table
             without one goes by its pandas index, or else by position.
-        column: the name of the column of items' ids, which makes the table long.
+        column: the name of the column of items' ids, which makes the table long, with a row for
+            each response. None means a wide table, with a column for each item.
         label: the name of a long table's labels. Without it, all its pairs are positives.
         like: earlier responses, whose numbers to keep. An unknown item is an error, and new people
-            get rows after the known ones. People who have only positions are numbered from 0.
+            get rows after the known ones. People who have only positions are numbered from 0. None
+            numbers all afresh.
 
     Returns:
         `Responses`, with `.triples`, `.shape`, `.row_ids` and `.column_ids`.
+
+    Raises:
+        ValueError: if `table` is traced, a cell is neither a label nor missing, a named column is
+            absent, an id is invalid, or an item is unknown to `like`.
 
     >>> import pandas
     >>> from jaxclf.factorisation import read_responses

@@ -15,9 +15,19 @@ def to_triples(
 ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
     """The `(rows, columns, labels)` of a wide table's filled cells, row by row.
 
-    A cell is a label, or is missing: NaN, None, a null or masked. The indices are int32 positions
-    and the labels bool. Fit them with `shape=table.shape`, which counts empty rows too.
-    To keep a frame's names, use `read_responses`.
+    Fit them with `shape=table.shape`, which counts empty rows too. To keep a frame's names, use
+    `read_responses`.
+
+    Args:
+        table: a `(rows, columns)` array or frame. A cell is a label (bool, {0, 1} or {-1, +1}) or
+            is missing (NaN, None, a null or masked).
+
+    Returns:
+        Three NumPy arrays of shape `(n,)`, which are the int32 rows and columns and the bool
+        labels.
+
+    Raises:
+        ValueError: if `table` is traced, sparse or not a matrix, or a cell holds anything else.
 
     >>> from jaxclf.factorisation import to_triples
     >>> print(*to_triples([[1, None], [0, 1]]))

@@ -63,17 +63,35 @@ def fit_linear(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Fit[Linear]:
-    """Minimise `sum(weights) * loss(scores, labels) + l2/2 |coef|^2`, by Newton's method.
+    """Fit a linear scorer under any loss, by Newton's method.
 
-    A loss is a mean, so this is the summed loss, and `l2` is scikit-learn's `1 / C` as it is in
-    `fit_logistic`. A loss that is not convex gets a local minimum. A ranking loss cannot choose an
-    intercept, so that is set to give the training rows a mean score of 0.
+    It minimises `sum(weights) * loss(scores, labels) + l2/2 |coef|^2`. A loss is a mean, so the
+    first term is the summed loss. A loss that is not convex gets a local minimum. A ranking loss
+    cannot choose an intercept, so that is set to give the training rows a mean score of 0.
 
     Args:
-        x, labels, l2, fit_intercept, max_steps, encoder, weights, where: as for `fit_logistic`.
+        x: `(n, d)` features: an array, a frame or a SciPy sparse matrix; or `(n,)` for one column.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         loss: any of `jaxclf.losses`, with its options bound by `functools.partial`, or your own
             `loss(scores, labels)`. If there are weights or a mask it is also given `weights=`. A
             loss with kinks must take `smoothing=`, which is narrowed until it no longer matters.
+        l2: the ridge penalty, which is scikit-learn's `1 / C`. The intercept is not penalised.
+        fit_intercept: if False, the intercept is 0.
+        max_steps: the most Newton steps to take.
+        encoder: for a frame, an `Encoder` with the options to use. None takes its defaults.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `Fit` of a `Linear`.
+
+    Raises:
+        ValueError: if an option is invalid, a class is missing, no row is left, the shapes do not
+            match, `x` is not finite, a label is not binary, or a weight is negative or not finite.
+            Under `jit`, invalid values give NaN and `Reason.INVALID_INPUT` instead.
+
+    Warns:
+        ConvergenceWarning: if an untraced fit does not reach its optimum. `Fit.reason` says why.
 
     A linear support vector machine:
 

@@ -87,7 +87,9 @@ def fit_logistic(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Fit[Linear]:
-    """Minimise `sum(weights * log(1 + exp(-y * scores))) + l2/2 |coef|^2 + l1 |coef|_1`.
+    """Fit a logistic regression, with ridge and lasso penalties, by Newton's method.
+
+    It minimises `sum(weights * log(1 + exp(-y * scores))) + l2/2 |coef|^2 + l1 |coef|_1`.
 
     Here y is -1 or +1, and the intercept is free. Columns need no scaling to converge, but the
     penalties apply to the coefficients in the units given. The model and the objective can be
@@ -97,24 +99,35 @@ def fit_logistic(
         x: `(n, d)` features: an array, a frame or a SciPy sparse matrix; or `(n,)` for one column.
             A frame's unpenalised term that repeats earlier ones is held at 0, with a warning.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
-        l2: scikit-learn's `1 / C`.
-        l1: gives exact zeros. Pass `l2=0` as well for the pure lasso.
+        l2: the ridge penalty, which is scikit-learn's `1 / C`.
+        l1: the lasso penalty, which gives exact zeros. Pass `l2=0` as well for the pure lasso.
         fit_intercept: if False, the intercept is 0.
         standard_errors: True fills in `Fit.standard_errors` and `Fit.covariance`, from the
             objective's inverse Hessian; "sandwich" gives Huber and White's (HC0). They are inf for
             collinear or separated terms, and NaN for what was not fitted or did not converge.
         max_steps: the most Newton steps to take.
-        start: a model near the optimum, to save steps. It is ignored if the prior does better.
-        offset: `(n,)`, added to the scores in the fit. The model's own scores leave it out.
-        penalty_factor: `(d,)`, or for a frame a dict by column or term, where 1 is the default.
-            It multiplies each coefficient's two penalties, so 0 frees it.
+        start: a `Linear` near the optimum, to save steps. None starts from the prior, the share of
+            positives, which is also used if it does better.
+        offset: `(n,)`, added to the scores in the fit. The model's own scores leave it out. None
+            adds nothing.
+        penalty_factor: `(d,)`, or for a frame a dict by column or term. It multiplies each
+            coefficient's two penalties, so 0 frees it. It is 1 where it is not given.
         groups: `(n,)` ids of G clusters for the sandwich, which is then multiplied by G / (G - 1).
-        encoder: for a frame, an `Encoder` with other options than the defaults.
-        weights: `(n,)`. Weight 2 equals a repeated row.
-        where: `(n,)`, True for the rows to keep.
+            None takes the rows as independent.
+        encoder: for a frame, an `Encoder` with the options to use. None takes its defaults.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:
         A `Fit` of a `Linear`, which `jaxclf.summary` prints.
+
+    Raises:
+        ValueError: if an option is invalid, no row is left, the shapes do not match, `x` is not
+            finite, a label is not binary, or a weight is negative or not finite. Under `jit`,
+            invalid values give NaN and `Reason.INVALID_INPUT` instead.
+
+    Warns:
+        ConvergenceWarning: if an untraced fit does not reach its optimum. `Fit.reason` says why.
 
     >>> from jaxclf.scorers import fit_logistic
     >>> fit = fit_logistic([[-1.0], [1.0]], [0, 1], l2=1.0)

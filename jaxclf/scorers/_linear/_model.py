@@ -41,12 +41,15 @@ from jaxclf._core.inputs import (
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Linear(LogOddsModel):
-    """The scores `x @ coef + intercept`.
+    """A linear model, whose scores are `x @ coef + intercept`.
 
-    `x` has shape `(..., d)`, or is a SciPy sparse matrix. A model with an `encoder` reads a frame
-    by name. A stack of models from `vmap`, with `coef` of shape `(k, d)`, gives
-    scores of shape `(k, ...)`. Host data is scored in float64 and then rounded, so columns far
-    from zero lose nothing. For their sake, a large fitted `intercept` is a NumPy float64.
+    Calling it gives scores, `predict_proba` their sigmoid, and `predict` decisions. Host data is
+    scored in float64 and then rounded, so columns far from zero lose nothing.
+
+    Attributes:
+        coef: `(d,)`, or `(k, d)` for a stack of k models from `vmap`.
+        intercept: `()`, or `(k,)` for a stack. A large fitted one is a NumPy float64.
+        encoder: after a fit on a frame, what reads later frames by name; otherwise None.
 
     >>> import jax.numpy as jnp
     >>> from jaxclf.scorers import Linear
@@ -62,6 +65,23 @@ class Linear(LogOddsModel):
 
     @on_input_device
     def __call__(self, x: Queries | SciPySparse) -> Float[jax.Array, "..."]:
+        """The scores `x @ coef + intercept`, which after `fit_logistic` are log-odds.
+
+        Args:
+            x: `(..., d)` features, a SciPy sparse matrix, or a frame if the model has an `encoder`.
+
+        Returns:
+            Shape `(...)`, or `(k, ...)` for a stack of k models.
+
+        Raises:
+            ValueError: if `x` has the wrong columns, or holds a value that is not finite. Under
+                `jit`, invalid values give NaN instead.
+
+        >>> import numpy as np
+        >>> from jaxclf.scorers import Linear
+        >>> print(Linear(coef=np.array([2.0, -1.0]), intercept=1.0)([[1, 1], [0, 1]]))
+        [2. 0.]
+        """
         coef, intercept = as_array("coef", self.coef), as_array("intercept", self.intercept)
         rows: Any = read_features(encode_for_model(x, self.encoder), coef.shape[-1], sparse=True)
         wide = not isinstance(rows, jax.Array) and is_too_wide(rows)

@@ -74,12 +74,17 @@ class LogisticPath:
 
     Attributes:
         penalties: `(count,)`, per row, as glmnet's lambda.
-        models: a stack of `Linear`s, with `coef` of shape `(count, d)`, fitted on all rows.
+        models: a stack of `Linear` models, with `coef` of shape `(count, d)`, fitted on all rows.
         converged: `(count,)`, whether that fit and each fold's reached its optimum.
         log_loss: `(count,)`, the mean over all held-out rows.
         standard_error: `(count,)`, of that mean, from the spread of the folds.
         best: the index of the least `log_loss`.
         simplest: the index of the largest penalty within one standard error of it.
+
+    >>> from jaxclf.scorers import logistic_path
+    >>> path = logistic_path([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1], penalties=[1.0, 0.1])
+    >>> print(path.models.coef[:, 0] != 0, path.best)
+    [False  True] None
     """
 
     penalties: Float[Array, "*stack count"]
@@ -91,7 +96,23 @@ class LogisticPath:
     simplest: Int[Array, "*stack"] | None = None
 
     def model(self, index: Scalar) -> Linear:
-        """The model at one penalty, as in `path.model(path.best)`."""
+        """The model at one penalty, as in `path.model(path.best)`.
+
+        Args:
+            index: a position in `penalties`, such as `best` or `simplest`. It may be traced.
+
+        Returns:
+            A `Linear`, fitted on all rows.
+
+        Raises:
+            ValueError: if `index` is None, as `best` and `simplest` are without folds.
+            IndexError: if an untraced `index` is out of range.
+
+        >>> from jaxclf.scorers import logistic_path
+        >>> path = logistic_path([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1], penalties=[1.0, 0.1])
+        >>> print(path.model(1).predict([1.0, 4.0]))
+        [False  True]
+        """
         if index is None:
             raise ValueError("`best` and `simplest` need `folds=`. Pass those, or an index.")
         if is_traced(self, index):
@@ -123,7 +144,9 @@ def logistic_path(
     where: PerRow | None = None,
     progress: bool = True,
 ) -> LogisticPath:
-    """Minimise `mean log loss + penalty * (l1_ratio |coef|_1 + (1 - l1_ratio)/2 |coef|^2)`.
+    """Fit logistic regressions along a path of falling penalties, as glmnet does.
+
+    Each minimises `mean log loss + penalty * (l1_ratio |coef|_1 + (1 - l1_ratio)/2 |coef|^2)`.
 
     Each penalty's fit starts from those before it (Friedman, Hastie and Tibshirani 2010). Columns
     count in the units given: `encoder=Encoder(frame, scale=True)` standardises them.
@@ -136,19 +159,30 @@ def logistic_path(
             holds every penalised coefficient at 0.
         min_ratio: the last penalty over the first.
         folds: to choose a penalty by held-out log loss: `(folds, n)` masks of held-out rows, a
-            `training.Folds`, or a scikit-learn splitter.
-        penalties: `(count,)` falling penalties to use instead.
+            `training.Folds`, or a scikit-learn splitter. None chooses nothing.
+        penalties: `(count,)` falling penalties above 0. None makes them from `count` and
+            `min_ratio`.
         fit_intercept: if False, the intercept is 0.
         max_steps: the most Newton steps at each penalty.
-        offset: `(n,)`, added to the scores in the fits and the held-out loss.
-        penalty_factor: `(d,)`, or for a frame a dict by name. It multiplies each one's penalty.
-        encoder: for a frame, an `Encoder` with other options. Each fold learns its own.
-        weights: `(n,)`. Weight 2 equals a repeated row.
-        where: `(n,)`, True for the rows that take any part.
+        offset: `(n,)`, added to the scores in the fits and the held-out loss. None adds nothing.
+        penalty_factor: `(d,)`, or for a frame a dict by name. It multiplies each coefficient's
+            penalty, and is 1 where it is not given.
+        encoder: for a frame, an `Encoder` with the options to use, which each fold learns again.
+            None takes its defaults.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows that take any part. None keeps all.
         progress: show a bar if untraced folds take more than two seconds.
 
     Returns:
         A `LogisticPath`, which `plot.path` draws.
+
+    Raises:
+        ValueError: if an option is invalid, a class is missing, no row is left, the shapes do not
+            match, `x` is not finite, a label is not binary, or a weight is negative or not finite.
+            Under `jit`, invalid values give NaN instead.
+
+    Warns:
+        ConvergenceWarning: if an untraced fit does not reach its optimum at some penalty.
 
     >>> from jaxclf import datasets, scorers
     >>> path = scorers.logistic_path(*datasets.caravan(), count=4, min_ratio=0.1)

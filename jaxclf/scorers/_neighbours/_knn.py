@@ -69,6 +69,12 @@ class Neighbours:
             rows cast all k votes and no other row is left, the rest are -1.
         distances: `(..., k)`, and inf where the index is -1.
         probabilities: `(k, ...)`. Entry `j` is what `predict_proba` would give with `k = j + 1`.
+
+    >>> from jaxclf.scorers import fit_knn
+    >>> model = fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model
+    >>> found = model.neighbours([[6.0]])
+    >>> print(found.indices, found.distances)
+    [[2 1]] [[1. 2.]]
     """
 
     indices: Int[jax.Array, "*queries k"]
@@ -87,7 +93,15 @@ class KNN(ShareModel):
         x: `(n, d)` arrays whose sum is the training rows: one, unless that would lose digits.
         positive: `(n,)` labels as bool.
         weights: `(n,)`, at most `k`; 0 for a masked row, and NaN after an invalid traced fit.
-        encoder: after a fit on a frame, what reads later frames by name.
+        k: how many neighbours vote.
+        metric: the distance, "euclidean", "manhattan" or "cosine".
+        vote: "uniform", or "distance" if each vote is divided by its distance.
+        encoder: after a fit on a frame, what reads later frames by name; otherwise None.
+
+    >>> from jaxclf.scorers import fit_knn
+    >>> model = fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model
+    >>> print(model.k, model.predict([1.0, 6.0]))
+    2 [False  True]
     """
 
     x: tuple[Float[jax.Array, "*stack n d"], ...]
@@ -99,13 +113,39 @@ class KNN(ShareModel):
     encoder: Encoder | None = dataclasses.field(default=None, metadata={"static": True})
 
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
-        """The share of the neighbours' votes that is positive, for each row of `x`."""
+        """The share of the neighbours' votes that is positive, for each row of `x`.
+
+        Args:
+            x: `(..., d)` features, or a frame if the model was fitted on one.
+
+        Returns:
+            Probabilities of shape `(...)`, after the axes of a stack of models.
+
+        Raises:
+            ValueError: if `x` has the wrong columns, or holds a value that is not finite. Under
+                `jit`, invalid values give NaN instead.
+
+        >>> from jaxclf.scorers import fit_knn
+        >>> print(fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model.predict_proba([1.0, 6.0]))
+        [0.5 1. ]
+        """
         every_k, stack = self.neighbours(x).probabilities, self.weights.ndim - 1
         return without_compiling(lambda shares: shares[*[slice(None)] * stack, -1], every_k)
 
     @on_mesh
     def neighbours(self, x: Queries) -> Neighbours:
         """The k nearest training rows to each row of `x`.
+
+        Args:
+            x: `(..., d)` features, or a frame if the model was fitted on one.
+
+        Returns:
+            `Neighbours`, with `indices` and `distances` of shape `(..., k)`, nearest first, and the
+            `probabilities` `(k, ...)` that 1 to k neighbours give.
+
+        Raises:
+            ValueError: if `x` has the wrong columns, or holds a value that is not finite. Under
+                `jit`, such a row gets NaN and indices of -1 instead.
 
         >>> from jaxclf.scorers import fit_knn
         >>> found = fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model.neighbours([[1.0]])
@@ -130,6 +170,13 @@ class KNN(ShareModel):
 
         A row goes out with all of its weight. A masked row is answered like any new row, or with
         NaN if it is not finite.
+
+        Returns:
+            `Neighbours`, with `indices` and `distances` of shape `(n, k)`, and the `probabilities`
+            `(k, n)` that 1 to k neighbours give.
+
+        Raises:
+            ValueError: if fewer than k rows remain once one is left out.
 
         >>> from jaxclf.scorers import fit_knn
         >>> model = fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model
@@ -198,10 +245,22 @@ def fit_knn(
         metric: "euclidean", "manhattan" or "cosine", which is `1 - cos`, and 1 for a zero vector.
         vote: "uniform", or "distance" to divide each vote by its distance. Then neighbours at
             distance 0, if there are any, vote alone.
-        encoder: for a frame, an `Encoder` with other options than an indicator for every level.
+        encoder: for a frame, an `Encoder` with the options to use. None gives every level an
+            indicator.
         weights: `(n,)`. The nearest rows vote with their weights until k votes are cast or k rows
-            have voted, so weight 2 equals a repeated row.
-        where: `(n,)`, True for the rows to keep.
+            have voted, so weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `Fit` of a `KNN`.
+
+    Raises:
+        ValueError: if an option is invalid, fewer than `k` rows are left, the shapes do not match,
+            `x` is not finite, a label is not binary, or a weight is negative or not finite. Under
+            `jit`, invalid values give NaN and `Reason.INVALID_INPUT` instead.
+
+    References:
+        Cover and Hart (1967), "Nearest neighbor pattern classification".
 
     >>> from jaxclf.scorers import fit_knn
     >>> model = fit_knn([[0, 0], [0, 1], [5, 5], [5, 6]], [0, 1, 1, 1], k=2).model

@@ -64,7 +64,9 @@ def fit_tree(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> Fit[Tree]:
-    """Split each node that holds both classes where its children's `weight * impurity` is least.
+    """Grow a decision tree, one greedy split at a time.
+
+    It splits each node that holds both classes where its children's `weight * impurity` is least.
 
     Ties go to the first column and the lowest threshold. `steps` is the depth reached, and
     `objective` the sum of `weight * impurity` over the leaves.
@@ -80,9 +82,21 @@ def fit_tree(
         min_leaf: the least weight of a leaf, which without `weights` is its number of rows.
         bins: a column with no more distinct values than this is split exactly, and any other at
             this many weighted quantiles. It sets shapes, so it cannot be traced.
-        encoder: for a frame, an `Encoder` with other options than an indicator for every level.
-        weights: `(n,)`. Weight 2 equals a repeated row.
-        where: `(n,)`, True for the rows to keep.
+        encoder: for a frame, an `Encoder` with the options to use. None gives every level an
+            indicator.
+        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        where: `(n,)`, True for the rows to keep. None keeps all.
+
+    Returns:
+        A `Fit` of a `Tree`.
+
+    Raises:
+        ValueError: if an option is invalid, no row is left, the shapes do not match, a label is not
+            binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN and
+            `Reason.INVALID_INPUT` instead.
+
+    References:
+        Breiman, Friedman, Olshen and Stone (1984), "Classification and Regression Trees".
 
     >>> from jaxclf.scorers import fit_tree
     >>> tree = fit_tree([1.0, 2.0, 3.0, 4.0, 5.0], [0, 0, 1, 0, 1], max_depth=1).model

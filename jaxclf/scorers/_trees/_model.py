@@ -41,7 +41,10 @@ from jaxclf._core.order import parts_at_most, take
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Tree(ShareModel):
-    """Arrays over nodes, with the root at 0. Nodes that the fit did not need have weight 0.
+    """A decision tree, as `fit_tree` grows it.
+
+    Its arrays have shape `(nodes,)` unless another is given, with the root at 0. Nodes that the fit
+    did not need have weight 0.
 
     A row goes left if `x[feature] <= threshold`. Methods take `x` of shape `(..., d)`. A stack of
     trees from `vmap` puts its own axes first, so a forest's mean is over axis 0.
@@ -57,7 +60,12 @@ class Tree(ShareModel):
         weight: the weight of the training rows that reach the node.
         importances: `(d,)`: each column's share of the fall in impurity; all 0 if there was none.
             `jaxclf.summary` lists them by name.
-        encoder: after a fit on a frame, what reads later frames by name.
+        encoder: after a fit on a frame, what reads later frames by name; otherwise None.
+
+    >>> from jaxclf.scorers import fit_tree
+    >>> tree = fit_tree([1.0, 2.0, 3.0, 4.0], [0, 0, 1, 1], max_depth=1).model
+    >>> print(tree.feature, tree.threshold[0], tree.share)
+    [ 0 -1 -1] 2.5 [0.5 0.  1. ]
     """
 
     feature: Int[jax.Array, "*stack nodes"]
@@ -72,7 +80,22 @@ class Tree(ShareModel):
 
     @on_mesh
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
-        """The share of positives in the leaf that each row of `x` reaches."""
+        """The share of positives in the leaf that each row of `x` reaches.
+
+        Args:
+            x: `(..., d)` features, or a frame if the model was fitted on one. NaN is a missing
+                value.
+
+        Returns:
+            Probabilities of shape `(...)`, after the axes of a stack of models.
+
+        Raises:
+            ValueError: if `x` has the wrong columns, or the model's `encoder` refuses the frame.
+
+        >>> from jaxclf.scorers import fit_tree
+        >>> print(fit_tree([1.0, 2.0, 3.0], [0, 1, 1], max_depth=1).model.predict_proba([0, 9]))
+        [0. 1.]
+        """
         x, shape = read_queries(encode_for_model(x, self.encoder), self.importances.shape[-1])
         coarse = not is_traced(self.remainder) and np.isinf(self.remainder).all()
         dtype = jax.dtypes.canonicalize_dtype(self.threshold.dtype)
@@ -83,7 +106,18 @@ class Tree(ShareModel):
         return to_device(_leaf_shares(*move((arrays, parts), engine)).reshape(stack + shape))
 
     def to_text(self, names: Iterable[Any] | None = None) -> str:
-        """The tree's rules, one a line, with `names` for its columns: by default, the frame's.
+        """Write out the tree's rules.
+
+        Args:
+            names: a name for each of the d columns. None takes the frame's names, or else numbers
+                the columns.
+
+        Returns:
+            A line for each node, indented by its depth, with its rule, its share of positives and
+            its weight.
+
+        Raises:
+            ValueError: if the tree is traced or is a stack, or `names` has the wrong length.
 
         >>> from jaxclf.scorers import fit_tree
         >>> ages = [20, 30, 40, 50, float("nan")]

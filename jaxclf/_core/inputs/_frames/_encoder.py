@@ -58,6 +58,11 @@ class Encoder:
         min_count: above 1, levels with fewer rows are pooled as `name[other]`. Unseen levels then
             go with them; where none was rare, they set no indicator.
 
+    Raises:
+        ValueError: if `frame` is not a frame or has no rows, an option is invalid, a value is
+            missing or infinite where `missing` does not allow it, or a column has nearly as many
+            levels as rows, as ids do.
+
     >>> import jaxclf, pandas
     >>> encoder = jaxclf.Encoder(pandas.DataFrame({"age": [30, 40], "town": ["Ely", "Ayr"]}))
     >>> print(encoder.names, encoder(pandas.DataFrame({"town": ["Ely"], "age": [50]})))
@@ -93,11 +98,29 @@ class Encoder:
 
     @property
     def names(self) -> list[str]:
-        """Of the matrix's columns, such as "age" and "town[Ely]"."""
+        """The names of the matrix's columns, such as "age" and "town[Ely]"."""
         return [title for _, titles, _ in terms_by_column(self) for title in titles]
 
     def __call__(self, frame: Any) -> Real[np.ndarray, "n d"]:
-        """The matrix of a frame, whose columns may have any order. Extra ones are ignored."""
+        """Encode a frame as a matrix, with the levels, medians and scales that were learnt.
+
+        Args:
+            frame: a pandas, Polars or PyArrow frame of n rows. Its columns may have any order, and
+                extra ones are ignored.
+
+        Returns:
+            A NumPy array of shape `(n, d)`, with a column for each of `names`.
+
+        Raises:
+            ValueError: if `frame` is not a frame, lacks a column, or holds an unseen level or a
+                missing value that the options do not allow.
+
+        >>> import jaxclf, pandas
+        >>> frame = pandas.DataFrame({"town": ["Ely", "Ayr"]})
+        >>> print(jaxclf.Encoder(frame, drop_first=False)(frame))
+        [[0. 1.]
+         [1. 0.]]
+        """
         return encode(self, require_frame(frame))
 
     def __repr__(self) -> str:
