@@ -3,8 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(TEST_OPTIONS)
 
-.PHONY: demo test test-slow test-accelerator-branch lint reference install-check benchmarks \
-	first-call gpu-census gpu-report
+.PHONY: demo test test-slow test-accelerator-branch lint docs reference tutorial-figures \
+	install-check benchmarks first-call gpu-census gpu-report
 
 demo: $(VENV)/.experiments
 	$(BIN)/python -m experiments.demo
@@ -25,8 +25,13 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-reference: $(VENV)/.dev
-	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs/api build/reference
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --write-all docs build/docs
+
+reference: docs
+
+tutorial-figures: $(VENV)/.dev
+	$(BIN)/python docs/_site/tutorial_figures.py
 
 install-check:
 	$(PYTHON) .ci/install_check.py
