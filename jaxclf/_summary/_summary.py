@@ -12,12 +12,12 @@ from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Fit, Reason
 from jaxclf._core.inputs import check_share, term_names
 from jaxclf._summary._table import Summary
-from jaxclf.factorisation import IdMap, ItemResponse
+from jaxclf.factorisation import IdMap, ItemResponse, Responses
 from jaxclf.scorers import Linear, Tree
 
 
 def summary(
-    fit: Fit, *, level: float = 0.95, names: Iterable[Any] | IdMap | None = None
+    fit: Fit, *, level: float = 0.95, names: Iterable[Any] | IdMap | Responses | None = None
 ) -> Summary:
     """A fit as a table, to print or to show in a notebook.
 
@@ -68,6 +68,7 @@ def summary(
 def _names(names: Any, model: Any, count: int) -> list[str]:
     if names is None:
         return term_names(model.encoder, count)
+    names = names.column_ids if isinstance(names, Responses) else names
     names = names.ids if isinstance(names, IdMap) else names
     titles = [names] if isinstance(names, str) else list(map(str, names))
     if len(titles) != count:
@@ -83,13 +84,14 @@ def _of_linear(fit: Fit[Linear], level: float, names: list[str]) -> Summary:
     estimates, penalised = flat(fit.model), bool(details.get("penalised", True))
     spread = None if penalised else fit.standard_errors
     errors = np.full_like(estimates, np.nan) if spread is None else flat(spread)
+    unknown = np.isinf(errors) | (False if penalised else _held_at_zero(estimates, details))
     usable = np.where(np.isfinite(errors), errors, np.nan)
     reach = NormalDist().inv_cdf((1 + level) / 2) * usable
     columns: dict[str, Any] = {"term": np.array(["intercept", *names], object)}
     with np.errstate(all="ignore"):
         z, low, high = estimates / usable, estimates - reach, estimates + reach
         p = np.array([math.erfc(abs(each) / math.sqrt(2)) for each in z])
-        odds = np.exp([np.where(np.isinf(errors), np.nan, estimates), low, high])
+        odds = np.exp([np.where(unknown, np.nan, estimates), low, high])
     columns |= {"estimate": estimates, "standard_error": errors, "z": z, "p_value": p}
     columns |= {"low": low, "high": high}
     odds = odds if details else odds * np.nan
@@ -100,8 +102,14 @@ def _of_linear(fit: Fit[Linear], level: float, names: list[str]) -> Summary:
         columns={name: values.tolist() for name, values in columns.items()},
         log_likelihood=likelihood,
         aic=2 * parameters - 2 * likelihood,
-        notes=tuple(_notes(fit, level, columns["term"][np.isinf(errors)].tolist())),
+        notes=tuple(_notes(fit, level, columns["term"][unknown].tolist())),
     )
+
+
+def _held_at_zero(estimates: np.ndarray, details: dict[str, Any]) -> np.ndarray:
+    """A frame's repeated terms, which are exactly 0 and are not counted among the parameters."""
+    zero = np.append(False, estimates[1:] == 0)
+    return zero & (np.count_nonzero(estimates) == details.get("parameters"))
 
 
 def _of_items(fit: Fit[ItemResponse], names: list[str]) -> Summary:
@@ -137,6 +145,8 @@ def _notes(fit: Fit[Linear], level: float, unknown: list[str]) -> Iterable[str]:
         )
     elif fit.standard_errors is None:
         yield "For standard errors, tests and intervals, fit with `standard_errors=True`."
+    elif np.isnan(fit.standard_errors.coef).all() and not fit.converged:
+        yield "The estimates are only where it stopped, so they have no errors, tests or intervals."
     else:
         kind = "clustered " * bool(details["clustered"]) + "sandwich " * bool(details["sandwich"])
         yield f"{100 * level:g}% Wald intervals, from {kind or 'classical '}standard errors."

@@ -68,16 +68,22 @@ def check_scaled_penalty(name: str, value: ArrayLike, scale: Any) -> tuple[Array
     return namespace(penalty).where(penalty > 0, scaled, 0), valid
 
 
-def check_penalty_factor(value: Any, columns: int, encoder: Encoder | None) -> tuple[Any, Any]:
-    """One for each column, or None. A dict gives them by a frame's column, or by term."""
+def check_penalty_factor(
+    value: Any, columns: int, encoder: Encoder | None, given: Encoder | None = None
+) -> tuple[Any, Any]:
+    """One for each column, or None. A dict gives them by a frame's column, or by term.
+
+    They are written for the `given` encoder, which a fold may have learnt again as `encoder`.
+    """
     if value is None:
         return None, True
+    if given and encoder and given.names != encoder.names:
+        factor, valid = check_penalty_factor(value, len(given.names), given)
+        return _carried_over(factor, given, encoder), valid
     if hasattr(value, "iloc") and encoder is not None and value.index.dtype.kind not in "iu":
         value = value.to_dict()
     if isinstance(value, Mapping):
-        terms = (
-            [(c, t) for c, titles, _ in terms_by_column(encoder) for t in titles] if encoder else []
-        )
+        terms = _terms(encoder) if encoder else []
         factors = {str(name): factor for name, factor in value.items()}
         if unknown := factors.keys() - {name for pair in terms for name in pair}:
             raise ValueError(f"`penalty_factor` names {min(unknown)!r}, which no column of `x` is.")
@@ -90,6 +96,22 @@ def check_penalty_factor(value: Any, columns: int, encoder: Encoder | None) -> t
         )
     message = "`penalty_factor` must be finite and not negative."
     return factor, require(((factor >= 0) & (factor < np.inf)).all(), message)
+
+
+def _terms(encoder: Encoder) -> list[tuple[str, str]]:
+    return [(column, term) for column, titles, _ in terms_by_column(encoder) for term in titles]
+
+
+def _carried_over(factor: Array, old: Encoder, new: Encoder) -> Array:
+    """A term that only `new` has, such as a pool, takes the mean factor of its column."""
+    xp, terms = namespace(factor), _terms(old)
+
+    def of(pair: tuple[str, str]) -> Array:
+        same = [at for at, each in enumerate(terms) if each == pair]
+        places = same or [at for at, (column, _) in enumerate(terms) if column == pair[0]]
+        return factor[np.array(places)].mean() if places else xp.ones((), factor.dtype)
+
+    return xp.array([of(pair) for pair in _terms(new)], factor.dtype)
 
 
 def check_offset(value: Any, table: Table) -> tuple[Array | None, Any]:

@@ -134,7 +134,8 @@ def fit_logistic(
     >>> print(fit.converged, f"{fit.model.coef[0]:.4f}")
     True 0.6748
     """
-    x, encoder = encode_for_fit(x, encoder, weights, where)
+    given = encoder
+    x, encoder = encode_for_fit(x, given, weights, where)
     table, intercept = check_table(x, labels, weights, where, sparse=True), bool(fit_intercept)
     kind, groups, valid_groups = _check_errors(standard_errors, groups, table)
     if kind and groups is None and weights is not None:
@@ -142,7 +143,7 @@ def fit_logistic(
     table, scale = table.rescaled()
     l2, valid_l2 = check_scaled_penalty("l2", l2, scale)
     l1, valid_l1 = check_scaled_penalty("l1", l1, scale)
-    factor, valid_factor = check_penalty_factor(penalty_factor, table.x.shape[1], encoder)
+    factor, valid_factor = check_penalty_factor(penalty_factor, table.x.shape[1], encoder, given)
     offset, valid_offset = check_offset(offset, table)
     max_steps, valid_steps = check_max_steps(max_steps)
     start = _check_start(start, table.x.shape[1])
@@ -295,7 +296,7 @@ def _errors(
     centre = (design.centre + objective.data.origin.astype(end.theta.dtype)) / design.scale
     curvature = xp.where(left, problem.curvature(end.scores).diagonal, 0)
     assert isinstance(design, DenseDesign | StoredDesign)
-    scaled = standard_errors_of(design, curvature, problem.l2, fitted, centre, residuals)
+    scaled = standard_errors_of(design, curvature, problem.l2, fitted, end.theta, centre, residuals)
     # A separated term was fitted too, but the rows that are left cannot count it.
     rank = nan_unless(scaled.rank, end.status == Reason.CONVERGED)
     errors = scaled.errors / xp.pad(design.scale, (0, 1), constant_values=1)

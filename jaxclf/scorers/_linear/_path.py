@@ -77,7 +77,8 @@ class LogisticPath:
         models: a stack of `Linear` models, with `coef` of shape `(count, d)`, fitted on all rows.
         converged: `(count,)`, whether that fit and each fold's reached its optimum.
         log_loss: `(count,)`, the mean over all held-out rows.
-        standard_error: `(count,)`, of that mean, from the spread of the folds.
+        standard_error: `(count,)`, of that mean, from the spread of the folds. Repeats of the
+            folds steady it, but do not shrink it.
         best: the index of the least `log_loss`.
         simplest: the index of the largest penalty within one standard error of it.
 
@@ -203,9 +204,8 @@ def logistic_path(
     if folds is not None:
         folds, valid_folds = read_folds(folds, table.positive)
         valid &= valid_folds
-    fit = functools.partial(
-        _fit_path, _Options(l1_ratio, max_steps, offset, penalty_factor, bool(fit_intercept), valid)
-    )
+    options = l1_ratio, max_steps, offset, penalty_factor, encoder, bool(fit_intercept), valid
+    fit = functools.partial(_fit_path, _Options(*options))
     relative = penalties is None
     if penalties is None:
         penalties = min_ratio ** np.linspace(0, 1, check_count("count", count, most=10_000))
@@ -220,6 +220,10 @@ def logistic_path(
                     matrix, own = encode_for_fit(frame, encoder, table.weights, fold.train)
                 rows = dataclasses.replace(table, x=matrix)
             train, test = (xp.where(mask, table.weights, 0) for mask in (fold.train, fold.test))
+            require(
+                ((train > 0) & table.positive).any() & ((train > 0) & ~table.positive).any(),
+                "A fold of `folds` lacks a class among its training rows. Use fewer folds.",
+            )
             models, reasons, _ = fit(
                 dataclasses.replace(rows, weights=train), own, penalties, False
             )
@@ -232,7 +236,9 @@ def logistic_path(
         with progress_bar("logistic_path" if shown else None, len(splits.test), "fold") as bar:
             tick = bar.update
             sums, sizes, fold_reasons = map_in_turn(one_fold, splits)
-        scored = _choose(sums, sizes)
+        xp = namespace(splits, table.weights)
+        held_out = xp.where(splits.test.any(axis=0), table.weights, 0).sum()
+        scored = _choose(sums, sizes, held_out)
         reasons = namespace(fold_reasons).maximum(fetch(reasons), fold_reasons.max(axis=0))
     converged = fetch(reasons) == Reason.CONVERGED
     if not is_traced(converged) and not converged.all():
@@ -261,6 +267,7 @@ class _Options(NamedTuple):
     max_steps: Array
     offset: Array | None
     penalty_factor: Any
+    encoder: Encoder | None
     intercept: bool
     valid: Any
 
@@ -269,8 +276,8 @@ def _fit_path(
     options: _Options, table: Table, encoder: Encoder | None, penalties: Array, relative: bool
 ) -> tuple[Linear, Array, Array]:
     """The models, why each stopped, and the penalties: if `relative`, those times the first."""
-    l1_ratio, max_steps, offset, factor, intercept, valid = options
-    factor, valid_factor = check_penalty_factor(factor, table.x.shape[1], encoder)
+    l1_ratio, max_steps, offset, factor, given, intercept, valid = options
+    factor, valid_factor = check_penalty_factor(factor, table.x.shape[1], encoder, given)
     if factor is not None:
         valid &= require((factor > 0).any(), "`penalty_factor` must leave some column penalised.")
     valid &= valid_factor & require_both_classes(table)
@@ -352,15 +359,17 @@ def _summed_log_loss(models: Linear, table: Table, weights: Array, offset: Array
     return xp.where(weights[None] > 0, losses * weights[None].astype(losses.dtype), 0).sum(axis=1)
 
 
-def _choose(sums: Array, sizes: Array) -> dict[str, Array]:
-    """From each fold's summed losses `(folds, count)` and its weight."""
-    xp, used = namespace(sums, sizes), sizes[:, None] > 0
+def _choose(sums: Array, sizes: Array, held_out: Array) -> dict[str, Array]:
+    """From each fold's summed losses `(folds, count)`, its weight, and that of their union."""
+    xp, used = namespace(sums, sizes, held_out), sizes[:, None] > 0
     folds, sizes = used.sum().astype(sums.dtype), sizes[:, None].astype(sums.dtype)
     require(folds > 0, "`folds` holds out no row that takes part.")
     mean = sums.sum(axis=0) / sizes.sum()
     gaps = xp.where(used, sums / xp.where(used, sizes, 1) - mean[None], 0)
+    # Holding a row out again brings no new data, so repeats must not shrink the error.
+    distinct = xp.maximum(folds * held_out.astype(sums.dtype) / sizes.sum(), 2)
     error = xp.sqrt(
-        (sizes * gaps**2).sum(axis=0) / sizes.sum() / xp.where(folds > 1, folds - 1, np.nan)
+        (sizes * gaps**2).sum(axis=0) / sizes.sum() / xp.where(folds > 1, distinct - 1, np.nan)
     )
     best = mean.argmin()
     simplest = (mean <= mean[best] + xp.nan_to_num(error[best])).argmax()

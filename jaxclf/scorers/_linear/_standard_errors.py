@@ -42,6 +42,7 @@ def standard_errors_of(
     curvature: Array,
     l2: Array,
     fitted: Array,
+    theta: Array,
     centre: Array,
     residuals: Residuals | None,
 ) -> Errors:
@@ -84,6 +85,9 @@ def standard_errors_of(
     errors = xp.linalg.norm(spread, axis=1)
     from_ridge = ridge * xp.linalg.norm(dot(spread, inverse.T), axis=1) > errors / 4
     known = fitted & seen & ~from_ridge
+    # A separated term that is not 0 in the rows that are left takes the intercept with it.
+    adrift = ((fitted & ~seen & (theta != 0))[:-1] & (centre != 0)).any()
+    known = indexed(known)[-1].set(known[-1] & ~adrift)
     unit_spread = spread / errors[:, None]
     if residuals is None:
         products = dot(unit_spread, unit_spread.T)

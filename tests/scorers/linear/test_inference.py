@@ -1,5 +1,7 @@
 """Offsets, penalty factors, sandwiches and the summary, against statsmodels."""
 
+import warnings
+
 import jax
 import numpy as np
 import pandas as pd
@@ -138,3 +140,24 @@ def test_a_penalised_fit_gets_no_tests_and_a_tree_its_importances():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         fit_logistic(FRAME, LABELS, **options)
+
+
+@pytest.mark.parametrize("usual", [0, 1])
+def test_separation_takes_the_intercept_unless_the_term_is_zero_elsewhere(usual, traced):
+    x = np.column_stack([X, usual + ((np.arange(400) < 30) & ~LABELS)])
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fit = call(fit_logistic, x, LABELS, l2=0, standard_errors=True, traced=traced)
+    assert np.isinf(flat(fit.standard_errors)).tolist() == [False] * 3 + [True, bool(usual)]
+
+
+def test_a_repeated_term_has_no_odds_ratio_even_without_errors():
+    with pytest.warns(ConvergenceWarning, match="repeats"):
+        table = jaxclf.summary(fit_logistic(FRAME.assign(twin=FRAME.a), LABELS, l2=0))
+    assert np.isnan(table.to_dict()["odds_ratio"]).tolist() == [False] * 6 + [True]
+    assert table.notes[-1].endswith("no estimate: twin.")
+
+
+def test_a_summary_claims_no_intervals_that_it_lacks():
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        fit = fit_logistic(X, X[:, 0] > 0, l2=0, standard_errors=True)
+    assert "Wald" not in str(jaxclf.summary(fit))

@@ -1,5 +1,7 @@
 """The path of penalties, against its optimality conditions and separate fits."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -75,3 +77,29 @@ def test_a_frame_is_scaled_by_fold_and_the_path_saves(tmp_path):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         logistic_path(X, LABELS, count=2, **options)
+
+
+def test_repeated_folds_do_not_shrink_the_standard_error():
+    once, often = (logistic_path(X, LABELS, count=4, folds=f) for f in (FOLDS, [FOLDS] * 3))
+    assert_close(often.standard_error, once.standard_error)
+
+
+def test_a_fold_that_trains_on_one_class_is_blamed():
+    with pytest.raises(ValueError, match="A fold of `folds` lacks a class"):
+        logistic_path(X, FOLDS[0], count=2, folds=FOLDS)
+
+
+@pytest.mark.parametrize("factor", [[1, 50, 50], {"job[b]": 50, "job[c]": 50}])
+def test_penalty_factors_follow_a_level_that_a_fold_pools(factor):
+    jobs = np.where(np.arange(300) < 6, "c", np.where(OFFSET > 0, "a", "b"))
+    frame = pd.DataFrame({"x": X[:, 0], "job": jobs})
+    encoder = jaxclf.Encoder(frame, min_count=5)
+
+    def results(factor):
+        options = {"encoder": encoder, "penalty_factor": factor}
+        fit = functools.partial(fit_logistic, **options)
+        study = jaxclf.training.cross_validate(fit, frame, LABELS, folds=FOLDS)
+        return study.scores, logistic_path(frame, LABELS, count=3, folds=FOLDS, **options).log_loss
+
+    for ours, by_column in zip(results(factor), results({"job": 50}), strict=True):
+        assert_close(ours, by_column)
