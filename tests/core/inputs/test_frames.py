@@ -174,3 +174,22 @@ def test_a_study_takes_levels_that_only_held_out_or_masked_rows_have():
     where = np.arange(120) != 1
     study = training.cross_validate(scorers.fit_logistic, frame, LABELS, folds=folds, where=where)
     assert np.isfinite(study.scores).tolist() == where.tolist()
+
+
+def test_a_dictionary_column_of_pandas_keeps_its_order():
+    table = pa.table({"size": pa.DictionaryArray.from_arrays([1, 0, 2], ["low", "mid", "high"])})
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    assert Encoder(frame).names == Encoder(table).names == ["size[mid]", "size[high]"]
+
+
+def test_a_record_batch_is_read_by_name():
+    model = scorers.fit_logistic(FRAME[["age", "spend"]], LABELS).model
+    assert_close(model(pa.RecordBatch.from_pandas(FRAME[["spend", "age"]])), model(FRAME))
+
+
+@pytest.mark.parametrize(
+    "day", ["1/31/20", "31-Jan-2020", "31JAN20", "January 31, 2020", pd.Period("2020-01")]
+)
+def test_dates_in_other_forms_are_refused(day):
+    with pytest.raises(ValueError, match="'day' holds dates"):
+        Encoder(pd.DataFrame({"day": [day] * 3}))

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import re
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,12 @@ from jaxclf._core.inputs._reading import frame_columns, python_cells
 Level = str | int | float
 
 _NUMBER = re.compile(r"\s*[-+]?[$€£]?(\d[\d,]*\.?\d*|\.\d+)(e[-+]?\d+)?\s?[%€]?\s*", re.IGNORECASE)
-_DATE = re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})([T ]\d.*)?")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?[- ]?{_MONTH}[- ]?\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([T ]\d.*)?",
+    re.IGNORECASE,
+)
 _GAP_MARKS = {"", "?", "-", ".", "na", "n/a", "nan", "null"}
 _DATE_FIX = "Turn it into numbers, such as days since a start, or into levels, such as the month."
 
@@ -40,7 +46,8 @@ class Column:
             raise ValueError(f"Column {self.name!r} holds {self._kind} cells. Unpack or drop it.")
         values = self.distinct[0]
         dates = datetime.date, datetime.time, datetime.timedelta, np.datetime64
-        if self._series.dtype.is_temporal() or any(isinstance(v, dates) for v in values):
+        dated = any(isinstance(v, dates) or type(v).__name__ == "Period" for v in values)
+        if self._series.dtype.is_temporal() or dated:
             raise ValueError(f"Column {self.name!r} holds dates or times. {_DATE_FIX}")
         others = [value for value in values if not isinstance(value, str)]
         if others and len(others) < len(values):
@@ -70,6 +77,8 @@ class Column:
         # A Polars Categorical sorts as text. Its codes are in the order that the process met them.
         if self._kind == "Enum":
             order = self._series.dtype.categories
+        elif hasattr(getattr(self.native, "dtype", None), "pyarrow_dtype") and self.is_categorical:
+            order = self.native.array.__arrow_array__().combine_chunks().dictionary.to_pylist()
         elif self.is_categorical and not self._series.implementation.is_polars():
             order = python_cells(self._series.cat.get_categories().to_native())
         else:
@@ -124,6 +133,8 @@ class Frame:
 def as_frame(value: Any) -> Frame | None:
     if isinstance(value, Frame):
         return value
+    if type(value).__name__ == "RecordBatch":  # Narwhals reads only PyArrow's tables.
+        value = sys.modules["pyarrow"].Table.from_batches([value])
     columns = frame_columns(value)
     return None if columns is None else Frame(columns, len(value))
 
