@@ -46,6 +46,8 @@ def forward_folds(times: PerRow, *, folds: int = 5, gap: Any = 0) -> Folds:
     # Many rows at one time must not leave a block empty.
     starts = np.maximum.accumulate(np.clip(starts - order, 1, len(distinct) - folds)) + order
     ends = np.append(starts[1:], len(distinct))
+    if gap and distinct.dtype.kind == "f":  # In floats, 2.0 - 1.9 is more than 0.1.
+        gap = gap + float(np.spacing(np.abs(distinct[starts]).max())) + np.spacing(gap)
     train = np.array([(difference(distinct[[at]], distinct) > gap)[places] for at in starts])
     if not train[0].any():
         raise ValueError("`gap` leaves the first fold no rows to train on. Lower it, or `folds`.")
@@ -60,11 +62,8 @@ def _read_times(times: Any, gap: Any) -> tuple[np.ndarray, Any]:
     if values.dtype == object and any(isinstance(v, datetime.date) for v in values.flat):
         values = np.array([_without_zone(v) for v in values.flat], "datetime64[us]")
     if values.dtype.kind in "mM":
-        if not isinstance(gap, datetime.timedelta | np.timedelta64) and gap != 0:
-            raise ValueError("With dates, `gap` must be a duration, such as `timedelta(days=7)`.")
         missing = np.isnat(values)
-        unit = np.timedelta64(1, np.datetime_data(values.dtype))
-        gap, values = np.timedelta64(gap) / unit if gap else 0, values.astype(np.int64)
+        gap, values = _in_units(gap, values.dtype), values.astype(np.int64)
     else:
         values = np.asarray(as_array("times", times, advice="Convert text to dates or numbers."))
         missing = ~np.isfinite(values)
@@ -73,6 +72,22 @@ def _read_times(times: Any, gap: Any) -> tuple[np.ndarray, Any]:
     if missing.any():
         raise ValueError(f"`times` has no finite value in row {missing.argmax()}. Leave it out.")
     return values, check_penalty("gap", gap)[0]
+
+
+def _in_units(gap: Any, dtype: np.dtype) -> Any:
+    if isinstance(gap, datetime.timedelta):
+        gap = np.timedelta64(gap)
+    if isinstance(gap, int | float | np.number) and not gap:
+        return 0
+    if not isinstance(gap, np.timedelta64) or np.datetime_data(gap.dtype)[0] == "generic":
+        raise ValueError("With dates, `gap` must be a duration, such as `timedelta(days=7)`.")
+    try:
+        return gap / np.timedelta64(1, np.datetime_data(dtype))
+    except TypeError:
+        raise ValueError(
+            "Months and years vary in length, so `gap` and `times` must both be in such units, or "
+            "neither. Give both in days."
+        ) from None
 
 
 def _without_zone(moment: Any) -> Any:

@@ -102,3 +102,17 @@ def test_folds_that_leak_or_need_groups_are_refused():
     for message, folds in cases.items():
         with pytest.raises(ValueError, match=message):
             training.cross_validate(scorers.fit_logistic, X, LABELS, folds=folds)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("gap", [1, 3, 7])
+def test_rounding_lets_no_row_into_the_gap(gap, dtype):
+    tenths = training.forward_folds((np.arange(40) / 10).astype(dtype), folds=3, gap=gap / 10)
+    whole = training.forward_folds(np.arange(40), folds=3, gap=gap)
+    np.testing.assert_array_equal(tenths.train, whole.train)
+
+
+@pytest.mark.parametrize("gap", [np.timedelta64(1, "M"), np.timedelta64(7)])
+def test_a_gap_of_no_certain_length_is_refused(gap):
+    with pytest.raises(ValueError, match="`gap`"):
+        training.forward_folds(np.arange(400).astype("datetime64[D]"), gap=gap)
