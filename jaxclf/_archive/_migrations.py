@@ -1,11 +1,21 @@
-"""What to put in the fields that an older file lacks."""
+"""What an older file lacks, or lays out in another way.
 
+The first release trained an NNX module as one pytree. Its runs hold a whole module where there is
+now a `Network`, and where an optimiser now holds only the module's parameters.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxclf._core.backend import namespace
-from jaxclf._core.base import Reason
+from jaxclf._core.base import Reason, Run
+from jaxclf._core.loop import Network
+
+Node = dict[str, Any]
 
 
 def with_new_fields(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -16,3 +26,46 @@ def with_new_fields(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
     if tag == "IdMap":  # Its ids stand in the order of their indices.
         return fields | {"sort": False}
     return fields
+
+
+def predates_network(node: Node | None, like: Any) -> bool:
+    """Whether the file has a whole NNX module where `like` has parts of one."""
+    in_parts = hasattr(like.apply, "module_of") if type(like) is Network else False
+    if node is None or node["type"] != "foreign" or not (in_parts or isinstance(like, Mapping)):
+        return False
+    return any(name in ("_pytree__state", "_object__state") for name, _ in node["children"])
+
+
+def parts_of_module(node: Node, like: Any, decode: Callable[..., Any], path: str) -> Any:
+    """Fill `like` by name. `decode(node, like, path)` reads one array."""
+    if type(like) is Network:
+        parts = (parts_of_module(node, part, decode, path) for part in (like.params, *like.state))
+        return dataclasses.replace(like, params=next(parts), state=tuple(parts))
+
+    def read(keys: tuple, leaf: Any) -> Any:
+        names = [jax.tree_util.keystr((key,), simple=True) for key in keys]
+        place = "/".join([path, *names])
+        if (found := _below(node, *names)) is None:
+            raise ValueError(f"`like` has an array at {place}, but the file does not.")
+        return decode(found, leaf, place)
+
+    return jax.tree.map_with_path(read, like)
+
+
+def with_model_as_given(node: Node, like: Any) -> Any:
+    """An older run's module scores as it did only in the mode that it was given in."""
+    if type(like) is not Run or not hasattr(like.state, "learner"):
+        return like
+    network = like.state.learner.network
+    if not predates_network(_below(node, "state", "learner", "network"), network):
+        return like
+    return dataclasses.replace(like, model=network.apply.module_as_given(network))
+
+
+def _below(node: Node, *names: str) -> Node | None:
+    if not names:
+        return node
+    for key, child in node.get("children", ()):
+        if str(key.get("value") if node["type"] == "dict" else key) == names[0]:
+            return _below(child, *names[1:])
+    return None

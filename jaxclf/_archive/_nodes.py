@@ -6,13 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._archive._migrations import with_new_fields
+from jaxclf._archive._migrations import (
+    Node,
+    parts_of_module,
+    predates_network,
+    with_model_as_given,
+    with_new_fields,
+)
 from jaxclf._archive._types import TAGS, TYPES
 from jaxclf._core.backend import is_too_wide
 from jaxclf._core.base import Run
 from jaxclf._core.inputs import Encoder, restore_encoder
 
-Node = dict[str, Any]
 Tensors = dict[str, np.ndarray]
 
 _NATIVE = {
@@ -101,6 +106,8 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
     """
     tag = node["type"]
     if like is not None and _is_foreign(like):
+        if predates_network(node, like):
+            return parts_of_module(node, like, lambda at, *rest: decode(at, tensors, *rest), path)
         return _fill(node, tensors, like, path)
     if "tensor" in node:
         shape = node["shape"][:-1] if tag == "key" else node["shape"]
@@ -119,7 +126,7 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
     if tag not in {*TYPES, *_SEQUENCES, "dict", "foreign"}:
         raise ValueError(f"{path} is a {tag!r}, which this version does not know. Upgrade jaxclf.")
 
-    guides, children = _guides(like), {}
+    guides, children = _guides(with_model_as_given(node, like)), {}
     for key, child in node["children"]:
         key = decode(key, tensors, None) if tag == "dict" else key
         is_state = (tag, key) == ("Run", "state")

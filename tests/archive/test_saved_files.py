@@ -49,6 +49,23 @@ def test_a_saved_run_goes_on_as_it_would_have(folder, name):
     assert_close(train(state=state).losses.tolist(), expected, 1e-4)
 
 
+@pytest.mark.parametrize("name", ["nnx_plain", "nnx_norm", "nnx_inferring"])
+def test_a_run_of_an_nnx_module_from_the_first_release_resumes(name):
+    from tests.archive.nnx_runs import RUNS  # Skips where NNX cannot be imported.
+
+    path, train = FIRST_RELEASE / f"{name}.safetensors", RUNS[name]
+    run, expected = jaxclf.load(path, like=jax.eval_shape(train)), jaxclf.load_metadata(path)
+    assert_close(run.model(X).tolist(), expected["outputs"], 1e-5)
+    resumed = train(state=run.state)
+    assert resumed.steps == 6
+    if name == "nnx_inferring":  # It now trains in training mode, so its losses differ.
+        assert_close(run.state.best.model(X).tolist(), expected["outputs"], 1e-5)
+    else:
+        assert_close(resumed.losses.tolist(), expected["next_losses"], 1e-4)
+    if name == "nnx_norm":
+        assert resumed.model.norm.mean[...].all()
+
+
 def test_saved_results_still_work(folder):
     curve, _, histogram, _, band, _, _, ids, *_ = jaxclf.load(folder / "results.safetensors")
     assert_close(curve, metrics.confusion_curve(X[:, 0], LABELS))

@@ -25,7 +25,7 @@ def from_nnx(module: nnx.Module) -> Network:
                 f"not infer. Make it `{name}={not parameter.default}`."
             )
     graph, params, *state = nnx.split(_in_mode(module, False), nnx.Param, nnx.RngState, ...)
-    apply = NNXApply(graph, nnx.graphdef(_in_mode(module, True)))
+    apply = NNXApply(graph, nnx.graphdef(_in_mode(module, True)), given_inferring=infers(module))
     return Network(apply=apply, params=params, state=tuple(state))
 
 
@@ -56,6 +56,11 @@ def _copy(tree: Any) -> Any:
 class NNXApply:
     inference: Any
     training: Any
+    given_inferring: bool
+
+    def module_as_given(self, network: Any) -> nnx.Module:
+        """In the mode that the user's module was in, which the first release kept throughout."""
+        return _in_mode(self.module_of(network), not self.given_inferring)
 
     def module_of(self, network: Any) -> nnx.Module:
         """A module of the user's own class, in inference mode."""
