@@ -89,7 +89,8 @@ def item_fit(
         model: the fitted items, at most 1,000.
         rows, columns, labels: `(n,)`, each response's student, item and correctness, with no pair
             twice. They cannot be traced.
-        row_weights: `(students,)` counts of people. None counts each student once.
+        row_weights: `(students,)` counts of people. None counts each student once, with a warning
+            if `model` was fitted with other weights.
         where: `(n,)`, True for the responses to keep. None keeps all.
 
     Returns:
@@ -114,6 +115,12 @@ def item_fit(
         raise ValueError(f"`item_fit` takes at most {_MOST_ITEMS:,} items, not {items:,}.")
     shape = MAX_SIZE if row_weights is None else as_array("row_weights", row_weights).size, items
     table, counts, _ = _complete_rows(rows, columns, labels, shape, row_weights, where)
+    fitted_with = 1 if model.row_weights is None else np.asarray(model.row_weights)
+    if row_weights is None and not np.isin(fitted_with, (0, 1)).all():
+        warn_caller(
+            "`model` was fitted with `row_weights`, but here each row counts once. Pass them to "
+            "`item_fit` too, or pass ones."
+        )
     right, sizes = (part[1:-1] for part in _by_total(table, counts))
     model = fetch(model)
     slopes, intercepts = (part.astype(float) for part in model._column_terms())
@@ -129,7 +136,7 @@ def item_fit(
     statistic, cells = np.array(results).T
     fitted = 1 + (np.ptp(slopes) > 0) + model.guessing_fitted
     df = np.maximum(cells - fitted, 0).astype(int)
-    return ItemFit(statistic=statistic, df=df, p_value=chdtrc(np.where(df, df, np.nan), statistic))
+    return ItemFit(statistic=statistic, df=df, p_value=np.where(df, chdtrc(df, statistic), np.nan))
 
 
 def item_bias(
@@ -181,11 +188,13 @@ def item_bias(
     if focal.all() or not focal.any():
         raise ValueError("`focal` must leave both groups some students who answered every item.")
     (a, reference), (c, others) = (_by_total(table, counts * side) for side in (~focal, focal))
-    used = (reference + others > 1) & (reference > 0) & (others > 0)
+    used = (reference > 0) & (others > 0)
     a, c, reference, others = a[used], c[used], reference[used, None], others[used, None]
     b, d, n = reference - a, others - c, reference + others
     gap = np.abs((a - reference * (a + c) / n).sum(axis=0))
-    variance = (reference * others * (a + c) * (b + d) / (n**2 * (n - 1))).sum(axis=0)
+    # Survey weights can leave a total with about one student, whose variance would swamp the rest.
+    freedom = np.maximum(n - 1, n / 2)
+    variance = (reference * others * (a + c) * (b + d) / (n**2 * freedom)).sum(axis=0)
     statistic = np.where(gap >= 0.5, gap - 0.5, gap) ** 2 / np.where(variance > 0, variance, np.nan)
     odds_ratio = ratio((a * d / n).sum(axis=0), (b * c / n).sum(axis=0))
     return ItemBias(odds_ratio=odds_ratio, statistic=statistic, p_value=chdtrc(1, statistic))

@@ -130,6 +130,11 @@ def _index_of(frame: Any) -> Any:
     if not hasattr(frame, "iloc"):
         return None
     index = frame.index
+    if index.nlevels > 1 or index.dtype.kind in "mM":
+        raise ValueError(
+            "The index of `table` must hold strings or integers, on one level, to serve as ids. "
+            "Call `reset_index(drop=True)`, or name a column of ids with `row=`."
+        )
     if index.name is None and not index.is_unique:
         raise ValueError(
             "The index of `table` repeats, which would merge people. Call `reset_index(drop=True)` "
@@ -153,7 +158,10 @@ def _cells_by_position(table: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, 
     if table.ndim != 2:
         raise ValueError(f"`table` must have rows and columns, not shape {table.shape}.")
     cells = table.tocoo()
-    if (raw := ~np.isin(cells.data, [-1, 0, 1]) & (cells.data == cells.data)).any():
+    raw = ~np.isin(cells.data, [-1, 0, 1]) & (cells.data == cells.data)
+    if not raw.any() and (cells.data == 0).any():
+        raw = cells.data == -1
+    if raw.any():
         raise ValueError(
             f"`table` holds {cells.data[raw][0]} in row {cells.row[raw][0]}, column "
             f"{cells.col[raw][0]}. Score the responses as 0 and 1."

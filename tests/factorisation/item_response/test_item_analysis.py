@@ -177,3 +177,36 @@ def test_incomplete_rows_are_left_out_with_a_warning():
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         fit_item_response(*TRIPLES, shape=TABLE.shape, **options)
+
+
+def test_item_fit_warns_of_weights_left_behind():
+    table = simulate(200, 5, 0)[0]
+    triples, counts = to_triples(table), 1 + np.arange(200) % 3
+    model = fit_item_response(*triples, shape=table.shape, row_weights=counts).model
+    item_fit(model, *triples, row_weights=counts)
+    with pytest.warns(UserWarning, match="fitted with `row_weights`"):
+        item_fit(model, *triples)
+
+
+def test_no_degree_of_freedom_gives_no_p_value():
+    model = ItemResponse(discrimination=np.ones(1), difficulty=np.zeros(1))
+    assert np.isnan(item_fit(model, *to_triples([[1], [0]])).p_value).all()
+
+
+def test_a_light_total_does_not_swamp_item_bias():
+    table = np.array([[1, 0, 0]] * 30 + [[0, 1, 0]] * 30 + [[1, 1, 0], [0, 1, 1]])
+    focal = np.r_[np.arange(60) >= 30, False, True]
+
+    def result(light, scale=1.0):
+        weights = scale * np.r_[np.ones(60), light, light]
+        return item_bias(*to_triples(table), shape=table.shape, focal=focal, row_weights=weights)
+
+    assert_close(result(0.5001).statistic[0], result(0.4999).statistic[0], 1e-2)
+    assert result(0.5001).statistic[0] > 50
+    np.testing.assert_array_equal(result(1, 1 / 62).odds_ratio, result(1).odds_ratio)
+
+
+def test_a_summary_takes_its_names_from_responses():
+    test = jaxclf.factorisation.read_responses(simulate(50, 3, 0)[0])
+    fit = fit_item_response(*test.triples, shape=test.shape)
+    assert jaxclf.summary(fit, names=test).to_dict()["item"] == ["0", "1", "2"]

@@ -77,3 +77,14 @@ def test_bad_tables_are_refused_by_name(make, table, options, message):
 def test_an_index_that_repeats_by_accident_is_refused():
     with pytest.raises(ValueError, match="reset_index"):
         read_responses(pd.concat([pd.DataFrame(np.eye(2))] * 2))
+
+
+def test_a_sparse_matrix_that_mixes_codings_is_refused_at_the_right_cell():
+    with pytest.raises(ValueError, match="-1 in row 0, column 2"):
+        read_responses(coo_array(([1, -1, 0], ([0, 0, 1], [0, 2, 0]))))
+
+
+@pytest.mark.parametrize("index", [pd.date_range("2020", periods=2), [["a", "a"], [1, 2]]])
+def test_an_index_that_holds_no_ids_is_refused_with_the_fix(index):
+    with pytest.raises(ValueError, match="reset_index"):
+        read_responses(pd.DataFrame({"q": [1, 0]}, index=index))
