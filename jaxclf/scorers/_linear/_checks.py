@@ -10,6 +10,7 @@ from jaxclf._core.backend import default_float, fetch, is_traced, move, namespac
 from jaxclf._core.base import Array, ArrayLike
 from jaxclf._core.inputs import (
     Encoder,
+    FrameNeeded,
     Table,
     as_array,
     check_option,
@@ -80,10 +81,15 @@ def check_penalty_factor(
     if given and encoder and given.names != encoder.names:
         factor, valid = check_penalty_factor(value, len(given.names), given)
         return _carried_over(factor, given, encoder), valid
-    if hasattr(value, "iloc") and encoder is not None and value.index.dtype.kind not in "iu":
+    if hasattr(value, "iloc") and value.index.dtype.kind not in "iu":
         value = value.to_dict()
     if isinstance(value, Mapping):
-        terms = _terms(encoder) if encoder else []
+        if encoder is None:
+            raise FrameNeeded(
+                "`penalty_factor` names columns, but `x` is not a frame. Pass the frame, or a list "
+                "with a factor for each column."
+            )
+        terms = _terms(encoder)
         factors = {str(name): factor for name, factor in value.items()}
         if unknown := factors.keys() - {name for pair in terms for name in pair}:
             raise ValueError(f"`penalty_factor` names {min(unknown)!r}, which no column of `x` is.")

@@ -318,8 +318,9 @@ def _name_separation(
     terms = describe_separated(x, live, left, encoder, intercept=intercept)
     return terms and (
         f"the data show separation by {terms}, which predicts {parted:,} rows perfectly, so no "
-        "finite optimum exists. The other terms have their right estimates. Pool or drop such a "
-        "term, or set `l2` > 0."
+        "finite optimum exists. The other terms have their right estimates, unless they are "
+        "measured against it, as against a reference level. Pool or drop such a term, or "
+        "set `l2` > 0."
     )
 
 

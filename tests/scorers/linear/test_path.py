@@ -103,3 +103,14 @@ def test_penalty_factors_follow_a_level_that_a_fold_pools(factor):
 
     for ours, by_column in zip(results(factor), results({"job": 50}), strict=True):
         assert_close(ours, by_column)
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_named_factors_reach_their_columns_through_a_users_own_fit(kind):
+    frame = pd.DataFrame(X[:, :2], columns=["a", "b"])
+    fit = functools.partial(fit_logistic, penalty_factor=kind({"b": 0, "a": 500}))
+    bound, own = (
+        jaxclf.training.cross_validate(each, frame, LABELS, folds=FOLDS).scores
+        for each in (fit, lambda *data, **rows: fit(*data, **rows))
+    )
+    assert_close(own, bound)

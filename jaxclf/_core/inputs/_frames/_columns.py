@@ -24,7 +24,7 @@ _DATE_FIX = "Turn it into numbers, such as days since a start, or into levels, s
 
 
 class FrameNeeded(ValueError):
-    """An encoder was given an array, which has no names."""
+    """An array, which has no names, was given to something that reads by name."""
 
 
 class Column:
