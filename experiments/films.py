@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import importlib.util
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -148,6 +149,21 @@ def report(results: dict[str, list[Result]]) -> None:
     print_table(header, [row(name, *splits) for name, splits in results.items()])
 
 
+def report_times(likes: Likes, rank: int = 32) -> None:
+    """Call it first, so that the first call includes compiling."""
+    everything, rows = np.ones(len(likes.users), bool), []
+    fits = {"jaxclf, defaults": low_rank, "implicit ALS": functools.partial(implicit, "als")}
+    importlib.import_module("implicit.cpu.als")
+    for name, fit in fits.items():
+        seconds = []
+        for _ in range(4):
+            start = time.perf_counter()
+            jax.block_until_ready(fit(likes, everything, rank))
+            seconds.append(time.perf_counter() - start)
+        rows.append([name, f"{seconds[0]:.2f}", f"{np.median(seconds[1:]):.2f}"])
+    print_table(["Seconds", "First call", "Repeated"], rows)
+
+
 @styled
 def draw(results: dict[str, list[Result]]) -> Figure:
     figure = Figure(figsize=(7.5, 3.2))
@@ -168,7 +184,10 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=1, choices=range(1, 11), metavar="1..10")
     splits = parser.parse_args().splits
     has_peers = importlib.util.find_spec("implicit") is not None
-    results = run(load(), OURS | (PEERS if has_peers else {}), splits=splits)
+    likes = load()
+    if has_peers:
+        report_times(likes)
+    results = run(likes, OURS | (PEERS if has_peers else {}), splits=splits)
     report(results)
     if not has_peers:
         print("Install the `benchmarks` extra to see implicit's models beside these.")

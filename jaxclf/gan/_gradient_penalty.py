@@ -22,7 +22,7 @@ def _scores_and_slopes(
     discriminator: Callable, x: jax.Array, chosen: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
     scores, pull_back = jax.vjp(lambda x: of_class(discriminator(x), chosen), x)
-    return scores, *pull_back(jnp.ones_like(scores))
+    return scores, pull_back(jnp.ones_like(scores))[0]
 
 
 def _forward(discriminator: ImageDiscriminator, x: jax.Array, chosen: jax.Array | None) -> tuple:
