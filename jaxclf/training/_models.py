@@ -1,9 +1,11 @@
 """A user's model as something that the loop can train rightly, and back."""
 
+import functools
 import sys
-from typing import Any
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -25,6 +27,42 @@ def as_trainable(model: Any, optimizer: optax.GradientTransformation) -> Any:
     if not isinstance(model, Network):
         _refuse_hidden_state(model, optimizer)
     return model
+
+
+def suited_optimizer(
+    optimizer: optax.GradientTransformation, model: Any, network: Any
+) -> optax.GradientTransformation:
+    """One whose masks are laid over a whole NNX module is shown the parameters in that form."""
+    if not _is_nnx(model) or model is network or _suits(optimizer, network.params):
+        return optimizer
+    whole = jax.eval_shape(lambda: trained_part(model))
+    if not _suits(optimizer, whole):
+        return optimizer
+
+    def update(
+        updates: Any, state: Any, params: Any, *, value_fn: Any, value: Any, **_: Any
+    ) -> Any:
+        gradient = _laid_out(updates, whole)
+        updates, state = optax.with_extra_args_support(optimizer).update(
+            gradient,
+            state,
+            _laid_out(params, whole),
+            value=value,
+            grad=gradient,
+            value_fn=lambda module: value_fn(_laid_out(module, params)),
+        )
+        return _laid_out(updates, params), state
+
+    return optax.GradientTransformationExtraArgs(
+        lambda params: optimizer.init(_laid_out(params, whole)), cast(Any, update)
+    )
+
+
+def _laid_out(tree: Any, like: Any) -> Any:
+    """The leaves of `tree` at the same names in `like`, and zeros elsewhere."""
+    name = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
+    leaves = {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+    return jax.tree.map_with_path(lambda at, leaf: leaves.get(name(at), jnp.zeros_like(leaf)), like)
 
 
 def as_model(network: Any) -> Any:

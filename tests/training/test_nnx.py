@@ -68,6 +68,7 @@ def frozen_unless_head(params):
     ("make", "view"),
     [
         (NNXNet, lambda m: nnx.state(m, nnx.Param)),
+        (NNXNet, lambda m: m),
         (Plain, lambda m: nnx.state(m, nnx.Param)),
         (Plain, lambda m: m),
     ],
