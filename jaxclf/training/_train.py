@@ -129,6 +129,11 @@ def train(
         rows = _without_masked(rows, table.weights, trainer.network) if table.weighted else rows
     else:
         batch_size = check_count("batch_size", batch_size)
+        if trainer.step.loss.binds("groups"):
+            raise ValueError(
+                "`loss` has fixed `groups`, but a batch holds shuffled rows. Leave `batch_size` "
+                "out, or give `train_stream` batches whose rows are in the order of `groups`."
+            )
         trainer.step = dataclasses.replace(trainer.step, batch_size=batch_size)
         rows, valid = dataset.rows(weighted=False)
         rows = rows.padded(shared_size(table, sampled=True))

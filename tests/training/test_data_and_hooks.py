@@ -161,3 +161,9 @@ HELD_OUT = {"validation": (X, LABELS), "validate_every": 1}
 def test_bad_input_gets_a_clear_error(change, message):
     with pytest.raises(ValueError, match=message):
         run(**{"model": LINE, "x": X, "labels": LABELS} | change)
+
+
+def test_fixed_groups_are_refused_for_shuffled_batches():
+    options = OPTIONS | {"loss": partial(losses.auc_loss, groups=np.arange(len(X)) // 8)}
+    with pytest.raises(ValueError, match="fixed `groups`"):
+        train(KEY, LINE, X, LABELS, steps=1, batch_size=len(X), **options)
