@@ -17,6 +17,8 @@ from jaxclf._core.order import Segments
 
 _FAR = 1e18
 """Its square is finite, so a weight of 0 can still cancel it."""
+_NEAR = 100
+"""Up to here, float32 holds a score to 1e-5, and groups are not worth a sort to centre."""
 
 
 class Batch(NamedTuple):
@@ -141,7 +143,22 @@ def centred(examples: Examples) -> Examples:
     if (mass := examples.mass()) is not None and not is_traced(mass):
         kept &= np.asarray(mass) > 0
     middle = np.ma.median(np.ma.masked_array(scores, ~kept), axis=-1, keepdims=True)
-    return dataclasses.replace(examples, scores=difference(scores, np.ma.filled(middle, 0.0)))
+    near = difference(scores, np.ma.filled(middle, 0.0))
+    groups = examples.groups
+    if groups is not None and not is_traced(groups) and (np.abs(near[kept]) > _NEAR).any():
+        near = difference(scores, _group_medians(scores, np.asarray(groups), kept))
+    return dataclasses.replace(examples, scores=near)
+
+
+def _group_medians(scores: np.ndarray, groups: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The middle kept score of each row's group, or 0 for a row that is not kept."""
+    vectors = np.arange(scores.size) // scores.shape[-1]
+    keys = np.stack([np.broadcast_to(groups, scores.shape).ravel(), kept.ravel(), vectors])
+    order = np.lexsort((scores.ravel(), *keys))
+    starts = np.flatnonzero(np.r_[True, np.diff(keys[:, order]).any(axis=0)])
+    sizes, medians = np.diff(starts, append=scores.size), np.empty(scores.size, scores.dtype)
+    medians[order] = np.repeat(scores.ravel()[order[starts + sizes // 2]], sizes)
+    return np.where(kept, medians.reshape(scores.shape), 0)
 
 
 def check_smoothing(smoothing: Scalar | None) -> tuple[Array | None, Any]:

@@ -71,3 +71,12 @@ def test_unreduced_losses_keep_their_shape_and_add_up_to_the_mean(loss, axis):
     each = np.asarray(loss(np.where(where, scores, np.nan), labels, reduce=False, **options))
     assert each.shape == (20, 3)
     assert_close(each.sum(axis) / (weights * where).sum(axis), loss(scores, labels, **options))
+
+
+@pytest.mark.parametrize("step", [1e12, 10**17])
+def test_each_group_of_host_scores_may_have_its_own_offset(step):
+    rng = np.random.default_rng(0)
+    scores, labels = rng.integers(5, size=(2, 40)), rng.random((2, 40)) < 0.5
+    groups = np.arange(40) % 4
+    loss = partial(losses.auc_loss, labels=labels, groups=groups, where=np.arange(40) > 2)
+    assert_close(loss(scores + step * groups), loss(scores), 1e-5)
