@@ -29,6 +29,7 @@ from jaxclf._core.inputs import (
     refuse_far_origin,
     require_rows,
     times_scale,
+    warn_unless_counts,
 )
 from jaxclf._core.solver import (
     RUNNING,
@@ -120,6 +121,9 @@ def fit_platt(
             not binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
             and `Reason.INVALID_INPUT` instead.
 
+    Warns:
+        UserWarning: if `weights` cannot be counts of rows, as when they sum to 1.
+
     References:
         Platt (1999), "Probabilistic outputs for support vector machines and comparisons to
         regularized likelihood methods".
@@ -134,6 +138,8 @@ def fit_platt(
     finite = require_rows(
         "scores", scores, namespace(scores).abs(scores) < 1e30, examples.where, advice
     )
+    shrinks = "That pulls the probabilities towards 0.5. Scale the weights to a mean of 1."
+    warn_unless_counts(None if weights is None else examples.mass(), examples.positive, shrinks)
     table, scale = check_table(
         scores, examples.positive, examples.weights, examples.where
     ).rescaled()

@@ -95,3 +95,8 @@ def test_shift_prior_is_bayes_rule(traced):
     assert_close(expit(shifted), 0.01 * ratios / (0.01 * ratios + 0.99))
     with pytest.raises(ValueError, match="`target`"):
         shift_prior(ratios, source=0.5, target=5)
+
+
+def test_platt_warns_of_weights_that_cannot_be_counts():
+    with pytest.warns(UserWarning, match="towards 0.5"):
+        fit_platt([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1], weights=[0.25] * 4)
