@@ -200,7 +200,8 @@ def _line_search(
     # The move keeps every sign up to length 1, so the L1 penalty is linear that far.
     longest = np.inf if problem.l1 is None else 1.0
     pull = 0 if problem.l1 is None else problem.l1 * xp.sign(at.theta + move.theta / 2)
-    ceiling = value * (1 + 16 * jnp.finfo(value.dtype).eps)
+    # Under `vmap` XLA may add the rows one by one, so a sum's error grows with their number.
+    ceiling = value * (1 + max(16, at.scores.size**0.5) * jnp.finfo(value.dtype).eps)
 
     def slope_at(length: Array, loss: Expansion) -> Array:
         penalty = problem.l2 * (at.theta + length * move.theta) + pull

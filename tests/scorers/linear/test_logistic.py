@@ -251,3 +251,14 @@ def test_a_start_saves_steps_and_a_bad_one_does_no_harm():
         warm = fit_logistic(x + 50, labels, start=start)
         assert_close(warm.model.coef, cold.model.coef, 1e-4)
         assert warm.steps < cold.steps if factor == 1.01 else warm.steps == cold.steps
+
+
+def test_rounding_in_a_long_batched_sum_stops_no_fit():
+    def converged(x, labels, where, l2):
+        return fit_logistic(x, labels, l2=l2, where=where).converged
+
+    grid = jax.vmap(jax.vmap(converged, (None, None, None, 0)), (None, None, 0, None))
+    rng = np.random.default_rng(1)
+    x = (rng.random((20_000, 3)) < 0.2).astype(np.float32)
+    labels, masks = rng.random(20_000) < 0.01 + 0.05 * x[:, 0], rng.random((8, 20_000)) < 0.7
+    assert jax.jit(grid)(x, labels, masks, np.logspace(-1, 2, 8, dtype=np.float32)).all()
