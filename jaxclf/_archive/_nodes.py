@@ -120,7 +120,7 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
         return float.fromhex(node["value"]) if tag == "float" else node["value"]
     if tag == "foreign" and not bare:
         raise ValueError(
-            f"{path} is a {node['name']}, which is not one of jaxclf's types. "
+            f"{path} is a {node['name']}, which is not one of jaxclf's types, or holds code. "
             "Pass `like=`, a pytree of the same structure."
         )
     if tag not in {*TYPES, *_SEQUENCES, "dict", "foreign"}:

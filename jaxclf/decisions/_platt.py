@@ -27,6 +27,7 @@ from jaxclf._core.inputs import (
     check_table,
     nan_unless,
     refuse_far_origin,
+    refuse_wide_integers,
     require_rows,
     times_scale,
     warn_unless_counts,
@@ -138,8 +139,10 @@ def fit_platt(
     finite = require_rows(
         "scores", scores, namespace(scores).abs(scores) < 1e30, examples.where, advice
     )
-    shrinks = "That pulls the probabilities towards 0.5. Scale the weights to a mean of 1."
-    warn_unless_counts(None if weights is None else examples.mass(), examples.positive, shrinks)
+    if weights is not None:
+        harm = "That pulls the probabilities towards 0.5."
+        warn_unless_counts(examples.mass(), examples.positive, "Scale them to a mean of 1.", harm)
+    refuse_wide_integers("scores", scores)
     table, scale = check_table(
         scores, examples.positive, examples.weights, examples.where
     ).rescaled()

@@ -101,8 +101,8 @@ def init_gan(
         key: a JAX random key.
         shape: that of one example: `(columns,)`, `(height, width)` or `(height, width, channels)`,
             with sides from 8 to 64 and at most 4 channels. With two networks of your own, any.
-        latent: how many standard normal numbers the generator is given for an example: by
-            default 32, or up to 8 columns, two more than those.
+        latent: how many standard normal numbers the generator is given for an example. The
+            default is 32, or `d + 2` for a table of `d <= 8` columns.
         width: an MLP's hidden units, by default 64 in three layers up to 8 columns and 128 in two
             beyond; or the channels next to the image, by default 16, which double at each halving.
         classes: how many, for a conditional GAN, which is trained and sampled with `labels=`. None

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import namespace, on_mesh
 from jaxclf._core.base import Array, Stacked
-from jaxclf._core.inputs import check_choice, check_key, nan_unless
+from jaxclf._core.inputs import check_choice, check_key, nan_unless, refuse_reordered_columns
 from jaxclf.gan._examples import read_examples
 from jaxclf.gan._forest import forest_scores
 from jaxclf.gan._games import labelled
@@ -85,8 +85,8 @@ def two_sample_test(
 
     Args:
         key: a JAX random key.
-        real, generated: `(n, ...)` and `(m, ...)`, in any units, four or more examples each. Use
-            real examples that the generator was not trained on.
+        real: `(n, ...)`, four or more examples that the generator was not trained on.
+        generated: `(m, ...)`, four or more of its samples, in the same units.
         classifier: "mlp", "linear", "nearest" for 1-NN, or "forest", the keenest for tables, which
             all see flat, scaled examples; or "convolutional", for images with sides of 8 to 64.
             Or a function `(x, labels) -> Fit`, such as `partial(fit_tree, max_depth=4)`, which is
@@ -114,6 +114,7 @@ def two_sample_test(
     True
     """
     check_key(key)
+    refuse_reordered_columns(real=real, generated=generated)
     real, valid_real = read_examples("real", real, fewest=4)
     generated, valid = read_examples("generated", generated, real.shape[1:], fewest=4)
     *keys, for_fit = jax.random.split(key, 3)
@@ -156,6 +157,7 @@ def copying_test(generated: Stacked, *, training: Stacked, held_out: Stacked) ->
     >>> print(result.distance_ratio, result.too_close)
     0.0 1.0
     """
+    refuse_reordered_columns(training=training, held_out=held_out, generated=generated)
     training, valid = read_examples("training", training)
     generated, valid_generated = read_examples("generated", generated, training.shape[1:])
     held_out, valid_held_out = read_examples("held_out", held_out, training.shape[1:])

@@ -16,7 +16,7 @@ from jaxclf._core.loop import NETWORK_RECIPE, Learner, Network, check_network, t
 
 def as_trainable(model: Any, optimizer: optax.GradientTransformation) -> Any:
     """A callable pytree, which is a `Network` if it has state or modes."""
-    if _is_nnx(model):
+    if is_nnx(model):
         from jaxclf._core.loop._nnx import from_nnx, is_plain
 
         # An optax mask may be laid over a plain module, or over its `nnx.state`.
@@ -33,7 +33,7 @@ def suited_optimizer(
     optimizer: optax.GradientTransformation, model: Any, network: Any
 ) -> optax.GradientTransformation:
     """One whose masks are laid over a whole NNX module is shown the parameters in that form."""
-    if not _is_nnx(model) or model is network or _suits(optimizer, network.params):
+    if not is_nnx(model) or model is network or _suits(optimizer, network.params):
         return optimizer
     whole = jax.eval_shape(lambda: trained_part(model))
     if not _suits(optimizer, whole):
@@ -96,7 +96,7 @@ def _try(network: Network, x: Any, seed: int, augment: StaticFunction | None) ->
     return network.apply(network.params, network.state, x, key=jax.random.key(seed), training=False)
 
 
-def _is_nnx(model: Any) -> bool:
+def is_nnx(model: Any) -> bool:
     return isinstance(model, getattr(sys.modules.get("flax.nnx"), "Module", ()))
 
 
@@ -130,8 +130,8 @@ def _refuse_hidden_state(model: Any, optimizer: optax.GradientTransformation) ->
         floats = filter(is_float, jax.tree.leaves(model))
         return sum(leaf.sum().astype(float) for leaf in floats), None
 
-    parts = jax.tree.leaves(model, lambda part: _is_nnx(part) or isinstance(part, Network))
-    for part in filter(_is_nnx, parts):
+    parts = jax.tree.leaves(model, lambda part: is_nnx(part) or isinstance(part, Network))
+    for part in filter(is_nnx, parts):
         from jaxclf._core.loop._nnx import infers
 
         if not infers(part):

@@ -26,6 +26,7 @@ from jaxclf._core.loop import (
     hash_bits,
     trained_part,
 )
+from jaxclf.training._models import is_nnx
 
 
 class Best(NamedTuple):
@@ -97,9 +98,10 @@ def score(
     if isinstance(network, Network):
         given = jax.random.key(0) if key is None else key
         scores, state = apply_network(network, x, given, training=key is not None)
-        scores = flatten_column(scores)
     else:
         scores = _call(network, x)
+    if isinstance(network, Network) or is_nnx(network):
+        scores = flatten_column(scores)
     if not isinstance(scores, jax.Array | np.ndarray):
         raise ValueError(f"`model` must give an array, not a {type(scores)}. {NETWORK_RECIPE}")
     if (shape == (1,) and not scores.ndim) or shape == (*scores.shape, 1):

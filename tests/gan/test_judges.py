@@ -3,6 +3,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from jax.tree_util import Partial
 from scipy import spatial, stats
@@ -119,3 +120,11 @@ def test_the_convolutional_judge_sees_texture():
     assert two_sample_test(KEY, real, blurred, classifier="convolutional").auc > 0.8
     with pytest.raises(ValueError, match='For tables, use "forest"'):
         two_sample_test(KEY, real[:, 0], other[:, 0], classifier="convolutional")
+
+
+def test_frames_whose_columns_cross_are_refused():
+    frame = pd.DataFrame(samples()[0], columns=list("abc"))
+    with pytest.raises(ValueError, match="another order"):
+        copying_test(frame[list("cba")], training=frame, held_out=frame)
+    with pytest.raises(ValueError, match="another order"):
+        two_sample_test(KEY, frame, frame[list("cba")])

@@ -110,3 +110,8 @@ REFUSED = {
 def test_what_cannot_be_trained_rightly_is_refused(message):
     with pytest.raises(ValueError, match=message):
         run(REFUSED[message](), steps=1)
+
+
+def test_a_plain_module_may_end_in_a_column():
+    column = run(nnx.Linear(X.shape[1], 1, rngs=nnx.Rngs(0)))
+    assert metrics.roc_auc(column.model(X)[:, 0], LABELS) > 0.7

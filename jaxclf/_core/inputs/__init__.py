@@ -57,7 +57,13 @@ from jaxclf._core.inputs._frames import (
 )
 from jaxclf._core.inputs._loss import StaticFunction, StaticLoss
 from jaxclf._core.inputs._models import LogOddsModel, ShareModel, decide
-from jaxclf._core.inputs._reading import NamedColumns, as_array, frame_columns, python_cells
+from jaxclf._core.inputs._reading import (
+    NamedColumns,
+    as_array,
+    frame_columns,
+    python_cells,
+    refuse_reordered_columns,
+)
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
 from jaxclf._core.inputs._weights import (
     SAMPLING_WEIGHTS,
@@ -126,6 +132,7 @@ __all__ = [
     "read_rows",
     "refuse_beyond_jax",
     "refuse_far_origin",
+    "refuse_reordered_columns",
     "refuse_wide_integers",
     "require",
     "require_both_classes",

@@ -24,7 +24,7 @@ from jaxclf._core.base import Array, PerExample
 from jaxclf._core.inputs._axes import LAST, broadcast_examples, warn_of_columns
 from jaxclf._core.inputs._checks import check_rows, read_rows, require_rows
 from jaxclf._core.inputs._digits import is_wide_integer
-from jaxclf._core.inputs._reading import as_array
+from jaxclf._core.inputs._reading import as_array, refuse_reordered_columns
 from jaxclf._core.inputs._weights import beyond_jax, refuse_beyond_jax, rescale
 
 T = TypeVar("T")
@@ -150,6 +150,7 @@ def check_examples(
     arrays = broadcast_examples(
         arrays | ({} if groups is None else {"groups": groups}), batch, axis
     )
+    refuse_reordered_columns(**{name: scores}, labels=labels, weights=weights, where=where)
     if axis is LAST:
         warn_of_columns(name, scores, array)
     scores, groups, targets = arrays.pop(name), arrays.pop("groups", None), None

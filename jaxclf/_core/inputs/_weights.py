@@ -82,7 +82,12 @@ def refuse_beyond_jax(weights: Array | None) -> None:
         )
 
 
-def warn_unless_counts(weights: Array | None, positive: Array, advice: str) -> None:
+def warn_unless_counts(
+    weights: Array | None,
+    positive: Array,
+    advice: str,
+    harm: str = "The uncertainty comes out too large, or NaN.",
+) -> None:
     """Warn of weights that cannot be counts of rows, such as shares that sum to 1."""
     if weights is None or is_traced(weights, positive) or is_compiling():
         return
@@ -94,7 +99,7 @@ def warn_unless_counts(weights: Array | None, positive: Array, advice: str) -> N
     if shares.any():
         warn_caller(
             "Here `weights` count rows, but these are all below 1, or add up to a single row of a "
-            f"class. The uncertainty comes out too large, or NaN. {advice}"
+            f"class. {harm} {advice}"
         )
 
 

@@ -21,7 +21,7 @@ MAX_SIZE = 2**27
 _MAX_RESPONSES = 2**28
 _MAX_STEPS = 10**6
 _WEIGHT_LIMIT = 1e12
-_USE_A_MAP = "Turn other ids into indices with `IdMap`."
+_USE_A_MAP = "Turn other ids into indices with `read_responses` or `IdMap`."
 
 
 class Triples(NamedTuple):
@@ -77,7 +77,10 @@ def check_indices(
         ok = (indices >= 0) & (indices <= size - 1) & (indices == xp.floor(indices))
     else:
         ok = (indices >= 0) & (indices <= min(size - 1, np.iinfo(indices.dtype).max))
-    advice = f"Indices must be whole numbers from 0 to {size - 1}. {_USE_A_MAP}"
+    advice = (
+        f"Indices must be whole numbers from 0 to {size - 1}. Check the `shape` or `count` that "
+        f"you gave. {_USE_A_MAP}"
+    )
     valid = require_rows(name, indices.ravel(), ok.ravel(), where, advice)
     if valid is not True or where is not None:
         indices = xp.where(ok, indices, 0)

@@ -193,3 +193,10 @@ def test_a_record_batch_is_read_by_name():
 def test_dates_in_other_forms_are_refused(day):
     with pytest.raises(ValueError, match="'day' holds dates"):
         Encoder(pd.DataFrame({"day": [day] * 3}))
+
+
+def test_score_and_label_frames_whose_columns_cross_are_refused():
+    labels = pd.DataFrame({"cat": [0, 1, 1], "dog": [1, 0, 1]})
+    assert jaxclf.metrics.roc_auc(labels, labels, axis=0).tolist() == [1, 1]
+    with pytest.raises(ValueError, match="another order"):
+        jaxclf.metrics.roc_auc(labels, labels[["dog", "cat"]], axis=0)
