@@ -62,6 +62,22 @@ def test_an_interrupted_run_saves_and_resumes(run, tmp_path):
     chex.assert_trees_all_equal(run(steps=20 - taken, state=part.state).model, whole.model)
 
 
+def test_an_interrupt_while_recording_leaves_no_gap(monkeypatch):
+    write, calls = _progress.Records.write, itertools.count()
+
+    def interrupted(records, start, values):
+        if start >= 4096 and not next(calls):
+            raise KeyboardInterrupt
+        write(records, start, values)
+
+    whole = train(steps=30_000, progress=False)
+    monkeypatch.setattr(_progress.Records, "write", interrupted)
+    with pytest.raises(jaxclf.Interrupted) as caught:
+        train(steps=30_000, progress=False)
+    part = caught.value.result
+    np.testing.assert_array_equal(part.losses[: part.steps], whole.losses[: part.steps])
+
+
 def test_a_real_signal_is_heard(request):
     # A process that a shell starts in the background ignores the signal.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -229,7 +229,8 @@ class _Driver:
                 taken += count
                 waiting.append((carry, record, taken, count == until))
                 while len(waiting) > (count < until):
-                    self._settle(keep, *waiting.pop(0))
+                    self._settle(keep, *waiting[0])
+                    del waiting[0]  # Only now, or Ctrl-C could settle the next one in its place.
                 carry = carry if waiting else self.settled[0]
         finally:
             if waiting and not waiting[0][-1]:

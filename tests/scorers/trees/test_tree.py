@@ -1,4 +1,3 @@
-import dataclasses
 
 import jax
 import numpy as np
@@ -206,7 +205,7 @@ def test_a_frame_gives_its_names_to_the_text(frame):
 
 def test_memory_follows_the_nodes_that_can_exist():
     shapes = jax.eval_shape(lambda: fit(max_depth=60).model)
-    assert {len(leaf) for leaf in dataclasses.astuple(shapes)} == {2 * ROWS - 1, 3}
+    assert {len(leaf) for leaf in jax.tree.leaves(shapes)} == {2 * ROWS - 1, 3}
 
 
 @pytest.mark.parametrize(
