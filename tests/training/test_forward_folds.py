@@ -112,7 +112,8 @@ def test_rounding_lets_no_row_into_the_gap(gap, dtype):
     np.testing.assert_array_equal(tenths.train, whole.train)
 
 
-@pytest.mark.parametrize("gap", [np.timedelta64(1, "M"), np.timedelta64(7)])
-def test_a_gap_of_no_certain_length_is_refused(gap):
+@pytest.mark.filterwarnings("ignore:The 'generic' unit:DeprecationWarning")
+@pytest.mark.parametrize("unit", ["M", "generic"])
+def test_a_gap_of_no_certain_length_is_refused(unit):
     with pytest.raises(ValueError, match="`gap`"):
-        training.forward_folds(np.arange(400).astype("datetime64[D]"), gap=gap)
+        training.forward_folds(np.arange(400).astype("datetime64[D]"), gap=np.timedelta64(7, unit))
