@@ -87,8 +87,8 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
             raise ValueError(f"Only binary classification is supported, but `y` holds {found}.")
         weights = np.ones(len(targets))
         if sample_weight is not None:
-            given: Any = sample_weight
-            given = weights * given if np.ndim(given) == 0 else given
+            given = np.asarray(sample_weight)
+            given = weights * given if given.ndim == 0 else given
             weights = check_array(given, ensure_2d=False, input_name="sample_weight")
             if weights.shape != targets.shape:
                 raise ValueError(

@@ -169,6 +169,7 @@ def bootstrap(
         ends = jax.tree.map(lambda bound: bound.astype(dtype), ends)
     low, high = jax.tree.map(lambda bound: nan_unless(bound, valid), ends)
     low, high, undefined = to_device((low, high, undefined))
+    estimate = to_device(estimate) if isinstance(scores, jax.Array) else estimate
     return Interval(estimate=estimate, low=low, high=high, undefined=undefined)
 
 

@@ -144,8 +144,8 @@ def fit_checked_tree(
     # Scaling by a power of two rounds nothing, and brings any weights into float32's range.
     xp = namespace(table.weights, min_leaf)
     exponent = xp.frexp(table.weights.max())[1]
+    exponent = 0 * exponent if whole or not table.weighted else exponent  # Counts stay counts.
     scaled = without_underflow(xp.ldexp(table.weights, -exponent)) if table.weighted else None
-    exponent = 0 * exponent if scaled is None else exponent
     x, depth = stop_gradient(table.x), namespace(valid, max_depth).where(valid, max_depth, 0)
     axes = row_axes(rows) if isinstance(x, jax.Array) else ()
     work = rows * (columns + 4) * max(depth_limit, 8)

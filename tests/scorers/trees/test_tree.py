@@ -239,3 +239,15 @@ def test_a_split_beside_infinity_has_a_finite_rule():
     tree = fit_tree([1, 2, np.inf, np.inf], [0, 0, 1, 1], max_depth=2).model
     assert "x[0] <= 2.0:" in tree.to_text().replace(" or missing", "")
     assert tree.predict_proba([1.0]).shape == (1,)
+
+
+def test_a_mask_alone_equals_deleted_rows(traced):
+    def masked(where):
+        return fit(where=where, min_leaf=10)
+
+    ours, deleted = (
+        (jax.jit(masked) if traced else masked)(KEPT),
+        fit(X[KEPT], LABELS[KEPT], min_leaf=10),
+    )
+    assert ours.model.to_text() == deleted.model.to_text()
+    assert_close(ours.objective, deleted.objective)
