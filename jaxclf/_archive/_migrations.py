@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxclf._core.backend import namespace
 from jaxclf._core.base import Reason, Run
-from jaxclf._core.loop import Network
+from jaxclf._core.loop import Network, came_from_nnx
 
 Node = dict[str, Any]
 
@@ -30,8 +30,8 @@ def with_new_fields(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
 
 def predates_network(node: Node | None, like: Any) -> bool:
     """Whether the file has a whole NNX module where `like` has parts of one."""
-    in_parts = hasattr(like.apply, "module_of") if type(like) is Network else False
-    if node is None or node["type"] != "foreign" or not (in_parts or isinstance(like, Mapping)):
+    in_parts = came_from_nnx(like) or isinstance(like, Mapping)
+    if node is None or node["type"] != "foreign" or not in_parts:
         return False
     return any(name in ("_pytree__state", "_object__state") for name, _ in node["children"])
 

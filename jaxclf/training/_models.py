@@ -11,7 +11,14 @@ import optax
 
 from jaxclf._core.backend import is_float, is_transformed
 from jaxclf._core.inputs import StaticFunction
-from jaxclf._core.loop import NETWORK_RECIPE, Learner, Network, check_network, trained_part
+from jaxclf._core.loop import (
+    NETWORK_RECIPE,
+    Learner,
+    Network,
+    came_from_nnx,
+    check_network,
+    trained_part,
+)
 
 
 def as_trainable(model: Any, optimizer: optax.GradientTransformation) -> Any:
@@ -67,7 +74,7 @@ def _laid_out(tree: Any, like: Any) -> Any:
 
 def as_model(network: Any) -> Any:
     """Undo `as_trainable`."""
-    return network.apply.module_of(network) if _came_from_nnx(network) else network
+    return network.apply.module_of(network) if came_from_nnx(network) else network
 
 
 def check_inference(
@@ -77,7 +84,7 @@ def check_inference(
     if not isinstance(network, Network):
         return
     x = jax.tree.map(lambda array: array[:rows], x)
-    if not _came_from_nnx(network) or is_transformed():
+    if not came_from_nnx(network) or is_transformed():
         _try.eval_shape(network, x, 0, augment)
         return
     (first, state), (second, _) = (_try(network, x, seed, augment) for seed in range(2))
@@ -98,10 +105,6 @@ def _try(network: Network, x: Any, seed: int, augment: StaticFunction | None) ->
 
 def is_nnx(model: Any) -> bool:
     return isinstance(model, getattr(sys.modules.get("flax.nnx"), "Module", ()))
-
-
-def _came_from_nnx(network: Any) -> bool:
-    return isinstance(network, Network) and hasattr(network.apply, "module_of")
 
 
 def _suits(optimizer: optax.GradientTransformation, model: Any) -> bool:

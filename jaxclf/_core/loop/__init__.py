@@ -19,7 +19,7 @@ from jaxclf._core.loop._learner import (
     trained_part,
 )
 from jaxclf._core.loop._loop import Outcome, Plan, all_finite, check_steps, finish_run, repeat
-from jaxclf._core.loop._network import Network, apply_network
+from jaxclf._core.loop._network import Network, apply_network, came_from_nnx
 from jaxclf._core.loop._progress import interruptible, progress_bar, run_in_stages
 from jaxclf._core.loop._shuffle import Cursor, hash_bits
 
@@ -34,6 +34,7 @@ __all__ = [
     "Sampler",
     "all_finite",
     "apply_network",
+    "came_from_nnx",
     "cells_per_row",
     "check_network",
     "check_optimizer",

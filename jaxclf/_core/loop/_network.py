@@ -118,6 +118,10 @@ class Network(LogOddsModel):
         return cls(**equinox_parts(model, state))
 
 
+def came_from_nnx(network: Any) -> bool:
+    return isinstance(network, Network) and hasattr(network.apply, "module_of")
+
+
 def apply_network(
     network: Network, x: Any, key: chex.PRNGKey, training: bool
 ) -> tuple[jax.Array, Any]:
