@@ -13,6 +13,7 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
+from jaxclf._archive._migrations import with_generators_as_saved
 from jaxclf._archive._nodes import Tensors, check_size, decode, encode
 
 FORMAT = 1
@@ -101,7 +102,8 @@ def load(path: str | os.PathLike, *, like: Any = None) -> Any:
     """
     header, tensors = _read(path)
     with _blaming(path):
-        return decode(json.loads(header["tree"]), tensors, like)
+        node = json.loads(header["tree"])
+        return decode(node, tensors, with_generators_as_saved(node, like))
 
 
 def load_metadata(path: str | os.PathLike) -> Any:

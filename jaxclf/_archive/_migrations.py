@@ -1,7 +1,8 @@
 """What an older file lacks, or lays out in another way.
 
 The first release trained an NNX module as one pytree. Its runs hold a whole module where there is
-now a `Network`, and where an optimiser now holds only the module's parameters.
+now a `Network`, and where an optimiser now holds only the module's parameters. Its generator of
+images had no encoder, and a run that holds one goes on with it.
 """
 
 import dataclasses
@@ -14,6 +15,7 @@ import numpy as np
 from jaxclf._core.backend import namespace
 from jaxclf._core.base import Reason, Run
 from jaxclf._core.loop import Network, came_from_nnx
+from jaxclf.gan._images import Autoencoder
 
 Node = dict[str, Any]
 
@@ -26,6 +28,21 @@ def with_new_fields(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
     if tag == "IdMap":  # Its ids stand in the order of their indices.
         return fields | {"sort": False}
     return fields
+
+
+def with_generators_as_saved(node: Node, like: Any) -> Any:
+    """If the file has no `Autoencoder`, those in `like` must not guide the reading of it."""
+
+    def is_newer(part: Any) -> bool:
+        return isinstance(part, Autoencoder)
+
+    if not any(map(is_newer, jax.tree.leaves(like, is_newer))) or _holds(node, "Autoencoder"):
+        return like
+    return jax.tree.map(lambda part: None if is_newer(part) else part, like, is_leaf=is_newer)
+
+
+def _holds(node: Node, tag: str) -> bool:
+    return node["type"] == tag or any(_holds(child, tag) for _, child in node.get("children", ()))
 
 
 def predates_network(node: Node | None, like: Any) -> bool:

@@ -4,7 +4,7 @@ from jaxclf import decisions, factorisation, gan, metrics, scorers, training, un
 from jaxclf._core.base import Fit, Interval, Run
 from jaxclf._core.inputs import Encoder, Source
 from jaxclf._summary import Summary
-from jaxclf.gan._images import ImageDiscriminator, ImageGenerator
+from jaxclf.gan._images import Autoencoder, Decoder, ImageDiscriminator, ImageGenerator
 from jaxclf.gan._units import Units, Warp
 from jaxclf.gan._vectors import CodedGenerator
 
@@ -43,6 +43,8 @@ TYPES: dict[str, type] = {
     "CopyingTest": gan.CopyingTest,
     "GAN": gan.GAN,
     "TwoSampleTest": gan.TwoSampleTest,
+    "Autoencoder": Autoencoder,
+    "Decoder": Decoder,
     "CodedGenerator": CodedGenerator,
     "ImageDiscriminator": ImageDiscriminator,
     "ImageGenerator": ImageGenerator,

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import default_float, namespace, to_device
-from jaxclf._core.base import PerRow
-from jaxclf._core.inputs import as_array, require_rows
+from jaxclf._core.backend import bincount, default_float, fetch, namespace, to_device
+from jaxclf._core.base import Array, PerRow
+from jaxclf._core.inputs import as_array, require, require_rows
 
 
 def read_classes(labels: PerRow | int | None, classes: int | None, count: int) -> tuple[Any, Any]:
@@ -28,6 +28,20 @@ def read_classes(labels: PerRow | int | None, classes: int | None, count: int) -
     ok = (given >= 0) & (given < classes) & (given == xp.floor(given))
     valid = require_rows("labels", given, ok, None, advice)
     return to_device(xp.where(ok, given, 0).astype(np.int32)), valid
+
+
+def class_counts(labels: Array, classes: int) -> Array:
+    return bincount(labels, namespace(labels).ones(len(labels), bool), classes).astype(np.int32)
+
+
+def require_every_class(labels: Any, classes: int | None) -> Any:
+    if classes is None:
+        return True
+    seen = class_counts(fetch(labels), classes) > 0
+    return require(
+        seen.all(),
+        lambda: f"`labels` has no example of class {np.argmin(seen)}, so it cannot be learnt.",
+    )
 
 
 def one_hot(labels: jax.Array | None, classes: int | None) -> jax.Array | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import chex
 import jax
+import jax.numpy as jnp
 from jaxtyping import Real
 
 from jaxclf._core.backend import default_float, on_mesh
@@ -76,12 +77,55 @@ class GAN:
         n = check_count("n", n)
         return _sample(self, key, n, *read_classes(labels, self.classes, n))
 
+    @on_mesh
+    def walk(
+        self, key: chex.PRNGKey, n: int, *, labels: PerRow | int | None = None
+    ) -> Real[jax.Array, " n *shape"]:
+        """Generate examples that change step by step from one random sample into another.
+
+        The ends are the two examples of `sample(key, 2)`. Between them, the generator's input moves
+        along a straight line: its code if it has codes, and otherwise its noise.
+
+        Args:
+            key: a JAX random key.
+            n: how many examples, 2 or more. It sets a shape, so it cannot be traced.
+            labels: for a conditional GAN, one class, or the two ends' classes. For any other, None.
+
+        Returns:
+            Shape `(n, *shape)`, in the units and dtype that `sample` gives.
+
+        Raises:
+            ValueError: as `sample` does.
+
+        >>> import jax
+        >>> from jaxclf.gan import init_gan
+        >>> init_gan(jax.random.key(0), shape=(2,)).walk(jax.random.key(1), 5).shape
+        (5, 2)
+        """
+        check_key(key)
+        n = check_count("n", n, least=2)
+        return _walk(self, key, n, *read_classes(labels, self.classes, 2))
+
 
 @functools.partial(jax.jit, static_argnums=2)
 def _sample(gan: GAN, key: chex.PRNGKey, n: int, labels: jax.Array | None, valid: Any) -> jax.Array:
-    noise = jax.random.normal(key, (n, gan.latent))
-    scaled = gan.generator(with_class(noise, one_hot(labels, gan.classes)))
-    scaled = scaled if labels is None else nan_unless(scaled, valid)
+    return _restored(gan, gan.generator(_noise(gan, key, n, labels)), valid)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _walk(gan: GAN, key: chex.PRNGKey, n: int, labels: jax.Array | None, valid: Any) -> jax.Array:
+    ends, decode = _noise(gan, key, 2, labels), gan.generator
+    if isinstance(decode, _images.Autoencoder | _vectors.CodedGenerator):
+        ends, decode = decode.code(ends), decode.decode
+    return _restored(gan, decode(jnp.linspace(ends[0], ends[1], n)), valid)
+
+
+def _noise(gan: GAN, key: chex.PRNGKey, n: int, labels: jax.Array | None) -> jax.Array:
+    return with_class(jax.random.normal(key, (n, gan.latent)), one_hot(labels, gan.classes))
+
+
+def _restored(gan: GAN, scaled: jax.Array, valid: Any) -> jax.Array:
+    scaled = scaled if gan.classes is None else nan_unless(scaled, valid)
     return scaled if gan.units is None else gan.units.restored(scaled)
 
 
@@ -96,6 +140,9 @@ def init_gan(
     discriminator: Any = None,
 ) -> GAN:
     """An untrained GAN: MLPs for vectors, and convolutional networks for images.
+
+    The generator of images is an autoencoder. Once trained it holds a code for each training image,
+    and decodes a random one with noise added, so its samples are variations on those images.
 
     Args:
         key: a JAX random key.

@@ -13,8 +13,11 @@ from jaxclf._core.loop import Cursor, Learner, Outcome, all_finite
 from jaxclf.gan._classes import of_class, one_hot, with_class
 from jaxclf.gan._games import GAMES, labelled
 from jaxclf.gan._gradient_penalty import scores_and_gradient_norms
+from jaxclf.gan._images import Autoencoder, Reference, next_spread
 from jaxclf.gan._units import Units
 from jaxclf.metrics import roc_auc
+
+_RECONSTRUCTION_WEIGHT = 10
 
 
 class State(NamedTuple):
@@ -34,6 +37,8 @@ class Data(NamedTuple):
     average: jax.Array
     valid: jax.Array
     labels: jax.Array | None
+    reference: Reference | None
+    """For an `Autoencoder`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,25 +67,33 @@ class GameStep:
             # Each generated example takes a real one's class.
             chosen = one_hot(None if data.labels is None else data.labels[own], self.classes)
             real, noise, chosen = divided((data.x[own], with_class(noises[turn], chosen), chosen))
-            fake = state.units.clipped(generator.network(noise))
+            fake = _generated(generator.network, real, noise, state.units)
             discriminator, total, (discriminator_loss, scores) = self._discriminator_step(
                 discriminator, real, fake, chosen, data
             )
 
-        def generator_loss(network: Any) -> tuple[jax.Array, None]:
+        def objective(network: Any) -> tuple[jax.Array, dict]:
             # The last turn's noise again, so that the compiler shares that forward pass.
-            fake = state.units.clipped(network(noise))
-            return GAMES[self.game].generator(
+            fake = _generated(network, real, noise, state.units)
+            loss = GAMES[self.game].generator(
                 *(of_class(discriminator.network(each), chosen) for each in (real, fake))
-            ), None
+            )
+            if not isinstance(network, Autoencoder):
+                return loss, {"generator_loss": loss}
+            # Half of the batch does as well as all of it.
+            error = network.reconstruction_loss(real[::2], noise[::2], state.units.walls)
+            losses = {"generator_loss": loss, "reconstruction_loss": error}
+            return loss + _RECONSTRUCTION_WEIGHT * error, losses
 
-        generator, loss, _ = generator.descend(self.generator_optimizer, generator_loss)
+        generator, _, losses = generator.descend(self.generator_optimizer, objective)
+        if data.reference is not None:
+            spread = next_spread(state.generator.network.spread, fake, real, data.reference)
+            network = dataclasses.replace(generator.network, spread=spread)
+            generator = generator._replace(network=network)
         average = _averaged(state.average, generator.network, data.average, time)
-        record = {
-            "discriminator_loss": nan_unless(discriminator_loss, data.valid),
-            "generator_loss": nan_unless(loss, data.valid),
-            "auc": roc_auc(*labelled(*scores)),
-        }
+        losses = {"discriminator_loss": discriminator_loss} | losses
+        record = {name: nan_unless(loss, data.valid) for name, loss in losses.items()}
+        record["auc"] = roc_auc(*labelled(*scores))
         return Outcome(
             State(
                 generator,
@@ -117,6 +130,12 @@ class GameStep:
             return total, (loss, halves)
 
         return discriminator.descend(self.discriminator_optimizer, objective)
+
+
+def _generated(generator: Any, real: jax.Array, noise: jax.Array, units: Units) -> jax.Array:
+    if isinstance(generator, Autoencoder):
+        return units.clipped(generator.varied(real, noise))
+    return units.clipped(generator(noise))
 
 
 def _averaged(average: Any, latest: Any, decay: jax.Array, time: jax.Array) -> Any:

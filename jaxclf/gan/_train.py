@@ -21,10 +21,11 @@ from jaxclf._core.loop import (
     finish_run,
     repeat,
 )
-from jaxclf.gan._classes import read_classes
+from jaxclf.gan._classes import read_classes, require_every_class
 from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
+from jaxclf.gan._images import Autoencoder, ImageGenerator, reference_of, with_codes, without_codes
 from jaxclf.gan._step import Data, GameStep, State
 from jaxclf.gan._units import units_of
 
@@ -35,6 +36,7 @@ def _learning_rate(step: jax.Array) -> jax.Array:
 
 
 _ADAM = optax.adam(_learning_rate, b1=0.0, b2=0.99)
+_ADAM_WITH_MOMENTUM = optax.adam(_learning_rate, b1=0.9, b2=0.99)
 
 
 @on_mesh
@@ -62,14 +64,16 @@ def train_gan(
 
     With the discriminator's scores d, the default game has it minimise
     `mean(softplus(-d(real))) + mean(softplus(d(generated)))` plus its gradient penalties, while the
-    generator minimises `mean(softplus(-d(generated)))`.
+    generator minimises `mean(softplus(-d(generated)))`. The built-in generator of images also
+    minimises its error in reconstructing `x`, and tunes its noise so that samples lie as far from
+    the nearest training image as training images lie from each other.
 
     Args:
         key: a JAX random key.
         gan: from `init_gan`.
         x: `(n, *gan.shape)`, in any units and real dtype.
         steps: how many generator steps to take in this call.
-        labels: `(n,)` classes from 0 for a conditional GAN, and None for any other.
+        labels: `(n,)` classes from 0 for a conditional GAN, with an example of each. Else None.
         game: "non_saturating", "minimax", "hinge", "relativistic", or "auc" for all pairs.
         r1, r2: the discriminator also pays `r/2` times its mean squared gradient norm, on real
             and on generated examples. They are what keeps modes from being dropped.
@@ -77,7 +81,8 @@ def train_gan(
         batch_size: real examples in a step, and as many generated ones.
         discriminator_steps: how many for each generator step.
         generator_optimizer, discriminator_optimizer: optax optimisers. None means Adam with `b1=0`,
-            `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`.
+            `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`. The built-in generator of
+            images has `b1=0.9`.
         callback: in an untraced run, `callback(step, gan)` is called now and then, to look at
             samples or to save them. None calls nothing.
         callback_every: the steps between those calls.
@@ -88,7 +93,8 @@ def train_gan(
     Returns:
         A `Run` of a `GAN`. Its `losses`, of shape `(steps, 2)`, are the discriminator's, without
         its penalties, and the generator's. Its `history` holds "discriminator_loss",
-        "generator_loss" and "auc", the discriminator's AUC on each batch.
+        "generator_loss" and "auc", the discriminator's AUC on each batch; with the built-in
+        generator of images, "reconstruction_loss" too.
 
     Raises:
         ValueError: if an option is invalid, `x` has the wrong shape or is not finite, or `labels`
@@ -116,9 +122,13 @@ def train_gan(
     check_choice("game", game, GAMES)
     steps = check_steps(steps)
     check_networks(gan)
+    has_codes = isinstance(
+        state.average if isinstance(state, State) else gan.generator, Autoencoder
+    )
+    generator_optimizer = generator_optimizer or (_ADAM_WITH_MOMENTUM if has_codes else _ADAM)
     step = GameStep(
         game=game,
-        generator_optimizer=check_optimizer("generator_optimizer", generator_optimizer or _ADAM),
+        generator_optimizer=check_optimizer("generator_optimizer", generator_optimizer),
         discriminator_optimizer=check_optimizer(
             "discriminator_optimizer", discriminator_optimizer or _ADAM
         ),
@@ -134,11 +144,16 @@ def train_gan(
         "average", average, lambda a: (a >= 0) & (a < 1), "in [0, 1)"
     )
     valid &= valid_labels & valid_r1 & valid_r2 & valid_average
+    valid &= require_every_class(labels, gan.classes)
     penalties = [jnp.asarray(r) if is_traced(r) or r else None for r in (r1, r2)]
     state = _first_state(key, gan, x, step, state)
+    x = state.units.scaled(x)
+    reference = reference_of(x) if has_codes else None
 
     def model(state: State) -> GAN:
-        networks = {"generator": state.average, "discriminator": state.discriminator.network}
+        average = state.average
+        generator = with_codes(average, x, labels, gan.classes) if has_codes else average
+        networks = {"generator": generator, "discriminator": state.discriminator.network}
         return dataclasses.replace(gan, units=state.units, **networks)
 
     def finish(state: State, history: dict, diverged: Array) -> Run:
@@ -153,7 +168,7 @@ def train_gan(
     return repeat(
         step,
         state,
-        Data(state.units.scaled(x), penalties, jnp.asarray(average), jnp.asarray(valid), labels),
+        Data(x, penalties, jnp.asarray(average), jnp.asarray(valid), labels, reference),
         steps=steps,
         title="train_gan" if progress else None,
         finish=finish,
@@ -164,8 +179,14 @@ def train_gan(
 
 
 def _first_state(key: chex.PRNGKey, gan: GAN, x: Array, step: GameStep, state: Any) -> State:
+    network = gan.generator
+    if isinstance(network, Autoencoder):
+        network = without_codes(network)
+        if isinstance(state, State) and isinstance(state.average, ImageGenerator):
+            network = state.average  # A run of the first release goes on with its own generator.
+            check_networks(dataclasses.replace(gan, generator=network))
     if isinstance(state, State):
-        state.generator.check_resumes("generator", gan.generator, step.generator_optimizer)
+        state.generator.check_resumes("generator", network, step.generator_optimizer)
         state.discriminator.check_resumes(
             "discriminator", gan.discriminator, step.discriminator_optimizer
         )
@@ -176,7 +197,7 @@ def _first_state(key: chex.PRNGKey, gan: GAN, x: Array, step: GameStep, state: A
             "Load a saved one with `like=`, such as a run of 0 steps."
         )
     for_noise, for_rows = jax.random.split(key)
-    generator = Learner.start(gan.generator, step.generator_optimizer)
+    generator = Learner.start(network, step.generator_optimizer)
     return State(
         generator=generator,
         discriminator=Learner.start(gan.discriminator, step.discriminator_optimizer),

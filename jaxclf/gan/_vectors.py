@@ -5,8 +5,8 @@ import dataclasses
 import chex
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtr
 
+from jaxclf.gan._codes import pick
 from jaxclf.scorers import MLP, init_mlp
 
 FEW_COLUMNS = 8
@@ -26,9 +26,14 @@ class CodedGenerator:
     network: MLP
 
     def __call__(self, noise: jax.Array) -> jax.Array:
-        count = len(self.codes)
-        picked = jnp.minimum((ndtr(noise[:, 0]) * count).astype(jnp.int32), count - 1)
-        return self.network(jnp.concatenate([_FAINT * noise[:, 1:], self.codes[picked]], axis=1))
+        return self.decode(self.code(noise))
+
+    def code(self, noise: jax.Array) -> jax.Array:
+        picked = self.codes[pick(noise[:, 0], len(self.codes))]
+        return jnp.concatenate([_FAINT * noise[:, 1:], picked], axis=1)
+
+    def decode(self, codes: jax.Array) -> jax.Array:
+        return self.network(codes)
 
 
 def init_networks(

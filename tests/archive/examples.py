@@ -71,6 +71,8 @@ MAKERS = {
     "image_gan": lambda: train_gan(IMAGES),
 }
 RESUMERS = {"mlp": train, "vector_gan": train_gan}
+LATER_RUNS = {"autoencoder_gan": lambda state=None: train_gan(IMAGES, state)}
+"""Of kinds that the first release did not have."""
 
 
 def outputs(name, model):
@@ -105,12 +107,12 @@ def add_missing_files():
         jaxclf.save(path, item_results())
     if not (path := SAVED / "frames.safetensors").exists():
         jaxclf.save(path, frame_results())
-    for name, make in MAKERS.items():
+    for name, make in (MAKERS | LATER_RUNS).items():
         if not (path := SAVED / f"{name}.safetensors").exists():
             result = make()
             expected = {"outputs": np.asarray(outputs(name, result.model)).tolist()}
-            if name in RESUMERS:
-                expected["next_losses"] = RESUMERS[name](state=result.state).losses.tolist()
+            if name in RESUMERS | LATER_RUNS:
+                expected["next_losses"] = make(state=result.state).losses.tolist()
             jaxclf.save(path, result, metadata=expected)
     if not (path := SAVED / "results.safetensors").exists():
         jaxclf.save(path, results())

@@ -14,7 +14,9 @@ from jaxclf import metrics
 from jaxclf._archive._types import TYPES
 from tests.archive.examples import (
     FRAME,
+    IMAGES,
     LABELS,
+    LATER_RUNS,
     MAKERS,
     RESUMERS,
     SAVED,
@@ -22,6 +24,7 @@ from tests.archive.examples import (
     frame_results,
     item_results,
     outputs,
+    train_gan,
 )
 from tests.support import assert_close
 
@@ -47,6 +50,23 @@ def test_a_saved_run_goes_on_as_it_would_have(folder, name):
     state = jaxclf.load(path, like=jax.eval_shape(train)).state
     expected = jaxclf.load_metadata(path)["next_losses"]
     assert_close(train(state=state).losses.tolist(), expected, 1e-4)
+
+
+@pytest.mark.parametrize("name", LATER_RUNS)
+def test_a_run_of_a_later_kind_gives_its_outputs_and_goes_on(name):
+    test_a_saved_model_gives_its_recorded_outputs(SAVED, name)
+    path, train = SAVED / f"{name}.safetensors", LATER_RUNS[name]
+    state = jaxclf.load(path, like=jax.eval_shape(train)).state
+    assert_close(train(state).losses.tolist(), jaxclf.load_metadata(path)["next_losses"], 1e-4)
+
+
+def test_a_run_on_images_from_the_first_release_goes_on_with_its_own_generator():
+    like = jax.eval_shape(lambda: train_gan(IMAGES))
+    run = jaxclf.load(FIRST_RELEASE / "image_gan.safetensors", like=like)
+    resumed = train_gan(IMAGES, run.state)
+    losses_at_f035375 = [[1.4191922, 0.7218798], [1.3553638, 0.7308396]]
+    assert_close(resumed.losses.tolist(), losses_at_f035375, 1e-5)
+    assert type(resumed.model.generator) is type(run.model.generator)
 
 
 @pytest.mark.parametrize("name", ["nnx_plain", "nnx_norm", "nnx_inferring"])

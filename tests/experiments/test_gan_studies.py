@@ -1,6 +1,7 @@
 import pytest
+from scipy import stats
 
-from experiments import images, mixtures
+from experiments import images, judge_levels, mixtures
 from experiments.display import save_figure
 
 
@@ -30,3 +31,10 @@ def test_generated_digits_pass_for_real_without_copying(capsys, tmp_path):
         float(too_close["GAN"].strip(" %")) < 10 < float(too_close["Training images"].strip(" %"))
     )
     save_figure(images.draw(study), tmp_path / "figure.png")
+    save_figure(images.draw_novelty(study), tmp_path / "novelty.png")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("judge", ["mlp", "forest", "convolutional"])
+def test_the_costlier_judges_give_uniform_p_values_on_one_source(judge):
+    assert stats.kstest(judge_levels.p_values(judge, 25), "uniform").pvalue > 0.001

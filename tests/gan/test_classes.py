@@ -18,6 +18,8 @@ def test_samples_follow_their_labels_after_saving(shape, tmp_path):
     jaxclf.save(tmp_path / "gan", run.model)
     means = np.asarray(jaxclf.load(tmp_path / "gan").sample(KEY, 300, labels=LABELS))
     assert np.mean(abs(means.reshape(300, -1).mean(axis=1) - 10 * LABELS) < 5) > 0.95
+    first, *_, last = np.reshape(run.model.walk(KEY, 5, labels=[2, 0]), (5, -1)).mean(axis=1)
+    assert first > 15 > 5 > last
 
 
 def test_the_penalty_of_a_class_has_the_gradient_that_autodiff_gives():
@@ -49,3 +51,8 @@ def test_bad_labels_are_refused(classes, labels, message):
         gan.sample(KEY, 2, labels=labels)
     with pytest.raises(ValueError, match=message):
         train_gan(KEY, gan, np.eye(2), labels=labels, steps=1)
+
+
+def test_a_class_without_examples_is_refused():
+    with pytest.raises(ValueError, match="no example of class 1"):
+        train_gan(KEY, init_gan(KEY, shape=2, classes=3), np.eye(2), labels=[0, 2], steps=1)

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from scipy.special import log_expit
 
 from jaxclf import ConvergenceWarning
-from jaxclf.gan import _games, _gradient_penalty, _images, init_gan, train_gan
+from jaxclf.gan import _games, _gradient_penalty, init_gan, train_gan
 from tests.support import assert_close
 
 KEY = jax.random.key(0)
@@ -52,25 +52,6 @@ def test_the_gradient_norm_is_taken_over_all_axes_of_an_example():
         lambda x: x.sum(axis=(1, 2, 3)) / 2, images
     )
     assert_close(norms, np.ones(3))
-
-
-@pytest.mark.parametrize("shape", [(9, 12), (16, 16, 3)])
-def test_the_image_penalty_has_the_derivatives_that_autodiff_gives(shape):
-    rng = np.random.default_rng(0)
-    network = jax.tree.map(
-        lambda a: a + np.float32(rng.normal(0, 0.1, a.shape)),
-        init_gan(KEY, shape=shape, width=3).discriminator,
-    )
-
-    def objective(network, x, disguise):
-        scores, norms = _gradient_penalty.scores_and_gradient_norms(disguise(network), x)
-        return jnp.sum(jnp.sin(scores) + norms**2)
-
-    gradient = jax.jit(jax.grad(objective, (0, 1)), static_argnums=2)
-    x = np.float32(rng.normal(size=(5, *shape)))
-    ours, plain = (gradient(network, x, f) for f in (lambda n: n, lambda n: n.__call__))
-    for actual, expected in zip(jax.tree.leaves(ours), jax.tree.leaves(plain), strict=True):
-        assert np.abs(actual - expected).max() < 1e-4 * np.abs(expected).max()
 
 
 def test_a_constant_discriminator_has_finite_gradients():
@@ -137,36 +118,12 @@ def test_a_frame_keeps_its_whole_and_constant_columns():
     assert np.all(fixed == 0.25)
 
 
-def test_uint8_images_give_uint8_samples_and_equal_floats():
-    images = np.random.default_rng(0).integers(40, 200, (16, 8, 8, 3), np.uint8)
-    gan = init_gan(KEY, shape=(8, 8, 3), width=4)
-    bytes_, floats = (run(x, gan, steps=3).model.sample(KEY, 9) for x in (images, 1.0 * images))
-    assert (bytes_.dtype, bytes_.shape) == (np.uint8, (9, 8, 8, 3))
-    assert 40 <= bytes_.min() < bytes_.max() < 200
-    assert_close(bytes_, floats, 0)
-
-
-@pytest.mark.parametrize("shape", [(8, 8), (28, 28), (28, 28, 1), (9, 33, 3), (64, 64, 4)])
-def test_every_size_of_image_fits_its_networks(shape):
-    def scores(key):
-        gan = init_gan(key, shape=shape)
-        return gan.sample(key, 5), gan.discriminator(gan.sample(key, 5))
-
-    assert [result.shape for result in jax.eval_shape(scores, KEY)] == [(5, *shape), (5,)]
-
-
-def test_patches_and_a_matmul_are_a_convolution():
-    rng = np.random.default_rng(0)
-    images, kernel = rng.random((2, 8, 6, 3), np.float32), rng.random((4, 4, 3, 5), np.float32)
-    expected = jax.lax.conv_general_dilated(
-        images,
-        kernel,
-        (2, 2),
-        "SAME",
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        precision="highest",
-    )
-    assert_close(np.asarray(_images._patches(images)) @ kernel.reshape(-1, 5), expected, 1e-5)
+@pytest.mark.parametrize("shape", [3, 9])
+def test_a_walk_ends_at_two_samples(shape):
+    gan = init_gan(KEY, shape=shape, width=8)
+    walk = np.asarray(gan.walk(KEY, 50))
+    assert_close(walk[[0, -1]], gan.sample(KEY, 2), 1e-5)
+    assert abs(np.diff(walk, axis=0)).max() < abs(walk[0] - walk[-1]).max() / 5
 
 
 def test_x64_is_honoured():

@@ -1,7 +1,8 @@
 """Convolutional networks for images.
 
-Their 4x4, stride-2 layers are written as patches and a matmul. On a CPU that is as fast as XLA's
-convolution, and unlike it stays so inside a compiled loop.
+Their 4x4, stride-2 layers are written as patches and a matmul, which unlike XLA's convolution stays
+fast on a CPU inside a compiled loop. Between layers the shape is `(channels, height, width, n)`:
+with the batch last, every slice moves whole vectors.
 """
 
 import dataclasses
@@ -12,33 +13,46 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxclf._core.backend import row_axes
 from jaxclf.scorers import MLP, init_mlp
 
 _SIDES, _MAX_CHANNELS = range(8, 65), 4
 
 
-def _patches(images: jax.Array) -> jax.Array:
-    """`(n, 2h, 2w, c) -> (n, h, w, 16c)`."""
-    n, height, width, channels = images.shape
-    padded = jnp.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    blocks = padded.reshape(n, height // 2 + 1, 2, width // 2 + 1, 2 * channels)
-    blocks, sides = blocks.swapaxes(2, 3), (slice(None, -1), slice(1, None))
-    halves = [jnp.concatenate([blocks[:, r, c] for c in sides], axis=-1) for r in sides]
-    return jnp.concatenate(halves, axis=-2).reshape(n, height // 2, width // 2, -1)
+def _patches(maps: jax.Array) -> jax.Array:
+    """`(c, 2h, 2w, n) -> (16c, h, w, n)`."""
+    channels, height, width, n = maps.shape
+    padded = jnp.pad(maps, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    blocks = padded.reshape(channels, height // 2 + 1, 2, width // 2 + 1, 2, n)
+    # Without the barrier, XLA would repeat the layer before this one in each of the four slices.
+    blocks = jax.lax.optimization_barrier(blocks.transpose(2, 4, 0, 1, 3, 5))
+    sides = slice(None, -1), slice(1, None)
+    halves = [jnp.concatenate([blocks[..., r, c, :] for c in sides], axis=1) for r in sides]
+    return jnp.concatenate(halves).reshape(16 * channels, height // 2, width // 2, n)
 
 
 def _overlap_add(patches: jax.Array) -> jax.Array:
     """The transpose of `_patches`."""
-    n, height, width, depth = patches.shape
-    images = jax.ShapeDtypeStruct((n, 2 * height, 2 * width, depth // 16), patches.dtype)
-    return jax.linear_transpose(_patches, images)(patches)[0]
+    depth, height, width, n = patches.shape
+    maps = jax.ShapeDtypeStruct((depth // 16, 2 * height, 2 * width, n), patches.dtype)
+    return jax.linear_transpose(_patches, maps)(patches)[0]
 
 
-def _matmul(values: jax.Array, weights: jax.Array) -> jax.Array:
-    return (values.reshape(-1, len(weights)) @ weights).reshape(*values.shape[:-1], -1)
+def _mixed(maps: jax.Array, kernel: jax.Array) -> jax.Array:
+    if row_axes(maps.shape[-1]):  # Flat, the batch could not stay divided among devices.
+        return jnp.tensordot(kernel.T, maps, 1)
+    return (kernel.T @ maps.reshape(len(kernel), -1)).reshape(-1, *maps.shape[1:])
 
 
-def _leaky(values: jax.Array) -> jax.Array:
+def _batch_last(images: jax.Array) -> jax.Array:
+    return images.reshape(*images.shape[:3], -1).swapaxes(0, 3)
+
+
+def _batch_first(maps: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return maps.swapaxes(0, 3).reshape(-1, *shape)
+
+
+def leaky(values: jax.Array) -> jax.Array:
     """`_gradient_penalty` needs this to be piecewise linear, and the head to be a single layer."""
     return jax.nn.leaky_relu(values, 0.2)
 
@@ -52,10 +66,10 @@ class ImageGenerator:
     shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
 
     def __call__(self, noise: jax.Array) -> jax.Array:
-        images = self.stem(noise).reshape(len(noise), *_coarsest(self.shape), -1)
+        maps = _batch_last(self.stem(noise).reshape(len(noise), *_coarsest(self.shape), -1))
         for kernel, bias in zip(self.kernels, self.biases, strict=True):
-            images = _overlap_add(_matmul(_leaky(images), kernel)) + bias[None, None, None]
-        return images[:, : self.shape[0], : self.shape[1]].reshape(len(noise), *self.shape)
+            maps = _overlap_add(_mixed(leaky(maps), kernel)) + bias[:, None, None, None]
+        return _batch_first(maps[:, : self.shape[0], : self.shape[1]], self.shape)
 
 
 @jax.tree_util.register_dataclass
@@ -70,13 +84,11 @@ class ImageDiscriminator:
 
     def homogeneous(self, images: jax.Array, unit: jax.Array) -> jax.Array:
         """The scores with each image's biases times its `unit`. Between kinks, this is linear."""
-        images = images.reshape(*images.shape[:3], -1)
         margins = [(0, -side % 2 ** len(self.kernels)) for side in images.shape[1:3]]
-        images = jnp.pad(images, [(0, 0), *margins, (0, 0)])
+        maps = jnp.pad(_batch_last(images), [(0, 0), *margins, (0, 0)])
         for kernel, bias in zip(self.kernels, self.biases, strict=True):
-            shift = unit[:, None, None, None] * bias[None, None, None]
-            images = _leaky(_matmul(_patches(images), kernel) + shift)
-        scores, bias = self.head(images.reshape(len(images), -1)), self.head.biases[0]
+            maps = leaky(_mixed(_patches(maps), kernel) + jnp.outer(bias, unit)[:, None, None])
+        scores, bias = self.head(_batch_first(maps, (maps[..., 0].size,))), self.head.biases[0]
         return scores + jnp.outer(unit - 1, bias).reshape(scores.shape)
 
 
@@ -100,21 +112,16 @@ def is_image(shape: tuple[int, ...]) -> bool:
     )
 
 
-def init_networks(
-    key: chex.PRNGKey, shape: tuple[int, ...], latent: int, width: int, classes: int | None
-) -> tuple:
+def check_image(shape: tuple[int, ...]) -> None:
     if not is_image(shape):
         raise ValueError(
             "`shape` must be (columns,), (height, width) or (height, width, channels), with sides "
             f"from {_SIDES[0]} to {_SIDES[-1]} and at most {_MAX_CHANNELS} channels last, not "
             f"{shape}. For other shapes, pass your own `generator` and `discriminator`."
         )
-    first, second = jax.random.split(key)
-    generator = _init_generator(first, shape, latent + (classes or 0), width)
-    return generator, init_discriminator(second, shape, width, classes)
 
 
-def _init_generator(
+def init_generator(
     key: chex.PRNGKey, shape: tuple[int, ...], latent: int, width: int
 ) -> ImageGenerator:
     channels = _channels(shape, width)[::-1]

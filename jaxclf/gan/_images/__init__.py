@@ -1,0 +1,31 @@
+"""The networks for images, and what their training adds to the game."""
+
+from jaxclf.gan._images._autoencoder import (
+    Autoencoder,
+    Decoder,
+    init_networks,
+    with_codes,
+    without_codes,
+)
+from jaxclf.gan._images._convolutions import (
+    ImageDiscriminator,
+    ImageGenerator,
+    init_discriminator,
+    is_image,
+)
+from jaxclf.gan._images._spread import Reference, next_spread, reference_of
+
+__all__ = [
+    "Autoencoder",
+    "Decoder",
+    "ImageDiscriminator",
+    "ImageGenerator",
+    "Reference",
+    "init_discriminator",
+    "init_networks",
+    "is_image",
+    "next_spread",
+    "reference_of",
+    "with_codes",
+    "without_codes",
+]

@@ -1,0 +1,170 @@
+"""The generator of images. It decodes the code of a training image, with noise added.
+
+A few hundred images are too few for the game alone to teach their structure, so the generator also
+learns to reconstruct them, as in Larsen et al. (2016), "Autoencoding beyond pixels using a learned
+similarity metric".
+"""
+
+import dataclasses
+import math
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxclf._core.order import sort_by_key
+from jaxclf.gan._classes import class_counts
+from jaxclf.gan._codes import pick
+from jaxclf.gan._images._convolutions import (
+    ImageGenerator,
+    check_image,
+    init_discriminator,
+    init_generator,
+    leaky,
+)
+from jaxclf.scorers import MLP, init_mlp
+
+LEAST_SPREAD = 0.25
+"""The noise on a code that is to be reconstructed. It makes nearby codes give similar images."""
+_FIRST_GREYS = 0.3, -0.3, 0.3, -0.3, 0.5, 0.0
+"""The palette's start: for each convolutional map, then the pattern, then the background."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decoder:
+    """From a code come five maps of an image's structure, and a colour for each."""
+
+    stem: MLP
+    convolutions: ImageGenerator
+    pattern: MLP
+    """One map with weights of its own for each pixel, which can draw what convolutions blur."""
+    palette: MLP
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, codes: jax.Array) -> jax.Array:
+        n, hidden = len(codes), leaky(self.stem(codes))
+        pattern = self.pattern(hidden)[:, :, None]
+        maps = jnp.concatenate(
+            [self.convolutions(hidden).reshape(n, pattern.shape[1], -1), pattern], 2
+        )
+        palette = self.palette(hidden).reshape(n, len(_FIRST_GREYS), -1)
+        return (maps @ palette[:, :-1] + palette[:, -1:]).reshape(n, *self.shape)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Autoencoder:
+    """The first noise picks one of the `codes`, and the rest is added to it, times `spread`."""
+
+    encoder: MLP
+    decoder: Decoder
+    spread: jax.Array
+    codes: jax.Array | None = None
+    """Those of the training images, in the order of their classes. None until it is trained."""
+    counts: jax.Array | None = None
+    """How many codes each class has."""
+    latent: int = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, noise: jax.Array) -> jax.Array:
+        return self.decode(self.code(noise))
+
+    def code(self, noise: jax.Array) -> jax.Array:
+        if self.codes is None:
+            return self._with_noise(0, noise, 1)
+        if self.counts is None:
+            index = pick(noise[:, 0], len(self.codes))
+        else:
+            labels, firsts = (
+                noise[:, self.latent :].argmax(axis=1),
+                self.counts.cumsum() - self.counts,
+            )
+            index = firsts[labels] + pick(noise[:, 0], self.counts[labels])
+        return self._with_noise(self.codes[index], noise, self.spread)
+
+    def decode(self, codes: jax.Array) -> jax.Array:
+        codes, chosen = jnp.split(codes, [_code_size(self.latent)], axis=1)
+        return self.decoder(jnp.concatenate([_normalised(codes), chosen], axis=1))
+
+    def encode(self, images: jax.Array) -> jax.Array:
+        """Structure is read apart from colour and contrast, so a dark image's counts as much."""
+        pixels = images.reshape(len(images), math.prod(images.shape[1:3]), -1)
+        colour = pixels.mean(axis=1, keepdims=True)
+        structure = (pixels - colour).reshape(len(images), -1)
+        contrast = jnp.sqrt(jnp.mean(structure**2, axis=1, keepdims=True) + 1e-4)
+        structure *= 4 / structure.shape[1] ** 0.5 / contrast
+        features = jnp.concatenate([structure, colour[:, 0], jnp.log(contrast) / 2 + 1], axis=1)
+        return _normalised(self.encoder(features))
+
+    def varied(self, images: jax.Array, noise: jax.Array) -> jax.Array:
+        """Samples from the codes of these images. The game trains only the decoder."""
+        codes = self._with_noise(self.encode(images), noise, self.spread)
+        return self.decode(jax.lax.stop_gradient(codes))
+
+    def reconstruction_loss(self, images: jax.Array, noise: jax.Array, walls: tuple) -> jax.Array:
+        """The mean absolute error of the pixels, and of the differences between neighbours."""
+        errors = self.decode(self._with_noise(self.encode(images), noise, LEAST_SPREAD)) - images
+        clipped_away = jnp.where(errors < 0, images <= walls[0], images >= walls[1])
+        errors = jnp.where(clipped_away, 0, errors)
+        down, across = (jnp.abs(jnp.diff(errors, axis=axis)).mean() for axis in (1, 2))
+        return jnp.abs(errors).mean() + (down + across) / 2
+
+    def _with_noise(self, codes: chex.Numeric, noise: jax.Array, spread: chex.Numeric) -> jax.Array:
+        """The class, if any, follows the code as it followed the noise."""
+        own = noise[:, self.latent - _code_size(self.latent) : self.latent]
+        return jnp.concatenate([codes + spread * own, noise[:, self.latent :]], axis=1)
+
+
+@jax.jit(static_argnums=3)
+def with_codes(
+    generator: Autoencoder, x: jax.Array, labels: jax.Array | None, classes: int | None
+) -> Autoencoder:
+    codes = generator.encode(x)
+    if labels is None or classes is None:
+        return dataclasses.replace(generator, codes=codes)
+    _, order = sort_by_key(labels.astype(jnp.uint32))
+    return dataclasses.replace(
+        generator, codes=codes[order], counts=jnp.asarray(class_counts(labels, classes))
+    )
+
+
+def without_codes(generator: Autoencoder) -> Autoencoder:
+    return dataclasses.replace(generator, codes=None, counts=None)
+
+
+def _code_size(latent: int) -> int:
+    return max(latent - 1, 1)
+
+
+def _normalised(codes: jax.Array) -> jax.Array:
+    return codes * jax.lax.rsqrt(jnp.mean(codes**2, axis=1, keepdims=True) + 1e-12)
+
+
+def init_networks(
+    key: chex.PRNGKey, shape: tuple[int, ...], latent: int, width: int, classes: int | None
+) -> tuple:
+    check_image(shape)
+    keys = iter(jax.random.split(key, 7))
+    size, hidden = _code_size(latent), 16 * width
+    pixels, channels = math.prod(shape[:2]), math.prod(shape[2:])
+
+    def dense(inputs: int, outputs: int, gain: float) -> MLP:
+        layer = init_mlp(next(keys), inputs=inputs, hidden=(), outputs=outputs)
+        return dataclasses.replace(layer, weights=(gain * layer.weights[0],))
+
+    greys = jnp.asarray(np.repeat(_FIRST_GREYS, channels), float)
+    decoder = Decoder(
+        stem=dense(size + (classes or 0), hidden, 1.4),
+        convolutions=init_generator(next(keys), (*shape[:2], len(_FIRST_GREYS) - 2), hidden, width),
+        pattern=dense(hidden, pixels, 0.1),
+        palette=dataclasses.replace(dense(hidden, len(greys), 0.1), biases=(greys,)),
+        shape=shape,
+    )
+    generator = Autoencoder(
+        encoder=dense((pixels + 1) * channels + 1, size, 1.0),
+        decoder=decoder,
+        spread=jnp.asarray(LEAST_SPREAD, float),
+        latent=latent,
+    )
+    return generator, init_discriminator(next(keys), shape, width, classes)
