@@ -76,6 +76,14 @@ def train_gan(d):
     return run.losses, run.model.sample(key(), 4)[:, 0]
 
 
+def train_gan_on_images(d):
+    start = gan.init_gan(key(), shape=(8, 8), latent=3, width=2, classes=2)
+    images = jnp.sin(d.x[:, :1, None] * np.arange(64, dtype=np.float32).reshape(1, 8, 8) / 16)
+    options = {"generator_optimizer": SGD, "discriminator_optimizer": SGD, "batch_size": 8}
+    run = gan.train_gan(key(), start, images, labels=d.labels, steps=2, **options)
+    return run.losses, run.model.sample(key(), 4, labels=1)[:, 0, 0]
+
+
 def cross_validate(d):
     folds = training.stratified_folds(key(), d.labels, folds=2)
     return training.cross_validate(decisions.fit_platt, d.scores, d.labels, folds=folds).metrics
@@ -166,6 +174,7 @@ JOBS = NEVER_GATHER | {
     ),
     "precision_at_k": list_metric(factorisation.precision_at_k),
     "ndcg_at_k": list_metric(factorisation.ndcg_at_k),
+    "train_gan on images": train_gan_on_images,
     "two_sample_test": lambda d: gan.two_sample_test(key(), d.x, -d.x, classifier="linear").auc,
     "copying_test": lambda d: gan.copying_test(-d.x, training=d.x, held_out=2 * d.x),
 }

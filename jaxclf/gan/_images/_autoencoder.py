@@ -123,7 +123,7 @@ def with_codes(
     codes = generator.encode(x)
     if labels is None or classes is None:
         return dataclasses.replace(generator, codes=codes)
-    _, order = sort_by_key(labels.astype(jnp.uint32))
+    _, order = sort_by_key(labels)
     return dataclasses.replace(
         generator, codes=codes[order], counts=jnp.asarray(class_counts(labels, classes))
     )
