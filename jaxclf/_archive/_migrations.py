@@ -15,7 +15,7 @@ import numpy as np
 from jaxclf._core.backend import namespace
 from jaxclf._core.base import Reason, Run
 from jaxclf._core.loop import Network, came_from_nnx
-from jaxclf.gan._images import Autoencoder
+from jaxclf.gan._images import holds_autoencoder, is_autoencoder, without_codes
 
 Node = dict[str, Any]
 
@@ -31,14 +31,17 @@ def with_new_fields(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_generators_as_saved(node: Node, like: Any) -> Any:
-    """If the file has no `Autoencoder`, those in `like` must not guide the reading of it."""
-
-    def is_newer(part: Any) -> bool:
-        return isinstance(part, Autoencoder)
-
-    if not any(map(is_newer, jax.tree.leaves(like, is_newer))) or _holds(node, "Autoencoder"):
+    """An `Autoencoder` in `like` cannot know how many codes were saved, or if one was at all."""
+    if not holds_autoencoder(like):
         return like
-    return jax.tree.map(lambda part: None if is_newer(part) else part, like, is_leaf=is_newer)
+    was_saved = _holds(node, "Autoencoder")
+
+    def guide(part: Any) -> Any:
+        if not is_autoencoder(part):
+            return part
+        return without_codes(part) if was_saved else None
+
+    return jax.tree.map(guide, like, is_leaf=is_autoencoder)
 
 
 def _holds(node: Node, tag: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from jaxclf._archive._migrations import (
     Node,
@@ -119,6 +120,8 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
     if tag in ("value", "float"):
         return float.fromhex(node["value"]) if tag == "float" else node["value"]
     if tag == "foreign" and not bare:
+        if node["name"] == "MaskedNode" and not node["children"]:
+            return optax.MaskedNode()  # An older generator's, for which `like` has no place.
         raise ValueError(
             f"{path} is a {node['name']}, which is not one of jaxclf's types, or holds code. "
             "Pass `like=`, a pytree of the same structure."

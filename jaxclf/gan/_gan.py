@@ -25,7 +25,9 @@ class GAN:
     """A generative adversarial network: two networks, and the scaling of their training data.
 
     Attributes:
-        generator: maps noise `(n, latent)` to scaled examples `(n, *shape)`.
+        generator: maps noise `(n, latent)` to scaled examples `(n, *shape)`. For images, and
+            tables of up to 8 columns, the first number picks a learned code, so examples jump as it
+            changes. `walk` moves smoothly.
         discriminator: maps scaled examples to scores `(n,)`, high for real ones.
         units: set by `train_gan`. Its contents are private.
         shape: the shape of one example.
@@ -83,8 +85,8 @@ class GAN:
     ) -> Real[jax.Array, " n *shape"]:
         """Generate examples that change step by step from one random sample into another.
 
-        The ends are the two examples of `sample(key, 2)`. Between them, the generator's input moves
-        along a straight line: its code if it has codes, and otherwise its noise.
+        The ends are the two examples of `sample(key, 2)`. Between them the noise moves along a
+        straight line, and so does the learned code that it picks, if any.
 
         Args:
             key: a JAX random key.
@@ -149,7 +151,8 @@ def init_gan(
         shape: that of one example: `(columns,)`, `(height, width)` or `(height, width, channels)`,
             with sides from 8 to 64 and at most 4 channels. With two networks of your own, any.
         latent: how many standard normal numbers the generator is given for an example. The
-            default is 32, or `d + 2` for a table of `d <= 8` columns.
+            default is 32, or `d + 2` for a table of `d <= 8` columns. Below 8, images get a plain
+            convolutional generator, which is smooth in its noise but needs far more examples.
         width: an MLP's hidden units, by default 64 in three layers up to 8 columns and 128 in two
             beyond; or the channels next to the image, by default 16, which double at each halving.
         classes: how many, for a conditional GAN, which is trained and sampled with `labels=`. None

@@ -13,7 +13,7 @@ from jaxclf._core.loop import Cursor, Learner, Outcome, all_finite
 from jaxclf.gan._classes import of_class, one_hot, with_class
 from jaxclf.gan._games import GAMES, labelled
 from jaxclf.gan._gradient_penalty import scores_and_gradient_norms
-from jaxclf.gan._images import Autoencoder, Reference, next_spread
+from jaxclf.gan._images import Reference, is_autoencoder, next_spread
 from jaxclf.gan._units import Units
 from jaxclf.metrics import roc_auc
 
@@ -78,12 +78,12 @@ class GameStep:
             loss = GAMES[self.game].generator(
                 *(of_class(discriminator.network(each), chosen) for each in (real, fake))
             )
-            if not isinstance(network, Autoencoder):
+            if not is_autoencoder(network):
                 return loss, {"generator_loss": loss}
             # Half of the batch does as well as all of it.
             error = network.reconstruction_loss(real[::2], noise[::2], state.units.walls)
             losses = {"generator_loss": loss, "reconstruction_loss": error}
-            return loss + _RECONSTRUCTION_WEIGHT * error, losses
+            return loss + _RECONSTRUCTION_WEIGHT * error.astype(loss.dtype), losses
 
         generator, _, losses = generator.descend(self.generator_optimizer, objective)
         if data.reference is not None:
@@ -133,7 +133,7 @@ class GameStep:
 
 
 def _generated(generator: Any, real: jax.Array, noise: jax.Array, units: Units) -> jax.Array:
-    if isinstance(generator, Autoencoder):
+    if is_autoencoder(generator):
         return units.clipped(generator.varied(real, noise))
     return units.clipped(generator(noise))
 

@@ -25,7 +25,13 @@ from jaxclf.gan._classes import read_classes, require_every_class
 from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
-from jaxclf.gan._images import Autoencoder, ImageGenerator, reference_of, with_codes, without_codes
+from jaxclf.gan._images import (
+    holds_autoencoder,
+    is_autoencoder,
+    reference_of,
+    with_codes,
+    without_codes,
+)
 from jaxclf.gan._step import Data, GameStep, State
 from jaxclf.gan._units import units_of
 
@@ -65,8 +71,8 @@ def train_gan(
     With the discriminator's scores d, the default game has it minimise
     `mean(softplus(-d(real))) + mean(softplus(d(generated)))` plus its gradient penalties, while the
     generator minimises `mean(softplus(-d(generated)))`. The built-in generator of images also
-    minimises its error in reconstructing `x`, and tunes its noise so that samples lie as far from
-    the nearest training image as training images lie from each other.
+    minimises its error in reconstructing `x`, and tunes its noise so that samples lie about as far
+    from the nearest training image as training images lie from each other.
 
     Args:
         key: a JAX random key.
@@ -122,9 +128,11 @@ def train_gan(
     check_choice("game", game, GAMES)
     steps = check_steps(steps)
     check_networks(gan)
-    has_codes = isinstance(
-        state.average if isinstance(state, State) else gan.generator, Autoencoder
-    )
+    if isinstance(state, State) and holds_autoencoder(gan) and not holds_autoencoder(state):
+        # A run of the first release goes on with its own generator.
+        gan = dataclasses.replace(gan, generator=state.average)
+        check_networks(gan)
+    has_codes = is_autoencoder(gan.generator)
     generator_optimizer = generator_optimizer or (_ADAM_WITH_MOMENTUM if has_codes else _ADAM)
     step = GameStep(
         game=game,
@@ -179,12 +187,7 @@ def train_gan(
 
 
 def _first_state(key: chex.PRNGKey, gan: GAN, x: Array, step: GameStep, state: Any) -> State:
-    network = gan.generator
-    if isinstance(network, Autoencoder):
-        network = without_codes(network)
-        if isinstance(state, State) and isinstance(state.average, ImageGenerator):
-            network = state.average  # A run of the first release goes on with its own generator.
-            check_networks(dataclasses.replace(gan, generator=network))
+    network = without_codes(gan.generator) if is_autoencoder(gan.generator) else gan.generator
     if isinstance(state, State):
         state.generator.check_resumes("generator", network, step.generator_optimizer)
         state.discriminator.check_resumes(

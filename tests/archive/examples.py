@@ -12,12 +12,12 @@ import pandas as pd
 
 import jaxclf
 from jaxclf import decisions, factorisation, gan, losses, metrics, scorers, training, uncertainty
+from tests.archive import image_runs
 
 SAVED = Path(__file__).parent / "saved"
 X = np.float32(np.sin(np.arange(72).reshape(24, 3) ** 2))
 LABELS = X[:, 0] + np.cos(np.arange(24)) > 0
 CELLS = np.arange(24) // 4, np.arange(24) % 4
-IMAGES = np.uint8(np.arange(24 * 64).reshape(24, 8, 8) ** 2 % 251)
 KEY = jax.random.key(0)
 ADAM = optax.adam(0.1)
 
@@ -68,10 +68,10 @@ MAKERS = {
     "item_response": lambda: factorisation.fit_item_response(*CELLS, LABELS, shape=(6, 4)),
     "mlp": train,
     "vector_gan": train_gan,
-    "image_gan": lambda: train_gan(IMAGES),
+    "image_gan": lambda: train_gan(image_runs.IMAGES),
 }
 RESUMERS = {"mlp": train, "vector_gan": train_gan}
-LATER_RUNS = {"autoencoder_gan": lambda state=None: train_gan(IMAGES, state)}
+LATER_RUNS = {"autoencoder_gan": image_runs.plain}
 """Of kinds that the first release did not have."""
 
 

@@ -12,9 +12,9 @@ import safetensors
 import jaxclf
 from jaxclf import metrics
 from jaxclf._archive._types import TYPES
+from tests.archive import image_runs
 from tests.archive.examples import (
     FRAME,
-    IMAGES,
     LABELS,
     LATER_RUNS,
     MAKERS,
@@ -24,7 +24,6 @@ from tests.archive.examples import (
     frame_results,
     item_results,
     outputs,
-    train_gan,
 )
 from tests.support import assert_close
 
@@ -60,13 +59,12 @@ def test_a_run_of_a_later_kind_gives_its_outputs_and_goes_on(name):
     assert_close(train(state).losses.tolist(), jaxclf.load_metadata(path)["next_losses"], 1e-4)
 
 
-def test_a_run_on_images_from_the_first_release_goes_on_with_its_own_generator():
-    like = jax.eval_shape(lambda: train_gan(IMAGES))
-    run = jaxclf.load(FIRST_RELEASE / "image_gan.safetensors", like=like)
-    resumed = train_gan(IMAGES, run.state)
-    losses_at_f035375 = [[1.4191922, 0.7218798], [1.3553638, 0.7308396]]
-    assert_close(resumed.losses.tolist(), losses_at_f035375, 1e-5)
-    assert type(resumed.model.generator) is type(run.model.generator)
+@pytest.mark.parametrize("name", image_runs.RUNS)
+def test_a_run_on_images_from_the_first_release_goes_on_with_its_own_generator(name):
+    path, train = FIRST_RELEASE / f"{name}.safetensors", image_runs.RUNS[name]
+    run, expected = jaxclf.load(path, like=jax.eval_shape(train)), jaxclf.load_metadata(path)
+    assert_close(outputs("gan", run.model).tolist(), expected["outputs"], 1e-5)
+    assert_close(train(run.state).losses.tolist(), expected["next_losses"], 1e-4)
 
 
 @pytest.mark.parametrize("name", ["nnx_plain", "nnx_norm", "nnx_inferring"])

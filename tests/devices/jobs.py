@@ -77,7 +77,7 @@ def train_gan(d):
 
 
 def train_gan_on_images(d):
-    start = gan.init_gan(key(), shape=(8, 8), latent=3, width=2, classes=2)
+    start = gan.init_gan(key(), shape=(8, 8), latent=8, width=2, classes=2)
     images = jnp.sin(d.x[:, :1, None] * np.arange(64, dtype=np.float32).reshape(1, 8, 8) / 16)
     options = {"generator_optimizer": SGD, "discriminator_optimizer": SGD, "batch_size": 8}
     run = gan.train_gan(key(), start, images, labels=d.labels, steps=2, **options)

@@ -60,7 +60,7 @@ def test_a_walk_joins_two_samples_in_small_steps(trained):
 def test_a_saved_run_resumes_exactly_from_the_first_gan_or_the_trained_one(tmp_path):
     whole = run()
     jaxclf.save(tmp_path / "run", run(steps=1))
-    first = jaxclf.load(tmp_path / "run", like=run(steps=0))
+    first = jaxclf.load(tmp_path / "run", like=jax.eval_shape(lambda: run(IMAGES[:8], steps=0)))
     for gan in GAN, first.model:
         assert_close(run(gan=gan, steps=5, state=first.state).model, whole.model, 0)
 
@@ -78,6 +78,20 @@ def test_uint8_images_give_uint8_samples_and_equal_floats():
     assert (bytes_.dtype, bytes_.shape) == (np.uint8, (200, 8, 8, 3))
     assert IMAGES.min() <= bytes_.min() < bytes_.max() <= IMAGES.max()
     assert_close(bytes_, floats, 0)
+
+
+def test_two_latent_numbers_give_distinct_images_that_are_smooth_in_them():
+    gan = run(gan=init_gan(KEY, shape=(8, 8, 3), latent=2, width=2)).model
+    assert len(np.unique(gan.sample(KEY, 200), axis=0)) == 200
+    line = np.asarray(gan.generator(np.linspace([-1, 1], [1, 0], 50, dtype=np.float32)))
+    assert abs(np.diff(line, axis=0)).max() < abs(line[0] - line[-1]).max() / 10
+
+
+def test_weights_narrower_than_the_images_keep_their_dtype():
+    with jax.numpy_dtype_promotion("standard"):
+        result = run(gan=jax.tree.map(lambda leaf: leaf.astype(jnp.bfloat16), GAN))
+    assert not result.diverged
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(result.model.generator)} == {"bfloat16"}
 
 
 def test_identical_flat_images_do_not_diverge():
@@ -101,6 +115,8 @@ def test_the_usual_distance_matches_a_k_d_tree_and_ignores_duplicates():
     rows = x.reshape(len(x), -1)
     expected = spatial.KDTree(rows).query(rows, k=2)[0][:, 1].mean()
     assert_close(reference_of(np.concatenate([x, x])).usual, expected, 1e-4)
+    blemished = x + np.random.default_rng(0).choice(np.float32([-1, 1]), x.shape) / 128
+    assert_close(reference_of(np.concatenate([x, blemished])).usual, expected, 0.05)
 
 
 def test_the_spread_grows_for_copies_and_shrinks_for_strays():
@@ -113,12 +129,12 @@ def test_the_spread_grows_for_copies_and_shrinks_for_strays():
 
 def test_each_code_of_the_class_asked_for_is_as_likely():
     generator = dataclasses.replace(
-        init_gan(KEY, shape=(8, 8), latent=2, width=2, classes=3).generator,
+        init_gan(KEY, shape=(8, 8), latent=8, width=2, classes=3).generator,
         codes=jnp.arange(6.0)[:, None],
         counts=jnp.array([1, 3, 2]),
         spread=jnp.float32(0),
     )
-    noise = np.random.default_rng(0).normal(size=(6000, 2))
+    noise = np.random.default_rng(0).normal(size=(6000, 8))
     codes = generator.code(np.float32(np.hstack([noise, np.eye(3)[np.arange(6000) % 3]])))
     for label, shares in enumerate([[1], [0, 1 / 3, 1 / 3, 1 / 3], [0, 0, 0, 0, 0.5, 0.5]]):
         assert_close(np.bincount(np.int32(codes[label::3, 0])) / 2000, np.array(shares), 0.04)

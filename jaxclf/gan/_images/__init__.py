@@ -3,7 +3,9 @@
 from jaxclf.gan._images._autoencoder import (
     Autoencoder,
     Decoder,
+    holds_autoencoder,
     init_networks,
+    is_autoencoder,
     with_codes,
     without_codes,
 )
@@ -21,8 +23,10 @@ __all__ = [
     "ImageDiscriminator",
     "ImageGenerator",
     "Reference",
+    "holds_autoencoder",
     "init_discriminator",
     "init_networks",
+    "is_autoencoder",
     "is_image",
     "next_spread",
     "reference_of",

@@ -7,6 +7,7 @@ similarity metric".
 
 import dataclasses
 import math
+from typing import Any, TypeGuard
 
 import chex
 import jax
@@ -27,6 +28,8 @@ from jaxclf.scorers import MLP, init_mlp
 
 LEAST_SPREAD = 0.25
 """The noise on a code that is to be reconstructed. It makes nearby codes give similar images."""
+_LEAST_LATENT = 8
+"""Shorter codes cannot tell images apart, and a user who asks for less wants to map the noise."""
 _FIRST_GREYS = 0.3, -0.3, 0.3, -0.3, 0.5, 0.0
 """The palette's start: for each convolutional map, then the pattern, then the background."""
 
@@ -72,7 +75,7 @@ class Autoencoder:
 
     def code(self, noise: jax.Array) -> jax.Array:
         if self.codes is None:
-            return self._with_noise(0, noise, 1)
+            return noise[:, 1:]
         if self.counts is None:
             index = pick(noise[:, 0], len(self.codes))
         else:
@@ -84,7 +87,7 @@ class Autoencoder:
         return self._with_noise(self.codes[index], noise, self.spread)
 
     def decode(self, codes: jax.Array) -> jax.Array:
-        codes, chosen = jnp.split(codes, [_code_size(self.latent)], axis=1)
+        codes, chosen = jnp.split(codes, [self.latent - 1], axis=1)
         return self.decoder(jnp.concatenate([_normalised(codes), chosen], axis=1))
 
     def encode(self, images: jax.Array) -> jax.Array:
@@ -104,16 +107,17 @@ class Autoencoder:
 
     def reconstruction_loss(self, images: jax.Array, noise: jax.Array, walls: tuple) -> jax.Array:
         """The mean absolute error of the pixels, and of the differences between neighbours."""
-        errors = self.decode(self._with_noise(self.encode(images), noise, LEAST_SPREAD)) - images
+        codes = self._with_noise(self.encode(images), noise, LEAST_SPREAD)
+        errors = self.decode(codes).astype(images.dtype) - images
         clipped_away = jnp.where(errors < 0, images <= walls[0], images >= walls[1])
         errors = jnp.where(clipped_away, 0, errors)
         down, across = (jnp.abs(jnp.diff(errors, axis=axis)).mean() for axis in (1, 2))
         return jnp.abs(errors).mean() + (down + across) / 2
 
-    def _with_noise(self, codes: chex.Numeric, noise: jax.Array, spread: chex.Numeric) -> jax.Array:
+    def _with_noise(self, codes: jax.Array, noise: jax.Array, spread: chex.Numeric) -> jax.Array:
         """The class, if any, follows the code as it followed the noise."""
-        own = noise[:, self.latent - _code_size(self.latent) : self.latent]
-        return jnp.concatenate([codes + spread * own, noise[:, self.latent :]], axis=1)
+        _, own, chosen = jnp.split(noise.astype(self.spread.dtype), [1, self.latent], axis=1)
+        return jnp.concatenate([codes + spread * own, chosen], axis=1)
 
 
 @jax.jit(static_argnums=3)
@@ -133,8 +137,12 @@ def without_codes(generator: Autoencoder) -> Autoencoder:
     return dataclasses.replace(generator, codes=None, counts=None)
 
 
-def _code_size(latent: int) -> int:
-    return max(latent - 1, 1)
+def holds_autoencoder(tree: Any) -> bool:
+    return any(map(is_autoencoder, jax.tree.leaves(tree, is_autoencoder)))
+
+
+def is_autoencoder(network: Any) -> TypeGuard[Autoencoder]:
+    return isinstance(network, Autoencoder)
 
 
 def _normalised(codes: jax.Array) -> jax.Array:
@@ -145,8 +153,11 @@ def init_networks(
     key: chex.PRNGKey, shape: tuple[int, ...], latent: int, width: int, classes: int | None
 ) -> tuple:
     check_image(shape)
-    keys = iter(jax.random.split(key, 7))
-    size, hidden = _code_size(latent), 16 * width
+    if latent < _LEAST_LATENT:
+        first, second = jax.random.split(key)
+        plain = init_generator(first, shape, latent + (classes or 0), width)
+        return plain, init_discriminator(second, shape, width, classes)
+    keys, size, hidden = iter(jax.random.split(key, 7)), latent - 1, 16 * width
     pixels, channels = math.prod(shape[:2]), math.prod(shape[2:])
 
     def dense(inputs: int, outputs: int, gain: float) -> MLP:

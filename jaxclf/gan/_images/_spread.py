@@ -11,6 +11,8 @@ from jaxclf.gan._images._autoencoder import LEAST_SPREAD
 
 _MOST_IMAGES, _PROBES = 2048, 8
 _RATE, _MOST_SPREAD = 0.01, 3.0
+_DUPLICATE = 0.03
+"""Two images are one if their distance is below this share of their distances from the mean."""
 
 
 class Reference(NamedTuple):
@@ -29,7 +31,7 @@ def reference_of(x: jax.Array) -> Reference:
     norms = jnp.sum(centred**2, axis=1)
     sums = norms[:, None] + norms[None]
     squares = sums - 2 * dot(centred, centred.T)
-    nearest = jnp.where(squares > 1e-5 * sums, squares, jnp.inf).min(axis=1)
+    nearest = jnp.where(squares > _DUPLICATE**2 * sums, squares, jnp.inf).min(axis=1)
     return Reference(rows, jnp.sum(rows**2, axis=1), jnp.sqrt(nearest).mean())
 
 
@@ -44,4 +46,6 @@ def next_spread(
     )
     squares = jnp.clip(squares, 0, jnp.sum((fake - sources) ** 2, axis=1))
     shortfall = 1 - jnp.sqrt(squares).mean() / reference.usual
-    return jnp.clip(spread * jnp.exp(_RATE * shortfall), LEAST_SPREAD, _MOST_SPREAD)
+    return jnp.clip(
+        spread * jnp.exp(_RATE * shortfall).astype(spread.dtype), LEAST_SPREAD, _MOST_SPREAD
+    )
