@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.tree_util import Partial
 
 from experiments import images
 from jaxclf.gan import GAN, init_gan, train_gan
 
 LEAST_SPREAD = 0.25
+JUDGES = "linear", "forest", "convolutional"
 
 
 def with_decoder(gan: GAN, **layers: Any) -> GAN:
@@ -56,23 +56,15 @@ WITHOUT = {
     "A palette for each image": lambda gan: with_decoder(
         gan, palette=ignoring_its_input(gan.generator.decoder.palette)
     ),
-    "The map of free pixels": lambda gan: with_decoder(
-        gan, pattern=Partial(lambda hidden: jnp.zeros((len(hidden), gan.shape[0] * gan.shape[1])))
-    ),
     "Encoding structure apart from colour": lambda gan: with_methods(gan, encode=encode_raw_pixels),
     "The error of differences": lambda gan: with_methods(gan, reconstruction_loss=error_of_pixels),
-    "Momentum": lambda gan: gan,
 }
 
 
 def samples_without(part: str, train: np.ndarray, steps: int) -> dict[str, np.ndarray]:
     keys = jax.random.split(jax.random.key(0), 3)
-    plain = optax.adam(lambda step: 2e-3 * (1 + (step / 2000) ** 2) ** -0.5, b1=0.0, b2=0.99)
     start = WITHOUT[part](init_gan(keys[1], shape=train.shape[1:]))
-    optimizer = plain if part == "Momentum" else None
-    gans = {
-        part: train_gan(keys[0], start, train, steps=steps, generator_optimizer=optimizer).model
-    }
+    gans = {part: train_gan(keys[0], start, train, steps=steps).model}
     if part == "Nothing":
         generator = dataclasses.replace(gans[part].generator, spread=jnp.float32(LEAST_SPREAD))
         gans["The tuned noise, in sampling"] = dataclasses.replace(gans[part], generator=generator)
@@ -88,4 +80,4 @@ if __name__ == "__main__":
     samples = {}
     for part in WITHOUT:
         samples |= samples_without(part, train, images.STEPS["tiles"])
-    images.report(images.Study("tiles, each row without one part", train, test, samples))
+    images.report(images.Study("tiles, each row without one part", train, test, samples), JUDGES)

@@ -47,7 +47,7 @@ def torch_networks(gan: GAN) -> tuple[Any, Any]:
         kernel = np.reshape(kernel, (4, 4, -1, len(bias))).transpose(3, 2, 0, 1)
         down += [layer(nn.Conv2d, kernel, bias), leaky]
     down += [last, nn.Flatten(), torch_mlp(gan.discriminator.head)]
-    parts = {name: torch_mlp(getattr(decoder, name)) for name in ("stem", "pattern", "palette")}
+    parts = {name: torch_mlp(getattr(decoder, name)) for name in ("stem", "palette")}
     parts |= {"encoder": torch_mlp(gan.generator.encoder), "convolutions": nn.Sequential(*up, last)}
     return nn.ModuleDict(parts).to(torch_device()), nn.Sequential(*down).to(torch_device())
 
@@ -80,9 +80,9 @@ class TorchAutoencoder:
         parts = self.parts
         hidden = leaky_relu(parts.stem(torch.rms_norm(codes, codes.shape[1:])), 0.2)
         maps = parts.convolutions(hidden)
-        both = torch.cat([maps.flatten(1, 2), parts.pattern(hidden)[..., None]], 2)
-        palette = parts.palette(hidden).unflatten(1, (6, -1))
-        return torch.baddbmm(palette[:, -1:], both, palette[:, :-1]).unflatten(1, maps.shape[1:3])
+        palette = parts.palette(hidden).unflatten(1, (5, -1))
+        pixels = torch.baddbmm(palette[:, -1:], maps.flatten(1, 2), palette[:, :-1])
+        return pixels.unflatten(1, maps.shape[1:3])
 
     def __call__(self, real: Any, noise: Any) -> tuple[Any, Any]:
         """Samples, and the weighted reconstruction loss. It also adapts the spread."""

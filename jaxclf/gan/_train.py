@@ -42,7 +42,6 @@ def _learning_rate(step: jax.Array) -> jax.Array:
 
 
 _ADAM = optax.adam(_learning_rate, b1=0.0, b2=0.99)
-_ADAM_WITH_MOMENTUM = optax.adam(_learning_rate, b1=0.9, b2=0.99)
 
 
 @on_mesh
@@ -87,8 +86,7 @@ def train_gan(
         batch_size: real examples in a step, and as many generated ones.
         discriminator_steps: how many for each generator step.
         generator_optimizer, discriminator_optimizer: optax optimisers. None means Adam with `b1=0`,
-            `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`. The built-in generator of
-            images has `b1=0.9`.
+            `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`.
         callback: in an untraced run, `callback(step, gan)` is called now and then, to look at
             samples or to save them. None calls nothing.
         callback_every: the steps between those calls.
@@ -132,11 +130,9 @@ def train_gan(
         # A run of the first release goes on with its own generator.
         gan = dataclasses.replace(gan, generator=state.average)
         check_networks(gan)
-    has_codes = is_autoencoder(gan.generator)
-    generator_optimizer = generator_optimizer or (_ADAM_WITH_MOMENTUM if has_codes else _ADAM)
     step = GameStep(
         game=game,
-        generator_optimizer=check_optimizer("generator_optimizer", generator_optimizer),
+        generator_optimizer=check_optimizer("generator_optimizer", generator_optimizer or _ADAM),
         discriminator_optimizer=check_optimizer(
             "discriminator_optimizer", discriminator_optimizer or _ADAM
         ),
@@ -155,7 +151,7 @@ def train_gan(
     valid &= require_every_class(labels, gan.classes)
     penalties = [jnp.asarray(r) if is_traced(r) or r else None for r in (r1, r2)]
     state = _first_state(key, gan, x, step, state)
-    x = state.units.scaled(x)
+    x, has_codes = state.units.scaled(x), is_autoencoder(gan.generator)
     reference = reference_of(x) if has_codes else None
 
     def model(state: State) -> GAN:

@@ -30,28 +30,23 @@ LEAST_SPREAD = 0.25
 """The noise on a code that is to be reconstructed. It makes nearby codes give similar images."""
 _LEAST_LATENT = 8
 """Shorter codes cannot tell images apart, and a user who asks for less wants to map the noise."""
-_FIRST_GREYS = 0.3, -0.3, 0.3, -0.3, 0.5, 0.0
-"""The palette's start: for each convolutional map, then the pattern, then the background."""
+_FIRST_GREYS = 0.3, -0.3, 0.3, -0.3, 0.0
+"""The palette's start: for each map, and then for the background."""
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Decoder:
-    """From a code come five maps of an image's structure, and a colour for each."""
+    """From a code come four maps of an image's structure, and a colour for each."""
 
     stem: MLP
     convolutions: ImageGenerator
-    pattern: MLP
-    """One map with weights of its own for each pixel, which can draw what convolutions blur."""
     palette: MLP
     shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
 
     def __call__(self, codes: jax.Array) -> jax.Array:
         n, hidden = len(codes), leaky(self.stem(codes))
-        pattern = self.pattern(hidden)[:, :, None]
-        maps = jnp.concatenate(
-            [self.convolutions(hidden).reshape(n, pattern.shape[1], -1), pattern], 2
-        )
+        maps = self.convolutions(hidden).reshape(n, math.prod(self.shape[:2]), -1)
         palette = self.palette(hidden).reshape(n, len(_FIRST_GREYS), -1)
         return (maps @ palette[:, :-1] + palette[:, -1:]).reshape(n, *self.shape)
 
@@ -157,7 +152,7 @@ def init_networks(
         first, second = jax.random.split(key)
         plain = init_generator(first, shape, latent + (classes or 0), width)
         return plain, init_discriminator(second, shape, width, classes)
-    keys, size, hidden = iter(jax.random.split(key, 7)), latent - 1, 16 * width
+    keys, size, hidden = iter(jax.random.split(key, 5)), latent - 1, 16 * width
     pixels, channels = math.prod(shape[:2]), math.prod(shape[2:])
 
     def dense(inputs: int, outputs: int, gain: float) -> MLP:
@@ -167,8 +162,7 @@ def init_networks(
     greys = jnp.asarray(np.repeat(_FIRST_GREYS, channels), float)
     decoder = Decoder(
         stem=dense(size + (classes or 0), hidden, 1.4),
-        convolutions=init_generator(next(keys), (*shape[:2], len(_FIRST_GREYS) - 2), hidden, width),
-        pattern=dense(hidden, pixels, 0.1),
+        convolutions=init_generator(next(keys), (*shape[:2], len(_FIRST_GREYS) - 1), hidden, width),
         palette=dataclasses.replace(dense(hidden, len(greys), 0.1), biases=(greys,)),
         shape=shape,
     )
