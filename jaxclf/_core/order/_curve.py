@@ -1,9 +1,10 @@
 """The one curve: running counts of each class down a ranking, cut only between distinct scores."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Int, Real
@@ -11,6 +12,7 @@ from jaxtyping import Bool, Int, Real
 from jaxclf._core.backend import by_platform, host_tiles, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Examples
+from jaxclf._core.order._host_sort import pack, sort_packed
 from jaxclf._core.order._running import between_ties, cuts, running_total
 from jaxclf._core.order._sort import order_keys, sort_by_key, take
 
@@ -100,31 +102,56 @@ def curve_pieces(examples: Examples) -> Iterator[Counts]:
     if examples.curve is not None:
         yield examples.curve()
         return
-    keys, hits, misses = _sort_classes(score_keys(examples), examples.positive, examples.mass())
-    running = RunningCounts.of(hits[..., ::-1], None if misses is None else misses[..., ::-1])
-    yield from map(running.at, _corners(keys, hits))
+    keys, tags, classes = _sort_classes(examples)
+    keys, tags = jax.tree.map(lambda rows: rows[..., ::-1], (keys, tags))
+    if namespace(keys, tags) is np and keys.ndim == 1:
+        yield from _corners_by_tile(keys, tags, classes)
+    else:
+        yield RunningCounts.of(*classes(*tags)).at(cuts(keys))
 
 
-def _sort_classes(keys: Array, positive: Array, mass: Array | None) -> tuple[Array, Array, Any]:
-    """Rising keys, with the mass of each class. What fits in a row's tag needs no gather."""
+def _sort_classes(examples: Examples) -> tuple[Array, tuple, Callable[..., tuple]]:
+    """Rising keys, their rows' tags, and what turns tags into the mass of each class.
+
+    What fits in a row's tag needs no gather.
+    """
+    positive, mass = examples.positive, examples.mass()
     if mass is None:
-        return *sort_by_key(keys, positive), None
-    if namespace(keys, positive, mass) is jnp or mass.dtype == bool:
-        keys, order = sort_by_key(keys)
-        return keys, *by_class(take(positive, order), take(mass, order))
-    with np.errstate(over="ignore"):
-        narrow = np.asarray(mass).astype(np.float32)
-    if keys.itemsize == 4 and (narrow == mass).all():
+        keys, hits = sort_by_key(score_keys(examples), positive)
+        return keys, (hits,), lambda hits: (hits, None)
+    if namespace(examples) is jnp or mass.dtype == bool:
+        keys, order = sort_by_key(score_keys(examples))
+        return keys, (take(positive, order), take(mass, order)), by_class
+    if (packed := _with_signed_weights(examples, np.asarray(mass))) is not None:
+        keys, bits = sort_packed(packed)
+        return keys, (bits.view(np.float32),), _by_sign
+    keys, order = sort_by_key(score_keys(examples))
+    return keys, (take(mass * (2 * positive.view(np.int8) - 1), order),), _by_sign
+
+
+def _with_signed_weights(examples: Examples, mass: np.ndarray) -> np.ndarray | None:
+    """Each key above its weight, negated for a negative, if both fit in 32 bits."""
+    if examples.scores.itemsize > 4 or examples.ranks is not None:
+        return None
+    packed = np.empty(mass.shape, np.int64)
+    rows = [each.reshape(-1) for each in (examples.scores, examples.positive, mass, packed)]
+    for tile in host_tiles(packed.size):
+        scores, positive, weights, out = (np.asarray(each[tile]) for each in rows)
+        with np.errstate(over="ignore"):
+            narrow = weights.astype(np.float32)
+        if (narrow != weights).any():
+            return None
         bits = narrow.view(np.uint32)
         bits &= 2**31 - 1
         bits |= np.left_shift(~positive, 31, dtype=np.uint32)
-        keys, tags = sort_by_key(keys, bits)
-        signed = tags.view(np.float32)
-    else:
-        keys, order = sort_by_key(keys)
-        signed = take(mass * (2 * positive.view(np.int8) - 1), order)
+        pack(np.asarray(order_keys(scores)), bits, out)
+    return packed
+
+
+def _by_sign(signed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    signed = signed.copy()
     hits = np.maximum(signed, 0)
-    return keys, hits, hits - signed
+    return hits, hits - signed
 
 
 def by_class(positive: Array, mass: Array | None) -> tuple[Array, Array]:
@@ -141,12 +168,26 @@ def _is_corner(sorted_keys: Array, hits: Array) -> Array:
     return real
 
 
-def _corners(rising_keys: Array, hits: Array) -> Iterator[Array]:
-    """`cuts` from the top. NumPy gets them in pieces, less those that change no curve."""
-    if not isinstance(rising_keys, np.ndarray) or rising_keys.ndim > 1:
-        yield cuts(rising_keys[..., ::-1])
-        return
-    real, at = _is_corner(rising_keys, hits), np.zeros(1, int)
-    for tile in host_tiles(len(real)):
-        at = np.append(at[-1], np.flatnonzero(real[::-1][1:][tile].copy()) + tile.start + 1)
-        yield at
+def _corners_by_tile(keys: np.ndarray, tags: tuple, classes: Callable[..., tuple]) -> list[Counts]:
+    """The curve without the points that do not change it. A tile at a time stays in the cache."""
+    pieces, start = [], None
+    for tile in host_tiles(max(len(keys), 1)):
+        hits, misses = classes(*(rows[tile] for rows in tags))
+        running = RunningCounts.of(hits, misses)
+        own = keys[tile].copy()
+        corner = _is_corner(own, hits)
+        # The first and the last row may tie with rows of other tiles.
+        corner[1:2] = (own[:1] != own[1:2]).any()
+        corner[-2:-1] = (own[-2:-1] != own[-1:]).any()
+        corner[-1] = tile.stop >= len(keys) or own[-1] != keys[tile.stop]
+        corner[0] = True
+        tp, fp, *totals = running.at(np.flatnonzero(corner))
+        if start is None:
+            start = totals
+        else:
+            for counts, before, last in zip((tp, fp), start, pieces[-1], strict=True):
+                counts += before
+                counts[0] = last[-1]
+            start = [before + total for before, total in zip(start, totals, strict=True)]
+        pieces.append((tp, fp))
+    return [Counts(*piece, *start) for piece in pieces]

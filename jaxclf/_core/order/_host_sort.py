@@ -24,19 +24,28 @@ def sort_on_host(keys: np.ndarray, tags: np.ndarray | None) -> tuple[np.ndarray,
         order = take_on_host(order, np.argsort(take_on_host(keys, order), kind="stable"))
         return take_on_host(keys, order), order if tags is None else take_on_host(tags, order)
 
-    stalls = keys.shape[-1] > 64 * _NETWORK and _partitioning_stalls()
-    if keys.ndim == 1 and tags is not None and tags.dtype == bool and not stalls:
+    if keys.ndim == 1 and tags is not None and tags.dtype == bool and not _stalls(len(keys)):
         return _sort_with_flags(keys, tags)
-    packed = np.left_shift(keys, 32, dtype=np.int64)
-    packed |= np.arange(keys.shape[-1], dtype=np.int32) if tags is None else tags
-    if not stalls:
-        packed.sort()
-    elif keys.ndim == 1:
-        packed = _bucket_sort(packed, keys)
-    else:
-        for row in np.ndindex(keys.shape[:-1]):
-            packed[row] = _bucket_sort(packed[row], keys[row])
+    return sort_packed(
+        pack(keys, np.arange(keys.shape[-1], dtype=np.int32) if tags is None else tags)
+    )
+
+
+def pack(keys: np.ndarray, tags: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Words of 64 bits, with a key above its tag. Tags must not be negative."""
+    packed = np.left_shift(keys, 32, out=out, dtype=np.int64)
+    packed |= tags
+    return packed
+
+
+def sort_packed(packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The keys and tags of `pack`'s words, which are sorted in place."""
     words = packed[..., None].view(np.int32)
+    if _stalls(packed.shape[-1]):
+        for row in np.ndindex(packed.shape[:-1]):
+            packed[row] = _bucket_sort(packed[row], words[row][:, _HIGH].copy())
+    else:
+        packed.sort()
     return words[..., _HIGH], words[..., _LOW]
 
 
@@ -87,6 +96,10 @@ def _sort_with_flags(keys: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, n
     words >>= 1
     words[:low] |= 2**31
     return words.view(np.int32), flags
+
+
+def _stalls(rows: int) -> bool:
+    return rows > 64 * _NETWORK and _partitioning_stalls()
 
 
 @functools.cache
