@@ -170,7 +170,8 @@ def _is_corner(sorted_keys: Array, hits: Array) -> Array:
 
 def _corners_by_tile(keys: np.ndarray, tags: tuple, classes: Callable[..., tuple]) -> list[Counts]:
     """The curve without the points that do not change it. A tile at a time stays in the cache."""
-    pieces, start = [], None
+    pieces: list[tuple] = []
+    so_far: list[Array] = []
     for tile in host_tiles(max(len(keys), 1)):
         hits, misses = classes(*(rows[tile] for rows in tags))
         running = RunningCounts.of(hits, misses)
@@ -182,12 +183,11 @@ def _corners_by_tile(keys: np.ndarray, tags: tuple, classes: Callable[..., tuple
         corner[-1] = tile.stop >= len(keys) or own[-1] != keys[tile.stop]
         corner[0] = True
         tp, fp, *totals = running.at(np.flatnonzero(corner))
-        if start is None:
-            start = totals
-        else:
-            for counts, before, last in zip((tp, fp), start, pieces[-1], strict=True):
+        if pieces:
+            for counts, before, last in zip((tp, fp), so_far, pieces[-1], strict=True):
                 counts += before
                 counts[0] = last[-1]
-            start = [before + total for before, total in zip(start, totals, strict=True)]
+            totals = [before + total for before, total in zip(so_far, totals, strict=True)]
+        so_far = totals
         pieces.append((tp, fp))
-    return [Counts(*piece, *start) for piece in pieces]
+    return [Counts(*piece, *so_far) for piece in pieces]
