@@ -25,5 +25,5 @@ def test_any_size_of_tile_gives_scikit_learns_areas(monkeypatch, tile, dtype):
             (metrics.average_precision, average_precision_score),
         )
         for ours, peer in pairs:
-            expected = peer(labels, scores, sample_weight=dtype and np.float64(weights))
+            expected = peer(labels, np.float64(scores), sample_weight=dtype and np.float64(weights))
             assert_close(ours(scores, labels, weights=weights), expected, 1e-12)
