@@ -80,7 +80,7 @@ class GameStep:
             )
             if not is_autoencoder(network):
                 return loss, {"generator_loss": loss}
-            # Half of the batch does as well as all of it.
+            # Half of the batch does about as well as all of it.
             error = network.reconstruction_loss(real[::2], noise[::2], state.units.walls)
             losses = {"generator_loss": loss, "reconstruction_loss": error}
             return loss + _RECONSTRUCTION_WEIGHT * error.astype(loss.dtype), losses

@@ -45,7 +45,7 @@ def test_a_saved_model_gives_its_recorded_outputs(folder, name):
 
 @pytest.mark.parametrize("name", RESUMERS)
 def test_a_saved_run_goes_on_as_it_would_have(folder, name):
-    path, train = folder / f"{name}.safetensors", RESUMERS[name]
+    path, train = folder / f"{name}.safetensors", (RESUMERS | LATER_RUNS)[name]
     state = jaxclf.load(path, like=jax.eval_shape(train)).state
     expected = jaxclf.load_metadata(path)["next_losses"]
     assert_close(train(state=state).losses.tolist(), expected, 1e-4)
@@ -54,9 +54,7 @@ def test_a_saved_run_goes_on_as_it_would_have(folder, name):
 @pytest.mark.parametrize("name", LATER_RUNS)
 def test_a_run_of_a_later_kind_gives_its_outputs_and_goes_on(name):
     test_a_saved_model_gives_its_recorded_outputs(SAVED, name)
-    path, train = SAVED / f"{name}.safetensors", LATER_RUNS[name]
-    state = jaxclf.load(path, like=jax.eval_shape(train)).state
-    assert_close(train(state).losses.tolist(), jaxclf.load_metadata(path)["next_losses"], 1e-4)
+    test_a_saved_run_goes_on_as_it_would_have(SAVED, name)
 
 
 @pytest.mark.parametrize("name", image_runs.RUNS)

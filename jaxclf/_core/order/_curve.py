@@ -149,7 +149,7 @@ def _with_signed_weights(examples: Examples, mass: np.ndarray) -> np.ndarray | N
 
 
 def _by_sign(signed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    signed = signed.copy()
+    signed = signed.copy()  # It is a strided view, and is read twice.
     hits = np.maximum(signed, 0)
     return hits, hits - signed
 

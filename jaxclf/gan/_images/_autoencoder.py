@@ -74,10 +74,8 @@ class Autoencoder:
         if self.counts is None:
             index = pick(noise[:, 0], len(self.codes))
         else:
-            labels, firsts = (
-                noise[:, self.latent :].argmax(axis=1),
-                self.counts.cumsum() - self.counts,
-            )
+            labels = noise[:, self.latent :].argmax(axis=1)
+            firsts = self.counts.cumsum() - self.counts
             index = firsts[labels] + pick(noise[:, 0], self.counts[labels])
         return self._with_noise(self.codes[index], noise, self.spread)
 

@@ -40,10 +40,9 @@ def next_spread(
 ) -> jax.Array:
     """It grows while samples lie nearer to training images than those do to each other."""
     fake, sources = (each[:_PROBES].reshape(-1, each[0].size) for each in (fake, sources))
-    products = dot(reference.rows, fake.T)
-    squares = jnp.sum(fake**2, axis=1) + (reference.squared_norms[:, None] - 2 * products).min(
-        axis=0
-    )
+    to_rows = reference.squared_norms[:, None] - 2 * dot(reference.rows, fake.T)
+    squares = jnp.sum(fake**2, axis=1) + to_rows.min(axis=0)
+    # The image that a sample came from may not be among the reference's rows.
     squares = jnp.clip(squares, 0, jnp.sum((fake - sources) ** 2, axis=1))
     shortfall = 1 - jnp.sqrt(squares).mean() / reference.usual
     return jnp.clip(
