@@ -10,7 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend import by_platform, default_float, is_float, is_traced, to_device
+from jaxclf._core.backend import (
+    by_platform,
+    default_float,
+    is_float,
+    is_short,
+    is_traced,
+    to_device,
+)
 from jaxclf._core.base import Array, ArrayLike, Scalar
 from jaxclf._core.inputs import Examples, check_option, difference, nan_unless, refuse_beyond_jax
 from jaxclf._core.order import Segments
@@ -32,16 +39,22 @@ class Batch(NamedTuple):
     segments: Segments | None = None
     """Once the rows are sorted by group. Totals are then those of each row's own group."""
 
+    def class_masses(self) -> list[jax.Array]:
+        """The positives' mass, and then the negatives'."""
+        masses, zeros = self.by_class(self.mass), [np.zeros((), self.mass.dtype)] * 2
+        if self.segments is not None:
+            return list(jax.vmap(self.sum)(jnp.stack(masses)))
+
+        def in_one_kernel() -> list[jax.Array]:
+            return list(lax.reduce(masses, zeros, _add_pairs, range(self.mass.ndim)))
+
+        if is_short(self.mass):
+            return in_one_kernel()
+        return by_platform(lambda: list(jnp.stack(masses).sum(axis=1)), in_one_kernel)
+
     def class_shares(self) -> jax.Array:
         """Each row's share of its class's mass."""
-        if self.segments is None:  # A GPU takes both totals in one kernel.
-            zeros = [np.zeros((), self.mass.dtype)] * 2
-            positives, negatives = by_platform(
-                lambda: list(jnp.stack(self.by_class(self.mass)).sum(axis=1)),
-                lambda: list(lax.reduce(self.by_class(self.mass), zeros, _add_pairs, (0,))),
-            )
-        else:
-            positives, negatives = jax.vmap(self.sum)(jnp.stack(self.by_class(self.mass)))
+        positives, negatives = self.class_masses()
         total = jnp.where(self.positive, positives, negatives)
         return self.mass / jnp.where(total > 0, total, 1)
 
@@ -65,7 +78,13 @@ class Batch(NamedTuple):
         return jnp.asarray(self.segments.totals(values, "maximum"))
 
     def has_pairs(self) -> jax.Array:
-        return (self.total(self.mass, True) > 0) & (self.total(self.mass, False) > 0)
+        return jnp.minimum(*self.class_masses()) > 0
+
+    def for_sums(self) -> "Batch":
+        """A short batch in lines of 32, which XLA sums in one kernel where a vector takes three."""
+        if not is_short(self.mass):
+            return self
+        return jax.tree.map(lambda rows: jnp.pad(rows, (0, -len(rows) % 32)).reshape(-1, 32), self)
 
 
 def _add_pairs(a: list, b: list) -> list:

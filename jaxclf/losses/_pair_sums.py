@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxclf._core.backend import is_short
 from jaxclf._core.order import Segments, by_group, order_keys, order_with_flags, take
 from jaxclf.losses._series import tails_ahead
 
@@ -104,6 +105,16 @@ def _finite(scores: jax.Array) -> jax.Array:
 _finite.defjvps(lambda tangent, _, scores: tangent)
 
 
+def _sums_to_the_end(values: jax.Array) -> jax.Array:
+    if not is_short(values):
+        return lax.cumsum(values, reverse=True)
+    # XLA's own two levels take a kernel more.
+    blocks = jnp.pad(values, (0, -len(values) % 16)).reshape(-1, 16)
+    within = lax.cumsum(blocks, axis=1, reverse=True)
+    later = jnp.triu(within[None, :, 0].repeat(len(blocks), axis=0), 1).sum(axis=1)
+    return (within + later[:, None]).ravel()[: len(values)]
+
+
 def _sums(
     kernels: tuple[Kernel, ...],
     gaps: jax.Array,
@@ -114,7 +125,7 @@ def _sums(
 ) -> list[jax.Array]:
     def from_the_top(values: jax.Array) -> jax.Array:
         if segments is None:
-            return lax.cumsum(values, reverse=True)
+            return _sums_to_the_end(values)
         return jnp.asarray(segments.mirrored().running(values[::-1])[::-1])
 
     def of_next(values: jax.Array) -> jax.Array:
@@ -190,13 +201,12 @@ def _summarise_jvp(
         felt, felt_slope = (sums[::-1] for sums in pair_sums(both, points.mirrored(), pull[::-1]))
         by_position += mass * felt_slope - pull * slope
         by_mass.append(felt)
-    gradients = jax.tree.leaves((by_position, by_mass, by_rows))
-    changes = jax.tree.leaves((tangents[0].positions, *tangents[1:]))
-    return value, sum(
-        (
-            jnp.sum(g * c)
-            for g, c in zip(gradients, changes, strict=True)
-            if not isinstance(c, SymbolicZero)
-        ),
-        jnp.zeros_like(value),
-    )
+    changes = tangents[0].positions, *tangents[1:]
+    return value, first_order((by_position, by_mass, by_rows), changes, value)
+
+
+def first_order(gradients: Any, changes: Any, value: jax.Array) -> jax.Array:
+    """How a `value` with these gradients moves with the changes of its inputs."""
+    pairs = zip(jax.tree.leaves(gradients), jax.tree.leaves(changes), strict=True)
+    terms = (jnp.sum(g * c) for g, c in pairs if not isinstance(c, SymbolicZero))
+    return sum(terms, jnp.zeros_like(value))

@@ -1,4 +1,4 @@
-"""Losses of the whole ranking. None enumerates pairs, and none keeps state."""
+"""Losses of the whole ranking. None keeps state, or enumerates the pairs of a long batch."""
 
 from typing import Any
 

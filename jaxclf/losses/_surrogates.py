@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxclf._core.backend import is_short
 from jaxclf._core.order import Segments, changes, sort_by_key
 from jaxclf.losses._batch import Batch
+from jaxclf.losses._pair_matrix import matrix_mean
 from jaxclf.losses._pair_sums import Kernel, sort_points, summarise, two_sum
 
 SOFTPLUS, SIGMOID = Kernel(1, smooth=True), Kernel(0, smooth=True)
@@ -31,7 +33,7 @@ def pair_mean(
     if surrogate in ("square", "exponential"):
         formula = _square if surrogate == "square" else _exponential
         if batch.groups is None:
-            return formula(batch, margin)
+            return formula(batch.for_sums(), margin)
         groups, order = sort_by_key(batch.groups)
         segments = Segments(changes(groups))
         batch = jax.tree.map(lambda rows: rows[order], batch)._replace(segments=segments)
@@ -42,6 +44,8 @@ def pair_mean(
     multiple, kernel = _MULTIPLES_OF_KERNELS[surrogate]
     if surrogate == "hinge" and smoothing is not None:
         multiple, kernel, unit = smoothing, SOFTPLUS, smoothing
+    elif kernel.smooth and batch.groups is None and is_short(batch.mass):
+        return matrix_mean(kernel, batch, margin)
     points = sort_points(batch.scores, batch.positive, margin, unit, batch.groups)
     mass = points.sorted(batch.mass)
     in_order = batch._replace(positive=points.positive, mass=mass, segments=points.segments)
@@ -65,6 +69,7 @@ def _weighted_sum(sums: list[jax.Array], weights: jax.Array) -> jax.Array:
 
 
 def margin_objective(batch: Batch, margin: jax.Array) -> jax.Array:
+    batch = batch.for_sums()
     shortfall, variances = _moments(batch, margin)
     return jnp.where(batch.has_pairs(), variances + jax.nn.relu(shortfall) ** 2, 0)
 
@@ -78,14 +83,18 @@ def _moments(batch: Batch, margin: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The margin less the gap between the class means, and the sum of the class variances."""
     shares = batch.class_shares()
 
-    def means(values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The two class means, and each row's distance from its own."""
-        high, low = (batch.total(shares * values, side) for side in (True, False))
-        return high, low, values - jnp.where(batch.positive, high, low)
+    def means(values: jax.Array) -> list[jax.Array]:
+        return [batch.total(shares * values, side) for side in (True, False)]
 
-    # The first means are only places to measure from. Later ones find what they rounded away.
-    high, low, rest = means(batch.scores)
-    higher, lower, deviations = means(rest)
+    def less(values: jax.Array, places: list[jax.Array]) -> jax.Array:
+        return values - jnp.where(batch.positive, *places)
+
+    # Two passes find the floats nearest the means, and the third what those round away.
+    rough = means(batch.scores)
+    high, low = lax.stop_gradient(list(map(jnp.add, rough, means(less(batch.scores, rough)))))
+    rest = less(batch.scores, [high, low])
+    higher, lower = means(rest)
+    deviations = less(rest, [higher, lower])
     gap, lost = two_sum(high, -low)
     return margin - gap - (lost + higher - lower), batch.sum(shares * deviations * deviations)
 

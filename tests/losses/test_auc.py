@@ -38,6 +38,18 @@ def surrogate(request):
     return request.param
 
 
+@pytest.fixture(params=[0, 400], ids=["short", "long"])
+def lengthened(request):
+    """Short batches have their own programs. This adds rows of weight 0 to reach the others."""
+
+    def loss(scores, labels, *, weights=None, **options):
+        rows = scores, labels, np.ones(len(labels), np.float32) if weights is None else weights
+        scores, labels, weights = (jnp.pad(values, (0, request.param)) for values in rows)
+        return auc_loss(scores, labels, weights=weights, **options)
+
+    return loss
+
+
 @functools.cache
 def compiled(surrogate):
     return jax.jit(jax.value_and_grad(partial(auc_loss, surrogate=surrogate)))
@@ -54,15 +66,28 @@ def assert_within_bars(actual, expected):
 
 
 @pytest.mark.parametrize("margin", [None, 0.1, -0.7])
-def test_value_and_gradient_match_a_pair_sum(surrogate, margin):
+@pytest.mark.parametrize("rows", [319, 400])
+def test_value_and_gradient_match_a_pair_sum(surrogate, margin, rows):
     rng = np.random.default_rng(0)
     for draw in SCORES.values():
-        labels, weights = 1 * (rng.random(400) < 0.3), rng.random(400, np.float32)
-        scores = draw(rng.normal(size=400), labels).astype(np.float32)
+        labels, weights = 1 * (rng.random(rows) < 0.3), rng.random(rows, np.float32)
+        scores = draw(rng.normal(size=rows), labels).astype(np.float32)
         given = None if margin is None else np.float32(margin)
         actual = compiled(surrogate)(scores, labels, weights=weights, margin=given)
         expected = reference.value_and_gradient(scores, labels, weights, surrogate, given)
         assert_within_bars(actual, expected)
+
+
+@pytest.mark.parametrize("surrogate", ["logistic", "sigmoid"])
+@pytest.mark.parametrize("rows", [2, 7, 8])
+def test_the_pair_matrix_holds_every_balance_of_classes(surrogate, rows):
+    rng = np.random.default_rng(0)
+    labels = 1 * rng.permuted(np.tri(rows - 1, rows, dtype=bool), axis=1)
+    scores = rng.standard_normal(labels.shape, np.float32)
+    actual = jax.vmap(compiled(surrogate))(scores, labels)
+    for *both, row_scores, row_labels in zip(*actual, scores, labels, strict=True):
+        expected = reference.value_and_gradient(row_scores, row_labels, np.ones(rows), surrogate)
+        assert_within_bars(both, expected)
 
 
 @pytest.mark.slow
@@ -88,17 +113,17 @@ def test_even_gaps_do_not_add_up_their_rounding(surrogate):
     assert_within_bars(compiled(surrogate)(scores, labels), expected)
 
 
-def test_second_derivatives_are_right_at_ties_too(surrogate):
+def test_second_derivatives_are_right_at_ties_too(surrogate, lengthened):
     scores, labels, weights, _ = scored(rows=25)
     scores = 7.3 * scores
     expected = reference.hessian(scores, labels, weights, surrogate)
-    loss = partial(auc_loss, labels=labels, weights=weights, surrogate=surrogate)
+    loss = partial(lengthened, labels=labels, weights=weights, surrogate=surrogate)
     for hessian in jax.hessian(loss), jax.jacrev(jax.grad(loss)):
         actual = jax.jit(hessian)(scores)
         np.testing.assert_allclose(actual, expected, atol=3e-4 * np.abs(expected).max())
 
 
-def test_float64_gradients_in_scores_weights_and_margin(surrogate):
+def test_float64_gradients_in_scores_weights_and_margin(surrogate, lengthened):
     scores, labels, weights, _ = scored(rows=20, ties=False)
     point = np.concatenate([3.0 * scores, weights, [0.4]], dtype=float)
 
@@ -106,7 +131,7 @@ def test_float64_gradients_in_scores_weights_and_margin(surrogate):
         return reference.value_and_gradient(p[:20], labels, p[20:40], surrogate, p[40])[0]
 
     def loss(p):
-        return auc_loss(p[:20], labels, weights=p[20:40], margin=p[40], surrogate=surrogate)
+        return lengthened(p[:20], labels, weights=p[20:40], margin=p[40], surrogate=surrogate)
 
     with jax.enable_x64(True):
         value, gradient = jax.jit(jax.value_and_grad(loss))(point)
@@ -163,16 +188,25 @@ def test_the_accelerator_route_agrees(monkeypatch):
 @pytest.mark.parametrize(
     "surrogate", ["hinge", "squared_hinge", "exponential", "logistic", "sigmoid"]
 )
-def test_infinite_scores_on_the_right_side_cost_nothing(surrogate):
+def test_infinite_scores_on_the_right_side_cost_nothing(surrogate, lengthened):
     labels, scores = np.array([1, 1, 0, 0]), np.float32([np.inf, 0.25, 0.5, -np.inf])
     expected = reference.value_and_gradient([1e9, 0.25, 0.5, -1e9], labels, np.ones(4), surrogate)
-    assert_within_bars(compiled(surrogate)(scores, labels), expected)
+    both = jax.jit(jax.value_and_grad(partial(lengthened, surrogate=surrogate)))
+    assert_within_bars(both(scores, labels), expected)
 
 
 def test_host_float64_scores_keep_their_differences(surrogate):
     scores, labels, _, _ = scored(ties=False)
     far = auc_loss(1.7e9 + scores.astype(float), labels, surrogate=surrogate)
     assert_close(far, auc_loss(scores, labels, surrogate=surrogate), 1e-5)
+
+
+@pytest.mark.parametrize("rows", [319, 400])
+def test_equal_scores_far_from_zero_cost_just_the_margin(rows):
+    rng = np.random.default_rng(0)
+    scores = np.geomspace(1e8, 1e30, 40, dtype=np.float32)[:, None].repeat(rows, axis=1)
+    labels, weights = rng.random(scores.shape) < 0.3, rng.random(scores.shape, np.float32)
+    assert_close(auc_loss(scores, labels, weights=weights, surrogate="square"), np.ones(40))
 
 
 def test_a_confident_mistake_is_not_clipped():
