@@ -14,9 +14,9 @@ import jax
 import numpy as np
 
 _SECONDS = 6
-_PATIENCE = 20
-"""Seconds more, after which even one round is enough."""
-_ROUNDS = range(3, 41)
+_PATIENCE = 15
+"""Seconds of its own, after which a contender takes no more rounds."""
+_ROUNDS = range(5, 41)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,11 +52,12 @@ def measure(job: Job) -> dict[str, Any]:
 
     runs = {"jaxclf": job.run} | {peer.name: peer.run for peer in present}
     times: dict[str, list[float]] = {name: [] for name in runs}
-    deadline = time.perf_counter() + _SECONDS
     for done in range(1, _ROUNDS.stop):
         for name, run in runs.items():
             times[name].append(_timed(run)[0])
-        if time.perf_counter() > deadline + (0 if done in _ROUNDS else _PATIENCE):
+        # A slow peer leaves early, so that it takes none from the others.
+        runs = {name: run for name, run in runs.items() if sum(times[name]) < _PATIENCE}
+        if not runs or (done in _ROUNDS and sum(sum(times[name]) for name in runs) > _SECONDS):
             break
     seconds = {name: statistics.median(values) for name, values in times.items()}
 
