@@ -11,7 +11,6 @@ from jaxclf._core.inputs import nan_unless
 from jaxclf._core.solver import (
     Logistic,
     approach_batch,
-    logistic_curvature,
     logistic_terms,
     safe_length,
     solve_batch,
@@ -63,25 +62,23 @@ class Regressions(NamedTuple):
             bias = self.ones * sum_last(values)
             return xp.column_stack([dot(values[:, None], features)[:, 0], bias])
 
-        def visit(chunk: Chunk, theta: Array) -> tuple[Array, Array]:
+        def visit(chunk: Chunk, theta: Array) -> tuple[tuple[Array, Array], Array]:
             features, scores = self._scores(chunk, theta)
             _, slope, curvature = logistic_terms(scores, chunk.sign, chunk.weights)
-            return back(features, slope), back(features**2, curvature)
+            return (back(features, slope), back(features**2, curvature)), curvature
 
-        def visit_product(chunk: Chunk, own: tuple[Array, Array]) -> Array:
-            features, scores = self._scores(chunk, own[0])
-            change = dot(features, own[1][:, :-1, None])[..., 0] + self.ones * own[1][:, -1:]
-            return back(features, logistic_curvature(scores, chunk.weights) * change)
+        def visit_product(chunk: Chunk, vectors: Array) -> Array:
+            features = chunk.lookup(self.features)
+            change = dot(features, vectors[:, :-1, None])[..., 0] + self.ones * vectors[:, -1:]
+            return back(features, chunk.weights * change)
 
         def times(vectors: Array) -> Array:
-            product = (
-                self.groups.sum(visit_product, (theta, vectors)) + self.penalty[None] * vectors
-            )
+            product = curved.sum(visit_product, vectors) + self.penalty[None] * vectors
             if weak is None or gram is None:
                 return product
             return product + weak.own[:, None] * dot(vectors, gram[:-1, :-1])
 
-        gradient, diagonal = self.groups.sum(visit, theta)
+        (gradient, diagonal), curved = self.groups.sum_and_reweigh(visit, theta)
         gradient, diagonal = gradient + self.penalty[None] * theta, diagonal + self.penalty[None]
         if weak is not None and gram is not None:
             gradient += weak.own[:, None] * dot(_with_ones(theta), gram[:, :-1])

@@ -40,13 +40,13 @@ def centre_rows(
     xp = namespace(theta)
     rows, columns, intercept = theta
     factors, count = columns[:, :-1], active.sum()
-    design = xp.pad(factors, ((0, 0), (0, 1)))
-    curvature = xp.diag(count * penalty) + penalty[-1] * dot(design.T, design)
-    pull = penalty * rows.sum(axis=0) - penalty[-1] * dot(columns[:, -1], design)
+    gram, along = dot(factors.T, factors), dot(columns[:, -1], factors)
+    curvature = xp.diag(count * penalty) + penalty[-1] * xp.pad(gram, (0, 1))
+    pull = penalty * rows.sum(axis=0) - penalty[-1] * xp.pad(along, (0, 1))
     shift = ones * solve_batch(curvature[None], pull[None])[0]
     return Parameters(
         rows=rows - active[:, None] * shift[None],
-        columns=indexed(columns)[:, -1].set(columns[:, -1] + dot(design, shift)),
+        columns=indexed(columns)[:, -1].set(columns[:, -1] + dot(factors, shift[:-1])),
         intercept=intercept + shift[-1],
     )
 

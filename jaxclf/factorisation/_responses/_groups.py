@@ -95,9 +95,10 @@ class Groups:
         """
         xp = namespace(table)
         if self.axes:
-            return table + self._summed(
-                lambda own: own.add_to(0 * table, within_shard(groups), value)
+            added, _ = self._by_device(
+                lambda own: (own.add_to(0 * table, within_shard(groups), value), ())
             )
+            return table + added
         first, last = (indexed(self.first_block)[groups + end].get(mode="clip") for end in (0, 1))
         ends = xp.cumsum(last - first)
         size = min(len(self.owners), 4 * len(groups) + 16)
@@ -124,36 +125,53 @@ class Groups:
         `own` is a pytree with an entry for each group, and both functions get the entries that
         concern them. Totals of `width` cells exist for only a tile of groups at a time.
         """
-        xp, (blocks, length) = namespace(self), self.partners.shape
-        blocks = -(-blocks // (2 * shard_count(self.axes)))
+        xp = namespace(self)
 
         def sizes(cells: tuple[int, int]) -> tuple[int, int]:
             groups = cells[1] // max(width, 1)
-            chunk = max(1, min(blocks, cells[0] // max(length, 32), max(1024, groups // 2)))
-            return min(self.size, groups) if width else self.size, chunk
+            return min(self.size, groups) if width else self.size, self._blocks_at_once(
+                cells[0], groups
+            )
 
         def run(size: tuple[int, int]) -> Any:
             def sum_tile(groups: Tile) -> Any:
-                def local(part: Groups) -> Any:
-                    return part._totals(
-                        visit, *within_shard((own, groups.start)), groups.size, size[1]
-                    )
-
-                return finish(self._summed(local), groups.of(own))
+                totals, _ = self._sweep(lambda *both: (visit(*both), None), own, groups, size[1])
+                return finish(totals, groups.of(own))
 
             return join_tiles(sum_tile, self.size, size[0], xp)
 
         return TileCells.GROUP_SUMS.tile(sizes, run, xp)
 
-    def _summed(self, local: Callable[["Groups"], Any]) -> Any:
-        def total(part: Groups) -> tuple[Any, tuple]:
-            return sum_over_devices(local(part), self.axes), ()
+    def sum_and_reweigh(
+        self, visit: Callable[[Chunk, Any], tuple[Any, Array]], own: Any
+    ) -> tuple[Any, "Groups"]:
+        """`sum`, where `visit` also gives each response a new weight, and the groups with those."""
+        run = functools.partial(self._sweep, visit, own, Tile(0, self.size))
+        totals, signed = TileCells.GROUP_SUMS.tile(
+            lambda cells: self._blocks_at_once(*cells), run, namespace(self)
+        )
+        return totals, dataclasses.replace(self, signed=signed)
 
-        return by_shard(total, self.axes, dataclasses.replace(self, axes=()))[0]
+    def _blocks_at_once(self, responses: int, groups: int) -> int:
+        blocks, length = self.partners.shape
+        blocks = -(-blocks // (2 * shard_count(self.axes)))
+        return max(1, min(blocks, responses // length, max(1024, groups // 2)))
 
-    def _totals(
-        self, visit: Callable[[Chunk, Any], Any], own: Any, first: Any, groups: int, size: int
-    ) -> Any:
+    def _by_device(self, local: Callable[["Groups"], tuple[Any, Any]]) -> tuple[Any, Any]:
+        """Sum the first of what `local` makes of each device's responses, and join the second."""
+
+        def total(part: Groups) -> tuple[Any, Any]:
+            totals, values = local(part)
+            return sum_over_devices(totals, self.axes), values
+
+        return by_shard(total, self.axes, dataclasses.replace(self, axes=()))
+
+    def _sweep(self, visit: Callable, own: Any, groups: Tile, size: int) -> tuple[Any, Any]:
+        return self._by_device(
+            lambda part: part._totals(visit, *within_shard((own, groups.start)), groups.size, size)
+        )
+
+    def _totals(self, visit: Callable, own: Any, first: Any, groups: int, size: int) -> tuple:
         xp = namespace(self)
 
         def visit_chunk(tile: Tile) -> tuple[Array, Any]:
@@ -163,21 +181,23 @@ class Groups:
                 chunk, jax.tree.map(lambda a: indexed(a)[owners].get(mode="clip"), own)
             )
 
-        def add(tile: Tile, totals: Any) -> Any:
+        def add(tile: Tile, state: tuple) -> tuple:
             start = xp.minimum(tile.start, len(self.owners) - tile.size)
             inside = Tile(start, tile.size, tile.start - start)
-            owners, terms = visit_chunk(inside)
+            owners, (terms, weights) = visit_chunk(inside)
             index = xp.where(inside.own(xp.ones(tile.size, bool)), owners - first, -1)
-            return jax.tree.map(functools.partial(_add_sorted, index), totals, terms)
+            totals = jax.tree.map(functools.partial(_add_sorted, index), state[0], terms)
+            return totals, None if weights is None else inside.put(state[1], weights)
 
-        like = (
+        like, weights = (
             visit_chunk(Tile(0, 1))[1]
             if xp is np
             else jax.eval_shape(lambda: visit_chunk(Tile(0, size))[1])
         )
         empty = jax.tree.map(lambda leaf: xp.zeros((groups, *leaf.shape[1:]), leaf.dtype), like)
+        weights = None if weights is None else xp.zeros_like(self.signed)
         start, stop = self.first_block[first], self.first_block[first + groups]
-        return fold_tiles(add, empty, stop, size, start)
+        return fold_tiles(add, (empty, weights), stop, size, start)
 
 
 def group(responses: Triples, count: int, engine: Any) -> Groups:
