@@ -324,7 +324,7 @@ def _rows_counted(weights: Array) -> Array:
 
 @program()
 def _in_range(x: Array) -> Array:
-    return (namespace(x).abs(x) <= _LIMIT).all(axis=-1)
+    return ((x <= _LIMIT) & (x >= -_LIMIT)).all(axis=-1)
 
 
 def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: bool) -> Any:

@@ -55,7 +55,7 @@ class _Pass(NamedTuple):
 
 
 _LAST = _Pass(None, 0, 32, 1024)
-_BY_MATMUL = _Pass(np.float32, 6, 512, 4096), _Pass(np.float64, 30, 256, 2048)
+_BY_MATMUL = _Pass(np.float32, 6, 700, 4096), _Pass(np.float64, 30, 256, 2048)
 _BY_DIFFERENCES = (_Pass(None, 30, 32, 1024),)
 
 
@@ -319,8 +319,11 @@ class _Search:
         xp = namespace(rows)
         points, their_squares = queries
         rows, squares = self._centred(rows, points.dtype)
-        totals = dot(xp.where(live[:, None], -2 * rows, 0), points.T)
-        totals += xp.where(live, squares, np.inf)[:, None]
+        # As one more column, the squares cost no pass of their own. A matmul may spoil infinities.
+        far = float(np.finfo(points.dtype).max) / 2
+        squares = xp.where(live, squares.clip(min=-far), far)
+        rows = xp.column_stack([xp.where(live[:, None], -2 * rows, 0), squares])
+        totals = dot(rows, xp.pad(points, ((0, 0), (0, 1)), constant_values=1).T)
         totals = totals.reshape(-1, group, len(points)).min(axis=1).T + their_squares[:, None]
         return _finish(xp.where(totals > 0, totals, 0), self.metric).astype(np.float32)
 
@@ -329,7 +332,7 @@ class _Search:
         xp = namespace(points)
         centre = self._points((self.centre[None],), xp.arange(1), side=1)
         centred = (points - centre.astype(points.dtype)).astype(dtype)
-        limits, terms = np.finfo(dtype), centred.shape[1] + 8
+        limits, terms = np.finfo(dtype), 1.5 * centred.shape[1] + 10
         squares = _squared_lengths(centred)
         fits = squares < float(limits.max) / 16
         squares = squares * (1 - terms * float(limits.eps)) - 4 * terms * float(limits.tiny)
