@@ -6,8 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxclf._core.backend._arrays import aligned_zeros
+from jaxclf._core.backend._indexing import IN_BOUNDS
+from jaxclf._core.backend._tiles import TileCells, host_tiles
 from jaxclf._core.base import Array
 
 _WIDTHS = np.arange(1, 65)
@@ -37,30 +40,29 @@ class EllMatrix:
         width = int(_WIDTHS[np.argmin(costs)])
         segments = -(-lengths // width)
         rows = np.repeat(np.arange(len(lengths), dtype=np.int32), segments)
-        used = np.full(len(rows), width, np.int8)
-        used[segments.cumsum()[segments > 0] - 1] = (lengths[segments > 0] - 1) % width + 1
-        filled = np.arange(width, dtype=np.int8) < used[:, None]
+        first_segments = segments.cumsum() - segments
+        starts = (matrix.indptr[:-1] - first_segments * width)[rows] + np.arange(len(rows)) * width
+        # Segments that read one stretch of a long vector go together, so that it stays in cache.
+        order = np.argsort(matrix.indices[starts] // TileCells.SPARSE_STRETCH, kind="stable")
+        rows, starts = rows[order], starts[order]
 
-        def padded(entries: np.ndarray, dtype: Any) -> jax.Array:
-            array = aligned_zeros(filled.shape, dtype)
-            array[filled] = entries
-            return jax.device_put(array)
-
-        indices, values_ = padded(matrix.indices, np.int32), padded(values, values.dtype)
-        return cls(jax.device_put(rows), indices, values_, len(lengths))
+        indices, kept = (aligned_zeros((len(rows), width), t) for t in (np.int32, values.dtype))
+        places = np.arange(width)
+        for tile in host_tiles(len(rows), width, 4 * TileCells.NUMPY):
+            window = np.minimum(starts[tile], len(values) - width)
+            for padded, entries in ((indices, matrix.indices), (kept, values)):
+                padded[tile] = sliding_window_view(entries, width)[window]
+            first, stop = starts[tile] - window, matrix.indptr[rows[tile] + 1] - window
+            short = np.flatnonzero((first > 0) | (stop < width))
+            own = (places >= first[short, None]) & (places < stop[short, None])
+            kept[tile][short] = np.where(own, kept[tile][short], 0)
+        return cls(*jax.device_put((rows, indices, kept)), len(lengths))
 
     def times(self, vector: Array, power: int = 1) -> jax.Array:
         """The product with the entries raised to `power`."""
-        picked = (
-            jnp.asarray(vector)
-            .at[self.indices]
-            .get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
+        picked = jnp.asarray(vector).at[self.indices].get(**IN_BOUNDS)
         sums = jnp.sum(self.values**power * picked, axis=1)
-        totals = jnp.zeros(self.size, sums.dtype).at[self.rows]
-        return totals.add(
-            sums, indices_are_sorted=True, mode="promise_in_bounds", wrap_negative_indices=False
-        )
+        return jnp.zeros(self.size, sums.dtype).at[self.rows].add(sums, **IN_BOUNDS)
 
 
 class HostMatrix:

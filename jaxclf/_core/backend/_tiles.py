@@ -41,6 +41,8 @@ class TileCells:
     """NumPy makes an array for each operation. Long ones cost more to allocate than to fill."""
     TRANSPOSE = 2**13
     DESIGN = Budget(2**19, _UNLIMITED)
+    SPARSE_STRETCH = 2**18
+    """Of the vector that a sparse matrix multiplies."""
     HOST_HISTOGRAMS = 2**18
     HOST_RESAMPLES = 2**16
     HISTOGRAMS = Budget(2**17, 2**23)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import EllMatrix, HostMatrix, is_traced, namespace
+from jaxclf._core.backend import EllMatrix, HostMatrix, host_tiles, is_traced, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import broken_rows
 from jaxclf._core.solver._design import Design, scale_of
@@ -83,7 +83,9 @@ def scale_sparse(
     columns.data *= np.repeat(inverse, lengths)
     kind = HostMatrix if engine is np else EllMatrix
     by_column = kind.of(columns, columns.data.astype(dtype, copy=False))
-    values = x.data * inverse[x.indices]
+    values = np.empty_like(x.data)
+    for tile in host_tiles(len(values)):
+        np.multiply(x.data[tile], inverse.take(x.indices[tile]), out=values[tile])
     with np.errstate(over="ignore"):
         matrix = SparseMatrix(
             by_row=kind.of(x, values.astype(dtype, copy=False)),
