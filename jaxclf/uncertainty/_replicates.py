@@ -85,14 +85,15 @@ class Sample(NamedTuple):
         if self.seeds is None:
             return self.measure(plan, strata.reweigh(jax.random.fold_in(self.key, number), weights))
         drawn = strata.draw(self.seeds[number])
-        counts = take(strata.counts(drawn), strata.place) * (weights > 0).astype(np.int32)
+        counts = take(strata.counts(drawn), strata.place)
+        counts *= (weights > 0).astype(np.int32)
         mass = counts.astype(weights.dtype) * weights if plan.weighted else counts
         return self.measure(plan, mass, drawn)
 
 
 def resample_cost(scores: Array) -> int:
     """In NumPy. Drawing the rows is most of it, and several scores share that."""
-    return max(scores.shape[-1], scores.size // 4)
+    return max(scores.shape[-1], scores.size // 8)
 
 
 def contrast(results: list[Any]) -> Any:

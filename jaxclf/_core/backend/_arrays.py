@@ -36,7 +36,12 @@ def is_transformed() -> bool:
 
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array, and `numpy` otherwise."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    for tree in trees:
+        if type(tree) is np.ndarray:  # Small work on the host asks this thousands of times.
+            continue
+        if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)):
+            return jnp
+    return np
 
 
 def is_float(array: Array) -> bool:

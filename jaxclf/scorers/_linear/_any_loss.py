@@ -182,9 +182,9 @@ def _probe_loss(loss: Callable[..., Array], sign: Array) -> tuple[Array, Array]:
 
 def _curvature(loss: SummedLoss, data: Scaled, options: dict, scores: Array) -> Curvature:
     xp = namespace(scores)
-    slope, times = loss.linearise(scores, **options)
     # Pulling the classes apart gives a pointwise loss's diagonal, and twice a pairwise loss's.
-    diagonal = xp.abs(times(data.sign))
+    slope, product, times = loss.linearise(scores, data.sign, **options)
+    diagonal = xp.abs(product)
     # Where all is flat, the slopes are the only scale that there is.
     return Curvature(xp.where(diagonal.any(), diagonal, xp.abs(slope)), times)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,14 @@ from jaxclf._core.inputs import StaticLoss
 from jaxclf._core.solver import Expansion, Scaled
 
 _FEWEST_PADDED_ROWS = 512
+
+
+class Linearised(NamedTuple):
+    """A gradient, and the Hessian's product with one direction and with any other."""
+
+    slope: Array
+    product: Array
+    times: Callable[[Array], Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +55,9 @@ class SummedLoss:
     def expand(self, scores: Array, **options: Array) -> Expansion:
         return Expansion(*jax.value_and_grad(self.value)(scores, **options))
 
-    def linearise(self, scores: Array, **options: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """The gradient, and the Hessian's product with a vector."""
-        return jax.linearize(jax.grad(functools.partial(self.value, **options)), scores)
+    def linearise(self, scores: Array, direction: Array, **options: Array) -> Linearised:
+        slope, times = jax.linearize(jax.grad(functools.partial(self.value, **options)), scores)
+        return Linearised(slope, times(direction), times)
 
 
 class CompiledLoss(SummedLoss):
@@ -72,11 +80,13 @@ class CompiledLoss(SummedLoss):
         value, slope, _ = to_host(self._run(_derivatives, options, scores, scores))
         return Expansion(value, slope[: len(scores)])
 
-    def linearise(self, scores: Array, **options: Array) -> tuple[Array, Callable[[Array], Array]]:
-        def times(direction: Array) -> Array:
-            return np.asarray(self._run(_derivatives, options, scores, direction)[2])[: len(scores)]
+    def linearise(self, scores: Array, direction: Array, **options: Array) -> Linearised:
+        def derivatives(direction: Array) -> list[Array]:
+            _, *vectors = self._run(_derivatives, options, scores, direction)
+            return [np.asarray(vector)[: len(scores)] for vector in vectors]
 
-        return self.expand(scores, **options).slope, times
+        slope, product = derivatives(direction)
+        return Linearised(slope, product, lambda direction: derivatives(direction)[1])
 
     def _run(self, compiled: Callable[..., Any], options: dict, *vectors: Array) -> Any:
         padded = (with_zero_rows(vector, len(self.labels)) for vector in vectors)
