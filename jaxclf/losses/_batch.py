@@ -29,7 +29,7 @@ _NEAR = 100
 
 
 class Batch(NamedTuple):
-    """Vectors of one length. A masked row has no mass, and a score of 0."""
+    """Vectors of one length, until `for_sums`. A masked row has no mass, and a score of 0."""
 
     scores: jax.Array
     positive: jax.Array

@@ -39,11 +39,11 @@ class _Sums(NamedTuple):
 def matrix_mean(kernel: Kernel, batch: Batch, margin: jax.Array) -> jax.Array:
     """The mean of a smooth `kernel(margin - positive's score + negative's)`."""
     positives, negatives = batch._replace(mass=jnp.ones_like(batch.mass)).class_masses()
-    odd = 0, len(batch.mass) % 2
-    in_larger = jnp.pad(batch.positive != (positives <= negatives), odd, constant_values=True)
+    to_even = 0, len(batch.mass) % 2
+    in_larger = jnp.pad(batch.positive != (positives <= negatives), to_even, constant_values=True)
     in_larger, order = sort_by_key(in_larger.astype(np.int32))
     scores, shares, positive = (
-        jnp.asarray(take(jnp.pad(values, odd), order))
+        jnp.asarray(take(jnp.pad(values, to_even), order))
         for values in (batch.scores, batch.class_shares(), batch.positive)
     )
     return _mean(kernel, _Rows(scores, shares, positive, jnp.asarray(in_larger == 0), margin))
@@ -79,12 +79,14 @@ def _enumerate(kernel: Kernel, rows: _Rows) -> _Sums:
     scores = jnp.clip(rows.scores, -largest, largest).reshape(2, half)
     shares, smaller = rows.shares.reshape(2, half), rows.in_smaller[:half]
     sign = jnp.where(rows.positive[:half], 1, -1).astype(scores.dtype)
-    own, remainder = two_sum(scores[0], -sign * rows.margin)
+    shifted, remainder = two_sum(scores[0], -sign * rows.margin)
     # Fused with what makes them, these would keep XLA from vectorising the matrix.
-    scores, met, sign, own, remainder = lax.optimization_barrier(
-        (scores, smaller.astype(np.int32), sign, own, remainder)
+    scores, other_half, sign, shifted, remainder = lax.optimization_barrier(
+        (scores, smaller.astype(np.int32), sign, shifted, remainder)
     )
-    gaps = sign[:, None] * ((scores.at[met].get(**IN_BOUNDS) - own[:, None]) - remainder[:, None])
+    others = scores.at[other_half].get(**IN_BOUNDS)
+    # The barrier may give `sign` a zero tangent, which an infinite gap would turn to NaN.
+    gaps = lax.stop_gradient(sign)[:, None] * ((others - shifted[:, None]) - remainder[:, None])
     values, slopes = _at_gaps(kernel, jnp.minimum(gaps, largest / 4))
 
     of_smaller = jnp.where(smaller, shares[0], 0)

@@ -35,9 +35,13 @@ class SortedPoints(NamedTuple):
     order: jax.Array
     positive: jax.Array
     gaps: jax.Array
-    """n + 1 distances between neighbours, with 0 at both ends."""
+    """n + 1 distances between neighbours, with 0 at both ends.
+
+    Autodiff goes through these beyond the second derivative, and where JAX 0.10 drops a rule,
+    as it does for the second derivative of a `scan`.
+    """
     positions: jax.Array
-    """These only carry derivatives. Values come from `gaps`, which are more exact."""
+    """These only carry derivatives into the rules. Values come from `gaps`, which are more exact."""
     segments: Segments | None = None
     """If there are groups, each has its own line, and pairs across them do not count."""
 
@@ -74,11 +78,11 @@ def sort_points(
     def shifted(scores: jax.Array, positive: jax.Array) -> tuple[jax.Array, jax.Array]:
         scores = jnp.clip(scores, -largest, largest)
         shift = jnp.where(positive, -margin, 0).astype(scores.dtype)
-        return lax.stop_gradient(two_sum(scores, shift))
+        return two_sum(scores, shift)
 
     # A positive comes before just those negatives that lie strictly above it.
     rounded, remainder = shifted(scores, positive)
-    keys = order_keys(rounded)
+    keys = order_keys(lax.stop_gradient(rounded))
     keys += (positive & (remainder >= 0)).astype(keys.dtype)
     order, positive = order_with_flags(keys, positive)
     segments = None
@@ -87,7 +91,7 @@ def sort_points(
         order, positive = order[places], positive[places]
     scores = jnp.asarray(take(scores, order))
     rounded, remainder = shifted(scores, positive)
-    gaps = (jnp.diff(rounded) + jnp.diff(remainder)) / lax.stop_gradient(unit)
+    gaps = (jnp.diff(rounded) + jnp.diff(remainder)) / unit
     positions = _finite(
         (_finite(scores) - jnp.where(positive, margin, 0).astype(scores.dtype)) / unit
     )
@@ -164,11 +168,7 @@ def _pair_sums_jvp(kernels: tuple[Kernel, ...], primals: tuple, tangents: tuple)
     derivatives = tuple(kernel.derivative() for kernel in kernels)
     wanted = tuple(dict.fromkeys(kernels + derivatives))
     sums = dict(zip(wanted, pair_sums(wanted, points, mass), strict=True))
-    # Derivatives beyond the second come from autodiff, through the gaps.
-    gaps = points.gaps + jnp.pad(
-        jnp.diff(points.positions - lax.stop_gradient(points.positions)), 1
-    )
-    linear = functools.partial(_sums, gaps=gaps, segments=points.segments, transposable=True)
+    linear = functools.partial(_sums, gaps=points.gaps, segments=points.segments, transposable=True)
     changes = [jnp.zeros_like(mass) for _ in kernels]
     if not isinstance(moves, SymbolicZero):
         others = linear(derivatives, mass=mass * moves)

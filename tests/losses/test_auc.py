@@ -333,3 +333,20 @@ def test_composite_losses_have_second_derivatives(loss):
     with jax.enable_x64(True):
         change = (np.array(along(1e-4)[0]) - np.array(along(-1e-4)[0])) / 2e-4
         assert_close(np.array(along(0.0)[1]), change, 1e-7)
+
+
+@pytest.mark.parametrize("surrogate", ["squared_hinge", "logistic", "sigmoid"])
+def test_hessian_products_pass_through_a_scan(surrogate, lengthened):
+    scores, labels, weights, _ = scored(rows=25)
+    expected = reference.hessian(7.3 * scores, labels, weights, surrogate) @ scores
+    loss = partial(lengthened, labels=labels, weights=weights, surrogate=surrogate)
+    gradient = jax.grad(lambda rows: jax.lax.map(loss, rows).sum())
+    _, actual = jax.jit(lambda rows: jax.jvp(gradient, (7.3 * rows,), (rows,)))(scores[None])
+    np.testing.assert_allclose(actual[0], expected, atol=1e-3 * np.abs(expected).max())
+
+
+def test_rows_at_infinity_add_nothing_to_a_hessian_product():
+    gradient = jax.grad(partial(auc_loss, labels=[1, 1, 0, 0], surrogate="logistic"))
+    scores, direction = np.float32([np.inf, 0.25, 0.5, -np.inf]), np.float32([0, 1, 2, 3])
+    curvature = 1 / (2 + 2 * np.cosh(0.25)) / 4
+    assert_close(jax.jvp(gradient, (scores,), (direction,))[1], curvature * np.r_[0, -1, 1, 0])

@@ -34,4 +34,15 @@ def implicit_optimum(objective: Callable[[Array], Array], problem: Problem, end:
     def solve_tangent(hessian_times: Callable, target: Array) -> Array:
         return lax.custom_linear_solve(hessian_times, target, invert, symmetric=True)
 
-    return lax.custom_root(stationarity, end.theta, lambda _, theta: theta, solve_tangent)
+    return lax.custom_root(stationarity, end.theta, _known_root, solve_tangent)
+
+
+def _known_root(stationarity: Callable[[Array], Array], theta: Array) -> Array:
+    """`theta`, in a way that raises if autodiff comes through here and not by the rule.
+
+    JAX 0.10 drops the rule for the second derivative of a `scan`, which would then be wrong.
+    `nextafter` has no derivative, and the compiler removes it.
+    """
+    if jax.__version_info__ >= (0, 12):
+        return theta
+    return lax.select(True, theta, lax.nextafter(stationarity(theta), theta))

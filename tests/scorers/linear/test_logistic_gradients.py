@@ -46,3 +46,18 @@ def test_invalid_input_gives_a_nan_gradient():
     assert np.isnan(
         jax.jit(jax.grad(lambda l2: fit_logistic(X, LABELS, l2=l2).model.coef[0]))(-1.0)
     )
+
+
+def test_a_second_derivative_through_a_scan_is_right_or_refused():
+    def first(l2):
+        return fit_logistic(X, LABELS, l2=l2).model.coef[0]
+
+    def curvature(function):
+        return jax.jit(jax.jacfwd(jax.grad(function)))(2.0)
+
+    try:
+        found = curvature(lambda l2: jax.lax.map(first, l2[None])[0])
+    except NotImplementedError:
+        assert jax.__version_info__ < (0, 12)
+    else:
+        assert_close(found, curvature(first), 1e-4)
