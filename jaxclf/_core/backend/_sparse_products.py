@@ -23,7 +23,10 @@ _SEGMENT_COST = 6
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class EllMatrix:
-    """Rows are cut into segments of one width, and the last of each is padded with zeros."""
+    """Rows are cut into segments of one width, which may lie in any order.
+
+    A short segment is padded with zeros, at an index that it holds already.
+    """
 
     rows: jax.Array
     """`(segments,)`: the row of each."""
@@ -35,9 +38,7 @@ class EllMatrix:
     def of(cls, matrix: Any, values: np.ndarray) -> "EllMatrix":
         """The rows of a CSR matrix or the columns of a CSC one, with `values` as its data."""
         lengths = np.diff(matrix.indptr)
-        distinct, counts = np.unique(lengths, return_counts=True)
-        costs = [(width + _SEGMENT_COST) * (-(-distinct // width) @ counts) for width in _WIDTHS]
-        width = int(_WIDTHS[np.argmin(costs)])
+        width = _best_width(lengths)
         segments = -(-lengths // width)
         rows = np.repeat(np.arange(len(lengths), dtype=np.int32), segments)
         first_segments = segments.cumsum() - segments
@@ -45,24 +46,39 @@ class EllMatrix:
         # Segments that read one stretch of a long vector go together, so that it stays in cache.
         order = np.argsort(matrix.indices[starts] // TileCells.SPARSE_STRETCH, kind="stable")
         rows, starts = rows[order], starts[order]
-
-        indices, kept = (aligned_zeros((len(rows), width), t) for t in (np.int32, values.dtype))
-        places = np.arange(width)
-        for tile in host_tiles(len(rows), width, 4 * TileCells.NUMPY):
-            window = np.minimum(starts[tile], len(values) - width)
-            for padded, entries in ((indices, matrix.indices), (kept, values)):
-                padded[tile] = sliding_window_view(entries, width)[window]
-            first, stop = starts[tile] - window, matrix.indptr[rows[tile] + 1] - window
-            short = np.flatnonzero((first > 0) | (stop < width))
-            own = (places >= first[short, None]) & (places < stop[short, None])
-            kept[tile][short] = np.where(own, kept[tile][short], 0)
-        return cls(*jax.device_put((rows, indices, kept)), len(lengths))
+        entries = _cut(matrix.indices, values, starts, matrix.indptr[rows + 1], width)
+        return cls(*jax.device_put((rows, *entries)), len(lengths))
 
     def times(self, vector: Array, power: int = 1) -> jax.Array:
         """The product with the entries raised to `power`."""
         picked = jnp.asarray(vector).at[self.indices].get(**IN_BOUNDS)
         sums = jnp.sum(self.values**power * picked, axis=1)
         return jnp.zeros(self.size, sums.dtype).at[self.rows].add(sums, **IN_BOUNDS)
+
+
+def _best_width(lengths: np.ndarray) -> int:
+    distinct, counts = np.unique(lengths, return_counts=True)
+    costs = [(width + _SEGMENT_COST) * (-(-distinct // width) @ counts) for width in _WIDTHS]
+    return int(_WIDTHS[np.argmin(costs)])
+
+
+def _cut(
+    indices: np.ndarray, values: np.ndarray, starts: np.ndarray, stops: np.ndarray, width: int
+) -> list[np.ndarray]:
+    """The `width` indices and values from each start, with padding for those past its stop."""
+    cut = [aligned_zeros((len(starts), width), dtype) for dtype in (np.int32, values.dtype)]
+    # Whole windows copy fastest. The last ones begin early, so that they end within the entries.
+    windows = np.minimum(starts, len(values) - width)
+    for tile in host_tiles(len(starts), width, 4 * TileCells.NUMPY):
+        start, stop, window = starts[tile], stops[tile], windows[tile]
+        short = np.flatnonzero(stop - start < width)
+        places = window[short, None] + np.arange(width)
+        own = (places >= start[short, None]) & (places < stop[short, None])
+        paddings = indices[start[short], None], 0
+        for whole, entries, padding in zip(cut, (indices, values), paddings, strict=True):
+            whole[tile] = sliding_window_view(entries, width)[window]
+            whole[tile][short] = np.where(own, whole[tile][short], padding)
+    return cut
 
 
 class HostMatrix:

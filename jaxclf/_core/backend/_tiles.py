@@ -170,5 +170,8 @@ def host_tiles(count: int, width: int = 1, cells: int = TileCells.NUMPY) -> Iter
 
 
 def is_short(values: Array) -> bool:
-    """Whether XLA would take longer to start each kernel on these rows than to run it."""
+    """Whether XLA would take longer to start each kernel on these rows than to run it.
+
+    With several devices the rows may be sharded, so none count as short.
+    """
     return isinstance(values, jax.Array) and values.shape[-1] <= _SHORT and jax.device_count() == 1

@@ -13,7 +13,6 @@ from jaxclf._core.backend import (
     as_float,
     hide_constants,
     is_float,
-    is_short,
     loop_on_cpu,
     namespace,
     narrow_upwards,
@@ -106,7 +105,7 @@ def _row_numbers(keys: Array) -> jax.Array:
 def _sort_in_jax(keys: Array, tags: Array, *, flagged: bool) -> tuple[jax.Array, jax.Array]:
     """If `flagged`, negative tags lead their ties."""
     tags = tags.astype(jnp.int32)
-    keys, tags = (keys, tags) if is_short(keys) and keys.ndim == 1 else hide_constants((keys, tags))
+    keys, tags = hide_constants((keys, tags))
     if keys.dtype.itemsize == 8:
         both = lax.sort(
             (jnp.asarray(keys), jnp.asarray(tags)), is_stable=False, num_keys=1 + flagged

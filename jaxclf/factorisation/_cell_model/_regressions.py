@@ -68,6 +68,7 @@ class Regressions(NamedTuple):
             return (back(features, slope), back(features**2, curvature)), curvature
 
         def visit_product(chunk: Chunk, vectors: Array) -> Array:
+            """The weights of `curved` are the responses' curvatures."""
             features = chunk.lookup(self.features)
             change = dot(features, vectors[:, :-1, None])[..., 0] + self.ones * vectors[:, -1:]
             return back(features, chunk.weights * change)

@@ -50,6 +50,10 @@ class Chunk(NamedTuple):
         return indexed(within_shard(table))[self.partners].get(**IN_BOUNDS)
 
 
+_Visit = Callable[[Chunk, Any], tuple[Any, Array | None]]
+"""Gives each block's terms, and perhaps a new weight for each response."""
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Groups:
@@ -129,9 +133,8 @@ class Groups:
 
         def sizes(cells: tuple[int, int]) -> tuple[int, int]:
             groups = cells[1] // max(width, 1)
-            return min(self.size, groups) if width else self.size, self._blocks_at_once(
-                cells[0], groups
-            )
+            at_once = min(self.size, groups) if width else self.size
+            return at_once, self._blocks_at_once(cells[0], groups)
 
         def run(size: tuple[int, int]) -> Any:
             def sum_tile(groups: Tile) -> Any:
@@ -142,9 +145,7 @@ class Groups:
 
         return TileCells.GROUP_SUMS.tile(sizes, run, xp)
 
-    def sum_and_reweigh(
-        self, visit: Callable[[Chunk, Any], tuple[Any, Array]], own: Any
-    ) -> tuple[Any, "Groups"]:
+    def sum_and_reweigh(self, visit: _Visit, own: Any) -> tuple[Any, "Groups"]:
         """`sum`, where `visit` also gives each response a new weight, and the groups with those."""
         run = functools.partial(self._sweep, visit, own, Tile(0, self.size))
         totals, signed = TileCells.GROUP_SUMS.tile(
@@ -166,12 +167,13 @@ class Groups:
 
         return by_shard(total, self.axes, dataclasses.replace(self, axes=()))
 
-    def _sweep(self, visit: Callable, own: Any, groups: Tile, size: int) -> tuple[Any, Any]:
+    def _sweep(self, visit: _Visit, own: Any, groups: Tile, size: int) -> tuple[Any, Any]:
+        """The totals of these groups, `size` blocks at a time, and any new weights."""
         return self._by_device(
             lambda part: part._totals(visit, *within_shard((own, groups.start)), groups.size, size)
         )
 
-    def _totals(self, visit: Callable, own: Any, first: Any, groups: int, size: int) -> tuple:
+    def _totals(self, visit: _Visit, own: Any, first: Any, groups: int, size: int) -> tuple:
         xp = namespace(self)
 
         def visit_chunk(tile: Tile) -> tuple[Array, Any]:
@@ -189,13 +191,13 @@ class Groups:
             totals = jax.tree.map(functools.partial(_add_sorted, index), state[0], terms)
             return totals, None if weights is None else inside.put(state[1], weights)
 
-        like, weights = (
+        like, reweighs = (
             visit_chunk(Tile(0, 1))[1]
             if xp is np
             else jax.eval_shape(lambda: visit_chunk(Tile(0, size))[1])
         )
         empty = jax.tree.map(lambda leaf: xp.zeros((groups, *leaf.shape[1:]), leaf.dtype), like)
-        weights = None if weights is None else xp.zeros_like(self.signed)
+        weights = None if reweighs is None else xp.zeros_like(self.signed)
         start, stop = self.first_block[first], self.first_block[first + groups]
         return fold_tiles(add, (empty, weights), stop, size, start)
 

@@ -56,6 +56,7 @@ class _Pass(NamedTuple):
 
 _LAST = _Pass(None, 0, 32, 1024)
 _BY_MATMUL = _Pass(np.float32, 6, 700, 4096), _Pass(np.float64, 30, 256, 2048)
+"""A power of two in place of 700 would make the transposed bounds share a few cache sets."""
 _BY_DIFFERENCES = (_Pass(None, 30, 32, 1024),)
 
 
@@ -325,13 +326,15 @@ class _Search:
         rows = xp.column_stack([xp.where(live[:, None], -2 * rows, 0), squares])
         totals = dot(rows, xp.pad(points, ((0, 0), (0, 1)), constant_values=1).T)
         totals = totals.reshape(-1, group, len(points)).min(axis=1).T + their_squares[:, None]
-        return _finish(xp.where(totals > 0, totals, 0), self.metric).astype(np.float32)
+        totals = xp.where(totals > 0.75 * far, np.inf, xp.where(totals > 0, totals, 0))
+        return _finish(totals, self.metric).astype(np.float32)
 
     def _centred(self, points: Array, dtype: Any) -> tuple[Array, Array]:
         """Points for the matmul, and their squared lengths less all that rounding could add."""
         xp = namespace(points)
         centre = self._points((self.centre[None],), xp.arange(1), side=1)
         centred = (points - centre.astype(points.dtype)).astype(dtype)
+        # A row's square is rounded by d / 2 eps as it is summed, and by d eps more in the matmul.
         limits, terms = np.finfo(dtype), 1.5 * centred.shape[1] + 10
         squares = _squared_lengths(centred)
         fits = squares < float(limits.max) / 16

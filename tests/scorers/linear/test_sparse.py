@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from jaxclf._core.backend import TileCells
 from jaxclf.losses import focal_loss
 from jaxclf.scorers import Linear, fit_linear, fit_logistic, fit_tree
 from tests.support import assert_close, logistic_peer
@@ -74,3 +75,12 @@ def test_what_takes_no_sparse_matrix_says_so():
         fit_logistic(X, LABELS, standard_errors=True)
     with pytest.raises(ValueError, match="model's 2 columns"):
         Linear(coef=np.ones(2), intercept=np.zeros(()))(X)
+
+
+def test_a_coefficient_reaches_only_the_rows_that_hold_its_column(monkeypatch):
+    monkeypatch.setattr(TileCells, "SPARSE_STRETCH", 3)  # The segments change places.
+    x, coef = X[:, 2:], np.float32(np.arange(38))
+    scores = jax.jit(lambda coef: Linear(coef=coef, intercept=0.0)(x))
+    for spoilt in range(38):
+        own = np.where(np.arange(38) == spoilt, np.nan, coef)
+        np.testing.assert_allclose(scores(own), x @ own, atol=1e-4)
