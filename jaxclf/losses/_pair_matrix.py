@@ -41,12 +41,12 @@ def matrix_mean(kernel: Kernel, batch: Batch, margin: jax.Array) -> jax.Array:
     positives, negatives = batch._replace(mass=jnp.ones_like(batch.mass)).class_masses()
     to_even = 0, len(batch.mass) % 2
     in_larger = jnp.pad(batch.positive != (positives <= negatives), to_even, constant_values=True)
-    in_larger, order = sort_by_key(in_larger.astype(np.int32))
+    sides, order = sort_by_key(in_larger.astype(np.int32))
     scores, shares, positive = (
         jnp.asarray(take(jnp.pad(values, to_even), order))
         for values in (batch.scores, batch.class_shares(), batch.positive)
     )
-    return _mean(kernel, _Rows(scores, shares, positive, jnp.asarray(in_larger == 0), margin))
+    return _mean(kernel, _Rows(scores, shares, positive, jnp.asarray(sides == 0), margin))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -68,9 +68,6 @@ def _sums(kernel: Kernel, rows: _Rows) -> _Sums:
     """Under `vmap`, a CPU holds one matrix at a time. JAX cannot transpose that loop."""
     one = functools.partial(_enumerate, kernel)
     return loop_on_cpu(jax.custom_batching.sequential_vmap(one), one, rows)
-
-
-_sums.defjvp(lambda kernel, *point: jax.jvp(functools.partial(_enumerate, kernel), *point))
 
 
 @jax.jit(static_argnums=0)
@@ -100,7 +97,10 @@ def _enumerate(kernel: Kernel, rows: _Rows) -> _Sums:
         return jnp.concatenate([own, second])
 
     mean = dot(dot(down, values).ravel(), across.ravel())
-    return _Sums(mean, by_row(values), by_row(slopes))
+    return _Sums(jnp.asarray(mean), by_row(values), by_row(slopes))
+
+
+_sums.defjvp(lambda kernel, *point: jax.jvp(functools.partial(_enumerate, kernel), *point))
 
 
 def _at_gaps(kernel: Kernel, gaps: jax.Array) -> tuple[jax.Array, jax.Array]:

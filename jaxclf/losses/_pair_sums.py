@@ -41,7 +41,7 @@ class SortedPoints(NamedTuple):
     as it does for the second derivative of a `scan`.
     """
     positions: jax.Array
-    """These only carry derivatives into the rules. Values come from `gaps`, which are more exact."""
+    """These only carry derivatives into the rules. Values come from the more exact `gaps`."""
     segments: Segments | None = None
     """If there are groups, each has its own line, and pairs across them do not count."""
 

@@ -87,7 +87,7 @@ def _moments(batch: Batch, margin: jax.Array) -> tuple[jax.Array, jax.Array]:
         return [batch.total(shares * values, side) for side in (True, False)]
 
     def less(values: jax.Array, places: list[jax.Array]) -> jax.Array:
-        return values - jnp.where(batch.positive, *places)
+        return values - jnp.where(batch.positive, places[0], places[1])
 
     # Two passes find the floats nearest the means, and the third what those round away.
     rough = means(batch.scores)

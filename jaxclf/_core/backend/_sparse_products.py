@@ -46,8 +46,10 @@ class EllMatrix:
         # Segments that read one stretch of a long vector go together, so that it stays in cache.
         order = np.argsort(matrix.indices[starts] // TileCells.SPARSE_STRETCH, kind="stable")
         rows, starts = rows[order], starts[order]
-        entries = _cut(matrix.indices, values, starts, matrix.indptr[rows + 1], width)
-        return cls(*jax.device_put((rows, *entries)), len(lengths))
+        indices, values = _cut(matrix.indices, values, starts, matrix.indptr[rows + 1], width)
+        return cls(
+            jax.device_put(rows), jax.device_put(indices), jax.device_put(values), len(lengths)
+        )
 
     def times(self, vector: Array, power: int = 1) -> jax.Array:
         """The product with the entries raised to `power`."""
@@ -74,7 +76,7 @@ def _cut(
         short = np.flatnonzero(stop - start < width)
         places = window[short, None] + np.arange(width)
         own = (places >= start[short, None]) & (places < stop[short, None])
-        paddings = indices[start[short], None], 0
+        paddings: tuple = indices[start[short], None], 0
         for whole, entries, padding in zip(cut, (indices, values), paddings, strict=True):
             whole[tile] = sliding_window_view(entries, width)[window]
             whole[tile][short] = np.where(own, whole[tile][short], padding)
