@@ -44,7 +44,7 @@ class TileCells:
     SPARSE_STRETCH = 2**18
     """Of the vector that a sparse matrix multiplies."""
     HOST_HISTOGRAMS = 2**18
-    HOST_RESAMPLES = 2**16
+    HOST_RESAMPLES = 2**18
     HISTOGRAMS = Budget(2**17, 2**23)
     RESAMPLES = Budget(0, 2**24)
     VALIDATION = 2**17
