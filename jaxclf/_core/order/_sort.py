@@ -104,8 +104,7 @@ def _row_numbers(keys: Array) -> jax.Array:
 
 def _sort_in_jax(keys: Array, tags: Array, *, flagged: bool) -> tuple[jax.Array, jax.Array]:
     """If `flagged`, negative tags lead their ties."""
-    tags = tags.astype(jnp.int32)
-    keys, tags = hide_constants((keys, tags))
+    keys, tags = hide_constants((keys, tags.astype(jnp.int32)))
     if keys.dtype.itemsize == 8:
         both = lax.sort(
             (jnp.asarray(keys), jnp.asarray(tags)), is_stable=False, num_keys=1 + flagged
