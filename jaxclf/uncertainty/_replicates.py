@@ -85,8 +85,7 @@ class Sample(NamedTuple):
         if self.seeds is None:
             return self.measure(plan, strata.reweigh(jax.random.fold_in(self.key, number), weights))
         drawn = strata.draw(self.seeds[number])
-        counts = take(strata.counts(drawn), strata.place)
-        counts *= (weights > 0).astype(np.int32)
+        counts = take(strata.counts(drawn), strata.place) * (weights > 0).astype(np.int32)
         mass = counts.astype(weights.dtype) * weights if plan.weighted else counts
         return self.measure(plan, mass, drawn)
 

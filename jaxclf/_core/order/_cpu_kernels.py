@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxclf._core.backend import IN_BOUNDS
+
 FEWEST_RADIX_ROWS = 2**13
 _read = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
 _write = partial(lax.dynamic_update_index_in_dim, allow_negative_indices=False)
@@ -51,7 +53,7 @@ def _radix_sort(keys: jax.Array, tags: jax.Array, *, flagged: bool) -> tuple[jax
         if flagged:
             digits = jnp.where(shift == 0, 2 * digits + (rows[:, 1] >= 0).astype(jnp.int32), digits)
         slots = jnp.zeros_like(rows).at[_places(digits, 2 ** (bits + flagged))]
-        return slots.set(rows, mode="promise_in_bounds", wrap_negative_indices=False), None
+        return slots.set(rows, **IN_BOUNDS), None
 
     rows, _ = lax.scan(
         sort_by_digit, jnp.stack([keys, tags], 1), jnp.arange(0, 32, bits, jnp.int32)

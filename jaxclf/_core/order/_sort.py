@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxclf._core.backend import (
+    IN_BOUNDS,
     as_float,
     hide_constants,
     is_float,
@@ -68,7 +69,7 @@ def take(values: Array, index: Array) -> Array:
         return take_on_host(values, index)
     if values.ndim == 1:
         picked = jnp.asarray(values).at[index]
-        return picked.get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return picked.get(**IN_BOUNDS)
     return jnp.take_along_axis(values, index, axis=-1, mode="promise_in_bounds")
 
 

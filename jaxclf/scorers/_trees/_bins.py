@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
+    IN_BOUNDS,
     TileCells,
     aligned_zeros,
     cond,
@@ -176,4 +177,4 @@ def codes_from(order: Array, starts: Array) -> Array:
     steps = indexed(xp.zeros(len(order), np.int32))[starts[1:]].add(1, mode="drop")
     codes = running_sum(steps).astype(np.min_scalar_type(len(starts) - 1))
     by_row = indexed(xp.zeros_like(codes))[order]
-    return by_row.set(codes, mode="promise_in_bounds", wrap_negative_indices=False)
+    return by_row.set(codes, **IN_BOUNDS)
