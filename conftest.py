@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 import pytest
@@ -16,6 +17,17 @@ os.environ["MPLBACKEND"] = "agg"
 # Each worker has one core, on which BLAS's threads would spin while they wait for each other.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 threadpool_limits(1)
+# The compiler frees and allocates all the time. These have the workers' malloc keep its memory.
+os.environ["GLIBC_TUNABLES"] = ":".join(
+    f"glibc.malloc.{option}"
+    for option in (
+        "hugetlb=1",
+        "trim_threshold=0x40000000",
+        "mmap_threshold=0x2000000",
+        "tcache_count=1000",
+        "arena_max=1",
+    )
+)
 
 # It holds no doctest, and NNX, which it imports, does not work on every JAX.
 collect_ignore = ["jaxclf/_core/loop/_nnx.py"]
@@ -57,6 +69,7 @@ def traced(request: pytest.FixtureRequest) -> bool:
 @pytest.fixture(scope="module", autouse=True)
 def drop_old_programs() -> None:
     """Each compiled kernel maps memory, and Linux allows a process only so many maps."""
-    if len(jax.devices()[0].client.live_executables()) > 300:
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 20_000:
         jax.clear_caches()
         gc.collect()

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import (
     HostLimit,
+    any_of,
     as_float,
     choose_engine,
     default_float,
@@ -36,7 +37,7 @@ from jaxclf._core.inputs import (
     weight_scale,
     without_underflow,
 )
-from jaxclf._core.order import Ranking, RunningCounts, running_total, score_keys, take, tie_ends
+from jaxclf._core.order import Ranking, RunningCounts, running_max, running_total, score_keys, take
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.decisions._scores import check_one_scorer, read_scores
 
@@ -192,7 +193,8 @@ def _lower_hull(
 
         def chords(corner: Array) -> tuple[Array, Array, Array]:
             """For the step after each place: its chord's start, rise and run."""
-            start, end = tie_ends(running_total(corner[:-1])[1:])
+            start = running_max(xp.where(corner, places, 0))[:-1]
+            end = size - 1 - running_max(xp.where(corner[::-1], places, 0))[-2::-1]
             return start, up[end] - up[start], along[end] - along[start]
 
         def add_corners(state: tuple) -> tuple:
@@ -201,7 +203,7 @@ def _lower_hull(
             depth = rise * (along[:-1] - along[start]) - run * (up[:-1] - up[start])
             deepest = indexed(xp.zeros(size, exact))[start].max(depth)[start]
             found = (depth > 0) & (depth == deepest) & (at == places)[:-1]
-            return corner | xp.append(found, False), found.any(), steps + 1
+            return corner | xp.append(found, False), any_of(found), steps + 1
 
         first = places == 0, xp.bool_(True), xp.int32(0)
         corner, _, steps = while_loop(lambda state: state[1], add_corners, first)
@@ -225,7 +227,7 @@ def _pool_faint_rows(starts: Array, new_score: Array, hits: Array, mass: Array) 
     def pool_violators(state: tuple) -> tuple:
         share = block_sums(state[0], hits) / block_sums(state[0], mass)
         violates = state[0] & xp.append(False, share[1:] <= share[:-1])
-        return state[0] & ~violates, share, violates.any()
+        return state[0] & ~violates, share, any_of(violates)
 
     faint = block_sums(new_score, mass) < 1e-10 * mass.sum()
     starts |= new_score & (faint | xp.roll(faint, 1))

@@ -16,11 +16,10 @@ from jaxclf._core.backend import (
     on_input_device,
     on_mesh,
     program,
-    softplus,
     stop_gradient,
     to_device,
 )
-from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, sigmoid, warn_unconverged
+from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, warn_unconverged
 from jaxclf._core.inputs import (
     LogOddsModel,
     as_array,
@@ -39,6 +38,8 @@ from jaxclf._core.solver import (
     Problem,
     Scaled,
     first_reason,
+    logistic_curvature,
+    logistic_terms,
     make_fit,
     minimise,
     scale_table,
@@ -173,14 +174,14 @@ def _solve(data: Scaled, valid: Array, scale: Array) -> Fit[Platt]:
     smoothing = 1 / (
         scale.astype(unit.dtype) * unit * xp.where(sign > 0, *data.class_weights()) + 2
     )
+    pull = weights * sign * smoothing
 
     def loss(scores: Array) -> Expansion:
-        margin = sign * scores
-        value = xp.sum(weights * (softplus(-margin) + smoothing * margin))
-        return Expansion(value, weights * sign * (smoothing - sigmoid(-margin)))
+        value, slope, _ = logistic_terms(scores, sign, weights)
+        return Expansion(xp.sum(value + pull * scores), slope + pull)
 
     def curvature(scores: Array) -> Curvature:
-        return Curvature(weights * sigmoid(scores) * sigmoid(-scores))
+        return Curvature(logistic_curvature(scores, weights))
 
     zeros = xp.zeros(2, sign.dtype)
     problem = Problem(design, loss, curvature, l2=zeros, l1=None, unbounded=None)

@@ -1,5 +1,6 @@
 """What the calibrators read."""
 
+from jaxclf._core.backend import any_of
 from jaxclf._core.base import Array, ArrayLike, PerRow
 from jaxclf._core.inputs import Examples, as_array, check_examples, require
 
@@ -20,6 +21,6 @@ def check_one_scorer(
             "For several models use `jax.vmap`."
         )
     mass = examples.mass()
-    any_left = mass is None or mass.any()
+    any_left = mass is None or any_of(mass.astype(bool))
     message = "No rows are left: all are masked or have zero weight."
     return examples.also_valid(require(any_left, message))

@@ -5,6 +5,7 @@ from jaxclf._core.backend._algebra import (
     dot,
     inverse_cholesky,
     invert_upper,
+    small_dot,
     sum_last,
     svd,
     triangular_factor,
@@ -24,7 +25,6 @@ from jaxclf._core.backend._arrays import (
     ratio,
     with_zero_rows,
 )
-from jaxclf._core.backend._bincount import bincount
 from jaxclf._core.backend._control import (
     cond,
     fori_loop,
@@ -32,6 +32,7 @@ from jaxclf._core.backend._control import (
     over_stack,
     scan,
     select,
+    traced_once,
     unbatched,
     while_loop,
 )
@@ -57,7 +58,7 @@ from jaxclf._core.backend._engines import (
     to_host,
     without_compiling,
 )
-from jaxclf._core.backend._indexing import IN_BOUNDS, ascending, indexed, smallest
+from jaxclf._core.backend._indexing import IN_BOUNDS, ascending, indexed, searchsorted, smallest
 from jaxclf._core.backend._mesh import (
     MeshAxes,
     by_shard,
@@ -81,6 +82,7 @@ from jaxclf._core.backend._random import (
     typed_key,
     zero_key,
 )
+from jaxclf._core.backend._reductions import all_of, any_of, bincount, totals
 from jaxclf._core.backend._sparse_products import EllMatrix, HostMatrix
 from jaxclf._core.backend._tiles import (
     Budget,
@@ -105,6 +107,8 @@ __all__ = [
     "Tile",
     "TileCells",
     "aligned_zeros",
+    "all_of",
+    "any_of",
     "as_float",
     "as_loop_state",
     "ascending",
@@ -158,10 +162,12 @@ __all__ = [
     "row_axes",
     "rsqrt",
     "scan",
+    "searchsorted",
     "seed_pairs",
     "select",
     "shard_count",
     "shuffle_rows",
+    "small_dot",
     "smallest",
     "softplus",
     "special_functions",
@@ -172,6 +178,8 @@ __all__ = [
     "svd",
     "to_device",
     "to_host",
+    "totals",
+    "traced_once",
     "triangular_factor",
     "typed_key",
     "unbatched",

@@ -20,8 +20,20 @@ def dot(a: Array, b: Array) -> Array:
     """A matmul that accelerators may not round to TF32. On a CPU, asking for that only slows it."""
     if not (isinstance(a, jax.Array) or isinstance(b, jax.Array)):
         return a @ b
+    return _dot(a, b)
+
+
+@jax.jit(inline=True)
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
     highest = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
     return by_platform(jnp.matmul, highest, a, b)
+
+
+def small_dot(a: Array, b: Array) -> Array:
+    """A matrix times a vector, in either order, which XLA need not compile. `dot` runs faster."""
+    if namespace(a, b) is np:
+        return a @ b
+    return (a * b[None]).sum(axis=1) if a.ndim == 2 else (a[:, None] * b).sum(axis=0)
 
 
 def sum_last(terms: Array) -> Array:
@@ -35,6 +47,7 @@ def _lapack(in_jax: Callable[..., Any], in_numpy: Callable[..., Any]) -> Callabl
     On a CPU, `vmap` takes one matrix after another: jaxlib's batched LAPACK blocks a thread of
     XLA's pool until others have done its work, and two such calls at once deadlock a pool of two.
     """
+    in_jax = jax.jit(in_jax, inline=True)
     in_turn = jax.custom_batching.sequential_vmap(lambda matrix: in_jax(matrix))
 
     def factorise(matrix: Array) -> Any:
@@ -53,10 +66,15 @@ def _invert(factor: jax.Array, *, lower: bool) -> jax.Array:
     return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=lower)
 
 
+def _cholesky(matrix: jax.Array) -> jax.Array:
+    """Of a symmetric matrix. LAPACK reads by columns, so the transpose spares a copy."""
+    return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+
+
 svd = _lapack(jnp.linalg.svd, np.linalg.svd)
-cholesky = _lapack(jnp.linalg.cholesky, np.linalg.cholesky)
+cholesky = _lapack(_cholesky, np.linalg.cholesky)
 inverse_cholesky = _lapack(
-    lambda matrix: _invert(jnp.linalg.cholesky(matrix), lower=True),
+    lambda matrix: _invert(_cholesky(matrix), lower=True),
     lambda matrix: np.linalg.inv(np.linalg.cholesky(matrix)),
 )
 invert_upper = _lapack(functools.partial(_invert, lower=False), np.linalg.inv)

@@ -15,7 +15,7 @@ from jaxclf._core.base import Array
 IN_BOUNDS: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-_FEW = 64
+_FEW_ON_CPU, _FEW = 32, 64
 """Among this few entries, comparing all pairs is quicker than a sort."""
 
 
@@ -73,16 +73,36 @@ class _HostIndexer:
         return tuple(np.broadcast_to(part, kept.shape)[kept] for part in self._index), values[kept]
 
 
+def searchsorted(values: Array, targets: Array, side: str = "left") -> Array:
+    """As NumPy's, for `values` without NaN. JAX's own takes twice as long to compile."""
+    if namespace(values, targets) is np:
+        return np.searchsorted(values, targets, side).astype(np.int32)  # type: ignore[call-overload]
+    return _bisect(values, targets, side)
+
+
+@jax.jit(static_argnums=2)
+def _bisect(values: jax.Array, targets: jax.Array, side: str) -> jax.Array:
+    def halve(state: tuple) -> tuple:
+        passed, stride = state
+        trial = passed + stride
+        value = values.at[trial - 1].get(mode="clip", wrap_negative_indices=False)
+        before = value <= targets if side == "right" else value < targets
+        return jnp.where(before & (trial <= len(values)), trial, passed), stride >> 1
+
+    start = jnp.zeros_like(targets, np.int32), np.int32(2 ** (len(values).bit_length() - 1))
+    return lax.while_loop(lambda state: state[1] > 0, halve, start)[0]
+
+
 def smallest(values: Array, count: int) -> tuple[Array, Array]:
     """The least values of each row of a matrix and their places, the earlier first in a tie."""
-    if isinstance(values, jax.Array) and values.shape[1] <= _FEW:
-        least = _order_by_counting(values, count)
-        return jnp.take_along_axis(values, least, axis=1, mode="promise_in_bounds"), least
     if isinstance(values, jax.Array):
-        by_top_k = functools.partial(_by_top_k, count=count)
+        width, by_top_k = values.shape[1], functools.partial(_by_top_k, count=count)
+        if width <= _FEW_ON_CPU:
+            return _by_counting(values, count)
         if count > _FEW:
             return by_top_k(values)
-        return by_platform(by_top_k, functools.partial(_one_by_one, count=count), values)
+        without_sort = _by_counting if width <= _FEW else _one_by_one
+        return by_platform(by_top_k, functools.partial(without_sort, count=count), values)
     cutoff = np.partition(values, count - 1)[:, count - 1 : count]
     rows, places = np.divmod(np.flatnonzero(~(values > cutoff)), values.shape[1])
     picked = values[rows, places]
@@ -96,19 +116,25 @@ def smallest(values: Array, count: int) -> tuple[Array, Array]:
 
 def ascending(values: Array) -> Array:
     """Each row of a matrix, sorted."""
-    if isinstance(values, jax.Array) and values.shape[1] <= _FEW:
+    if not isinstance(values, jax.Array):
+        return np.sort(values)
+    sort = functools.partial(lax.sort, is_stable=False)
+    if values.shape[1] > _FEW:
+        return sort(values)
+    if is_float(values):
         return smallest(values, values.shape[1])[0]
-    return namespace(values).sort(values)
+    return by_platform(sort, lambda rows: _by_counting(rows, rows.shape[1])[0], values)
 
 
-def _order_by_counting(values: jax.Array, count: int) -> jax.Array:
-    """The first `count` places of a stable sort of each row, in which NaN counts as infinity."""
-    values = jnp.where(values == values, values, jnp.inf) if is_float(values) else values
+def _by_counting(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+    """NaN counts as infinity."""
+    keys = jnp.where(values == values, values, jnp.inf) if is_float(values) else values
     places = jnp.arange(values.shape[1], dtype=np.int32)[None, None]
-    ours, theirs = values[:, :, None], values[:, None]
+    ours, theirs = keys[:, :, None], keys[:, None]
     before = jnp.where(places < places.mT, theirs <= ours, theirs < ours)
     wanted = before.sum(axis=2, dtype=np.int32)[:, None] == places.mT[:, :count]
-    return jnp.where(wanted, places, 0).max(axis=2)
+    found = jnp.where(wanted, places, 0).max(axis=2)
+    return jnp.take_along_axis(values, found, axis=1, mode="promise_in_bounds"), found
 
 
 def _by_top_k(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import fetch, is_float, is_traced, namespace
+from jaxclf._core.backend import all_of, any_of, fetch, is_float, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerExample
 from jaxclf._core.inputs._reading import as_array
 
@@ -40,7 +40,7 @@ def require_rows(name: str, values: Array, ok: Array, where: Array | None, advic
         index = np.unravel_index(np.argmin(ok), ok.shape)
         return f"`{name}` holds {shown(values[index])} in row {index[-1]}. {advice}"
 
-    return require(ok.all(axis=-1), message)
+    return require(all_of(ok), message)
 
 
 def shown(value: Array) -> Array:
@@ -120,7 +120,7 @@ def check_rows(
     valid &= require_rows("labels", labels, positive | zero | minus, where, advice)
     if where is not None:
         zero, minus = zero & where, minus & where
-    mixed = zero.any(axis=-1) & minus.any(axis=-1)
+    mixed = any_of(zero) & any_of(minus)
     valid &= require(~mixed, f"`labels` holds both 0 and -1. {_LABELS}")
     return positive, weights, where, valid
 

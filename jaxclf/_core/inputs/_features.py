@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf._core.backend import is_traced, namespace
+from jaxclf._core.backend import any_of, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerRow, SciPySparse
 from jaxclf._core.inputs._checks import check_rows, read_rows, require, shown
 from jaxclf._core.inputs._reading import as_array
@@ -68,7 +68,7 @@ def check_table(
         if isinstance(where, jax.Array):
             refuse_beyond_jax(weights)
         weights = namespace(weights, where).where(where, weights, 0)
-    if is_traced(left := (weights > 0).any()):
+    if is_traced(left := any_of(weights > 0)):
         valid &= left
     elif not left:
         raise NoRowsLeft("No rows are left: all are masked or have zero weight.")
@@ -79,7 +79,7 @@ def check_table(
 
 def require_both_classes(table: Table) -> Any:
     live = table.weights > 0
-    both = (live & table.positive).any() & (live & ~table.positive).any()
+    both = any_of(live & table.positive) & any_of(live & ~table.positive)
     return require(both, "`labels` holds one class only among the rows kept; both are needed.")
 
 

@@ -1,6 +1,7 @@
 """Finding rows by their cumulative mass, wherever the rows lie."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxclf._core.backend import (
@@ -9,6 +10,7 @@ from jaxclf._core.backend import (
     from_all,
     namespace,
     row_axes,
+    searchsorted,
     sum_over_devices,
     within_shard,
 )
@@ -39,7 +41,7 @@ def rows_reaching(running: Array, targets: Array) -> Array:
     axes = row_axes(len(running))
 
     def local(running: Array) -> tuple[Array, tuple]:
-        return sum_over_devices(xp.searchsorted(running, within_shard(targets)), axes), ()
+        return sum_over_devices(searchsorted(running, within_shard(targets)), axes), ()
 
     return xp.minimum(by_shard(local, axes, running)[0], len(running) - 1)
 
@@ -47,14 +49,15 @@ def rows_reaching(running: Array, targets: Array) -> Array:
 def evenly_spaced(mass: Array, count: int) -> Array:
     """`count` rows in proportion to their mass, spread over the file so that its order is moot."""
     xp = namespace(mass)
-    running = cumulative(mass) if row_axes(len(mass)) else xp.cumsum(mass)
-    targets = (xp.arange(count, dtype=mass.dtype) + 0.5) * (running.max() / count)
+    running = cumulative(mass) if mass.dtype == bool or row_axes(len(mass)) else xp.cumsum(mass)
+    running = running.astype(np.float32) if mass.dtype == bool else running
+    targets = (xp.arange(count, dtype=running.dtype) + 0.5) * (running.max() / count)
     return rows_reaching(running, targets)
 
 
 def sample_rows(x: Array, live: Array) -> Array:
     """`SAMPLE_ROWS` live rows, spread over the table."""
-    picked = evenly_spaced(live.astype(x.dtype), SAMPLE_ROWS)
+    picked = evenly_spaced(live, SAMPLE_ROWS)
     return namespace(x).where(live[picked, None], x[picked], 0)
 
 

@@ -32,12 +32,12 @@ class DenseDesign(NarrowDesign):
         design = cls(
             x=x, live=live, centre=centre, spread=unit, typical=unit, scale=unit, ones=ones
         )
-        # As integers, NaN is the greatest magnitude on every backend.
-        magnitudes, _ = design.map_blocks(
-            lambda block: (jnp.abs(block.columns).view(f"i{x.itemsize}").max(axis=0), ()),
-            combine=jnp.max,
-        )
-        spread = magnitudes.view(x.dtype)
+
+        def magnitudes(block: _DenseBlock) -> tuple[Array, tuple]:
+            # A maximum may pass over NaN.
+            return jnp.where(jnp.isnan(block.columns), jnp.inf, jnp.abs(block.columns)).max(0), ()
+
+        spread, _ = design.map_blocks(magnitudes, combine=jnp.max)
         return dataclasses.replace(design, spread=spread, scale=scale_of(spread))
 
     def with_all_rows(self) -> "DenseDesign":

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
+    all_of,
+    any_of,
     cholesky,
     dot,
     hide_constants,
@@ -71,7 +73,7 @@ def _is_held_by_outliers(at: Iterate) -> Array:
     far = (xp.abs(at.scores) > SATURATED) & (at.scores * at.loss.slope < 0)
     pull = xp.sum(xp.abs(at.loss.slope), where=far)
     held = (at.diagonal > 0) & (at.diagonal < 100 * xp.minimum(pull, 1e-20))
-    return ((at.status == Reason.CONVERGED) | (at.status == Reason.MAX_STEPS)) & held.any()
+    return ((at.status == Reason.CONVERGED) | (at.status == Reason.MAX_STEPS)) & any_of(held)
 
 
 def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) -> Array:
@@ -86,26 +88,30 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
         return xp.bool_(False)  # The penalty alone keeps every singular value large enough.
 
     def sample(part: NarrowDesign) -> tuple[Array, tuple]:
-        rows = part.rows(evenly_spaced(part.live.astype(at.theta.dtype), count)).dense()
+        rows = part.rows(evenly_spaced(part.live, count)).dense()
         # Its triangular factor tells as much as a device's sample, and is less to send.
         return rows if len(part.live) == len(design.live) else triangular_factor(rows), ()
 
     rows = design.by_device(sample)[0].reshape(-1, design.width)
-    lengths = xp.linalg.norm(rows, axis=0)
-    rows = rows / xp.where(lengths > 0, lengths, 1)[None]
+    lengths, on_diagonal = xp.linalg.norm(rows, axis=0), xp.eye(design.width, dtype=bool)
+    # LAPACK reads by columns. A product transposes them without a kernel of its own to compile.
+    columns = dot(xp.where(on_diagonal & (lengths > 0)[None], 1 / lengths[None], 0), rows.T)
 
     def look(state: tuple) -> tuple:
-        stacked = xp.concatenate([rows, xp.diag(xp.sqrt(relative_penalty))])
-        _, sizes, directions = svd(triangular_factor(stacked))
-        seen = xp.linalg.norm(dot(rows, directions.T), axis=0)
-        rounding = eps * xp.maximum(xp.linalg.norm(dot(rows, directions[0])) / 2, 1)
+        stacked = xp.concatenate(
+            [columns, xp.where(on_diagonal, xp.sqrt(relative_penalty)[None], 0)], 1
+        )
+        _, sizes, directions = svd(triangular_factor(stacked.T))
+        seen = xp.linalg.norm(dot(directions, columns), axis=1)
+        rounding = eps * xp.maximum(seen[0] / 2, 1)
         unresolved = (seen > _UNRESOLVED[0] * rounding) & (sizes < _UNRESOLVED[1] * eps)
-        return xp.bool_(False), xp.any(unresolved & (3 * seen > sizes))
+        return xp.bool_(False), any_of(unresolved & (3 * seen > sizes))
 
     # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.
-    held = xp.diag(relative_penalty + (lengths == 0).astype(rows.dtype))
-    pivots = xp.diagonal(cholesky(dot(rows.T, rows) + held))
-    suspect = (at.status == Reason.CONVERGED) & ~xp.all(pivots**2 > 1e4 * eps)
+    held = xp.where(on_diagonal, (relative_penalty + (lengths == 0).astype(rows.dtype))[None], 0)
+    factor = cholesky(dot(columns, columns.T) + held)
+    firm = all_of((~on_diagonal | (factor**2 > 1e4 * eps)).T.ravel())
+    suspect = (at.status == Reason.CONVERGED) & ~firm
     return while_loop(lambda state: state[0], look, (suspect, xp.bool_(False)))[1]
 
 

@@ -7,7 +7,7 @@ import chex
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import namespace, while_loop
+from jaxclf._core.backend import any_of, namespace, totals, traced_once, while_loop
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.order import evenly_spaced
 from jaxclf._core.solver._design import Block, Design, NarrowDesign
@@ -84,6 +84,7 @@ def minimise(
     xp = namespace(theta)
     chex.assert_shape([theta, problem.l2], (problem.design.width,))
     chex.assert_equal_shape([scores, problem.design.live])
+    problem = problem._replace(loss=traced_once(problem.loss))
     start = Iterate(theta, scores, problem.loss(scores), 0 * theta, xp.int32(0), status)
     end = while_loop(
         lambda at: (at.status == RUNNING) & (at.steps < max_steps),
@@ -93,7 +94,7 @@ def minimise(
     # The scores were updated step by step, so check them against the parameters.
     scores = problem.scores(end.theta)
     allowed = 4 * problem._replace(smoothing=None).negligible(scores)
-    drifted = (end.status == Reason.CONVERGED) & xp.any(xp.abs(scores - end.scores) > allowed)
+    drifted = (end.status == Reason.CONVERGED) & any_of(xp.abs(scores - end.scores) > allowed)
     status = xp.where(drifted, Reason.ROUNDING, end.status)
     return end._replace(scores=scores, loss=problem.loss(scores), status=status, sketch=None)
 
@@ -102,7 +103,7 @@ def _step(problem: Problem, at: Iterate) -> Iterate:
     xp = namespace(at.theta)
     model, move, solved = newton_move(problem, at)
     last = model.is_negligible(move)
-    length, loss = _line_search(problem, at, move, model.value, trusted=last & solved)
+    length, loss = _line_search(problem, at, move, trusted=last & solved)
     status = xp.where(length > 0, RUNNING, Reason.ROUNDING)
     if problem.unbounded is not None:
         status = xp.where(problem.unbounded(at.scores, move), Reason.SEPARATION, status)
@@ -190,31 +191,32 @@ class _Bracket(NamedTuple):
 
 
 def _line_search(
-    problem: Problem, at: Iterate, move: Move, value: Array, trusted: Array
+    problem: Problem, at: Iterate, move: Move, trusted: Array
 ) -> tuple[Array, Expansion]:
     """Bracket a length at which the slope is nearly flat, or take 1 if the move is `trusted`.
 
     Slopes steer it, because float32 values stop showing a gain long before the optimum.
     """
-    xp = namespace(value)
-    # The move keeps every sign up to length 1, so the L1 penalty is linear that far.
+    xp = namespace(at.theta)
+    # The move keeps every sign up to length 1, so the penalty is a parabola that far.
     longest = np.inf if problem.l1 is None else 1.0
     pull = 0 if problem.l1 is None else problem.l1 * xp.sign(at.theta + move.theta / 2)
+    penalty_slope, penalty_curvature = totals(
+        (problem.l2 * at.theta + pull) * move.theta, problem.l2 * move.theta**2
+    )
     # Under `vmap` XLA may add the rows one by one, so a sum's error grows with their number.
-    ceiling = value * (1 + max(16, at.scores.size**0.5) * jnp.finfo(value.dtype).eps)
-
-    def slope_at(length: Array, loss: Expansion) -> Array:
-        penalty = problem.l2 * (at.theta + length * move.theta) + pull
-        return xp.sum(loss.slope * move.scores) + xp.sum(penalty * move.theta)
-
-    zero = xp.zeros_like(value)
-    first_slope = slope_at(zero, at.loss)
+    rounding = max(16, at.scores.size**0.5) * jnp.finfo(penalty_slope.dtype).eps
+    ceiling = at.loss.value + rounding * (at.loss.value + problem.penalty(at.theta))
+    zero, first_slope = (
+        xp.zeros_like(penalty_slope),
+        xp.sum(at.loss.slope * move.scores) + penalty_slope,
+    )
 
     def trial(was: _Bracket) -> _Bracket:
         length = was.length
         loss = problem.loss(at.scores + length * move.scores)
-        slope = slope_at(length, loss)
-        fell = loss.value + problem.penalty(at.theta + length * move.theta) <= ceiling
+        slope = xp.sum(loss.slope * move.scores) + (penalty_slope + length * penalty_curvature)
+        fell = loss.value + length * (penalty_slope + length * penalty_curvature / 2) <= ceiling
         short = fell & (slope < 0)
         flat = xp.abs(slope) <= -0.1 * first_slope
         done = trusted | (fell & flat) | (short & (length >= longest))

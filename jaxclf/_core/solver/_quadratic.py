@@ -12,7 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import dot, inverse_cholesky, namespace, rsqrt, select, while_loop
+from jaxclf._core.backend import (
+    all_of,
+    any_of,
+    inverse_cholesky,
+    namespace,
+    rsqrt,
+    select,
+    small_dot,
+    totals,
+    while_loop,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.order import order_keys, sort_by_key
 from jaxclf._core.solver._design import Block, Design
@@ -90,7 +100,7 @@ class Quadratic:
 
     def is_negligible(self, move: Move) -> Array:
         xp = namespace(move.theta)
-        small = xp.all(xp.abs(move.scores) <= self.negligible)
+        small = all_of(xp.abs(move.scores) <= self.negligible)
         return (
             small
             if self.least_gain is None
@@ -125,18 +135,15 @@ def smooth_step(
     unit = xp.where(free, rsqrt(model.diagonal), 0)
     eps = jnp.finfo(unit.dtype).eps
     root = None if model.sketch is None else _inverse_root(model.sketch, unit, free)
-
-    def precondition(residual: Array) -> tuple[Array, Array]:
-        whitened = unit * residual if root is None else dot(root, unit * residual)
-        return unit * (whitened if root is None else dot(whitened, root)), xp.sum(whitened**2)
-
     # Chasing the gradient's rounding errors would send the step far along collinear columns.
     amplification = free.sum(dtype=unit.dtype) if root is None else xp.sum(root**2)
     noise = eps**2 * model.value * amplification * min(1, _COHERENT_ROWS / len(model.design.live))
 
-    def start(gradient: Array, products: Array | int) -> _Search:
-        direction, size = precondition(-gradient)
-        return _Search(gradient, model.no_move(), direction, size, size, True, products)
+    root = None if root is None else root * unit[None]
+
+    def precondition(residual: Array) -> tuple[Array, Array]:
+        whitened = unit * residual if root is None else small_dot(root, residual)
+        return unit * whitened if root is None else small_dot(whitened, root), xp.sum(whitened**2)
 
     def unfinished(at: _Search) -> Array:
         wanted = (at.size > _FORCING * at.first_size) | model.is_negligible(at.step)
@@ -148,19 +155,23 @@ def smooth_step(
         curvature = model.curvature_along(move)
         length = xp.where(curvature > 0, at.size / curvature, 0)
         step = at.step.plus(xp.minimum(length, xp.where(at.size > noise, 1 / eps, 1)), move)
-        steepest, size = precondition(-at.gradient - step.gradient)
-        direction = steepest + size / at.size * at.direction
-        onward = _Search(at.gradient, step, direction, size, at.first_size, False, at.products + 1)
 
         # Sums over sorted or repeated rows round worse than `noise` allows for. If that has led
         # along a direction which no row can see, take it out of the gradient and start again.
         pull = model.diagonal * at.direction
-        norm, slope = xp.sum(pull * at.direction), xp.sum(at.gradient * at.direction)
+        norm, slope = totals(pull * at.direction, at.gradient * at.direction)
         unseen = (xp.abs(curvature) < (16 * eps) ** 2 * norm) & (
             slope**2 < (1e3 * eps) ** 2 * model.value * norm
         )
-        again = start(at.gradient - slope / norm * pull, at.products + 1)
-        onward = select(unseen & (at.size > noise), again, onward)
+        again = unseen & (at.size > noise)
+        gradient, step = select(
+            again, (at.gradient - slope / norm * pull, model.no_move()), (at.gradient, step)
+        )
+        steepest, size = precondition(-gradient - step.gradient)
+        direction, first_size = select(
+            again, (steepest, size), (steepest + size / at.size * at.direction, at.first_size)
+        )
+        onward = _Search(gradient, step, direction, size, first_size, again, at.products + 1)
         if model.curvature.times is None:
             return onward
 
@@ -170,19 +181,22 @@ def smooth_step(
             (curvature > 0) | unseen, onward, at._replace(step=downhill, products=_MAX_PRODUCTS)
         )
 
-    end = while_loop(unfinished, iterate, start(gradient, 0))
+    direction, size = precondition(-gradient)
+    start = _Search(gradient, model.no_move(), direction, size, size, True, 0)
+    end = while_loop(unfinished, iterate, start)
     return end.step, end.size <= noise
 
 
 def _inverse_root(hessian: Array, unit: Array, free: Array) -> Array:
     """The inverse Cholesky factor of the free part, scaled to a unit diagonal and damped."""
     xp = namespace(unit)
-    scaled = hessian * unit[:, None] * unit[None]
+    scaled, on_diagonal = hessian * unit[:, None] * unit[None], xp.eye(len(unit), dtype=bool)
     # A column that the sample missed gets its share of the true diagonal.
-    padding = xp.maximum(0.5 - xp.diagonal(scaled), 0) + 64 * jnp.finfo(unit.dtype).eps
-    identity = xp.diag(free.astype(unit.dtype))
-    root = xp.where(free[None], inverse_cholesky(scaled + xp.diag(padding)), 0)
-    return xp.where(xp.isfinite(root).all(), root, identity)
+    padded = xp.where(on_diagonal, xp.maximum(scaled, 0.5) + 64 * jnp.finfo(unit.dtype).eps, scaled)
+    root = xp.where(free[None], inverse_cholesky(padded), 0)
+    return xp.where(
+        xp.isfinite(xp.sum(root**2)), root, (on_diagonal & free[None]).astype(root.dtype)
+    )
 
 
 class _Face(NamedTuple):
@@ -217,12 +231,12 @@ def l1_step(model: Quadratic, theta: Array, l1: Array) -> tuple[Move, Array]:
         gradient = model.gradient + total.gradient + l1 * sign
         at = theta + total.theta
         step, solved = smooth_step(
-            model, gradient, free, lambda s: xp.all(sign * (at + s.theta) >= 0)
+            model, gradient, free, lambda s: all_of(sign * (at + s.theta) >= 0)
         )
         step, stopped = _stop_at_zero(model, gradient, step, at, sign)
         total = total.plus(1, step)
         total = total._replace(theta=xp.where(stopped, -theta, total.theta))
-        return _Face(total, free & ~stopped, solved, stopped.any(), face.number + 1)
+        return _Face(total, free & ~stopped, solved, any_of(stopped), face.number + 1)
 
     start = _Face(model.no_move(), free, np.False_, np.True_, 0)
     total, free, solved, changed, _ = while_loop(
@@ -230,7 +244,7 @@ def l1_step(model: Quadratic, theta: Array, l1: Array) -> tuple[Move, Array]:
     )
     missed = xp.where(free, 0, excess(model.gradient + total.gradient))
     tolerance = 1e3 * jnp.finfo(theta.dtype).eps ** 2 * model.value
-    return total, solved & ~changed & xp.all(missed <= tolerance)
+    return total, solved & ~changed & all_of(missed <= tolerance)
 
 
 def _stop_at_zero(

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxclf._core.backend import (
     HostLimit,
+    any_of,
     choose_engine,
     default_float,
     fetch,
@@ -193,7 +194,7 @@ def _as_fit(
         guessing=None if guess is None else nan_unless(guess, valid),
         guessing_fitted=fits_guess,
     )
-    runs_away = problem.unbounded().any() | end.diverged() | ~posterior.accurate
+    runs_away = any_of(problem.unbounded()) | end.diverged() | ~posterior.accurate
     reason = first_reason(
         valid,
         (_unlinked(problem), Reason.UNIDENTIFIED),
@@ -218,7 +219,7 @@ def _unlinked(problem: ItemProblem) -> Array:
     shared = (answers > 1)[problem.by_column.partners]
     linked = problem.by_column.scaled(lambda *_: shared.astype(problem.l2.dtype)).mass() > 0
     alone = (problem.by_column.mass() > 0) & ~linked
-    return (problem.l2 == 0) & xp.where(problem.common_slope, ~linked.any(), alone.any())
+    return (problem.l2 == 0) & xp.where(problem.common_slope, ~any_of(linked), any_of(alone))
 
 
 def _diagnose(problem: ItemProblem, end: Search) -> str:

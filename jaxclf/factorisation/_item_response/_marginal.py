@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxclf._core.backend import (
+    all_of,
     dot,
     hide_constants,
     indexed,
@@ -15,6 +16,7 @@ from jaxclf._core.backend import (
     scan,
     select,
     sum_last,
+    totals,
     while_loop,
 )
 from jaxclf._core.base import Array, sigmoid
@@ -165,7 +167,7 @@ def _step(problem: ItemProblem, unbounded: Array, state: Search, tol: Array) -> 
     xp = namespace(tol)
     old, move = state.point, state.move
     new = _evaluate(problem, old.items + move, old.posterior)
-    before, after = xp.sum(old.gradient * move), xp.sum(new.gradient * move)
+    before, after = totals(*((point.gradient * move).ravel() for point in (old, new)))
     # Near the optimum the objective is all rounding, but its slopes can still be trusted.
     rise, noise = new.objective - old.objective, 1e-5 * new.objective
     accepted = (rise < -noise) | ((rise <= noise) & (after <= -0.9 * before))
@@ -181,7 +183,7 @@ def _step(problem: ItemProblem, unbounded: Array, state: Search, tol: Array) -> 
     moves = remember(state.moves, move)
     changes = remember(state.changes, new.gradient - old.gradient)
     onward = -_apply_inverse(problem, point, moves, changes)
-    settled = accepted & xp.all((xp.abs(onward) <= tol) | unbounded[:, None])
+    settled = accepted & all_of(((xp.abs(onward) <= tol) | unbounded[:, None]).ravel())
     onward /= xp.maximum(xp.abs(onward).max() / _LONGEST_MOVE, 1)
     # Of the two mirror images, report the one in which ability helps.
     mirroring = settled & (point.items[:, 0].mean() < -tol)
@@ -313,7 +315,7 @@ def _precondition(problem: ItemProblem, point: Point, gradient: Array) -> Array:
     move = xp.where(problem.common_slope, tied, solve_batch(blocks, gradient))
 
     reliability = xp.maximum(1 - point.posterior.deviation**2, 0)
-    total, squares = (xp.sum(problem.row_weights * reliability**power) for power in (1, 2))
+    total, squares = totals(*(problem.row_weights * reliability**power for power in (1, 2)))
     curvature = xp.stack([2 * squares, total]) + problem.precision()[:2] * xp.sum(slopes**2) + 1
     # The part of these two moves that EM has made already.
     missing = squares / (total + 1)

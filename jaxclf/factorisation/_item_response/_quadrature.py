@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from jaxclf._core.backend import cond, dot, fori_loop, namespace, softplus, while_loop
+from jaxclf._core.backend import all_of, cond, dot, fori_loop, namespace, softplus, while_loop
 from jaxclf._core.base import Array
 from jaxclf.factorisation._responses import Chunk, Groups
 
@@ -107,7 +107,7 @@ def integrate(by_row: Groups, items: Array, guess: Posterior) -> Posterior:
         exhausted = (refine & (posterior.grid.subgrids >= _MOST_SUBGRIDS)) | (
             rounds >= _MOST_ROUNDS
         )
-        return ~posterior.accurate & ~exhausted & xp.isfinite(posterior.mean).all()
+        return ~posterior.accurate & ~exhausted & all_of(xp.isfinite(posterior.mean))
 
     start = guess._replace(accurate=xp.bool_(False)), xp.bool_(False), 0
     return while_loop(unfinished, attempt, start)[0]
@@ -164,7 +164,7 @@ def _integrate_on(grid: Grid, by_row: Groups, items: Array) -> tuple[Posterior, 
     rounding = (4 * jnp.finfo(dtype).eps * peak) ** 2
     error = xp.maximum(gap**2 + edge - rounding, 0)
     small = (error.mean() <= _MEAN_ERROR) & (error.max() <= _WORST_ERROR)
-    placed = xp.all((xp.abs(shift) < 0.25) & (xp.abs(spread - 1) < 0.1))
+    placed = all_of((xp.abs(shift) < 0.25) & (xp.abs(spread - 1) < 0.1))
     posterior = Posterior(
         grid=grid,
         peak=peak,
@@ -172,7 +172,7 @@ def _integrate_on(grid: Grid, by_row: Groups, items: Array) -> tuple[Posterior, 
         last_joint=joint,
         mean=grid.centre + grid.width * shift,
         deviation=grid.width * spread,
-        accurate=small & xp.all(spread > 0.6 * grid.spacing()),
+        accurate=small & all_of(spread > 0.6 * grid.spacing()),
     )
     return posterior, placed & ~small
 

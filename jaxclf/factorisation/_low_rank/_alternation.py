@@ -76,7 +76,8 @@ def begin(key: chex.PRNGKey, problem: LowRankProblem, *, rank: int, history: int
     xp = namespace(problem)
     zero, active = xp.zeros_like(problem.l2), problem.sides()[1].active
     factors = _START_SPREAD * random_normal(key, (len(active), rank), zero.dtype)
-    prior = xp.log((problem.by_row.mass(1).sum() + 1) / (problem.by_row.mass(-1).sum() + 1))
+    positives, negatives = (xp.maximum(sign * problem.by_row.signed, 0).sum() for sign in (1, -1))
+    prior = xp.log((positives + 1) / (negatives + 1))
     theta = Parameters(
         rows=xp.zeros((problem.by_row.size, rank + 1), zero.dtype),
         columns=xp.pad(factors * active[:, None], ((0, 0), (0, 1))),

@@ -206,7 +206,7 @@ def _build_problem(
 ) -> tuple[LowRankProblem, Array]:
     """Also returns whether an optimum exists. A hopeless problem gets a single sweep."""
     xp = namespace(tol)
-    both_classes = (by_row.signed > 0).any() & (by_row.signed < 0).any()
+    both_classes = (by_row.signed.max() > 0) & (by_row.signed.min() < 0)
     bounded = both_classes | ~biases | (settings["negatives"] is not None)
     problem = LowRankProblem(
         by_row=by_row,

@@ -27,12 +27,13 @@ from jaxclf._core.backend import (
     move,
     namespace,
     row_axes,
+    searchsorted,
     shard_count,
     sum_over_devices,
     within_shard,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.order import sort_by_key
+from jaxclf._core.order import running_total, sort_by_key
 from jaxclf.factorisation._responses._triples import Triples
 
 _NARROWEST, _WIDEST = 8, 64
@@ -80,9 +81,8 @@ class Groups:
         """Each group's total weight, or that of its positives (1) or negatives (-1)."""
         xp = namespace(self)
         weights = xp.abs(self.signed) if sign is None else xp.maximum(sign * self.signed, 0)
-        return indexed(xp.zeros(self.size, weights.dtype))[self.owners].add(
-            weights.sum(axis=1), mode="drop"
-        )
+        empty = indexed(xp.zeros(self.size, weights.dtype))[self.owners]
+        return empty.add(weights.sum(axis=1), mode="drop", wrap_negative_indices=False)
 
     def scaled(self, factor: Callable[[Array, Array], Array]) -> "Groups":
         """Multiply each response's weight by `factor(group, partner)`."""
@@ -109,7 +109,7 @@ class Groups:
 
         def add(tile: Tile, table: Array) -> Array:
             places = tile.rows()
-            line = xp.searchsorted(ends, places, side="right")
+            line = searchsorted(ends, places, side="right")
             blocks = (last - ends)[line] + places
             cells = indexed(table)[line[:, None], self.partners[blocks]]
             return cells.add(value(self.signed[blocks]), mode="drop")
@@ -222,14 +222,14 @@ def _group(responses: Triples, count: int) -> Groups:
     width = _block_width(n / count)
     blocks = n // width + min(count, n) + 1
     keys, order = sort_by_key(xp.where(responses.signed != 0, responses.rows, count))
-    starts = xp.searchsorted(keys, xp.arange(count + 1, dtype=np.int32)).astype(np.int32)
-    lengths = xp.concatenate([xp.zeros(1, np.int32), -(-xp.diff(starts) // width)])
-    first_block = xp.cumsum(lengths, dtype=np.int32)
+    starts = searchsorted(keys, xp.arange(count + 1, dtype=np.int32))
+    first_block = running_total((starts[1:] - starts[:-1] + (width - 1)) // width)
     block = xp.arange(blocks, dtype=np.int32)
-    owners = xp.searchsorted(first_block, block, side="right").astype(np.int32) - 1
-    begin = starts[owners] + (block - first_block[owners]) * width
-    slots = begin[:, None] + xp.arange(width, dtype=np.int32)[None]
-    filled = slots < starts[xp.minimum(owners + 1, count)][:, None]
+    owners = searchsorted(first_block, block, side="right") - 1
+    spans = xp.stack([starts - first_block * width, xp.append(starts[1:], starts[-1])], axis=1)
+    spans = indexed(spans)[owners].get(**IN_BOUNDS)
+    slots = spans[:, :1] + block[:, None] * width + xp.arange(width, dtype=np.int32)[None]
+    filled = slots < spans[:, 1:]
     source = xp.take(order, slots, mode="clip")
     return Groups(
         first_block=first_block,

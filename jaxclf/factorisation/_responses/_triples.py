@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import default_float, is_float, is_traced, namespace
+from jaxclf._core.backend import any_of, default_float, is_float, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerRow, Scalar
 from jaxclf._core.inputs import (
     as_array,
@@ -134,7 +134,7 @@ def check_responses(
 
 def require_some(responses: Triples) -> Any:
     message = "There are no responses to fit: none were given, or all are masked or weigh nothing."
-    return require((responses.signed != 0).any(), message)
+    return require(any_of(responses.signed != 0), message)
 
 
 def check_row_weights(row_weights: PerRow | None, count: int) -> tuple[Array, Any]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
+    any_of,
     hide_constants,
     is_traced,
     map_in_turn,
@@ -186,7 +187,7 @@ def _curvature(loss: SummedLoss, data: Scaled, options: dict, scores: Array) -> 
     slope, product, times = loss.linearise(scores, data.sign, **options)
     diagonal = xp.abs(product)
     # Where all is flat, the slopes are the only scale that there is.
-    return Curvature(xp.where(diagonal.any(), diagonal, xp.abs(slope)), times)
+    return Curvature(xp.where(any_of(diagonal != 0), diagonal, xp.abs(slope)), times)
 
 
 class _Stage(NamedTuple):

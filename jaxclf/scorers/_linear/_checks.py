@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import default_float, fetch, is_traced, move, namespace
+from jaxclf._core.backend import all_of, default_float, fetch, is_traced, move, namespace
 from jaxclf._core.base import Array, ArrayLike
 from jaxclf._core.inputs import (
     Encoder,
@@ -36,7 +35,7 @@ def check_columns(table: Table, data: Scaled, *penalties: Array) -> Any:
     spread = data.design.spread
     limit = _SPREAD_LIMIT if spread.dtype == np.float32 else _SPREAD_LIMIT**5
     if is_traced(data):
-        return jnp.all(spread <= limit)
+        return all_of(spread <= limit)
     # Only a penalty makes it right to ignore a column too small for the solver's floats.
     unpenalised = not is_traced(penalties) and not any(penalty > 0 for penalty in penalties)
     spread = np.asarray(spread)

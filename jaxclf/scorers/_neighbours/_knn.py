@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from jaxclf._core.backend import (
     HostLimit,
     Tile,
+    all_of,
     choose_engine,
     default_float,
     in_host_memory,
@@ -324,7 +325,7 @@ def _rows_counted(weights: Array) -> Array:
 
 @program()
 def _in_range(x: Array) -> Array:
-    return ((x <= _LIMIT) & (x >= -_LIMIT)).all(axis=-1)
+    return all_of((x <= _LIMIT) & (x >= -_LIMIT))
 
 
 def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: bool) -> Any:
@@ -332,7 +333,7 @@ def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: b
     ok = _in_range(parts[0])
     ok = ok if live is None else ok | ~live
     if is_traced(ok):
-        return ok.all()
+        return all_of(ok)
     if not ok.all():
         require_finite(x, live)
     elif x.dtype == np.float64 and (each_row or live is not None):

@@ -153,10 +153,9 @@ def _rough_totals(points: Array, rows: Array, metric: str) -> Array:
 
 
 def _grid_for(totals: Array) -> Array:
-    """One of a few values above each total. Terms rounded to its last digit add up exactly."""
-    # Round totals are common, and the odd shift keeps them from lying on the edge between two.
-    xp = namespace(totals)
-    return xp.exp(xp.floor(xp.log(stop_gradient(totals)) + 1.4142135))
+    """A power of two above each float64 total. Terms rounded to its last digit add up exactly."""
+    # Round totals are common, and the odd factor keeps them from lying on the edge between two.
+    return round_mantissa(stop_gradient(totals) * 5**0.5, 0)
 
 
 def _sum_in_any_order(terms: Array) -> Array:

@@ -21,6 +21,7 @@ from jaxclf._core.backend import (
     is_float,
     map_rows,
     namespace,
+    searchsorted,
 )
 from jaxclf._core.base import Array
 from jaxclf._core.order import (
@@ -124,14 +125,14 @@ def _bin_column(column: SortedColumns, weights: Array | None, bins: int) -> Bins
     distinct = xp.where(present > 0, value[present - 1] + 1, 0)
 
     def start(number: Array) -> Array:
-        return xp.minimum(xp.searchsorted(value, number), present.astype(np.int32))
+        return xp.minimum(searchsorted(value, number), present.astype(np.int32))
 
     def value_at(quantiles: Array) -> tuple[Array, Array]:
         """The value that each falls in, and the mass before and after that value's rows."""
         if weights is None:
             hit = indexed(value)[xp.ceil(quantiles).astype(np.int32) - 1].get()
             return hit, start(xp.stack([hit, hit + 1])).astype(float)
-        hit = indexed(value)[xp.searchsorted(mass_before, quantiles) - 1].get()
+        hit = indexed(value)[searchsorted(mass_before, quantiles) - 1].get()
         return hit, mass_before[start(xp.stack([hit, hit + 1]))]
 
     def at_quantiles() -> Array:
@@ -162,7 +163,7 @@ def quantile_cuts(
         skipped = running_sum(xp.pad(xp.where(heavy, after - before - 2 * gap, 0), (1, 0)))
         middles = running_max(xp.where(heavy, before - skipped[:-1] + gap, 0))
         # A light entry repeats the middle before it, and skips nothing.
-        return gap * numbers + skipped[xp.searchsorted(middles, gap * numbers)], gap
+        return gap * numbers + skipped[searchsorted(middles, gap * numbers)], gap
 
     numbers = xp.arange(1, bins, dtype=total.dtype)
     quantiles, _ = fori_loop(0, 3, spare_heavy_values, (total * numbers / bins, total / bins))

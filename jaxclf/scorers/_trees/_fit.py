@@ -9,6 +9,7 @@ import numpy as np
 from jaxclf._core.backend import (
     HostLimit,
     MeshAxes,
+    all_of,
     by_shard,
     choose_engine,
     default_float,
@@ -165,7 +166,7 @@ def fit_checked_tree(
     values = values_at(x, grown.rows, grown.feature)
     threshold, remainder, apart = thresholds_between(values, grown.between_values)
     valid &= require(
-        apart.all(),
+        all_of(apart),
         lambda: (
             f"Column {grown.feature[apart.argmin()]} of `x` must be split between values outside "
             "float32's range. Rescale it, take logarithms, or switch x64 on."
@@ -257,7 +258,7 @@ def _grow(*arguments: Any, depth_limit: int, bins: int, rule: tuple, axes: MeshA
             children=nodes.children,
             share=(nodes.classes[:, 1] / xp.where(weight > 0, weight, 1)).astype(dtype),
             weight=(unit * weight).astype(dtype),
-            importances=(importances / xp.where(fall.any(), fall.sum(), 1)).astype(dtype),
+            importances=(importances / xp.where(fall.sum() > 0, fall.sum(), 1)).astype(dtype),
             objective=(unit * impurity.sum(where=~splits)).astype(dtype),
             depth=depth,
         )

@@ -18,6 +18,7 @@ from jaxclf._core.backend import (
     fold_tiles,
     indexed,
     namespace,
+    searchsorted,
     shard_count,
     sum_over_devices,
     while_loop,
@@ -138,7 +139,7 @@ class Grower:
         slots = xp.where(stays_open, opened[:-1], self.width)
         rows, row_slots = self._descend(level, splits, slots.reshape(2, -1))
         return nodes, _Level(
-            depth=level.depth + splits.found.any().astype(np.int32),
+            depth=level.depth + (earlier[-1] > 0).astype(np.int32),
             used_nodes=level.used_nodes + 2 * earlier[-1],
             open_nodes=opened[-1],
             node=indexed(level.node)[slots].set(children.T.ravel(), mode="drop"),
@@ -175,7 +176,7 @@ class Grower:
         def search(most: int, histograms_of: Callable[[Selection], Histograms]) -> Splits:
             def visit(nodes: Tile, splits: Splits) -> Splits:
                 limits = xp.minimum(xp.stack([nodes.start, nodes.start + nodes.size]), self.width)
-                start, stop = xp.searchsorted(level.slots, limits.astype(np.int32))
+                start, stop = searchsorted(level.slots, limits.astype(np.int32))
                 histograms = histograms_of(Selection(level.rows, level.slots, start, stop, nodes))
                 found = best_splits(histograms, self.rule)
                 return jax.tree.map(nodes.put, splits, found)

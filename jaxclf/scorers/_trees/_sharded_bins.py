@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core.backend import MeshAxes, from_all
+from jaxclf._core.backend import MeshAxes, from_all, searchsorted
 from jaxclf._core.base import Array
 from jaxclf._core.order import running_sum, running_total, take
 from jaxclf.scorers._trees._bins import Bins, codes_from, quantile_cuts, sorted_keys
@@ -22,7 +22,7 @@ def _bin_column(values: Array, weights: Array, bins: int, axes: MeshAxes) -> Bin
     mass_before, live_before = running_sum(jnp.pad(mass, (1, 0))), running_total(mass > 0)
 
     def start(key: Array, side: str = "left") -> Array:
-        return jnp.minimum(jnp.searchsorted(keys, key, side), present)
+        return jnp.minimum(searchsorted(keys, key, side), present)
 
     def mass_until(key: Array, side: str) -> Array:
         return lax.psum(mass_before[start(key, side)], axes)
@@ -50,7 +50,7 @@ def _bin_column(values: Array, weights: Array, bins: int, axes: MeshAxes) -> Bin
 
     def extreme_rows(count: Array, oriented: Array) -> Array:
         """Of each device's `count`-th live row, the one whose `oriented` key is least."""
-        place = jnp.searchsorted(live_before, count) - 1
+        place = searchsorted(live_before, count) - 1
         own = jnp.diff(live_before[starts]) > 0, oriented[place], order[place]
         held, key, row = (from_all(part, axes) for part in own)
         wins = held & (key == key.min(axis=0, keepdims=True, where=held, initial=limits.max))
@@ -67,4 +67,4 @@ def _least_distinct(keys: Array, live: Array, count: int) -> tuple[Array, Array]
     value = running_total(keys[1:] != keys[:-1]) + 1
     distinct = running_total(jnp.diff(lax.cummax(jnp.where(live, value, 0)), prepend=0) > 0)
     numbers = jnp.arange(1, count + 1, dtype=jnp.int32)
-    return keys[jnp.searchsorted(distinct, numbers) - 1], numbers <= distinct[-1]
+    return keys[searchsorted(distinct, numbers) - 1], numbers <= distinct[-1]

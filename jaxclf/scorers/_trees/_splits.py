@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend import cond, evaluate_where, hide_constants, indexed, namespace
+from jaxclf._core.backend import any_of, cond, evaluate_where, hide_constants, indexed, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.order import running_sum
 from jaxclf.scorers._trees._histograms import Histograms
@@ -110,7 +110,7 @@ def best_splits(histograms: Histograms, rule: Rule) -> Splits:
             return hide_constants(costs(counts, running, missing_left=missing_left)).min(axis=0)
 
         running = _running_over_bins(counts)
-        usual, any_missing = least(missing_left=False), xp.any(counts[-1] > 0)
+        usual, any_missing = least(missing_left=False), any_of(counts[-1].ravel() > 0)
         return cond(any_missing, lambda: xp.minimum(usual, least(missing_left=True)), lambda: usual)
 
     feature = _first_least(histograms.reduce_bins(least_costs).T)
