@@ -297,3 +297,29 @@ def test_a_study_that_scales_each_fold_once_equals_separate_fits():
             assert_close(
                 np.asarray(study.scores)[i, j, folds[fold]], np.asarray(scores)[folds[fold]], 1e-3
             )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_each_pass_of_a_neighbour_search_chooses_its_engine(monkeypatch, metric):
+    """XLA takes the first pass. The tied queries are of so few kinds that NumPy takes the rest."""
+    rng = np.random.default_rng(0)
+    x, queries = np.split(rng.standard_normal((2700, 3), np.float32), [2000])
+    x[:1000], queries[::7] = 1 + (x[:1000] > 0), 1 + (queries[::7] > 0)
+    chosen = []
+
+    def record(*arguments):
+        chosen.append(choose_engine(*arguments))
+        return chosen[-1]
+
+    with engine("numpy"):
+        model = scorers.fit_knn(x, x[:, 0] > 0, k=5, metric=metric).model
+        expected = model.neighbours(queries)
+        monkeypatch.setattr(HostLimit, "NEIGHBOURS", 600 * 2000 * 35)
+        monkeypatch.setattr("jaxclf.scorers._neighbours._search.choose_engine", record)
+        found = model.neighbours(queries)
+    assert chosen == [jax.numpy, np, np]
+    np.testing.assert_array_equal(found.indices, expected.indices)
+    np.testing.assert_array_equal(found.distances, expected.distances)
+    first_copies = [np.flatnonzero((x == query).all(axis=1))[:5] for query in queries[::7]]
+    if metric == "euclidean":
+        np.testing.assert_array_equal(found.indices[::7], first_copies)

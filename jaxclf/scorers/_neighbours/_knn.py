@@ -53,7 +53,8 @@ from jaxclf._core.inputs import (
 from jaxclf._core.loop import progress_bar
 from jaxclf._core.order import running_total, take
 from jaxclf._core.solver import first_reason, make_fit
-from jaxclf.scorers._neighbours._search import METRICS, search
+from jaxclf.scorers._neighbours._distances import METRICS
+from jaxclf.scorers._neighbours._search import search, search_work
 
 _LIMIT = 1e30
 _STAGE = 5e10
@@ -197,10 +198,12 @@ class KNN(ShareModel):
         if self.encoder is not None:  # Else each encoder would compile.
             return dataclasses.replace(self, encoder=None)._find(queries)
         count, columns = (queries or self.x)[0].shape[-2:]
-        # NumPy copies the rows to float64, which takes as long as some hundreds of queries.
-        pairs = max(count, 512) * self.weights.size
-        work = pairs * (columns + 32) * (16 if self.metric == "manhattan" else 1)
-        engine = choose_engine(work, HostLimit.NEIGHBOURS, self, queries)
+        manhattan = self.metric == "manhattan"
+        work = search_work(count, self.weights.size, columns, by_differences=manhattan)
+        if self.weights.ndim > 1:
+            engine = choose_engine(work, HostLimit.NEIGHBOURS, self, queries)
+        else:  # This is for the votes. The search chooses again.
+            engine = choose_engine(count * self.k, HostLimit.ROWS, self, queries)
         own = np.arange(count, dtype=np.int32) if queries is None else None
         if (
             work <= _STAGE
