@@ -6,6 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxclf._core.backend import random_weights
 from jaxclf.gan._codes import pick
 from jaxclf.scorers import MLP, init_mlp
 
@@ -52,9 +53,9 @@ def init_networks(
     discriminator = dataclasses.replace(
         discriminator,
         weights=(4 * discriminator.weights[0], *discriminator.weights[1:]),
-        biases=(2 * jax.random.normal(keys[2], hidden[:1]), *discriminator.biases[1:]),
+        biases=(random_weights(keys[2], hidden[:1], 2), *discriminator.biases[1:]),
     )
-    codes = _FAINT * jax.random.normal(keys[3], _CODES)
+    codes = random_weights(keys[3], _CODES, _FAINT)
     return CodedGenerator(
         codes=codes, network=mlp(keys[1], latent - 1 + _CODES[1], columns)
     ), discriminator

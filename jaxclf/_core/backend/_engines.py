@@ -6,19 +6,27 @@ the type of its arrays.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import get_abstract_mesh
 
-from jaxclf._core.backend._arrays import is_too_wide, is_traced, is_transformed, namespace
+from jaxclf._core.backend._arrays import (
+    default_float,
+    is_too_wide,
+    is_traced,
+    is_transformed,
+    namespace,
+)
 from jaxclf._core.backend._mesh import on_input_device
 from jaxclf._core.backend._platform import cpu_count_of
-from jaxclf._core.backend._random import has_numpy_twin, is_key
+from jaxclf._core.backend._random import has_numpy_twin, is_key, random_normal, typed_key
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -32,7 +40,7 @@ class HostLimit:
     TREE = 1.4e8
     """Rows x (columns + 4) x depth, which counts as 8 at least."""
     NEIGHBOURS = 1.8e10
-    """Queries (512 at least) x rows x (columns + 32). The Manhattan distance counts 16 times."""
+    """Queries (512 at least) x rows x (columns + 32), for each pass. See `search_work`."""
     ROWS = 2e6
     """Rows, for work that is a sort or a few passes over vectors."""
     SCORES = 3e7
@@ -43,9 +51,9 @@ class HostLimit:
     """Resamples x rows."""
     STUDY = 2e8
     """Fits x cells, where a fit counts as 1e5 cells at least."""
-    ITEM_RESPONSE = 1e6
+    ITEM_RESPONSE = 6e5
     """Responses + rows + columns."""
-    LOW_RANK = 5e5
+    LOW_RANK = 1.2e6
     """(Responses + rows + columns) x (rank + 4)."""
 
 
@@ -148,6 +156,13 @@ def without_compiling(function: Callable[..., Any], *arrays: Any) -> Any:
         return function(*arrays)
     with np.errstate(all="ignore"):
         return to_device(function(*to_host(arrays)))
+
+
+def random_weights(key: chex.PRNGKey, shape: tuple[int, ...], spread: float) -> jax.Array:
+    """Normal numbers to start a layer from. XLA would compile for half a second for each shape."""
+    key = typed_key(key)
+    engine = choose_engine(math.prod(shape), HostLimit.ROWS, key)
+    return to_device(spread * random_normal(move(key, engine), shape, default_float()))
 
 
 def eager_on_host(function: Function) -> Function:

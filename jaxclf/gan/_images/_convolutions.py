@@ -13,7 +13,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxclf._core.backend import row_axes
+from jaxclf._core.backend import random_weights, row_axes
 from jaxclf.scorers import MLP, init_mlp
 
 _SIDES, _MAX_CHANNELS = range(8, 65), 4
@@ -131,7 +131,7 @@ def init_generator(
     return ImageGenerator(
         stem=init_mlp(first, inputs=latent, hidden=(), outputs=cells),
         # Four patches overlap on each pixel.
-        kernels=tuple(jax.random.normal(k, (a, 16 * b)) / (4 * a) ** 0.5 for k, (a, b) in layers),
+        kernels=tuple(random_weights(k, (a, 16 * b), (4 * a) ** -0.5) for k, (a, b) in layers),
         biases=tuple(jnp.zeros(count) for count in channels[1:]),
         shape=shape,
     )
@@ -144,7 +144,7 @@ def init_discriminator(
     last, *keys = jax.random.split(key, len(channels))
     layers = list(zip(keys, itertools.pairwise(channels), strict=True))
     return ImageDiscriminator(
-        kernels=tuple(jax.random.normal(k, (16 * a, b)) / (16 * a) ** 0.5 for k, (a, b) in layers),
+        kernels=tuple(random_weights(k, (16 * a, b), (16 * a) ** -0.5) for k, (a, b) in layers),
         biases=tuple(jnp.zeros(count) for count in channels[1:]),
         head=init_mlp(
             last, inputs=math.prod(_coarsest(shape)) * channels[-1], hidden=(), outputs=classes
