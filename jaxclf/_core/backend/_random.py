@@ -58,7 +58,8 @@ def seed_pairs(key: Array, count: int) -> Array:
 def random_normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """The engines differ by the rounding of the inverse error function."""
     if isinstance(key, jax.Array):
-        return jax.random.normal(key, shape, dtype)
+        # Drawn as a matrix with short rows, the same numbers take far longer to compile.
+        return jax.random.normal(key, (math.prod(shape),), dtype).reshape(shape)
     from scipy.special import erfinv  # Slow to import.
 
     limits, (high, low) = np.finfo(dtype), _threefry(key, math.prod(shape))
