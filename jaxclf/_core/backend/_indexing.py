@@ -82,15 +82,17 @@ def searchsorted(values: Array, targets: Array, side: str = "left") -> Array:
 
 @jax.jit(static_argnums=2)
 def _bisect(values: jax.Array, targets: jax.Array, side: str) -> jax.Array:
-    def halve(state: tuple) -> tuple:
+    steps = len(values).bit_length()
+
+    def halve(state: tuple, _: None) -> tuple[tuple, None]:
         passed, stride = state
         trial = passed + stride
         value = values.at[trial - 1].get(mode="clip", wrap_negative_indices=False)
         before = value <= targets if side == "right" else value < targets
-        return jnp.where(before & (trial <= len(values)), trial, passed), stride >> 1
+        return (jnp.where(before & (trial <= len(values)), trial, passed), stride >> 1), None
 
-    start = jnp.zeros_like(targets, np.int32), np.int32(2 ** (len(values).bit_length() - 1))
-    return lax.while_loop(lambda state: state[1] > 0, halve, start)[0]
+    start = jnp.zeros_like(targets, np.int32), np.int32(2 ** (steps - 1))
+    return lax.scan(halve, start, length=steps)[0][0]
 
 
 def smallest(values: Array, count: int) -> tuple[Array, Array]:
