@@ -323,3 +323,17 @@ def test_each_pass_of_a_neighbour_search_chooses_its_engine(monkeypatch, metric)
     first_copies = [np.flatnonzero((x == query).all(axis=1))[:5] for query in queries[::7]]
     if metric == "euclidean":
         np.testing.assert_array_equal(found.indices[::7], first_copies)
+
+
+@pytest.mark.parametrize(
+    ("fit", "data"),
+    [(partial(scorers.fit_tree, max_depth=2), "x"), (decisions.fit_platt, "scores")],
+)
+def test_weighted_float32_traces_with_x64_on(fit, data):
+    rows = make_rows(400)
+    x = np.float32(getattr(rows, data))
+    with jax.enable_x64(True):
+        scores = jax.eval_shape(
+            lambda x, w: fit(x, rows.labels, weights=w).model(x), x, np.ones(400)
+        )
+    assert scores.shape == (400,)

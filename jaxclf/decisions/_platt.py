@@ -89,7 +89,7 @@ class Platt(LogOddsModel):
         scores, largest = as_float(read_scores(x, "x")), np.finfo(np.float32).max.item()
         axes = (..., *[None] * scores.ndim)
         slope, intercept = (
-            as_array("model", fetch(part))[axes] for part in (self.slope, self.intercept)
+            as_float(as_array("model", fetch(part)))[axes] for part in (self.slope, self.intercept)
         )
         scores = scores.clip(-largest, largest)[(None,) * (slope.ndim - scores.ndim)]
         log_odds = (slope * scores + intercept).clip(-largest, largest)

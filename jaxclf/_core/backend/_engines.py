@@ -158,6 +158,7 @@ def without_compiling(function: Callable[..., Any], *arrays: Any) -> Any:
         return to_device(function(*to_host(arrays)))
 
 
+@on_input_device
 def random_weights(key: chex.PRNGKey, shape: tuple[int, ...], spread: float) -> jax.Array:
     """Normal numbers to start a layer from. XLA would compile for half a second for each shape."""
     key = typed_key(key)

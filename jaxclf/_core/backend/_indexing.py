@@ -15,7 +15,7 @@ from jaxclf._core.base import Array
 IN_BOUNDS: dict = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-_FEW_ON_CPU, _FEW = 32, 64
+_FEW, _FEW_ON_ACCELERATOR = 32, 64
 """Among this few entries, comparing all pairs is quicker than a sort."""
 
 
@@ -74,7 +74,7 @@ class _HostIndexer:
 
 
 def searchsorted(values: Array, targets: Array, side: str = "left") -> Array:
-    """As NumPy's, for `values` without NaN. JAX's own takes twice as long to compile."""
+    """As NumPy's, but int32 and for arrays without NaN. JAX's takes twice as long to compile."""
     if namespace(values, targets) is np:
         return np.searchsorted(values, targets, side).astype(np.int32)  # type: ignore[call-overload]
     return _bisect(values, targets, side)
@@ -99,11 +99,11 @@ def smallest(values: Array, count: int) -> tuple[Array, Array]:
     """The least values of each row of a matrix and their places, the earlier first in a tie."""
     if isinstance(values, jax.Array):
         width, by_top_k = values.shape[1], functools.partial(_by_top_k, count=count)
-        if width <= _FEW_ON_CPU:
+        if width <= _FEW:
             return _by_counting(values, count)
-        if count > _FEW:
+        if count > _FEW_ON_ACCELERATOR:
             return by_top_k(values)
-        without_sort = _by_counting if width <= _FEW else _one_by_one
+        without_sort = _by_counting if width <= _FEW_ON_ACCELERATOR else _one_by_one
         return by_platform(by_top_k, functools.partial(without_sort, count=count), values)
     cutoff = np.partition(values, count - 1)[:, count - 1 : count]
     rows, places = np.divmod(np.flatnonzero(~(values > cutoff)), values.shape[1])
@@ -121,7 +121,7 @@ def ascending(values: Array) -> Array:
     if not isinstance(values, jax.Array):
         return np.sort(values)
     sort = functools.partial(lax.sort, is_stable=False)
-    if values.shape[1] > _FEW:
+    if values.shape[1] > _FEW_ON_ACCELERATOR:
         return sort(values)
     if is_float(values):
         return smallest(values, values.shape[1])[0]
@@ -129,7 +129,7 @@ def ascending(values: Array) -> Array:
 
 
 def _by_counting(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-    """NaN counts as infinity."""
+    """`smallest`, by comparing all pairs. NaN counts as infinity."""
     keys = jnp.where(values == values, values, jnp.inf) if is_float(values) else values
     places = jnp.arange(values.shape[1], dtype=np.int32)[None, None]
     ours, theirs = keys[:, :, None], keys[:, None]

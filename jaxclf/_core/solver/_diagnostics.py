@@ -110,7 +110,7 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
     # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.
     held = xp.where(on_diagonal, (relative_penalty + (lengths == 0).astype(rows.dtype))[None], 0)
     factor = cholesky(dot(columns, columns.T) + held)
-    firm = all_of((~on_diagonal | (factor**2 > 1e4 * eps)).T.ravel())
+    firm = all_of(xp.where(on_diagonal, factor**2 > 1e4 * eps, True).ravel())
     suspect = (at.status == Reason.CONVERGED) & ~firm
     return while_loop(lambda state: state[0], look, (suspect, xp.bool_(False)))[1]
 

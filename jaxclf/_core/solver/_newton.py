@@ -202,15 +202,12 @@ def _line_search(
     longest = np.inf if problem.l1 is None else 1.0
     pull = 0 if problem.l1 is None else problem.l1 * xp.sign(at.theta + move.theta / 2)
     penalty_slope, penalty_curvature = totals(
-        (problem.l2 * at.theta + pull) * move.theta, problem.l2 * move.theta**2
+        (problem.l2 * at.theta + pull) * move.theta, problem.l2 * move.theta * move.theta
     )
     # Under `vmap` XLA may add the rows one by one, so a sum's error grows with their number.
     rounding = max(16, at.scores.size**0.5) * jnp.finfo(penalty_slope.dtype).eps
     ceiling = at.loss.value + rounding * (at.loss.value + problem.penalty(at.theta))
-    zero, first_slope = (
-        xp.zeros_like(penalty_slope),
-        xp.sum(at.loss.slope * move.scores) + penalty_slope,
-    )
+    first_slope = xp.sum(at.loss.slope * move.scores) + penalty_slope
 
     def trial(was: _Bracket) -> _Bracket:
         length = was.length
@@ -233,6 +230,7 @@ def _line_search(
         length = xp.where(done, length, guess)
         return _Bracket(length, low, low_slope, high, high_slope, loss, done, was.trials + 1)
 
+    zero = xp.zeros_like(first_slope)
     start = _Bracket(zero + 1, zero, first_slope, zero + np.inf, zero, at.loss, xp.bool_(False), 0)
     end = while_loop(lambda now: ~now.done & (now.trials < _MAX_TRIALS), trial, start)
     return xp.where(end.done, end.length, 0), end.loss

@@ -198,8 +198,7 @@ class KNN(ShareModel):
         if self.encoder is not None:  # Else each encoder would compile.
             return dataclasses.replace(self, encoder=None)._find(queries)
         count, columns = (queries or self.x)[0].shape[-2:]
-        manhattan = self.metric == "manhattan"
-        work = search_work(count, self.weights.size, columns, by_differences=manhattan)
+        work = search_work(count, self.weights.size, columns, self.metric)
         if self.weights.ndim > 1:
             engine = choose_engine(work, HostLimit.NEIGHBOURS, self, queries)
         else:  # This is for the votes. The search chooses again.

@@ -35,9 +35,14 @@ def search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tup
     return (_search if namespace(live) is np else _search_in_jax)(rows, live, queries, k, metric)
 
 
-def search_work(queries: int, rows: int, columns: int, *, by_differences: bool) -> int:
-    """NumPy copies the rows to float64, which takes as long as some hundreds of queries."""
-    return max(queries * (16 if by_differences else 1), 512) * rows * (columns + 32)
+def search_work(queries: int, rows: int, columns: int, metric: str, *, last: bool = False) -> int:
+    """The work of one pass. Without a matmul, a pair of rows takes 16 times as long.
+
+    NumPy copies the rows to float64, which takes as long as some hundreds of queries.
+    """
+    if metric == "manhattan":
+        return 16 * max(queries, 512) * rows * (columns + 32)
+    return max(16 * queries if last else queries, 512) * rows * (columns + 32)
 
 
 def _search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tuple[Array, Array]:
@@ -49,25 +54,25 @@ def _search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tu
     state = xp.zeros((count, k), np.int32), xp.zeros((count, k), dtype), xp.zeros(count, bool)
     quick = BY_DIFFERENCES if metric == "manhattan" else BY_MATMUL
     steps = *(step for step in quick if len(live) > 32 * (k + step.spare)), LAST
-    passes = {step: functools.partial(run_pass, step=step, metric=metric) for step in steps}
     if xp is np:
-        return _settle_on_host(passes, given, state)
-    for run in passes.values() if count else ():
-        state = run(*given, state)
+        return _settle_on_host(steps, metric, given, state)
+    for step in steps if count else ():
+        state = run_pass(*given, state, step=step, metric=metric)
     return state[:2]
 
 
-def _settle_on_host(passes: dict[Pass, Any], given: tuple, state: tuple) -> tuple[Array, Array]:
+def _settle_on_host(
+    steps: tuple[Pass, ...], metric: str, given: tuple, state: tuple
+) -> tuple[Array, Array]:
     """Each pass chooses its engine, so that only those with much to do are compiled."""
     (rows, *_), *_, queries = given
     answered_by = np.arange(len(queries[0]))
-    for step, run in passes.items():
+    for step in steps:
         if not (left := np.count_nonzero(~state[2])):
             break
-        work = search_work(left, *rows.shape, by_differences=step.matmul is None)
-        indices, distances, settled = to_host(
-            run(*move((*given, state), choose_engine(work, HostLimit.NEIGHBOURS)))
-        )
+        work = search_work(left, len(rows), rows.shape[1], metric, last=step is LAST)
+        moved: Any = move((*given, state), choose_engine(work, HostLimit.NEIGHBOURS))
+        indices, distances, settled = to_host(run_pass(*moved, step=step, metric=metric))
         # Ties are what leaves queries over, and a table full of ties repeats its queries too.
         over = np.flatnonzero(~settled)
         answered_by[over] = over[_first_equal(np.hstack([part[over] for part in queries]))]
@@ -123,6 +128,7 @@ def _search_jvp(k: int, metric: str, primals: tuple, tangents: tuple) -> tuple[t
 def _origin(parts: Parts, live: Array, centre: Array) -> Array:
     """What to subtract from columns of int64, such as nanoseconds, so that they fit a float64."""
     xp, rows = namespace(live), parts[0]
+    # A centre is a live value, so a column with a small one needs no origin.
     if len(parts) == 1 or (xp is np and (np.abs(centre) < 2.0**53).all()):
         return xp.zeros_like(centre)
     low = rows.min(axis=0, where=live[:, None], initial=np.inf)

@@ -117,7 +117,7 @@ def _bin_column(column: SortedColumns, weights: Array | None, bins: int) -> Bins
     if weights is None:
         total = present.astype(float)
     else:
-        mass = xp.where(places < present, take(weights, order), 0)
+        mass = xp.where(places < present.astype(np.int32), take(weights, order), 0)
         latest = running_max(xp.where(mass > 0, value + 1, 0))
         value = running_total(xp.diff(latest, prepend=0) > 0)[1:] - 1
         mass_before = running_sum(xp.concatenate([xp.zeros(1), mass]))

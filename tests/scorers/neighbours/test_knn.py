@@ -243,3 +243,10 @@ def test_a_dominant_column_does_not_hide_the_others(rows):
     found = fit_knn(x, np.zeros(rows), k=5).model.neighbours(queries[:40]).indices
     squares = ((queries[:40, None] - x[None]) ** 2).sum(axis=-1)
     np.testing.assert_array_equal(found, squares.argsort(axis=1)[:, :5])
+
+
+def test_a_zero_query_ties_with_every_row_in_float64_too():
+    x = np.random.default_rng(0).integers(1, 6, (40, 3)).astype(float)
+    with jax.enable_x64(True):
+        found = model_of(x, metric="cosine").neighbours(np.zeros((1, 3)))
+        assert_exact(found, ([range(5)], 1))
