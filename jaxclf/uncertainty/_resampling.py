@@ -59,7 +59,10 @@ class Strata(NamedTuple):
     def counts(self, drawn: Array) -> Array:
         """How often each place was drawn."""
         if isinstance(drawn, np.ndarray):
-            return np.stack([np.bincount(each, minlength=len(each)) for each in drawn])
+            counts = np.empty_like(drawn)
+            for row, each in zip(counts, drawn, strict=True):
+                row[:] = np.bincount(each, minlength=len(each))
+            return counts
         return jnp.zeros_like(drawn).at[drawn].add(1, **IN_BOUNDS)
 
     def stratum_totals(self, values: Array) -> Array:
