@@ -22,7 +22,8 @@ from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar
 from jaxclf._core.inputs import Examples, check_choice, check_examples
 from jaxclf._core.order import exceeds, read_groups
 from jaxclf.metrics import Confusion, average_precision, confusion, roc_auc
-from jaxclf.uncertainty import bootstrap, delong
+from jaxclf.uncertainty import delong
+from jaxclf.uncertainty._bootstrap import bootstrap_together
 from jaxclf.uncertainty._calibration_line import fit_calibration_line
 
 _EVEN_ODDS = {"log_odds": 0.0, "probabilities": 0.5}
@@ -161,12 +162,13 @@ def _measure(
     sampling: dict[str, Any],
 ) -> dict[str, Interval]:
     options: dict[str, Any] = {"level": level, "weights": rows.weights, "where": rows.where}
+    jobs: list[tuple] = [(average_precision, rows.scores)]
+    ranked, measures = ["average_precision"], {}
     if sampling["groups"] is None:
         auc = delong(rows.scores, rows.positive, **options)
+        measures["roc_auc"] = _as_floats(auc.estimate, auc.low, auc.high)
     else:
-        auc = bootstrap(key, roc_auc, rows.scores, rows.positive, **sampling, **options)
-    measures = {"roc_auc": _as_floats(auc.estimate, auc.low, auc.high)}
-    jobs: list[tuple] = [(["average_precision"], _precision, rows.scores)]
+        ranked, jobs = ["roc_auc", *ranked], [(roc_auc, rows.scores), *jobs]
     names: list[str] = []
     terms: list[Array] = []
     if scale is not None:
@@ -175,11 +177,10 @@ def _measure(
         outcomes = [(called == call) & (rows.positive == truth) for call, truth in _OUTCOMES]
         names, terms = [*names, *_RATES], [*terms, *outcomes]
     if terms:
-        jobs.append((names, _from_means, np.array(terms, float)))
-    for names, metric, values in jobs:
-        found = bootstrap(key, metric, values, rows.positive, **sampling, **options)
-        measures |= zip(names, map(_as_floats, found.estimate, found.low, found.high), strict=True)
-    return measures
+        jobs.append((_from_means, np.array(terms, float)))
+    found = bootstrap_together(key, jobs, jax.tree.leaves, rows.positive, **sampling, **options)
+    intervals = map(_as_floats, found.estimate, found.low, found.high)
+    return measures | dict(zip([*ranked, *names], intervals, strict=True))
 
 
 def _calibration(
@@ -209,10 +210,6 @@ def _row_losses(rows: Examples, scale: str) -> list[Array]:
             losses = -np.where(rows.positive, np.log(scores), np.log1p(-scores))
     infinite = np.isinf(losses)
     return [np.where(infinite, 0, losses), infinite, np.expm1(-losses) ** 2]
-
-
-def _precision(scores: Array, labels: Array, weights: Array) -> list[Array]:
-    return [average_precision(scores, labels, weights=weights)]
 
 
 def _from_means(terms: Array, labels: Array, weights: Array) -> list[Array]:

@@ -1,6 +1,7 @@
 """Bootstrap intervals for any metric."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -115,18 +116,42 @@ def bootstrap(
     >>> print(f"{auc.low:.2f} {auc.estimate:.2f} {auc.high:.2f}", auc.undefined)
     0.75 0.79 0.83 0
     """
+    jobs = [(metric, each) for each in ([scores] if baseline is None else [scores, baseline])]
+    sampling: dict[str, Any] = {"resamples": resamples, "method": method, "stratified": stratified}
+    rows: dict[str, Any] = {"groups": groups, "weights": weights, "where": where}
+    return bootstrap_together(
+        key, jobs, contrast, labels, level=level, progress=progress, **sampling, **rows
+    )
+
+
+def bootstrap_together(
+    key: chex.PRNGKey,
+    jobs: list[tuple[Metric, PerExample]],
+    combine: Callable[[list], Any],
+    labels: PerRow,
+    *,
+    resamples: int,
+    level: Scalar,
+    stratified: bool,
+    groups: Ids | None,
+    weights: PerRow | None,
+    where: PerRow | None,
+    method: str = "percentile",
+    progress: bool = True,
+) -> Interval:
+    """The interval of `combine([metric(scores, labels), ...])`. The jobs share each resample."""
     check_key(key)
     check_choice("method", method, ["percentile", "bca"])
     resamples = check_count("resamples", resamples, least=2, most=_MOST_RESAMPLES)
     level, valid = check_share("level", level)
-    given = [scores] if baseline is None else [scores, baseline]
+    metrics, given = zip(*jobs, strict=True)
     models = [check_examples(each, labels, weights, where) for each in given]
     rows = check_examples(np.zeros(models[0].scores.shape[-1]), labels, weights, where)
     if rows.scores.ndim != 1 or not len(rows.scores):
         raise ValueError(f"`labels`, `weights` and `where` must be (n,), not {rows.scores.shape}.")
-    if not callable(metric):
+    if not all(map(callable, metrics)):
         raise ValueError("The order is `bootstrap(key, metric, scores, labels)`.")
-    mass, by_weight = rows.mass(), takes_argument(metric, "weights")
+    mass, by_weight = rows.mass(), all(takes_argument(metric, "weights") for metric in metrics)
     if not by_weight and (mass is not None or groups is not None or method == "bca"):
         raise ValueError(
             "With `groups`, `weights`, `where` or BCa, `metric` must take `weights`, as in "
@@ -138,12 +163,10 @@ def bootstrap(
     if groups is None and weights is not None:
         warn_unless_counts(mass, rows.positive, SAMPLING_WEIGHTS)
     weights = np.ones(len(labels)) if mass is None else as_float(mass)
-    options = (
-        {"weights": weights if is_ours(metric) or mass is not None else to_device(weights)}
-        if by_weight
-        else {}
-    )
-    estimate = contrast([metric(_filled(each), labels, **options) for each in models])
+    as_held = all(map(is_ours, metrics)) or mass is not None
+    options = {"weights": weights if as_held else to_device(weights)} if by_weight else {}
+    pairs = zip(metrics, models, strict=True)
+    estimate = combine([metric(_filled(each), labels, **options) for metric, each in pairs])
     size = sum(leaf.size for leaf in jax.tree.leaves(estimate))
     if resamples * size > _MOST_RESULTS:
         raise ValueError(
@@ -153,12 +176,13 @@ def bootstrap(
     for each in models:
         valid &= namespace(each.valid).all(each.valid)
     groups = None if groups is None else read_groups(groups, len(labels), rows.where)
-    plan = Plan(metric, by_weight, resamples, method, bool(stratified), rows.weights is not None)
+    weighted = rows.weights is not None
+    plan = Plan(metrics, combine, by_weight, resamples, method, bool(stratified), weighted)
     scored = [(_filled(each), score_keys(each.narrowed())) for each in models]
     inputs, dtype = (typed_key(key), scored, labels, weights, groups), default_float()
     # The weights of several resamples of one row would be taken for a column.
     batches = plan.suits_numpy(groups) and len(labels) > 1
-    work = resamples * sum(resample_cost(each.scores) for each in models) if batches else np.inf
+    work = resamples * max(resample_cost(each.scores) for each in models) if batches else np.inf
     engine = choose_engine(work, HostLimit.RESAMPLES, inputs, level)
     # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
     wide = any(is_too_wide(each.scores) for each in models) or beyond_jax(weights)
@@ -169,7 +193,7 @@ def bootstrap(
         ends = jax.tree.map(lambda bound: bound.astype(dtype), ends)
     low, high = jax.tree.map(lambda bound: nan_unless(bound, valid), ends)
     low, high, undefined = to_device((low, high, undefined))
-    estimate = to_device(estimate) if isinstance(scores, jax.Array) else estimate
+    estimate = to_device(estimate) if isinstance(given[0], jax.Array) else estimate
     return Interval(estimate=estimate, low=low, high=high, undefined=undefined)
 
 

@@ -34,7 +34,9 @@ _MOST_IN_A_STAGE = 64
 
 
 class Plan(NamedTuple):
-    metric: Callable[..., Any]
+    metrics: tuple[Callable[..., Any], ...]
+    """One for each of the sample's models."""
+    combine: Callable[[list], Any]
     by_weight: bool
     resamples: int
     method: str
@@ -46,8 +48,11 @@ class Plan(NamedTuple):
 
         Nor has it BCa's autodiff, or JAX's Poisson draws for rows that carry weights.
         """
-        ours = is_ours(self.metric, "metrics", "uncertainty._band", "_report")
-        broadcasts = ours and binds_only_scalars(self.metric) and self.by_weight
+        broadcasts = self.by_weight and all(
+            is_ours(metric, "metrics", "uncertainty._band", "_report")
+            and binds_only_scalars(metric)
+            for metric in self.metrics
+        )
         return broadcasts and self.method != "bca" and not (self.weighted and groups is None)
 
 
@@ -68,7 +73,7 @@ class Sample(NamedTuple):
         xp, results, rows = namespace(mass), [], len(self.labels)
         if not plan.by_weight:
             picked = unsort(xp.arange(rows, dtype=np.int32), self.strata.place)[drawn]
-        for scores, ranking in self.models:
+        for metric, (scores, ranking) in zip(plan.metrics, self.models, strict=True):
             own = mass if mass.ndim == 1 else mass.reshape(-1, *[1] * (scores.ndim - 1), rows)
             if plan.by_weight:
                 arrays: tuple = scores, self.labels, as_float(own)
@@ -76,9 +81,12 @@ class Sample(NamedTuple):
                 arrays = scores[..., picked], self.labels[picked], None
             options = {"weights": arrays[2]} if plan.by_weight else {}
             with known_curve(jax.tree_util.Partial(Ranking.curve, ranking, own), *arrays):
-                results.append(plan.metric(*arrays[:2], **options))
-        leaves = jax.tree.leaves(contrast(move(results, xp)))
+                results.append(metric(*arrays[:2], **options))
+        leaves = jax.tree.leaves(plan.combine(move(results, xp)))
         return xp.concatenate([leaf.reshape(*mass.shape[:-1], -1) for leaf in leaves], axis=-1)
+
+    def largest_scores(self) -> Array:
+        return max((scores for scores, _ in self.models), key=lambda scores: scores.size)
 
     def resample(self, plan: Plan, number: Array) -> Array:
         strata, weights = self.strata, self.weights
@@ -125,7 +133,7 @@ def prepare(
 
 def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
     """`(resamples, results)`."""
-    numbers, scores = np.arange(plan.resamples, dtype=np.int32), sample.models[0][0]
+    numbers, scores = np.arange(plan.resamples, dtype=np.int32), sample.largest_scores()
     if is_transformed() or is_traced(sample):
         return _measure_block(sample, numbers, plan=plan)
     if (xp := namespace(sample)) is np:
@@ -149,4 +157,4 @@ def _measure_block(sample: Sample, numbers: Array, *, plan: Plan) -> Array:
     if isinstance(numbers, np.ndarray):
         return sample.resample(plan, numbers)
     resample = functools.partial(sample.resample, plan)
-    return map_rows(resample, numbers, TileCells.RESAMPLES, sample.models[0][0].size)
+    return map_rows(resample, numbers, TileCells.RESAMPLES, sample.largest_scores().size)
