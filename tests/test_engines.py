@@ -62,8 +62,8 @@ def cross_validate(d):
     return training.cross_validate(scorers.fit_logistic, d.x, d.labels, **options, **d.kept)
 
 
-def report(d):
-    options = {"scale": "probabilities", "resamples": 30, "file": io.StringIO()}
+def report(d, **options):
+    options |= {"scale": "probabilities", "resamples": 30, "file": io.StringIO()}
     return jaxclf.report(d.scores, d.labels, where=d.where, **options)
 
 
@@ -103,6 +103,7 @@ CALLS = {
     ),
     "roc_band": lambda d: uncertainty.roc_band(KEY, d.scores, d.labels, points=4, resamples=30),
     "report": report,
+    "report, weighted": lambda d: report(d, weights=6 * d.weights),
 }
 COMPILE_AUTODIFF = {"fit_linear", "train", "train in batches"}
 FAILURES = {

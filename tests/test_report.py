@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from scipy.special import logit
@@ -61,6 +62,17 @@ def test_the_share_of_positives_is_uncertain_too():
     error = jaxclf.report(P, LABELS, threshold=2.0)["model"]["error"]
     spread = 1.96 * (LABELS.var() / len(LABELS)) ** 0.5
     assert (error.high - error.low) / 2 == pytest.approx(spread, rel=0.15)
+
+
+@pytest.mark.parametrize("sampling", [{"groups": np.arange(300) // 3}, {"weights": 1 + LABELS}])
+def test_each_interval_is_that_of_its_own_bootstrap(sampling):
+    key, options = jax.random.key(1), {"resamples": 100, "stratified": False, **sampling}
+    table = jaxclf.report(P, LABELS, scale="probabilities", key=key, **options)["model"]
+    for name in "average_precision", "brier_score":
+        alone = jaxclf.uncertainty.bootstrap(
+            key, getattr(jaxclf.metrics, name), P, LABELS, **options
+        )
+        assert_close([table[name].low, table[name].high], [alone.low, alone.high], 1e-5)
 
 
 def test_copies_in_one_group_add_no_certainty():

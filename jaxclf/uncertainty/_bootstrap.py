@@ -181,7 +181,7 @@ def bootstrap_together(
     scored = [(_filled(each), score_keys(each.narrowed())) for each in models]
     inputs, dtype = (typed_key(key), scored, labels, weights, groups), default_float()
     # The weights of several resamples of one row would be taken for a column.
-    batches = plan.suits_numpy(groups) and len(labels) > 1
+    batches = plan.suits_numpy() and len(labels) > 1
     work = resamples * max(resample_cost(each.scores) for each in models) if batches else np.inf
     engine = choose_engine(work, HostLimit.RESAMPLES, inputs, level)
     # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.

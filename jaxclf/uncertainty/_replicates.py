@@ -43,25 +43,23 @@ class Plan(NamedTuple):
     stratified: bool
     weighted: bool
 
-    def suits_numpy(self, groups: Array | None) -> bool:
+    def suits_numpy(self) -> bool:
         """NumPy has no `vmap`, so the metric must be one that takes weights with a leading axis.
 
-        Nor has it BCa's autodiff, or JAX's Poisson draws for rows that carry weights.
+        Nor has it BCa's autodiff.
         """
         broadcasts = self.by_weight and all(
             is_ours(metric, "metrics", "uncertainty._band", "_report")
             and binds_only_scalars(metric)
             for metric in self.metrics
         )
-        return broadcasts and self.method != "bca" and not (self.weighted and groups is None)
+        return broadcasts and self.method != "bca"
 
 
 class Sample(NamedTuple):
     """The rows, with all that their resamples share."""
 
-    key: Array
-    seeds: Array | None
-    """None where rows carry counts, which are drawn from `key`."""
+    seeds: Array
     models: list[tuple[Array, Ranking]]
     labels: Array
     weights: Array
@@ -90,8 +88,8 @@ class Sample(NamedTuple):
 
     def resample(self, plan: Plan, number: Array) -> Array:
         strata, weights = self.strata, self.weights
-        if self.seeds is None:
-            return self.measure(plan, strata.reweigh(jax.random.fold_in(self.key, number), weights))
+        if plan.weighted and self.groups is None:
+            return self.measure(plan, strata.reweigh(self.seeds[number], weights))
         drawn = strata.draw(self.seeds[number])
         counts = take(strata.counts(drawn), strata.place) * (weights > 0).astype(np.int32)
         mass = counts.astype(weights.dtype) * weights if plan.weighted else counts
@@ -121,8 +119,7 @@ def prepare(
 ) -> Sample:
     positive = labels == namespace(labels).ones_like(labels)
     return Sample(
-        key=key,
-        seeds=None if plan.weighted and groups is None else seed_pairs(key, plan.resamples),
+        seeds=seed_pairs(key, plan.resamples),
         models=[(scores, Ranking.of(keys, positive).at_corners()) for scores, keys in scored],
         labels=labels,
         weights=weights.astype(float),

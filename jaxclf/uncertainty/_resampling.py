@@ -2,18 +2,17 @@
 
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import IN_BOUNDS, indexed, namespace, random_bits
+from jaxclf._core.backend import IN_BOUNDS, indexed, namespace, special_functions
 from jaxclf._core.base import Array
 from jaxclf._core.loop import hash_bits
 from jaxclf._core.order import running_total
 
-_MANY = 1e4
-"""Past this a Poisson count is all but normal, and JAX's own draws lose their spread."""
+_SMALL_MEAN, _MOST_FROM_SMALL_MEAN = 4, 18
+"""A Poisson count of mean 4 exceeds 18 less often than once in 2^23 draws."""
 
 
 class Strata(NamedTuple):
@@ -45,8 +44,7 @@ class Strata(NamedTuple):
         """
         xp = namespace(seeds)
         slots = xp.arange(len(self.place), dtype=np.int32)
-        # JAX's own generator would take longer than all the rest of a resample.
-        bits = hash_bits(hash_bits(slots.astype(np.uint32) + seeds[..., :1]) ^ seeds[..., 1:])
+        bits = _random_words(seeds, slots)
         first, both = self.first_stratum, self.both_strata
         start = xp.where(slots < first, 0, xp.where(slots < both, first, slots))
         size = xp.where(slots < first, first, xp.where(slots < both, both - first, 0))
@@ -67,15 +65,39 @@ class Strata(NamedTuple):
 
     def stratum_totals(self, values: Array) -> Array:
         """For each row, the sum of `values` over the rows of its stratum."""
-        first = self.place < self.first_stratum
-        return jnp.where(first, values.sum(where=first), values.sum(where=~first))
+        xp, first = namespace(values), self.place < self.first_stratum
+        totals = (xp.where(rows, values, 0).sum(axis=-1, keepdims=True) for rows in (first, ~first))
+        return xp.where(first, *totals)
 
-    def reweigh(self, key: chex.PRNGKey, weights: Array) -> Array:
+    def reweigh(self, seeds: Array, weights: Array) -> Array:
         """A resample of rows that each stand for `weights` rows, however many those are."""
-        if str(jax.random.key_impl(key)) != "threefry2x32":  # JAX's Poisson takes no other.
-            key = jax.random.wrap_key_data(jnp.asarray(random_bits(key, (2,))), impl="threefry2x32")
-        few = jax.random.poisson(key, weights.clip(max=_MANY)).astype(weights.dtype)
-        noise = jax.random.normal(jax.random.fold_in(key, 1), weights.shape, weights.dtype)
-        counts = jnp.where(weights > _MANY, weights + jnp.sqrt(weights) * noise, few)
+        bits = _random_words(seeds, self.place) >> 9
+        counts = poisson_quantiles((bits.astype(weights.dtype) + 0.5) * 2.0**-23, weights)
         drawn = self.stratum_totals(counts)
-        return counts * (self.stratum_totals(weights) / jnp.where(drawn > 0, drawn, 1))
+        return counts * (self.stratum_totals(weights) / namespace(drawn).where(drawn > 0, drawn, 1))
+
+
+def poisson_quantiles(shares: Array, means: Array) -> Array:
+    """The Poisson counts with these `means` at which the distribution function reaches `shares`.
+
+    Small means add up their probabilities. The others correct a normal quantile for skew and
+    kurtosis, by the Cornish-Fisher expansion. `jax.random.poisson` takes seconds to compile.
+    """
+    xp, small = namespace(shares), means <= _SMALL_MEAN
+    mean = means.clip(max=_SMALL_MEAN)
+    counts, probability = xp.zeros(shares.shape, np.int8), xp.exp(-mean)
+    total = probability
+    for count in range(1, _MOST_FROM_SMALL_MEAN + 1):
+        counts += (shares > total).astype(np.int8)
+        probability = probability * (mean / count)
+        total = total + probability
+    if xp is np and small.all():
+        return counts.astype(means.dtype)
+    normal, root = special_functions(shares).ndtri(shares), xp.sqrt(means.clip(min=_SMALL_MEAN))
+    large = means + root * normal + (2 + normal * normal) * (1 / 6 - normal / (72 * root))
+    return xp.where(small, counts.astype(means.dtype), xp.floor(large).clip(min=0))
+
+
+def _random_words(seeds: Array, slots: Array) -> Array:
+    """JAX's own generator would take longer than all the rest of a resample."""
+    return hash_bits(hash_bits(slots.astype(np.uint32) + seeds[..., :1]) ^ seeds[..., 1:])
