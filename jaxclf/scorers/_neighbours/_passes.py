@@ -58,6 +58,7 @@ LAST = Pass(None, 0, 32, 1024)
 BY_MATMUL = Pass(np.float32, 6, 700, 4096), Pass(np.float64, 30, 256, 2048)
 """A power of two in place of 700 would make the transposed bounds share a few cache sets."""
 BY_DIFFERENCES = (Pass(None, 30, 32, 1024),)
+"""For the Manhattan distance, which has no square to expand."""
 
 
 @program("step", "metric")
@@ -198,9 +199,15 @@ class _Search:
                 ), None
 
             start = xp.zeros((len(points), len(rows)), np.float64)
-            return scan(add_column, start, (points.T, rows.T), unroll=8 * min(self.room, 8))[0]
+            columns = points.T, rows.T.copy()  # NumPy vectorises only along contiguous numbers.
+            return scan(add_column, start, columns, unroll=8 * min(self.room, 8))[0]
 
-        totals = summed(lambda terms: terms)
+        if xp is np and step is not LAST:
+            from scipy.spatial.distance import cdist  # Slow to import.
+
+            totals = cdist(rows, points, "cityblock").T  # Its minima then run along the queries.
+        else:
+            totals = summed(lambda terms: terms)
         if step is LAST:
             grid = grid_for(totals)
             totals = summed(lambda terms: (terms + grid) - grid)

@@ -36,12 +36,12 @@ def search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tup
 
 
 def search_work(queries: int, rows: int, columns: int, metric: str, *, last: bool = False) -> int:
-    """The work of one pass. Without a matmul, a pair of rows takes 16 times as long.
+    """The work of one pass. Without a matmul, a pair of rows takes 4 to 16 times as long.
 
     NumPy copies the rows to float64, which takes as long as some hundreds of queries.
     """
     if metric == "manhattan":
-        return 16 * max(queries, 512) * rows * (columns + 32)
+        return (16 if last else 4) * max(queries, 512) * rows * (columns + 32)
     return max(16 * queries if last else queries, 512) * rows * (columns + 32)
 
 
