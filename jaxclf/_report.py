@@ -177,7 +177,8 @@ def _measure(
         outcomes = [(called == call) & (rows.positive == truth) for call, truth in _OUTCOMES]
         names, terms = [*names, *_RATES], [*terms, *outcomes]
     if terms:
-        jobs.append((_from_means, np.array(terms, float)))
+        # Without the middle axis, the terms of a single row would be refused as a column.
+        jobs.append((_from_means, np.array(terms, float)[:, None]))
     found = bootstrap_together(key, jobs, jax.tree.leaves, rows.positive, **sampling, **options)
     intervals = map(_as_floats, found.estimate, found.low, found.high)
     return measures | dict(zip([*ranked, *names], intervals, strict=True))
@@ -214,9 +215,9 @@ def _row_losses(rows: Examples, scale: str) -> list[Array]:
 
 def _from_means(terms: Array, labels: Array, weights: Array) -> list[Array]:
     """`terms` holds the `_row_losses`, the `_OUTCOMES` or both, and one product sums them all."""
-    xp, shape = namespace(terms, weights), weights.shape[:-2]
+    xp, shape = namespace(terms, weights), weights.shape[:-3]
     weights = xp.asarray(weights, float).reshape(*shape, -1)
-    means = list(ratio(dot(xp.asarray(terms, float), weights.T), weights.sum(axis=-1)[None]))
+    means = list(ratio(dot(xp.asarray(terms[:, 0], float), weights.T), weights.sum(axis=-1)[None]))
     measures = []
     if len(means) != len(_OUTCOMES):
         log_loss, infinite, brier_score, *means = means

@@ -80,3 +80,8 @@ def test_copies_in_one_group_add_no_certainty():
     copied = jaxclf.report(P.repeat(4), LABELS.repeat(4), groups=groups)["model"]["roc_auc"]
     once = jaxclf.uncertainty.delong(P, LABELS)
     assert copied.high - copied.low == pytest.approx(once.high - once.low, rel=0.15)
+
+
+def test_a_single_row_is_measured():
+    table = jaxclf.report([0.3], [1], scale="probabilities", resamples=9)["model"]
+    assert_close([table["brier_score"].low, table["error"].high], [0.49, 1])

@@ -163,8 +163,8 @@ def bootstrap_together(
     if groups is None and weights is not None:
         warn_unless_counts(mass, rows.positive, SAMPLING_WEIGHTS)
     weights = np.ones(len(labels)) if mass is None else as_float(mass)
-    as_held = all(map(is_ours, metrics)) or mass is not None
-    options = {"weights": weights if as_held else to_device(weights)} if by_weight else {}
+    keeps_engine = all(map(is_ours, metrics)) or mass is not None
+    options = {"weights": weights if keeps_engine else to_device(weights)} if by_weight else {}
     pairs = zip(metrics, models, strict=True)
     estimate = combine([metric(_filled(each), labels, **options) for metric, each in pairs])
     size = sum(leaf.size for leaf in jax.tree.leaves(estimate))

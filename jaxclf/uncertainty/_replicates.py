@@ -69,12 +69,15 @@ class Sample(NamedTuple):
     def measure(self, plan: Plan, mass: Array, drawn: Array | None = None) -> Array:
         """The metric's results in one vector. In NumPy, `mass` and they have a leading axis."""
         xp, results, rows = namespace(mass), [], len(self.labels)
+        # The resamples' axis must lead in every model's results, or `combine` would mix them up.
+        stack_axes = max(scores.ndim for scores, _ in self.models) - 1
+        own = mass if mass.ndim == 1 else mass.reshape(-1, *[1] * stack_axes, rows)
+        weights = as_float(own)
         if not plan.by_weight:
             picked = unsort(xp.arange(rows, dtype=np.int32), self.strata.place)[drawn]
         for metric, (scores, ranking) in zip(plan.metrics, self.models, strict=True):
-            own = mass if mass.ndim == 1 else mass.reshape(-1, *[1] * (scores.ndim - 1), rows)
             if plan.by_weight:
-                arrays: tuple = scores, self.labels, as_float(own)
+                arrays: tuple = scores, self.labels, weights
             else:
                 arrays = scores[..., picked], self.labels[picked], None
             options = {"weights": arrays[2]} if plan.by_weight else {}

@@ -11,7 +11,7 @@ from jaxclf._core.base import Array
 from jaxclf._core.loop import hash_bits
 from jaxclf._core.order import running_total
 
-_SMALL_MEAN, _MOST_FROM_SMALL_MEAN = 4, 18
+_LARGEST_EXACT_MEAN, _LARGEST_EXACT_COUNT = 4, 18
 """A Poisson count of mean 4 exceeds 18 less often than once in 2^23 draws."""
 
 
@@ -83,17 +83,21 @@ def poisson_quantiles(shares: Array, means: Array) -> Array:
     Small means add up their probabilities. The others correct a normal quantile for skew and
     kurtosis, by the Cornish-Fisher expansion. `jax.random.poisson` takes seconds to compile.
     """
-    xp, small = namespace(shares), means <= _SMALL_MEAN
-    mean = means.clip(max=_SMALL_MEAN)
+    xp, small = namespace(shares), means <= _LARGEST_EXACT_MEAN
+    mean = means.clip(max=_LARGEST_EXACT_MEAN)
     counts, probability = xp.zeros(shares.shape, np.int8), xp.exp(-mean)
     total = probability
-    for count in range(1, _MOST_FROM_SMALL_MEAN + 1):
+    for count in range(1, _LARGEST_EXACT_COUNT + 1):
         counts += (shares > total).astype(np.int8)
         probability = probability * (mean / count)
-        total = total + probability
+        # Rounding can leave the total short of 1 for good.
+        total = xp.where(total + probability > total, total + probability, 1)
     if xp is np and small.all():
         return counts.astype(means.dtype)
-    normal, root = special_functions(shares).ndtri(shares), xp.sqrt(means.clip(min=_SMALL_MEAN))
+    normal, root = (
+        special_functions(shares).ndtri(shares),
+        xp.sqrt(means.clip(min=_LARGEST_EXACT_MEAN)),
+    )
     large = means + root * normal + (2 + normal * normal) * (1 / 6 - normal / (72 * root))
     return xp.where(small, counts.astype(means.dtype), xp.floor(large).clip(min=0))
 

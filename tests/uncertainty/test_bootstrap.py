@@ -172,3 +172,13 @@ def test_float64_scores_stay_on_their_side_of_a_threshold():
 
     interval = bootstrap(KEY, recall, np.where(labels, 0.7, 0.1), labels, resamples=9)
     assert (interval.low, interval.estimate, interval.high) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(400) % 3])
+def test_one_baseline_serves_a_stack_of_models(weights):
+    stack = SCORES + np.random.default_rng(0).normal(0, 0.1, (5, 400)).astype(SCORES.dtype)
+    # As many resamples as models, so that the two axes would broadcast if they were mixed up.
+    run = partial(bootstrap, KEY, metrics.roc_auc, labels=LABELS, weights=weights, resamples=5)
+    repeated = np.broadcast_to(SCORES, stack.shape)
+    assert_close(run(stack, baseline=SCORES), run(stack, baseline=repeated))
+    assert_close(run(SCORES, baseline=stack), run(repeated, baseline=stack))

@@ -32,3 +32,9 @@ def test_weights_give_the_interval_of_repeated_rows(stratified):
     width = repeated.high - repeated.low
     assert abs(weighted.low - repeated.low) < 0.07 * width
     assert abs(weighted.high - repeated.high) < 0.07 * width
+
+
+def test_the_far_tail_stays_poisson_in_float32():
+    means = np.linspace(0.001, 4, 500, dtype=np.float32)
+    counts = poisson_quantiles(np.full_like(means, 1 - 2**-24), means)
+    assert np.abs(counts - stats.poisson.isf(2**-24, means)).max() <= 2

@@ -77,7 +77,7 @@ def searchsorted(values: Array, targets: Array, side: str = "left") -> Array:
     """As NumPy's, but int32 and for arrays without NaN. JAX's takes twice as long to compile."""
     if namespace(values, targets) is np:
         return np.searchsorted(values, targets, side).astype(np.int32)  # type: ignore[call-overload]
-    return _bisect(values, targets, side)
+    return _bisect(values, targets, side) if len(values) else jnp.zeros_like(targets, np.int32)
 
 
 @jax.jit(static_argnums=2)

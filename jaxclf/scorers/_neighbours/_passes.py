@@ -244,7 +244,8 @@ class _Search:
     def _ranked(self, totals: Array) -> Array:
         """Distances less their last digits, so that float64's own rounding breaks no tie."""
         if self.metric == "cosine":  # A zero vector is at a right angle to all, however they round.
-            totals = namespace(totals).where(abs(totals - 2) < 1e-13, 2, totals)
+            rounding = 2e-15 * (len(self.centre) + 50)
+            totals = namespace(totals).where(abs(totals - 2) < rounding, 2, totals)
         distances = finish(totals, self.metric)
         return round_mantissa(distances, 40) if self.dtype == np.float32 else distances
 

@@ -36,7 +36,7 @@ def search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tup
 
 
 def search_work(queries: int, rows: int, columns: int, metric: str, *, last: bool = False) -> int:
-    """The work of one pass. Without a matmul, a pair of rows takes 4 to 16 times as long.
+    """The work of one pass. A pair counts 4 times in Manhattan's first pass, and 16 in a `last`.
 
     NumPy copies the rows to float64, which takes as long as some hundreds of queries.
     """
@@ -121,7 +121,9 @@ def _search_jvp(k: int, metric: str, primals: tuple, tangents: tuple) -> tuple[t
         totals = term(gaps, metric).sum(axis=-1)
         return jnp.where(apart, finish(jnp.where(totals > 0, totals, 1), metric), 0)
 
-    _, change = jax.jvp(measure, (rows[0], queries[0]), (tangents[0][0], tangents[2][0]))
+    again, change = jax.jvp(measure, (rows[0], queries[0]), (tangents[0][0], tangents[2][0]))
+    # This adds zero, through which a second derivative sees the distances move.
+    distances += jnp.where(jnp.isfinite(again), again - lax.stop_gradient(again), 0)
     return (indices, distances), (np.zeros(indices.shape, jax.dtypes.float0), change)
 
 

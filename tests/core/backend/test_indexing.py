@@ -50,7 +50,7 @@ def test_xla_orders_rows_of_any_width(width):
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
-@pytest.mark.parametrize("length", [1, 7, 8, 9])
+@pytest.mark.parametrize("length", [0, 1, 7, 8, 9])
 def test_a_search_finds_what_numpy_does(side, length):
     values = np.sort(np.random.default_rng(length).integers(5, size=length, dtype=np.int32))
     targets = np.arange(-1, 7, dtype=np.int32).reshape(2, 4)

@@ -182,6 +182,8 @@ def test_distance_votes_have_gradients_that_masked_rows_do_not_spoil():
 
     gradients = [jax.jit(jax.grad(f, (0, 1))) for f in (total, plain)]
     assert_close(gradients[0](x, queries), gradients[1](X, queries), 1e-5)
+    hessians = [jax.jit(jax.hessian(f, 1)) for f in (total, plain)]
+    assert_close(hessians[0](x, queries), hessians[1](X, queries), 1e-4)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
@@ -245,8 +247,9 @@ def test_a_dominant_column_does_not_hide_the_others(rows):
     np.testing.assert_array_equal(found, squares.argsort(axis=1)[:, :5])
 
 
-def test_a_zero_query_ties_with_every_row_in_float64_too():
-    x = np.random.default_rng(0).integers(1, 6, (40, 3)).astype(float)
+@pytest.mark.parametrize("columns", [3, 768])
+def test_a_zero_query_ties_with_every_row_in_float64_too(columns):
+    x = np.random.default_rng(0).integers(1, 6, (40, columns)) / 10
     with jax.enable_x64(True):
-        found = model_of(x, metric="cosine").neighbours(np.zeros((1, 3)))
+        found = model_of(x, metric="cosine").neighbours(np.zeros((1, columns)))
         assert_exact(found, ([range(5)], 1))
