@@ -64,8 +64,8 @@ def train(
         positive_share: fills this share of each batch with positives, at least one of each class.
             Nothing is reweighted, so a pointwise loss learns the log-odds of that mixture. None
             draws rows whatever their class.
-        augment: `augment(key, x)` changes each training batch, inside the compiled step. None
-            leaves batches as they are.
+        augment: `augment(key, x)` changes each training batch, inside the compiled step. Without
+            a `batch_size` it gets every row, the masked ones as zeros. None changes nothing.
         validation: `(x, labels)`, perhaps with `weights` and then `where`. It is scored in batches
             and in inference mode, at each multiple of `validate_every` steps. None skips this, and
             rules out `metrics` and `patience`.
@@ -125,7 +125,7 @@ def train(
     table = dataset.table
     positive_share, valid_share = _check_share(positive_share, batch_size, dataset)
     if batch_size is None:
-        rows, valid = trainer.full_batch(dataset, *judges)
+        rows, valid = trainer.full_batch(dataset, *judges, augmented=augment is not None)
         rows = _without_masked(rows, table.weights, trainer.network) if table.weighted else rows
     else:
         batch_size = check_count("batch_size", batch_size)

@@ -78,11 +78,13 @@ class Trainer:
         self.patience, self.valid = check_patience(patience, self.validation_loss)
         self.state = self._first_state(key, state)
 
-    def full_batch(self, dataset: Dataset, *judges: StaticLoss) -> tuple[Rows, Any]:
+    def full_batch(
+        self, dataset: Dataset, *judges: StaticLoss, augmented: bool = False
+    ) -> tuple[Rows, Any]:
         """All the rows, padded to share a program with other counts if that changes nothing."""
         table = dataset.table
-        # Another model may mix rows.
-        pads = type(self.network) in (Linear, MLP) and is_small_table(table)
+        # Another model may mix rows, and so may `augment`.
+        pads = type(self.network) in (Linear, MLP) and not augmented and is_small_table(table)
         pads &= all(judge.ignores_padding for judge in judges)
         rows, valid = dataset.rows(weighted=table.weighted or pads)
         return rows.padded(shared_size(table, sampled=False)) if pads else rows, valid

@@ -95,6 +95,12 @@ def test_augment_sees_training_batches_alone_with_a_new_key_each():
     )
 
 
+def test_an_augment_that_mixes_rows_meets_no_padding():
+    model, x, labels = init_mlp(KEY, inputs=4, hidden=()), X[:37] + 5, LABELS[:37]
+    result = run(model, x, labels, augment=lambda key, x: x - x.mean(axis=0, keepdims=True))
+    assert_close(result.losses[0], losses.logistic_loss(model(x - x.mean(axis=0)), labels), 1e-5)
+
+
 def test_validation_is_scored_in_batches(traced):
     seen, x, labels = [], np.resize(X, (5001, 4)), np.resize(LABELS, 5001)
     model = Partial(lambda coef, x: (seen.append(len(x)), x @ coef)[1], jnp.zeros(4))
