@@ -169,6 +169,22 @@ def test_a_new_row_count_compiles_nothing_and_spares_the_input(name, caplog):
     np.testing.assert_equal(rows, make_rows(391))
 
 
+def test_cheap_full_batches_share_a_program_over_a_doubling(caplog):
+    def first_loss(count):
+        x, labels = rows.x[-count:], rows.labels[-count:]
+        run = training.train(KEY, model, x, labels, loss=losses.hinge_loss, optimizer=SGD, steps=1)
+        margins = (2.0 * labels - 1) * np.asarray(model(x))
+        assert_close(np.asarray(run.losses)[0], np.maximum(1 - margins, 0).mean(), 1e-5)
+
+    rows = make_rows(512)
+    with engine("numpy"):
+        model = scorers.fit_logistic(rows.x, rows.labels).model
+        first_loss(257)
+        with jax.log_compiles():
+            first_loss(512)
+    assert "Compiling" not in caplog.text
+
+
 def test_judging_a_models_scores_compiles_nothing(caplog):
     rows = make_rows(377)
     scores = jax.device_put(rows.scores)

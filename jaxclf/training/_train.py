@@ -136,7 +136,7 @@ def train(
             )
         trainer.step = dataclasses.replace(trainer.step, batch_size=batch_size)
         rows, valid = dataset.rows(weighted=False)
-        rows = rows.padded(shared_size(table, sampled=True))
+        rows = rows.padded(shared_size(table))
         weighted = weights is not None and as_array("weights", weights).ndim == 1
         sampler = sampler_of(table, len(rows.labels), batch_size, positive_share, weighted=weighted)
     trainer.valid &= valid & valid_share & dataset.require_both_classes()

@@ -27,9 +27,9 @@ from jaxclf._core.loop import (
     Rows,
     check_optimizer,
     finish_run,
+    full_batch_size,
     is_small_table,
     repeat,
-    shared_size,
 )
 from jaxclf.scorers import MLP, Linear
 from jaxclf.training._dataset import Dataset, name_parts, read_dataset, try_soft_labels
@@ -87,7 +87,10 @@ class Trainer:
         pads = type(self.network) in (Linear, MLP) and not augmented and is_small_table(table)
         pads &= all(judge.ignores_padding for judge in judges)
         rows, valid = dataset.rows(weighted=table.weighted or pads)
-        return rows.padded(shared_size(table, sampled=False)) if pads else rows, valid
+        if pads:
+            parameters = sum(map(np.size, jax.tree.leaves(self.network)))
+            rows = rows.padded(full_batch_size(len(rows.labels), parameters))
+        return rows, valid
 
     def run(
         self, name: str, data: Callable[[Any], Any], *, steps: int | None, progress: bool, x: Any

@@ -29,6 +29,8 @@ from jaxclf._core.loop._shuffle import Cursor, hash_bits
 from jaxclf._core.order import cumulative, rows_reaching
 
 _SHARED_ROWS, _MOST_PADDED_CELLS = 2**14, 2**24
+_CHEAP_PRODUCTS = 2**20
+"""Rows x parameters that a step takes about a tenth of a millisecond over."""
 
 
 class Rows(NamedTuple):
@@ -70,17 +72,22 @@ def is_small_table(table: Table) -> bool:
     return choose_engine(cells, HostLimit.PADDED, vars(table)) is np
 
 
-def shared_size(table: Table, *, sampled: bool) -> int:
+def shared_size(table: Table) -> int:
     """Rows to pad a small table to, so that other row counts find their program compiled.
 
-    Padding that is never `sampled` costs nothing. In a full batch it costs up to a quarter.
+    Batches never draw the padding, so it costs no time.
     """
     rows, cells = len(table.weights), cells_per_row(table.x)
     if not is_small_table(table):
         return rows
-    if sampled:
-        return 2 ** (max(rows, min(_SHARED_ROWS, _MOST_PADDED_CELLS // cells)) - 1).bit_length()
-    return rows + -rows % max(16, 2 ** (rows.bit_length() - 3))
+    return 2 ** (max(rows, min(_SHARED_ROWS, _MOST_PADDED_CELLS // cells)) - 1).bit_length()
+
+
+def full_batch_size(rows: int, parameters: int) -> int:
+    """As `shared_size`, but each step pays for the padding, so dear steps get a quarter at most."""
+    doubled = 2 ** (rows - 1).bit_length()
+    cheap = doubled * parameters <= _CHEAP_PRODUCTS
+    return rows + -rows % max(16, doubled if cheap else doubled // 8)
 
 
 def _padded(rows: Any, size: int) -> Any:
