@@ -44,6 +44,7 @@ from jaxclf._core.inputs import (
     learning_by_fold,
     read_folds,
     refuse_beyond_jax,
+    refuse_overridden,
 )
 from jaxclf.metrics import roc_auc
 from jaxclf.training._study import CrossValidation, StudyPlan, StudyRows, measure_fold, run_study
@@ -119,6 +120,9 @@ def cross_validate(
     fixed = tuple((name, each) for name, each in values.items() if isinstance(each, tuple))
     numbers = {name: each for name, each in values.items() if not isinstance(each, tuple)}
     named = tuple(metric.items()) if isinstance(metric, Mapping) else metric
+    refuse_overridden("fit", fit, weights=weights, where=where)
+    for each in metric.values() if isinstance(metric, Mapping) else [metric]:
+        refuse_overridden("metric", each, weights=weights, where=where)
     plan = StudyPlan(fit, named, tuple(values), fixed, batch_size)
     live = np.ones(len(table.x), bool) if table.where is None else table.where
     offset = getattr(fit, "keywords", {}).get("offset") if is_ours(fit) else None

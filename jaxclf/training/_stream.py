@@ -57,7 +57,8 @@ def train_stream(
 
     The next batch is fetched while a step runs, and none is kept. A batch that is smaller than the
     first is padded to its size, and a larger one to a power of two. The padding repeats the batch's
-    own rows with weight 0, so it is gone from the loss and leaves batch statistics unbiased.
+    own rows with weight 0, so it is gone from the loss. Batch statistics and `augment` see those
+    copies, which leaves them unbiased if the rows come in random order.
 
     Args:
         key: a JAX random key, for dropout and `augment`.
@@ -65,8 +66,9 @@ def train_stream(
         batches: any iterable, such as a generator or a PyTorch `DataLoader`, which is read once.
             Each item is `(x, labels)`, perhaps with `weights` and then `where`, or a dict with
             those keys. `x` is `(n, ...)` or a pytree of such; `labels` is `(n,)` or `(n, labels)`.
-        loss: any of `jaxclf.losses`, or your own `loss(scores, labels, weights=)`. One without
-            `weights` compiles for each size of batch.
+        loss: any of `jaxclf.losses`, or your own `loss(scores, labels, weights=)`, in which
+            weight 0 must equal a deleted row: divide by `weights.sum()`, not by the number of
+            rows. One without `weights` compiles for each size of batch.
         optimizer: an optax optimiser.
         steps: the most batches to take. None takes all.
         augment: `augment(key, x)` changes each training batch, inside the compiled step. None
@@ -147,7 +149,7 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
             dataset = read_dataset(
                 **parts, judges=(loss,), listed_rows=False, model=trainer.network
             )
-            rows, _ = dataset.rows(weighted=dataset.table.weighted or loss.takes_weights)
+            rows, _ = dataset.rows(weighted=dataset.table.weighted or loss.invites_weights)
             live, count = np.flatnonzero(fetch(dataset.table.weights)), len(rows.labels)
             if not usual:
                 usual, usual_rows = count, to_device(np.int32(count))
@@ -167,12 +169,15 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
 
 
 def _filled(rows: Rows, live: np.ndarray, size: int) -> Rows:
-    """The live rows, and copies of them without weight. A loader may then reuse its arrays."""
+    """Copies of live rows, without weight, in all other places. A loader may reuse its arrays."""
     if len(live) == len(rows.labels) == size:
         return jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, rows)
-    index = np.resize(live, size)
+    # Live rows keep their places, to which the loss may have bound `groups`.
+    index, spare = np.arange(size), np.ones(size, bool)
+    spare[live] = False
+    index[spare] = np.resize(live, size - len(live))
     x, labels, weights = jax.tree.map(lambda a: a[index], Rows(rows.x, *fetch(rows[1:])))
-    weights[len(live) :] = 0
+    weights[spare] = 0
     return Rows(x, labels, weights)
 
 

@@ -34,6 +34,7 @@ from jaxclf._core.inputs import (
     check_share,
     is_ours,
     nan_unless,
+    refuse_overridden,
     takes_argument,
     warn_unless_counts,
 )
@@ -151,6 +152,8 @@ def bootstrap_together(
         raise ValueError(f"`labels`, `weights` and `where` must be (n,), not {rows.scores.shape}.")
     if not all(map(callable, metrics)):
         raise ValueError("The order is `bootstrap(key, metric, scores, labels)`.")
+    for metric in metrics:
+        refuse_overridden("metric", metric, weights=weights)
     mass, by_weight = rows.mass(), all(takes_argument(metric, "weights") for metric in metrics)
     if not by_weight and (mass is not None or groups is not None or method == "bca"):
         raise ValueError(

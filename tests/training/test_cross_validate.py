@@ -117,3 +117,15 @@ def test_undefined_metrics_and_training_masks_are_pointed_out():
         study(folds=folds, metric=lambda p, y, **rows: metrics.log_loss(p, y, **rows))
     with pytest.raises(ValueError, match="True for held-out rows"):
         study(folds=~folds)
+
+
+@pytest.mark.parametrize("option", ["weights", "where"])
+def test_rows_bound_to_the_fit_or_the_metric_are_never_dropped(folds, option):
+    bound = {option: X[:, 1] > -1}
+    study = partial(cross_validate, x=X, labels=LABELS, folds=folds)
+    with pytest.raises(ValueError, match=f"`fit` has `{option}` bound"):
+        study(partial(fit_logistic, **bound))
+    with pytest.raises(ValueError, match=f"`metric` has `{option}` bound"):
+        study(fit_logistic, metric={"auc": partial(metrics.roc_auc, **bound)})
+    both = study(partial(fit_logistic, **bound), **bound)
+    assert_close(both.metrics, study(fit_logistic, **bound).metrics)

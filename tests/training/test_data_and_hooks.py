@@ -101,6 +101,13 @@ def test_an_augment_that_mixes_rows_meets_no_padding():
     assert_close(result.losses[0], losses.logistic_loss(model(x - x.mean(axis=0)), labels), 1e-5)
 
 
+@pytest.mark.parametrize("option", [{"axis": -1}, {"reduce": False}])
+def test_padding_hides_no_loss_that_leaves_the_rows_unreduced(option):
+    model, labels = init_mlp(KEY, inputs=4, hidden=(), outputs=16), np.eye(10, 16)
+    with pytest.raises(ValueError, match=r"one mean, not shape \(10,"):
+        run(model, X[:10], labels, loss=partial(losses.logistic_loss, **option))
+
+
 def test_validation_is_scored_in_batches(traced):
     seen, x, labels = [], np.resize(X, (5001, 4)), np.resize(LABELS, 5001)
     model = Partial(lambda coef, x: (seen.append(len(x)), x @ coef)[1], jnp.zeros(4))

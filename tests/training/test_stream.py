@@ -21,7 +21,14 @@ run = partial(train_stream, KEY, **OPTIONS)
 
 
 @pytest.mark.parametrize(
-    "loss", [losses.logistic_loss, losses.auc_loss, lambda s, y: ((s - y) ** 2).mean()]
+    "loss",
+    [
+        losses.logistic_loss,
+        losses.auc_loss,
+        lambda s, y: ((s - y) ** 2).mean(),
+        losses.average_precision_loss,
+        lambda s, y, **unused: ((s - y) ** 2).mean(),
+    ],
 )
 def test_padded_batches_equal_a_loop_by_hand(loss):
     batches, coef, expected = batches_of([8, 3, 8, 20]), np.zeros(4, np.float32), []
@@ -31,6 +38,21 @@ def test_padded_batches_equal_a_loop_by_hand(loss):
         expected.append(value)
     result = run(LINE, iter(batches), loss=loss, optimizer=optax.sgd(0.01))
     assert_close((result.model.args[0], result.losses), (coef, np.array(expected)), 1e-5)
+
+
+def test_a_mask_leaves_rows_in_the_groups_that_the_loss_has_bound():
+    model, kept = Partial(LINE.func, jnp.ones(4)), np.arange(32) >= 3
+    loss = partial(losses.auc_loss, groups=np.arange(32) // 8)
+    result = run(model, [(X[:32], LABELS[:32], None, kept)], loss=loss)
+    assert_close(result.losses[0], loss(model(X[:32]), LABELS[:32], where=kept), 1e-5)
+
+
+def test_weights_that_the_loss_has_bound_count_or_are_refused():
+    model, batch = Partial(LINE.func, jnp.ones(4)), (X[:32], LABELS[:32])
+    loss = partial(losses.logistic_loss, weights=np.arange(32.0))
+    assert_close(run(model, [batch], loss=loss).losses[0], loss(model(X[:32]), LABELS[:32]), 1e-5)
+    with pytest.raises(ValueError, match="`loss` has `weights` bound"):
+        run(model, [(*batch, None, np.arange(32) >= 3)], loss=loss)
 
 
 def test_many_sizes_compile_few_times():

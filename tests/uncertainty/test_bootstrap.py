@@ -182,3 +182,9 @@ def test_one_baseline_serves_a_stack_of_models(weights):
     repeated = np.broadcast_to(SCORES, stack.shape)
     assert_close(run(stack, baseline=SCORES), run(stack, baseline=repeated))
     assert_close(run(SCORES, baseline=stack), run(repeated, baseline=stack))
+
+
+def test_weights_bound_to_the_metric_are_never_dropped():
+    metric = partial(metrics.roc_auc, weights=np.array([1, 2, 3]))
+    with pytest.raises(ValueError, match="`metric` has `weights` bound"):
+        bootstrap(KEY, metric, [0.1, 0.5, 0.3], [0, 1, 0])

@@ -182,3 +182,14 @@ def binds_only_scalars(function: Callable[..., Any]) -> bool:
     options = getattr(function, "keywords", {})
     scalar = all(option is None or np.isscalar(option) for option in options.values())
     return scalar and options.get("axis", -1) == -1 and not getattr(function, "args", ())
+
+
+def refuse_overridden(name: str, function: Callable[..., Any], **given: Any) -> None:
+    """Passing these options to a `partial` would silently drop any others that it has bound."""
+    for option, value in given.items():
+        bound = getattr(function, "keywords", {}).get(option)
+        if bound is not None and bound is not value:
+            raise ValueError(
+                f"`{name}` has `{option}` bound to it, which this call would replace. Pass "
+                f"`{option}=` beside the data instead."
+            )

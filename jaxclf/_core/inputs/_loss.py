@@ -9,7 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf._core.base import Array
-from jaxclf._core.inputs._checks import binds_only_scalars, is_ours, takes_argument
+from jaxclf._core.inputs._checks import (
+    binds_only_scalars,
+    is_ours,
+    refuse_overridden,
+    takes_argument,
+)
 
 
 class StaticFunction:
@@ -44,7 +49,15 @@ class StaticLoss(StaticFunction):
     @property
     def ignores_padding(self) -> bool:
         """Whether rows of weight 0 are sure to change nothing."""
-        return is_ours(self.function) and binds_only_scalars(self.function)
+        reduces = getattr(self.function, "keywords", {}).get("reduce", True)
+        plain = binds_only_scalars(self.function) and not any(map(self.binds, ["weights", "axis"]))
+        return is_ours(self.function) and plain and bool(reduces)
+
+    @functools.cached_property
+    def invites_weights(self) -> bool:
+        """Whether it may get weights that the user never gave. `**options` might ignore them."""
+        named = self.takes_weights and "weights" in inspect.signature(self.function).parameters
+        return named and not self.binds("weights")
 
     @property
     def may_take_soft_labels(self) -> bool:
@@ -81,6 +94,7 @@ class StaticLoss(StaticFunction):
         if weights is not None:
             if not self.takes_weights:
                 raise ValueError(f"`{self._name}` must take `weights=`, which also carries a mask.")
+            refuse_overridden(self._name, self.function, weights=weights)
             options["weights"] = weights
         value = self.function(scores, labels, **options)
         if not jax.tree_util.all_leaves([value]):
