@@ -37,6 +37,7 @@ from jaxclf._core.inputs import (
     FrameNeeded,
     as_array,
     as_frame,
+    bound_options,
     check_count,
     check_table,
     fit_for_jax,
@@ -125,7 +126,7 @@ def cross_validate(
         refuse_overridden("metric", each, weights=weights, where=where)
     plan = StudyPlan(fit, named, tuple(values), fixed, batch_size)
     live = np.ones(len(table.x), bool) if table.where is None else table.where
-    offset = getattr(fit, "keywords", {}).get("offset") if is_ours(fit) else None
+    offset = bound_options(fit).get("offset") if is_ours(fit) else None
     offset = None if offset is None else as_array("offset", offset)
     rows = StudyRows((), table.positive, None if weights is None else table.weights, live, offset)
     fits = math.prod(map(len, values.values())) * math.prod(folds.test.shape[:-1])

@@ -169,7 +169,7 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
 
 
 def _filled(rows: Rows, live: np.ndarray, size: int) -> Rows:
-    """Copies of live rows, without weight, in all other places. A loader may reuse its arrays."""
+    """Weightless copies of live rows fill the other places. A loader may then reuse its arrays."""
     if len(live) == len(rows.labels) == size:
         return jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, rows)
     # Live rows keep their places, to which the loss may have bound `groups`.

@@ -3,6 +3,7 @@
 from jaxclf._core.inputs._axes import LAST
 from jaxclf._core.inputs._checks import (
     binds_only_scalars,
+    bound_options,
     check_choice,
     check_count,
     check_key,
@@ -99,6 +100,7 @@ __all__ = [
     "as_frame",
     "beyond_jax",
     "binds_only_scalars",
+    "bound_options",
     "broken_rows",
     "check_choice",
     "check_count",

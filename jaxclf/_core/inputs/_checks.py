@@ -177,9 +177,14 @@ def is_ours(function: Callable[..., Any], *modules: str) -> bool:
     return inner.__module__.removeprefix("jaxclf.").startswith(modules or "")
 
 
+def bound_options(function: Callable[..., Any]) -> dict[str, Any]:
+    """The keyword arguments that `partial` has bound, if any."""
+    return getattr(function, "keywords", {})
+
+
 def binds_only_scalars(function: Callable[..., Any]) -> bool:
     """Whether nothing that `partial` has bound depends on the rows, or has axes of its own."""
-    options = getattr(function, "keywords", {})
+    options = bound_options(function)
     scalar = all(option is None or np.isscalar(option) for option in options.values())
     return scalar and options.get("axis", -1) == -1 and not getattr(function, "args", ())
 
@@ -187,7 +192,7 @@ def binds_only_scalars(function: Callable[..., Any]) -> bool:
 def refuse_overridden(name: str, function: Callable[..., Any], **given: Any) -> None:
     """Passing these options to a `partial` would silently drop any others that it has bound."""
     for option, value in given.items():
-        bound = getattr(function, "keywords", {}).get(option)
+        bound = bound_options(function).get(option)
         if bound is not None and bound is not value:
             raise ValueError(
                 f"`{name}` has `{option}` bound to it, which this call would replace. Pass "

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxclf._core.base import Array
 from jaxclf._core.inputs._checks import (
     binds_only_scalars,
+    bound_options,
     is_ours,
     refuse_overridden,
     takes_argument,
@@ -49,7 +50,7 @@ class StaticLoss(StaticFunction):
     @property
     def ignores_padding(self) -> bool:
         """Whether rows of weight 0 are sure to change nothing."""
-        reduces = getattr(self.function, "keywords", {}).get("reduce", True)
+        reduces = bound_options(self.function).get("reduce", True)
         plain = binds_only_scalars(self.function) and not any(map(self.binds, ["weights", "axis"]))
         return is_ours(self.function) and plain and bool(reduces)
 
@@ -61,9 +62,7 @@ class StaticLoss(StaticFunction):
 
     @property
     def may_take_soft_labels(self) -> bool:
-        return not is_ours(self.function) or bool(
-            getattr(self.function, "keywords", {}).get("soft")
-        )
+        return not is_ours(self.function) or bool(bound_options(self.function).get("soft"))
 
     @functools.cached_property
     def takes_weights(self) -> bool:
@@ -74,7 +73,7 @@ class StaticLoss(StaticFunction):
         return "probabilities" in inspect.signature(self.function).parameters
 
     def binds(self, option: str) -> bool:
-        return getattr(self.function, "keywords", {}).get(option) is not None
+        return bound_options(self.function).get(option) is not None
 
     def __call__(
         self, scores: Array, labels: Array, weights: Array | None, **options: Any
@@ -84,7 +83,7 @@ class StaticLoss(StaticFunction):
     def of_each_label(self, scores: Array, labels: Array, weights: Array | None) -> Array:
         """One value, or for labels `(n, labels)` perhaps one for each."""
         options = {}
-        if labels.ndim > 1 and "axis" not in getattr(self.function, "keywords", {}):
+        if labels.ndim > 1 and "axis" not in bound_options(self.function):
             options = {"axis": 0} if "axis" in inspect.signature(self.function).parameters else {}
         return self._evaluate(scores, labels, weights, labels.shape[1:], options)
 

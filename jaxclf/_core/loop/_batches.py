@@ -30,7 +30,7 @@ from jaxclf._core.order import cumulative, rows_reaching
 
 _SHARED_ROWS, _MOST_PADDED_CELLS = 2**14, 2**24
 _CHEAP_PRODUCTS = 2**20
-"""Rows x parameters that a step takes about a tenth of a millisecond over."""
+"""Up to this many rows x parameters, thousands of steps take less time than one compilation."""
 
 
 class Rows(NamedTuple):
@@ -84,7 +84,7 @@ def shared_size(table: Table) -> int:
 
 
 def full_batch_size(rows: int, parameters: int) -> int:
-    """As `shared_size`, but each step pays for the padding, so dear steps get a quarter at most."""
+    """As `shared_size`, but each step pays for the padding, so costly ones get at most 25% more."""
     doubled = 2 ** (rows - 1).bit_length()
     cheap = doubled * parameters <= _CHEAP_PRODUCTS
     return rows + -rows % max(16, doubled if cheap else doubled // 8)
