@@ -2,22 +2,42 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(TEST_OPTIONS)
+ACCELERATOR := $(PYTEST) --accelerator-branch --xla-only --dist loadfile \
+	tests/test_battery.py tests/test_engines.py tests/scorers/neighbours tests/scorers/trees
 
-.PHONY: demo test test-slow test-accelerator-branch lint docs reference tutorial-figures \
-	install-check benchmarks first-call gpu-census gpu-report
+.PHONY: demo test test-ci test-sharding test-accelerator-branch test-release \
+	test-nnx-on-the-jax-before lint docs reference tutorial-figures install-check benchmarks \
+	first-call gpu-census gpu-report
 
 demo: $(VENV)/.experiments
 	$(BIN)/python -m experiments.demo
 
 test: $(VENV)/.dev
-	$(PYTEST) --dist loadfile -m "not slow"
+	$(PYTEST) --dist loadfile -m "not ci and not release"
 
-test-slow: $(VENV)/.dev
-	$(PYTEST) -m slow --xla-defaults
+test-ci: $(VENV)/.dev
+	$(PYTEST) --dist loadfile -m "ci and not release"
+
+test-sharding: $(VENV)/.dev
+	JAX_NUM_CPU_DEVICES=4 JAX_PLATFORMS=cpu $(PYTEST) tests/devices/test_sharding.py
 
 test-accelerator-branch: $(VENV)/.dev
-	$(PYTEST) --dist loadfile -m "not slow" --accelerator-branch --xla-only \
-		tests/test_battery.py tests/test_engines.py tests/scorers/neighbours tests/scorers/trees
+	$(ACCELERATOR) -m "not ci and not release"
+
+test-release: $(VENV)/.dev
+	$(PYTEST) --xla-defaults --xla-only --dist loadfile -m "not release"
+	$(PYTEST) --xla-defaults -m release
+	$(MAKE) test-sharding TEST_OPTIONS="$(TEST_OPTIONS) --xla-defaults"
+	$(ACCELERATOR) -m "not release"
+	$(BIN)/python -c "import flax.nnx" 2>/dev/null || $(MAKE) test-nnx-on-the-jax-before
+
+# NNX reads JAX's private names, so a new JAX can break its import until Flax follows.
+test-nnx-on-the-jax-before: $(VENV)/.dev
+	version=$$($(BIN)/python -c "import jax; print(jax.__version__)") && \
+		$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade \
+		--target build/jax-before "jax<$$version" "jaxlib<$$version"
+	PYTHONPATH=build/jax-before $(PYTEST) --xla-defaults --xla-only \
+		tests/training/test_nnx.py tests/training/test_networks.py tests/training/test_stream.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

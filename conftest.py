@@ -2,7 +2,6 @@
 
 import gc
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -52,18 +51,11 @@ def pytest_configure(config: pytest.Config) -> None:
     os.environ.setdefault("XLA_FLAGS", flags)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def engine_option(request: pytest.FixtureRequest) -> Iterator[None]:
-    """Doctests always run as users do."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.config.getoption("xla_only") and request.path.name.startswith("test_"):
-            patch.setattr("jaxclf._core.backend._engines._is_small", lambda work, limit: False)
-        yield
-
-
-@pytest.fixture(params=[False, True], ids=["host", "traced"])
-def traced(request: pytest.FixtureRequest) -> bool:
-    return request.param
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.path.is_relative_to(config.rootpath / "docs"):
+            item.add_marker("ci")
 
 
 @pytest.fixture(scope="module", autouse=True)

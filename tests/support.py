@@ -1,8 +1,33 @@
 """Seeded data and comparisons that many tests share."""
 
+import contextlib
+from functools import partial
+
 import jax
 import numpy as np
+import pytest
 from sklearn.linear_model import LogisticRegression
+
+from jaxclf._core.backend import _engines
+
+_IS_SMALL = _engines._is_small
+
+ci = partial(pytest.param, marks=pytest.mark.ci)
+"""A case of a parametrised test that `make test` leaves to `.ci/run`."""
+
+
+def quick(names, *kept):
+    """The cases `names`, of which `make test` runs those `kept`."""
+    assert set(kept) <= set(names)
+    return [name if name in kept else ci(name) for name in names]
+
+
+@contextlib.contextmanager
+def use_engine(name):
+    """Give small work to "numpy", as users have it, or to "xla"."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_engines, "_is_small", _IS_SMALL if name == "numpy" else lambda *_: False)
+        yield
 
 
 def scored(seed=0, rows=60, *, ties=True):

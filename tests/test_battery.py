@@ -1,15 +1,18 @@
-"""The properties that every function of scores and labels must have."""
+"""The properties that every function of scores and labels must have.
+
+`make test` compiles each function for 60 rows with weights and a mask, and its tests share that.
+"""
 
 import functools
+import itertools
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jaxclf import decisions, losses, metrics, uncertainty
-from tests.support import assert_close, scored
+from tests.support import assert_close, ci, quick, scored
 
 RATES = ["accuracy", "error", "tpr", "tnr", "fpr", "fnr", "ppv", "npv", "f1", "mcc", "lift"]
 
@@ -88,14 +91,33 @@ compiled = functools.cache(jax.jit)
 TOLERANCE = 3e-6
 
 
+BOTH, EVERY_ROW = "weights where", np.ones(60, bool)
+ON_THE_HOST = quick(FUNCTIONS, *METRICS)
+"""A loss has only one engine, so it compiles for each variant, eagerly too."""
+
+
 @pytest.fixture(params=FUNCTIONS)
 def eager(request):
     return FUNCTIONS[request.param]
 
 
-@pytest.fixture
-def function(eager, traced):
-    return compiled(eager) if traced else eager
+@pytest.fixture(params=["eager", "jit"])
+def function(eager, request):
+    return compiled(eager) if request.param == "jit" else eager
+
+
+def named(given, weights, where):
+    return {name: {"weights": weights, "where": where}[name] for name in given.split()}
+
+
+def variants(*givens):
+    """Each function, eager and jitted, with each set of options."""
+    for (name, eager), given in itertools.product(FUNCTIONS.items(), givens):
+        for how, function in ("eager", eager), ("jit", compiled(eager)):
+            shared = given == BOTH or (how == "eager" and name in METRICS)
+            yield (pytest.param if shared else ci)(
+                eager, function, given, id=f"{name}-{how}-{given}"
+            )
 
 
 def test_the_battery_covers_every_metric_and_loss():
@@ -103,26 +125,49 @@ def test_the_battery_covers_every_metric_and_loss():
     assert public <= {name.split()[0] for name in FUNCTIONS}
 
 
-@pytest.mark.parametrize("given", ["", "weights", "where", "weights where"])
+@pytest.mark.parametrize("given", [ci(""), ci("weights"), ci("where"), BOTH])
 def test_eager_equals_jit(eager, given):
     for seed in range(4):
-        scores, labels, weights, where = scored(seed, ties=seed % 2)
-        options = {name: {"weights": weights, "where": where}[name] for name in given.split()}
-        expected = eager(scores, labels, **options)
-        assert_close(compiled(eager)(scores, labels, **options), expected, TOLERANCE)
+        scores, labels, *rest = scored(seed, ties=seed % 2)
+        expected = eager(scores, labels, **named(given, *rest))
+        assert_close(compiled(eager)(scores, labels, **named(given, *rest)), expected, TOLERANCE)
 
 
-def test_vmap_and_leading_axes_equal_a_loop(eager):
+def test_the_other_variants_trace_to_the_same_shapes_and_dtypes(eager):
+    scores, labels, weights, where = scored()
+    expected = eager(scores, labels, weights=weights, where=where)
+
+    def check(found, dtype, *stack):
+        assert jax.tree.structure(found) == jax.tree.structure(expected)
+        for leaf, like in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+            assert (leaf.shape, leaf.dtype) == ((*stack, *like.shape), dtype)
+
+    check(jax.eval_shape(eager, scores, labels), np.float32)
+    mapped = jax.vmap(lambda where: eager(scores, labels, where=where))
+    check(jax.eval_shape(mapped, np.stack([where] * 3)), np.float32, 3)
+    with jax.enable_x64(True):
+        check(jax.eval_shape(eager, np.float64(scores), labels, weights=weights), np.float64)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        pytest.param(lambda one: one, id="eager"),
+        ci(jax.jit, id="jit"),
+        ci(lambda one: jax.jit(jax.vmap(one)), id="vmap"),
+    ],
+)
+@pytest.mark.parametrize("name", ON_THE_HOST)
+def test_vmap_and_leading_axes_equal_a_loop(name, transform):
     rows = [scored(seed) for seed in range(3)]
     _, labels, weights, _ = rows[0]
 
     def one(scores, where):
-        return eager(scores, labels, weights=weights, where=where)
+        return FUNCTIONS[name](scores, labels, weights=weights, where=where)
 
     expected = jax.tree.map(lambda *parts: np.stack(parts), *(one(r[0], r[3]) for r in rows))
     scores, where = (np.stack([row[i] for row in rows]) for i in (0, 3))
-    for batched in one, jax.jit(one), jax.jit(jax.vmap(one)):
-        assert_close(batched(scores, where), expected, TOLERANCE)
+    assert_close(transform(one)(scores, where), expected, TOLERANCE)
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in WITHOUT_AXIS])
@@ -142,78 +187,83 @@ def test_axis_gives_each_label_its_value_or_pools_them(name):
     assert_close(function(scores, labels, axis=None, weights=weights), pooled, TOLERANCE)
 
 
-def test_masking_equals_deleting_whatever_the_rows_hold(eager, function):
+@pytest.mark.parametrize(("eager", "function", "given"), [*variants("weights", "where", BOTH)])
+def test_weights_repeat_rows_and_masks_delete_them_whatever_they_hold(eager, function, given):
     for seed in range(4):
-        scores, labels, weights, where = scored(seed)
-        expected = eager(scores[where], labels[where], weights=weights[where])
+        (scores, labels, *_), rng = scored(seed, ties=seed % 2), np.random.default_rng(seed)
+        # Each draw stands for 40 rows, so that one program serves them all.
+        where = rng.permutation(60) < 40 if "where" in given else EVERY_ROW
+        rows = rng.choice(np.flatnonzero(where), 40, replace="weights" in given)
+        expected, weights = eager(scores[rows], labels[rows]), np.bincount(rows, minlength=60)
+        weights = np.float32(weights)
         scores[~where], labels[~where], weights[~where] = np.nan, 7, np.nan
-        assert_close(function(scores, labels, weights=weights, where=where), expected, TOLERANCE)
-        where = where & (scored(seed)[2] > 0)
-        assert_close(
-            function(scores, labels, where=where), eager(scores[where], labels[where]), TOLERANCE
-        )
-
-
-def test_weighting_equals_repeating(eager, function):
-    for seed in range(4):
-        scores, labels, weights, _ = scored(seed, ties=seed % 2)
-        expected = eager(*(np.repeat(column, weights.astype(int)) for column in (scores, labels)))
-        assert_close(function(scores, labels, weights=weights), expected, TOLERANCE)
+        assert_close(function(scores, labels, **named(given, weights, where)), expected, TOLERANCE)
 
 
 def test_row_order_is_irrelevant(function):
-    scores, labels, weights, _ = scored()
-    expected = function(scores, labels, weights=weights)
+    scores, labels, weights, where = scored()
+    expected = function(scores, labels, weights=weights, where=where)
     for order in np.argsort(labels), np.argsort(-labels), np.argsort(scores):
-        actual = function(scores[order], labels[order], weights=weights[order])
+        actual = function(scores[order], labels[order], weights=weights[order], where=where[order])
         assert_close(actual, expected, TOLERANCE)
 
 
-def test_label_conventions_agree(eager, function):
-    scores, labels, _, _ = scored()
-    assert_close(function(scores, 2 * labels - 1), function(scores, labels))
-    for other in labels == 1, labels.astype(np.uint8), 2.0 * labels - 1, labels.tolist():
-        assert_close(eager(scores, other), eager(scores, labels))
+def test_label_conventions_agree(eager):
+    scores, labels, *rest = scored()
+    plain, jitted = (
+        partial(each, scores, **named(BOTH, *rest)) for each in (eager, compiled(eager))
+    )
+    assert_close(jitted(2 * labels - 1), jitted(labels))
+    for other in labels == 1, np.uint8(labels), 2 * labels - 1, 2.0 * labels - 1, labels.tolist():
+        assert_close(plain(other), plain(labels))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_x64_changes_nothing_but_precision(eager, function, dtype):
-    scores, labels, weights, where = scored()
+@pytest.mark.parametrize("name", ON_THE_HOST)
+def test_x64_changes_nothing_but_precision(name, dtype, traced):
+    eager, (scores, labels, weights, where) = FUNCTIONS[name], scored()
     expected = eager(scores, labels, weights=weights, where=where)
     with jax.enable_x64(True):
+        function = compiled(eager) if traced else eager
         actual = function(scores.astype(dtype), labels, weights=weights, where=where)
         assert_close(actual, expected, TOLERANCE)
         if dtype is np.float64:
             assert {leaf.dtype for leaf in jax.tree.leaves(actual)} == {np.dtype(dtype)}
 
 
-def test_jax_arrays_and_closed_over_data_work(eager):
-    scores, labels, weights, _ = scored()
-    expected = eager(scores, labels, weights=weights)
-    actual = eager(jnp.asarray(scores), jnp.asarray(labels), weights=jnp.asarray(weights))
+def test_jax_arrays_give_jax_arrays(eager):
+    columns = scored()
+    expected, actual = (
+        eager(scores, labels, **named(BOTH, *rest))
+        for scores, labels, *rest in (columns, jax.device_put(columns))
+    )
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(actual))
     assert_close(actual, expected, TOLERANCE)
+
+
+@pytest.mark.ci
+def test_jit_may_close_over_the_data(eager):
+    scores, labels, weights, _ = scored()
+    expected = eager(scores, labels, weights=weights)
     assert_close(jax.jit(lambda w: eager(scores, labels, weights=w))(weights), expected, TOLERANCE)
 
 
-@pytest.mark.parametrize(
-    ("column", "value", "message"),
-    [
+@pytest.mark.parametrize("given", [ci(""), ci("weights"), BOTH])
+def test_invalid_values_raise_or_give_nan_when_traced(eager, given):
+    faults = [
         (0, np.nan, "`(scores|probabilities)` holds nan in row 5"),
         (1, 2, "`labels` holds 2 in row 5"),
         (1, -1, "both 0 and -1"),
         (2, -1, "`weights` holds -1.0 in row 5"),
         (2, np.inf, "`weights` holds inf in row 5"),
-    ],
-)
-def test_invalid_values_raise_or_give_nan_when_traced(eager, column, value, message):
-    scores, labels, weights, _ = columns = scored()
-    columns[column][5] = value
-    with pytest.raises(ValueError, match=message):
-        eager(scores, labels, weights=weights)
-    assert np.isnan(jax.tree.leaves(compiled(eager)(scores, labels, weights=weights))).all()
-    if column < 2:
-        assert np.isnan(jax.tree.leaves(compiled(eager)(scores, labels))).all()
+    ]
+    for column, value, message in faults if given else faults[:3]:
+        scores, labels, weights, _ = columns = scored()
+        columns[column][5] = value
+        options = named(given, weights, EVERY_ROW)
+        with pytest.raises(ValueError, match=message):
+            eager(scores, labels, **options)
+        assert np.isnan(jax.tree.leaves(compiled(eager)(scores, labels, **options))).all(), message
 
 
 def test_bad_shapes_always_raise(function):
@@ -226,13 +276,35 @@ def test_bad_shapes_always_raise(function):
         function(np.stack([1 - scores, scores], axis=1), labels)
 
 
+@functools.cache
+def with_gradient(loss):
+    return jax.jit(jax.value_and_grad(loss))
+
+
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
 def test_gradients_skip_masked_rows_and_show_invalid_input(loss):
+    def gradient(scores, weights, where):
+        return np.asarray(with_gradient(loss)(scores, labels, weights=weights, where=where)[1])
+
     scores, labels, weights, where = scored()
-    gradient = jax.jit(jax.grad(loss))
-    expected = gradient(scores, labels, weights=np.where(where, weights, 0), where=where | True)
-    scores = np.where(where, scores, np.nan)  # JAX may still be reading the old array.
-    assert_close(gradient(scores, labels, weights=weights, where=where), expected, TOLERANCE)
+    expected = gradient(scores, np.where(where, weights, 0), EVERY_ROW)
+    scores = np.where(where, scores, np.nan)
+    assert_close(gradient(scores, weights, where), expected, TOLERANCE)
     assert not expected[~where].any()
     labels[where.argmax()] = 2
-    assert np.isnan(gradient(scores, labels, weights=weights, where=where)[where]).all()
+    assert np.isnan(gradient(scores, weights, where)[where]).all()
+
+
+OF_PAIRS = {name: loss for name, loss in LOSSES.items() if "auc" in name or "precision" in name}
+OF_PAIRS["smoothed"] = partial(losses.partial_auc_loss, max_fpr=0.3, smoothing=0.1)
+
+
+@pytest.mark.parametrize("given", [ci("where"), BOTH])
+@pytest.mark.parametrize("loss", OF_PAIRS.values(), ids=OF_PAIRS)
+def test_without_pairs_a_loss_and_its_gradient_are_zero(loss, given):
+    scores, labels, weights, _ = scored()
+    for where in labels == 0, labels == 1, labels == 2:
+        value, gradient = with_gradient(loss)(100 * scores, labels, **named(given, weights, where))
+        assert value == 0
+        assert not np.any(gradient)
+    assert loss([], []) == 0

@@ -1,11 +1,11 @@
 """NumPy and XLA give the same results, types, warnings and errors, and NumPy compiles nothing."""
 
-import contextlib
 import io
 import re
 import warnings
 from functools import partial
 
+import chex
 import jax
 import numpy as np
 import optax
@@ -14,12 +14,12 @@ from scipy.sparse import csr_array
 
 import jaxclf
 from jaxclf import decisions, factorisation, losses, metrics, scorers, training, uncertainty
-from jaxclf._core.backend import HostLimit, _engines, aligned_zeros, choose_engine
+from jaxclf._core.backend import HostLimit, aligned_zeros, choose_engine
 from tests import test_battery
 from tests.devices.jobs import JOBS, SHAPE, make_rows
-from tests.support import assert_close
+from tests.support import assert_close, quick, use_engine
 
-KEY, SGD, IS_SMALL = jax.random.key(0), optax.sgd(0.1), _engines._is_small
+KEY, SGD = jax.random.key(0), optax.sgd(0.1)
 ITEMS = factorisation.ItemResponse(
     discrimination=np.linspace(0.5, 2, 5), difficulty=np.linspace(-1, 1, 5), ability=np.zeros(7)
 )
@@ -105,6 +105,13 @@ CALLS = {
     "report": report,
     "report, weighted": lambda d: report(d, weights=6 * d.weights),
 }
+ONE_OF_EACH_FAMILY = [
+    *("fit_logistic", "fit_logistic L1", "fit_logistic sparse", "fit_linear", "fit_tree"),
+    *("fit_knn neighbours", "init_mlp", "fit_platt", "fit_isotonic", "fit_low_rank"),
+    *("fit_item_response", "fold_in", "recommend", "stratified_folds", "cross_validate"),
+    *("train in batches", "bootstrap"),
+]
+NEVER_TRACED = "report", "report, weighted"
 COMPILE_AUTODIFF = {"fit_linear", "train", "train in batches"}
 FAILURES = {
     "a gap": ("fit_logistic", lambda d: d._replace(x=with_gaps(d.x))),
@@ -117,16 +124,9 @@ FAILURES = {
 }
 
 
-@contextlib.contextmanager
-def engine(name):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_engines, "_is_small", IS_SMALL if name == "numpy" else lambda *_: False)
-        yield
-
-
 def on_both(call, rows):
     for name in "numpy", "xla":
-        with engine(name), warnings.catch_warnings(record=True, action="always") as caught:
+        with use_engine(name), warnings.catch_warnings(record=True, action="always") as caught:
             try:
                 result, error = call(rows), None
             except ValueError as raised:
@@ -134,7 +134,7 @@ def on_both(call, rows):
         yield result, error, [(each.category, str(each.message)) for each in caught]
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", quick(CALLS, *ONE_OF_EACH_FAMILY))
 def test_results_and_their_types_agree(name):
     (ours, *complaints), (theirs, *their_complaints) = on_both(CALLS[name], make_rows(400))
     assert complaints == their_complaints == [None, []]
@@ -149,6 +149,14 @@ def test_results_and_their_types_agree(name):
             np.testing.assert_allclose(a * 1.0, b * 1.0, rtol=2e-4, atol=2e-4, err_msg=place)
 
 
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - {*ONE_OF_EACH_FAMILY, *NEVER_TRACED}))
+def test_the_other_variants_trace_to_the_shapes_and_dtypes_of_numpy(name):
+    call = partial(CALLS[name], make_rows(400))
+    with use_engine("numpy"):
+        expected = jax.device_put(call())  # A metric of host data gives float64.
+    chex.assert_trees_all_equal_shapes_and_dtypes(jax.eval_shape(call), expected)
+
+
 @pytest.mark.parametrize("case", FAILURES)
 def test_warnings_and_errors_agree(case):
     name, spoil = FAILURES[case]
@@ -160,7 +168,7 @@ def test_warnings_and_errors_agree(case):
 @pytest.mark.parametrize("name", CALLS)
 def test_a_new_row_count_compiles_nothing_and_spares_the_input(name, caplog):
     rows = make_rows(391)
-    with engine("numpy"):
+    with use_engine("numpy"):
         if name in COMPILE_AUTODIFF:
             CALLS[name](make_rows(400))
         with jax.log_compiles():
@@ -177,7 +185,7 @@ def test_cheap_full_batches_share_a_program_over_a_doubling(caplog):
         assert_close(np.asarray(run.losses)[0], np.maximum(1 - margins, 0).mean(), 1e-5)
 
     rows = make_rows(512)
-    with engine("numpy"):
+    with use_engine("numpy"):
         model = scorers.fit_logistic(rows.x, rows.labels).model
         first_loss(257)
         with jax.log_compiles():
@@ -206,10 +214,11 @@ def test_every_function_with_two_engines_is_here_or_in_the_battery():
     assert {name.split()[0] for name in JOBS} - covered == by_where_the_data_lie | gans
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("name", ["fit_logistic", "fit_tree", "fit_knn"])
 def test_a_model_from_numpy_works_under_transformations_and_saves(name, tmp_path):
     rows = make_rows(400)
-    with engine("numpy"):
+    with use_engine("numpy"):
         fit, scores, *_ = CALLS[name](rows)
     jaxclf.save(tmp_path / "fit", fit)
     model, x = jaxclf.load(tmp_path / "fit").model, np.nan_to_num(rows.x[1:3])
@@ -228,7 +237,7 @@ def test_numpy_gets_only_small_concrete_work():
         return choose_engine(work, HostLimit.LINEAR, x).__name__
 
     x, seen = jax.numpy.zeros(3), []
-    with engine("numpy"):
+    with use_engine("numpy"):
         assert choice(1e6, x) == choice(1e6, np.zeros(3)) == "numpy"
         assert choice(1e9, x) == "jax.numpy"
         jax.vmap(lambda traced: seen.append(choice(1, traced)))(x)
@@ -236,6 +245,7 @@ def test_numpy_gets_only_small_concrete_work():
     assert seen == ["jax.numpy"] * 2
 
 
+@pytest.mark.ci
 def test_a_loss_or_a_metric_may_close_over_a_traced_value():
     rows = make_rows(400)
 
@@ -280,6 +290,7 @@ def test_a_grid_over_k_needs_no_static_on_either_engine():
     assert_close(ours, theirs)
 
 
+@pytest.mark.ci
 def test_a_bootstrap_takes_a_fit_or_a_single_row():
     rows = make_rows(40)
     fit = uncertainty.bootstrap(KEY, decisions.fit_isotonic, rows.scores, rows.labels, resamples=9)
@@ -304,7 +315,7 @@ def test_an_empty_stack_of_models_predicts_nothing():
 def test_a_study_that_scales_each_fold_once_equals_separate_fits():
     rows, folds = make_rows(400), np.arange(400) % 2 == np.arange(2)[:, None]
     grid = {"fit_intercept": [True, False], "l2": [0.1, 50.0]}
-    with engine("numpy"):
+    with use_engine("numpy"):
         study = training.cross_validate(
             scorers.fit_logistic, rows.x, rows.labels, folds=folds, grid=grid
         )
@@ -316,6 +327,7 @@ def test_a_study_that_scales_each_fold_once_equals_separate_fits():
             )
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_each_pass_of_a_neighbour_search_chooses_its_engine(monkeypatch, metric):
     """XLA takes the first pass. The tied queries are of so few kinds that NumPy takes the rest."""
@@ -328,7 +340,7 @@ def test_each_pass_of_a_neighbour_search_chooses_its_engine(monkeypatch, metric)
         chosen.append(choose_engine(*arguments))
         return chosen[-1]
 
-    with engine("numpy"):
+    with use_engine("numpy"):
         model = scorers.fit_knn(x, x[:, 0] > 0, k=5, metric=metric).model
         expected = model.neighbours(queries)
         monkeypatch.setattr(HostLimit, "NEIGHBOURS", 600 * 2000 * 35)

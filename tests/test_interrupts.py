@@ -19,7 +19,7 @@ from jaxclf import factorisation, gan, metrics, scorers, training, uncertainty
 from jaxclf._core.loop import _progress
 from tests.archive import examples
 from tests.devices.jobs import SHAPE, make_rows
-from tests.support import assert_close
+from tests.support import assert_close, ci
 
 KEY, ROWS = jax.random.key(0), make_rows(400)
 CELLS = ROWS.students, ROWS.items, ROWS.labels ^ (ROWS.students % 2 == ROWS.items % 2)
@@ -50,7 +50,7 @@ def train_gan(**options):
     return gan.train_gan(KEY, start, examples.X, batch_size=4, **options)
 
 
-@pytest.mark.parametrize("run", [train, train_gan])
+@pytest.mark.parametrize("run", [train, ci(train_gan)])
 def test_an_interrupted_run_saves_and_resumes(run, tmp_path):
     with ctrl_c(after=2) as caught:
         run(steps=20)
@@ -62,6 +62,7 @@ def test_an_interrupted_run_saves_and_resumes(run, tmp_path):
     chex.assert_trees_all_equal(run(steps=20 - taken, state=part.state).model, whole.model)
 
 
+@pytest.mark.ci
 def test_an_interrupt_while_recording_leaves_no_gap(monkeypatch):
     write, calls = _progress.Records.write, itertools.count()
 

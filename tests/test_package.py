@@ -12,6 +12,7 @@ import jaxclf
 from jaxclf import datasets
 
 
+@pytest.mark.ci
 def test_importing_changes_no_setting_and_starts_no_backend():
     # JAX refuses to change the number of devices once a backend has started.
     program = """

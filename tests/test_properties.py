@@ -118,6 +118,13 @@ def test_a_mean_ignores_the_scale_of_its_weights(function):
             assert_close(
                 function(given, labels, weights=scale * np.float64(weights)), expected, 1e-5
             )
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("function", MEANS.values(), ids=MEANS)
+def test_a_traced_mean_ignores_it(function):
+    scores, labels, weights, _ = scored()
+    expected = function(scores, labels, weights=weights)
     for scale in 1e-36, 1e37:
         assert_close(compiled(function)(scores, labels, weights=scale * weights), expected, 1e-5)
     closed_over = partial(function, labels=labels, weights=1e-60 * np.float64(weights))

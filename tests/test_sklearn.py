@@ -18,7 +18,7 @@ Y = np.where(X.a - X.b + RNG.logistic(size=200) > 0.5, "ill", "well")
 WEIGHTS = RNG.integers(0, 4, 200)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("kind", [LogisticRegression, KNeighborsClassifier, DecisionTreeClassifier])
 def test_scikit_learns_own_checks_pass(kind):
     results = check_estimator(kind(), on_fail=None, on_skip=None)

@@ -111,6 +111,7 @@ def test_what_cannot_be_saved_leaves_the_old_file(path, tree, options, message):
     assert (load(path), os.listdir(path.parent)) == (1, [path.name])
 
 
+@pytest.mark.ci
 def test_a_full_disk_and_a_kill_leave_the_old_file(path):
     save(path, "old")
     program = f"""

@@ -25,7 +25,7 @@ from tests.archive.examples import (
     item_results,
     outputs,
 )
-from tests.support import assert_close
+from tests.support import assert_close, quick
 
 FIRST_RELEASE = SAVED.with_name("first_release")
 """Written by commit f035375, in format 1."""
@@ -43,7 +43,7 @@ def test_a_saved_model_gives_its_recorded_outputs(folder, name):
     assert_close(actual, jaxclf.load_metadata(path)["outputs"], 1e-5)
 
 
-@pytest.mark.parametrize("name", RESUMERS)
+@pytest.mark.parametrize("name", quick(RESUMERS, "mlp"))
 def test_a_saved_run_goes_on_as_it_would_have(folder, name):
     path, train = folder / f"{name}.safetensors", (RESUMERS | LATER_RUNS)[name]
     state = jaxclf.load(path, like=jax.eval_shape(train)).state
@@ -51,12 +51,14 @@ def test_a_saved_run_goes_on_as_it_would_have(folder, name):
     assert_close(train(state=state).losses.tolist(), expected, 1e-4)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("name", LATER_RUNS)
 def test_a_run_of_a_later_kind_gives_its_outputs_and_goes_on(name):
     test_a_saved_model_gives_its_recorded_outputs(SAVED, name)
     test_a_saved_run_goes_on_as_it_would_have(SAVED, name)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("name", image_runs.RUNS)
 def test_a_run_on_images_from_the_first_release_goes_on_with_its_own_generator(name):
     path, train = FIRST_RELEASE / f"{name}.safetensors", image_runs.RUNS[name]
@@ -65,6 +67,7 @@ def test_a_run_on_images_from_the_first_release_goes_on_with_its_own_generator(n
     assert_close(train(run.state).losses.tolist(), expected["next_losses"], 1e-4)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("name", ["nnx_plain", "nnx_norm", "nnx_inferring"])
 def test_a_run_of_an_nnx_module_from_the_first_release_resumes(name):
     from tests.archive.nnx_runs import RUNS  # Skips where NNX cannot be imported.

@@ -35,6 +35,7 @@ def test_they_match_scikit_learn(fit, traced):
         assert_close(result.model.predict_proba(QUERIES), expected, 2e-5)
 
 
+@pytest.mark.ci
 def test_a_stack_of_calibrators_predicts_a_row_each(fit):
     scores, labels, _, _ = scored()
     models = jax.vmap(lambda s: fit(s, labels).model)(np.stack([scores, scores**2]))
@@ -64,6 +65,11 @@ def test_bad_input(fit):
         fit(np.stack([scores, scores]), labels)
     with pytest.raises(ValueError, match="No rows are left"):
         fit(scores, labels, weights=0 * scores)
+
+
+@pytest.mark.ci
+def test_traced_bad_input_gives_nan(fit):
+    scores, labels, _, _ = scored()
     result = jax.jit(fit)(scores, 2 * labels)
     assert not result.converged
     assert np.isnan(result.model.predict_proba(QUERIES)).all()

@@ -39,6 +39,7 @@ def equations(program):
                 yield from equations(each)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("name", JOBS)
 def test_it_lowers_for_cuda_and_tpu_without_callbacks_or_long_scans(name):
     job = jax.jit(JOBS[name])
@@ -60,6 +61,7 @@ def test_every_public_function_has_a_job():
     assert set(filter(str.islower, names)) - set(JOBS) == HOST_ONLY | inside_others
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "name",
     ["fit_logistic", "fit_tree", "fit_low_rank", "train in batches", "train_gan", "bootstrap"],

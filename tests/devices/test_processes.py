@@ -16,7 +16,7 @@ ADDRESS = "127.0.0.1:29517"
 NAMES = "roc_auc", "fit_logistic", "fit_tree", "fit_low_rank", "train in batches"
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_two_processes_get_the_answer_of_one():
     isolated = ["unshare", "-n", "sh", "-c"]
     if not shutil.which("unshare") or subprocess.run([*isolated, "ip link set lo up"]).returncode:

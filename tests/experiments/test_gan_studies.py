@@ -5,7 +5,7 @@ from experiments import images, judge_levels, mixtures
 from experiments.display import save_figure
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_defaults_cover_the_ring(capsys, tmp_path):
     ring = mixtures.RING
     assert ring.judge(ring.draw(0)) == (8, pytest.approx(0.989, abs=0.003))
@@ -18,7 +18,7 @@ def test_the_defaults_cover_the_ring(capsys, tmp_path):
     save_figure(mixtures.draw(study), tmp_path / "figure.png")
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_generated_digits_pass_for_real_without_copying(capsys, tmp_path):
     study = images.run("digits", images.load("digits", None), images.STEPS["digits"])
     assert images.accuracy(study, "GAN", "mlp") <= 0.58
@@ -34,7 +34,7 @@ def test_generated_digits_pass_for_real_without_copying(capsys, tmp_path):
     save_figure(images.draw_novelty(study), tmp_path / "novelty.png")
 
 
-@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("judge", ["mlp", "forest", "convolutional"])
 def test_the_costlier_judges_give_uniform_p_values_on_one_source(judge):
     assert stats.kstest(judge_levels.p_values(judge, 25), "uniform").pvalue > 0.001

@@ -27,6 +27,7 @@ def test_the_census_counts_known_trips_and_the_longest_branch():
     assert census.count_kernels(PROGRAM) == {"launches": 18, "slow sorts": 3, "float64": 3}
 
 
+@pytest.mark.ci
 def test_the_report_names_the_device_and_tells_of_failures(tmp_path, monkeypatch):
     parts = {"good": ("platform",), "bad": ("no_such_module",)}
     monkeypatch.setattr(report, "PARTS", parts)

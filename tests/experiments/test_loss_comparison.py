@@ -7,6 +7,7 @@ from experiments.data import Data
 from experiments.display import save_figure
 
 
+@pytest.mark.ci
 def test_both_scorers_reach_the_known_auc(capsys, tmp_path):
     rng = np.random.default_rng(0)
     labels = rng.random(2000) < 0.15

@@ -6,12 +6,12 @@ import pytest
 
 import jaxclf
 from jaxclf.gan import _gradient_penalty, init_gan, train_gan
-from tests.support import assert_close
+from tests.support import assert_close, ci
 
 KEY, LABELS = jax.random.key(0), np.arange(300) % 3
 
 
-@pytest.mark.parametrize("shape", [(2,), (8, 8)])
+@pytest.mark.parametrize("shape", [(2,), ci((8, 8))])
 def test_samples_follow_their_labels_after_saving(shape, tmp_path):
     x = (np.random.default_rng(0).normal(size=(*shape, 300)) + 10 * LABELS).T
     run = train_gan(KEY, init_gan(KEY, shape=shape, classes=3), x, labels=LABELS, steps=400)
@@ -22,6 +22,7 @@ def test_samples_follow_their_labels_after_saving(shape, tmp_path):
     assert first > 15 > 5 > last
 
 
+@pytest.mark.ci
 def test_the_penalty_of_a_class_has_the_gradient_that_autodiff_gives():
     network = init_gan(KEY, shape=(8, 8), width=2, classes=3).discriminator
     network = jax.tree.map(lambda leaf: leaf + 0.1, network)
@@ -31,7 +32,8 @@ def test_the_penalty_of_a_class_has_the_gradient_that_autodiff_gives():
         scores, norms = _gradient_penalty.scores_and_gradient_norms(wrap(network), x, chosen)
         return (scores**2 + norms).sum()
 
-    ours, plain = (jax.grad(total)(network, wrap) for wrap in (lambda n: n, lambda n: n.__call__))
+    gradient = jax.jit(jax.grad(total), static_argnums=1)
+    ours, plain = (gradient(network, wrap) for wrap in (lambda n: n, lambda n: n.__call__))
     assert_close(ours, plain, 1e-4)
 
 

@@ -11,7 +11,7 @@ from scipy import spatial
 import jaxclf
 from jaxclf.gan import _gradient_penalty, copying_test, init_gan, train_gan
 from jaxclf.gan._images import _convolutions, next_spread, reference_of
-from tests.support import assert_close
+from tests.support import assert_close, ci
 
 KEY = jax.random.key(0)
 GAN = init_gan(KEY, shape=(8, 8, 3), width=4)
@@ -38,6 +38,7 @@ def trained():
     return run(steps=1500)
 
 
+@pytest.mark.ci
 def test_a_few_images_teach_their_structure_and_are_not_copied(trained):
     samples = np.asarray(trained.model.sample(KEY, 200), float)
     down, across = (abs(np.diff(samples, axis=axis)).mean(axis=(1, 2, 3)) for axis in (1, 2))
@@ -49,6 +50,7 @@ def test_a_few_images_teach_their_structure_and_are_not_copied(trained):
     assert errors[-50:].mean() < errors[:10].mean() / 3
 
 
+@pytest.mark.ci
 def test_a_walk_joins_two_samples_in_small_steps(trained):
     walk = np.asarray(trained.model.walk(KEY, 40), float)
     assert abs(walk[[0, -1]] - np.asarray(trained.model.sample(KEY, 2))).max() <= 1
@@ -65,6 +67,7 @@ def test_a_saved_run_resumes_exactly_from_the_first_gan_or_the_trained_one(tmp_p
         assert_close(run(gan=gan, steps=5, state=first.state).model, whole.model, 0)
 
 
+@pytest.mark.ci
 def test_training_on_other_images_keeps_the_weights_and_takes_their_codes(trained):
     across = IMAGES[1::2]
     for options in {"gan": trained.model}, {"state": trained.state}:
@@ -73,6 +76,7 @@ def test_training_on_other_images_keeps_the_weights_and_takes_their_codes(traine
         assert np.mean(steps[0] < steps[1]) > 0.9
 
 
+@pytest.mark.ci
 def test_uint8_images_give_uint8_samples_and_equal_floats():
     bytes_, floats = (run(x).model.sample(KEY, 200) for x in (IMAGES, 1.0 * IMAGES))
     assert (bytes_.dtype, bytes_.shape) == (np.uint8, (200, 8, 8, 3))
@@ -80,6 +84,7 @@ def test_uint8_images_give_uint8_samples_and_equal_floats():
     assert_close(bytes_, floats, 0)
 
 
+@pytest.mark.ci
 def test_two_latent_numbers_give_distinct_images_that_are_smooth_in_them():
     gan = run(gan=init_gan(KEY, shape=(8, 8, 3), latent=2, width=2)).model
     assert len(np.unique(gan.sample(KEY, 200), axis=0)) == 200
@@ -87,6 +92,7 @@ def test_two_latent_numbers_give_distinct_images_that_are_smooth_in_them():
     assert abs(np.diff(line, axis=0)).max() < abs(line[0] - line[-1]).max() / 10
 
 
+@pytest.mark.ci
 def test_weights_narrower_than_the_images_keep_their_dtype():
     with jax.numpy_dtype_promotion("standard"):
         result = run(gan=jax.tree.map(lambda leaf: leaf.astype(jnp.bfloat16), GAN))
@@ -100,6 +106,7 @@ def test_identical_flat_images_do_not_diverge():
     assert np.all(result.model.sample(KEY, 200) == 7)
 
 
+@pytest.mark.ci
 def test_vmap_equals_a_separate_run_and_marks_bad_images():
     def trial(x):
         return run(x, steps=2).model.sample(KEY, 200)
@@ -140,7 +147,7 @@ def test_each_code_of_the_class_asked_for_is_as_likely():
         assert_close(np.bincount(np.int32(codes[label::3, 0])) / 2000, np.array(shares), 0.04)
 
 
-@pytest.mark.parametrize("shape", [(9, 12), (16, 16, 3)])
+@pytest.mark.parametrize("shape", [(9, 12), ci((16, 16, 3))])
 def test_the_image_penalty_has_the_derivatives_that_autodiff_gives(shape):
     rng = np.random.default_rng(0)
     network = jax.tree.map(

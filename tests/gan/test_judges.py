@@ -10,7 +10,7 @@ from scipy import spatial, stats
 
 from jaxclf.gan import _judges, copying_test, two_sample_test
 from jaxclf.scorers import fit_logistic
-from tests.support import assert_close, scored
+from tests.support import assert_close, ci, scored
 
 KEY = jax.random.key(0)
 
@@ -29,6 +29,7 @@ def test_the_p_value_is_mann_and_whitneys(ties):
     assert_close(_judges._rank_test(*jax.device_put((scores, labels)))[1], peer.pvalue, 1e-5)
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("classifier", ["linear", "nearest"])
 def test_the_level_holds(classifier):
     x = np.random.default_rng(0).normal(size=(400, 200, 3)).astype(np.float32)
@@ -41,11 +42,11 @@ def test_the_level_holds(classifier):
 @pytest.mark.parametrize(
     "classifier",
     [
-        "mlp",
+        ci("mlp"),
         "linear",
         "nearest",
         fit_logistic,
-        Partial(lambda w, x: x @ w[1:] + w[0], jnp.zeros(4)),
+        ci(Partial(lambda w, x: x @ w[1:] + w[0], jnp.zeros(4))),
     ],
     ids=["mlp", "linear", "nearest", "a fit", "a network"],
 )
@@ -61,6 +62,7 @@ def test_a_shift_is_found_and_its_absence_is_not(classifier):
     assert apart.accuracy > 0.75
 
 
+@pytest.mark.ci
 def test_only_the_mlp_sees_a_change_of_spread():
     real, other = samples()
     test = partial(two_sample_test, KEY, real, other * [4, 1, 1])
@@ -99,6 +101,7 @@ def test_bad_samples_are_named():
         two_sample_test(KEY, real, other, classifier="svm")
 
 
+@pytest.mark.ci
 def test_an_outlier_does_not_hide_a_difference():
     a, b = np.random.default_rng(0).normal(size=(2, 300, 4))
     b[:, 0] += 3
@@ -106,6 +109,7 @@ def test_an_outlier_does_not_hide_a_difference():
     assert two_sample_test(jax.random.key(0), a, b).accuracy > 0.85
 
 
+@pytest.mark.ci
 def test_the_forest_sees_one_rounded_column():
     real, other = np.random.default_rng(0).normal(size=(2, 600, 20))
     assert two_sample_test(KEY, real, other, classifier="forest").p_value > 0.01
@@ -113,6 +117,7 @@ def test_the_forest_sees_one_rounded_column():
     assert two_sample_test(KEY, real, other, classifier="forest").auc > 0.9
 
 
+@pytest.mark.ci
 def test_the_convolutional_judge_sees_texture():
     real, other = np.random.default_rng(0).normal(size=(2, 200, 8, 8))
     assert two_sample_test(KEY, real, other, classifier="convolutional").p_value > 0.01

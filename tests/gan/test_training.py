@@ -11,7 +11,7 @@ from scipy.special import log_expit
 
 from jaxclf import ConvergenceWarning
 from jaxclf.gan import _games, _gradient_penalty, init_gan, train_gan
-from tests.support import assert_close
+from tests.support import assert_close, quick
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
@@ -37,7 +37,7 @@ def test_games_match_their_formulas():
         assert_close(tuple(payoff(real, fake) for payoff in game), expected[name], 1e-5)
 
 
-@pytest.mark.parametrize("game", _games.GAMES)
+@pytest.mark.parametrize("game", quick(_games.GAMES, "non_saturating"))
 def test_each_game_moves_the_generator_onto_the_data(game):
     off_centre = Partial(lambda shift, noise: noise + shift[None], jnp.full(3, 2.0))
     gan = init_gan(KEY, shape=3, latent=3, width=8, generator=off_centre)
@@ -83,6 +83,7 @@ def test_the_average_follows_its_definition():
     assert_close(run(steps=5, average=0.3).model.generator, expected)
 
 
+@pytest.mark.ci
 def test_vmap_over_seeds_equals_separate_runs_and_marks_bad_data():
     def trial(key, x):
         result = train_gan(key, GAN, x, steps=5, discriminator_steps=2)
@@ -95,6 +96,7 @@ def test_vmap_over_seeds_equals_separate_runs_and_marks_bad_data():
     assert np.isnan(samples[1]).all()
 
 
+@pytest.mark.ci
 def test_divergence_is_reported_and_the_last_good_state_kept():
     sgd = optax.sgd(lambda step: jnp.where(step < 7, 1e-3, jnp.inf))
     with pytest.warns(ConvergenceWarning, match="diverged after step [67]"):
@@ -126,6 +128,7 @@ def test_a_walk_ends_at_two_samples(shape):
     assert abs(np.diff(walk, axis=0)).max() < abs(walk[0] - walk[-1]).max() / 5
 
 
+@pytest.mark.ci
 def test_x64_is_honoured():
     with jax.enable_x64(True):
         samples = run(X.astype(float), init_gan(KEY, shape=3, width=4), steps=2).model.sample(
@@ -157,6 +160,7 @@ def test_bad_input_is_named(call, message):
         call()
 
 
+@pytest.mark.ci
 def test_a_skewed_column_keeps_its_quantiles():
     rng, key = np.random.default_rng(0), jax.random.key(0)
     x = np.column_stack([rng.lognormal(10, 2, 2000), rng.normal(size=2000)])

@@ -11,7 +11,7 @@ from scipy.special import expit
 from jaxclf import losses, metrics
 from jaxclf.losses import _series, auc_loss
 from tests.losses import reference
-from tests.support import assert_close, scored
+from tests.support import assert_close, ci, quick, scored
 
 SCORES = {
     "normal": lambda z, y: z + y,
@@ -79,7 +79,7 @@ def test_value_and_gradient_match_a_pair_sum(surrogate, margin, rows):
 
 
 @pytest.mark.parametrize("surrogate", ["logistic", "sigmoid"])
-@pytest.mark.parametrize("rows", [2, 7, 8])
+@pytest.mark.parametrize("rows", [ci(2), 7, ci(8)])
 def test_the_pair_matrix_holds_every_balance_of_classes(surrogate, rows):
     rng = np.random.default_rng(0)
     labels = 1 * rng.permuted(np.tri(rows - 1, rows, dtype=bool), axis=1)
@@ -90,7 +90,7 @@ def test_the_pair_matrix_holds_every_balance_of_classes(surrogate, rows):
         assert_within_bars(both, expected)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_a_million_rows_lose_no_accuracy(surrogate):
     """On a grid, the pair sum over distinct scores is small enough to enumerate."""
     rng = np.random.default_rng(0)
@@ -105,6 +105,7 @@ def test_a_million_rows_lose_no_accuracy(surrogate):
         assert_within_bars(compiled(surrogate)(grid[cells], labels), expected)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("surrogate", ["logistic", "sigmoid"])
 def test_even_gaps_do_not_add_up_their_rounding(surrogate):
     scores, labels = np.arange(2**18, dtype=np.float32) / 2**17, np.zeros(2**18, int)
@@ -113,6 +114,7 @@ def test_even_gaps_do_not_add_up_their_rounding(surrogate):
     assert_within_bars(compiled(surrogate)(scores, labels), expected)
 
 
+@pytest.mark.parametrize("surrogate", quick(reference.SURROGATES, "squared_hinge"))
 def test_second_derivatives_are_right_at_ties_too(surrogate, lengthened):
     scores, labels, weights, _ = scored(rows=25)
     scores = 7.3 * scores
@@ -123,6 +125,7 @@ def test_second_derivatives_are_right_at_ties_too(surrogate, lengthened):
         np.testing.assert_allclose(actual, expected, atol=3e-4 * np.abs(expected).max())
 
 
+@pytest.mark.ci
 def test_float64_gradients_in_scores_weights_and_margin(surrogate, lengthened):
     scores, labels, weights, _ = scored(rows=20, ties=False)
     point = np.concatenate([3.0 * scores, weights, [0.4]], dtype=float)
@@ -140,6 +143,7 @@ def test_float64_gradients_in_scores_weights_and_margin(surrogate, lengthened):
     assert_close(gradient, np.array(differences), 1e-7)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-5), (np.float64, 1e-12)])
 @pytest.mark.parametrize("rows", [4095, 4096, 2**14 + 1, 40_009])
 def test_tails_cross_the_edges_of_blocks_and_tiles(rows, dtype, tolerance):
@@ -156,6 +160,7 @@ def test_tails_cross_the_edges_of_blocks_and_tiles(rows, dtype, tolerance):
             np.testing.assert_allclose(actual[:, row], expected, rtol=tolerance)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("surrogate", ["logistic", "sigmoid"])
 def test_hessian_products_of_long_batches_match_the_pairs(surrogate):
     rng = np.random.default_rng(0)
@@ -188,11 +193,12 @@ def test_the_accelerator_route_agrees(monkeypatch):
 @pytest.mark.parametrize(
     "surrogate", ["hinge", "squared_hinge", "exponential", "logistic", "sigmoid"]
 )
-def test_infinite_scores_on_the_right_side_cost_nothing(surrogate, lengthened):
-    labels, scores = np.array([1, 1, 0, 0]), np.float32([np.inf, 0.25, 0.5, -np.inf])
-    expected = reference.value_and_gradient([1e9, 0.25, 0.5, -1e9], labels, np.ones(4), surrogate)
-    both = jax.jit(jax.value_and_grad(partial(lengthened, surrogate=surrogate)))
-    assert_within_bars(both(scores, labels), expected)
+@pytest.mark.parametrize("rows", [319, 400])
+def test_infinite_scores_on_the_right_side_cost_nothing(surrogate, rows):
+    labels, weights = 1 * (np.arange(rows) < 2), np.float32(np.arange(rows) < 4)
+    scores = np.pad(np.float32([np.inf, 0.25, 0.5, -np.inf]), (0, rows - 4))
+    expected = reference.value_and_gradient(scores.clip(-1e9, 1e9), labels, weights, surrogate)
+    assert_within_bars(compiled(surrogate)(scores, labels, weights=weights, margin=None), expected)
 
 
 def test_host_float64_scores_keep_their_differences(surrogate):
@@ -211,26 +217,6 @@ def test_equal_scores_far_from_zero_cost_just_the_margin(rows):
 
 def test_a_confident_mistake_is_not_clipped():
     assert auc_loss(np.float32([0, 100]), [1, 0], surrogate="logistic") == 100
-
-
-RANKING = [
-    *(partial(auc_loss, surrogate=name) for name in reference.SURROGATES),
-    partial(losses.partial_auc_loss, max_fpr=0.3),
-    partial(losses.partial_auc_loss, max_fpr=0.3, smoothing=0.1),
-    losses.average_precision_loss,
-    losses.auc_margin_loss,
-]
-
-
-@pytest.mark.parametrize("loss", RANKING)
-def test_without_pairs_the_loss_and_gradient_are_zero(loss):
-    scores, labels, _, _ = scored()
-    both = jax.jit(jax.value_and_grad(loss))
-    for where in labels == 0, labels == 1, labels == 2:
-        value, gradient = both(100 * scores, labels, where=where)
-        assert value == 0
-        assert not gradient.any()
-    assert loss([], []) == 0
 
 
 @pytest.mark.parametrize("max_fpr", [0.01, 0.25, 0.4, 1.0])
@@ -312,6 +298,7 @@ def test_an_unknown_surrogate_lists_the_known_ones():
         auc_loss([0, 1], [0, 1], surrogate="huber")
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "loss",
     [
@@ -335,6 +322,7 @@ def test_composite_losses_have_second_derivatives(loss):
         assert_close(np.array(along(0.0)[1]), change, 1e-7)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("surrogate", ["squared_hinge", "logistic", "sigmoid"])
 def test_hessian_products_pass_through_a_scan(surrogate, lengthened):
     scores, labels, weights, _ = scored(rows=25)

@@ -7,7 +7,7 @@ import optax
 import pytest
 
 from jaxclf import losses
-from tests.support import assert_close, scored
+from tests.support import assert_close, quick, scored
 
 OF_GAP = {
     "hinge": lambda d: jax.nn.relu(1 - d),
@@ -19,7 +19,7 @@ OF_GAP = {
 }
 
 
-@pytest.mark.parametrize("surrogate", OF_GAP)
+@pytest.mark.parametrize("surrogate", quick(OF_GAP, "hinge", "logistic"))
 def test_only_pairs_that_share_a_group_count(surrogate):
     scores, labels, weights, _ = scored(rows=200)
     groups = np.int32(np.random.default_rng(0).integers(-15, 15, 200))
@@ -41,6 +41,7 @@ def test_only_pairs_that_share_a_group_count(surrogate):
     assert_close(function(scores, weights, np.int32(labels)), (0, np.zeros(200)))
 
 
+@pytest.mark.ci
 def test_a_grouped_loss_takes_memory_linear_in_the_rows():
     def gradient(scores, groups):
         return jax.grad(losses.auc_loss)(scores, groups % 3 == 0, groups=groups // 7)

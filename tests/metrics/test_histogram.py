@@ -51,6 +51,7 @@ def test_batches_add_up_in_a_scan_and_across_an_axis():
         whole + score_histogram([], [], bits=8)
 
 
+@pytest.mark.release
 def test_counts_stay_exact_past_float32(traced):
     rows = 2**24 + 1
     total = call(score_histogram, np.zeros(rows, np.float32), np.ones(rows, bool), traced=traced)

@@ -130,7 +130,7 @@ def test_an_invalid_batch_member_spoils_only_itself():
     np.testing.assert_equal(np.asarray(areas), [1, np.nan])
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_forty_million_unit_weights_give_the_unweighted_auc():
     rng = np.random.default_rng(0)
     labels = rng.random(40_000_000, np.float32) < 0.5

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from jaxclf import losses, metrics
 from jaxclf.scorers import init_mlp
 from jaxclf.training import train
-from tests.support import assert_close
+from tests.support import assert_close, ci
 from tests.training.networks import KEY, LABELS, OPTIONS, X, assert_same
 
 LINE = Partial(lambda coef, x: x @ coef, jnp.zeros(4))
@@ -23,7 +23,7 @@ SOFT = partial(losses.logistic_loss, soft=True)
 run = partial(train, KEY, steps=20, **OPTIONS)
 
 
-@pytest.mark.parametrize("batch_size", [None, 32])
+@pytest.mark.parametrize("batch_size", [ci(None), 32])
 @pytest.mark.parametrize(
     "split",
     [
@@ -44,7 +44,7 @@ def test_a_list_of_rows_is_still_one_array():
     assert_same(run(LINE, list(X), LABELS).model, run(LINE, X, LABELS).model)
 
 
-@pytest.mark.parametrize("loss", [losses.logistic_loss, losses.auc_loss])
+@pytest.mark.parametrize("loss", [losses.logistic_loss, ci(losses.auc_loss)])
 def test_many_labels_equal_one_run_each(loss, traced):
     weights = np.arange(256, dtype=np.float32) % 3
 
@@ -72,7 +72,7 @@ def test_many_labels_in_batches_with_one_that_is_never_known():
 
 
 @pytest.mark.parametrize(
-    "loss", [SOFT, lambda s, y: optax.sigmoid_binary_cross_entropy(s, y).mean()]
+    "loss", [SOFT, ci(lambda s, y: optax.sigmoid_binary_cross_entropy(s, y).mean())]
 )
 def test_soft_labels_recover_their_teacher(loss):
     teacher = np.float32([0.2, -0.2, 0.1, -0.1])

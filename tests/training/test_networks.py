@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 import jaxclf
 from jaxclf import losses, metrics
 from jaxclf.training import Network, train
-from tests.support import assert_close
+from tests.support import assert_close, quick
 from tests.training.networks import (
     ADAM,
     KEY,
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.usefixtures("lenient")
 run = partial(train, KEY, x=X, labels=LABELS, steps=60, batch_size=32, **OPTIONS)
 
 
-@pytest.mark.parametrize("library", MODELS)
+@pytest.mark.parametrize("library", quick(MODELS, "linen", "equinox"))
 def test_it_learns_infers_and_leaves_the_users_model_alone(library):
     model = MODELS[library]()
     before, structure = arrays(model), jax.tree.structure(model)
@@ -44,6 +44,7 @@ def test_it_learns_infers_and_leaves_the_users_model_alone(library):
     np.testing.assert_equal(arrays(model), before)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("library", MODELS)
 def test_a_saved_run_resumes_exactly(library, tmp_path):
     options = {"validation": (X, LABELS), "validate_every": 20, "patience": 9}
@@ -55,6 +56,7 @@ def test_a_saved_run_resumes_exactly(library, tmp_path):
         assert_same((resumed.model, resumed.state), (whole.model, whole.state))
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("library", MODELS)
 def test_dropout_gets_a_new_key_at_each_step(library):
     still = {"optimizer": optax.set_to_zero(), "batch_size": None, "steps": 8}
@@ -67,6 +69,7 @@ def test_the_trained_equinox_model_can_be_taken_out():
     assert_close(jax.vmap(eqx.combine(network.params, model))(X)[:, 0], network(X))
 
 
+@pytest.mark.ci
 def test_frozen_batch_statistics_may_stay_in_a_partial():
     model = Partial(lambda v, x: LinenNet().apply(v, x)[:, 0], LinenNet().init(KEY, X))
     mask = jax.tree.map_with_path(lambda path, _: "batch_stats" in str(path), model)

@@ -41,6 +41,7 @@ def test_an_nnx_module_trains_as_in_a_loop_by_hand():
     assert_close(trained(X), module(X), 1e-4)
 
 
+@pytest.mark.ci
 def test_a_whole_run_can_be_jitted_and_mapped():
     def trial(key):
         options = {"validation": (X, LABELS), "metrics": {"auc": metrics.roc_auc}, "steps": 50}
@@ -52,6 +53,7 @@ def test_a_whole_run_can_be_jitted_and_mapped():
     assert_close(second, trial(keys[1]), 1e-4)
 
 
+@pytest.mark.ci
 def test_masked_rows_stay_out_of_batch_statistics():
     where, full = np.arange(len(X)) % 2 > 0, partial(run, NNXNet(), batch_size=None, steps=3)
     masked, deleted = full(where=where), full(x=X[where], labels=LABELS[where])
@@ -64,6 +66,7 @@ def frozen_unless_head(params):
     return jax.tree.map_with_path(lambda path, _: "head" not in jax.tree_util.keystr(path), params)
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("make", "view"),
     [
@@ -81,12 +84,14 @@ def test_optax_masks_freeze_parameters(make, view):
     assert (trained.head.kernel[...] != module.head.kernel[...]).all()
 
 
+@pytest.mark.ci
 def test_tied_layers_stay_tied():
     trained = run(Tied(), steps=3).model
     assert trained.hidden is trained.again
     assert not hasattr(trained, "seen")
 
 
+@pytest.mark.ci
 def test_a_bfloat16_network_gets_a_float32_loss():
     def loss(scores, labels):
         assert scores.dtype == labels.dtype == np.float32
@@ -112,6 +117,7 @@ def test_what_cannot_be_trained_rightly_is_refused(message):
         run(REFUSED[message](), steps=1)
 
 
+@pytest.mark.ci
 def test_a_plain_module_may_end_in_a_column():
     column = run(nnx.Linear(X.shape[1], 1, rngs=nnx.Rngs(0)))
     assert metrics.roc_auc(column.model(X)[:, 0], LABELS) > 0.7

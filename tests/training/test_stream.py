@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 import jaxclf
 from jaxclf import losses, metrics
 from jaxclf.training import train, train_stream
-from tests.support import assert_close
+from tests.support import assert_close, ci
 from tests.training.networks import KEY, LABELS, OPTIONS, X, assert_same, batches_of, nnx_net
 
 LINE = Partial(lambda coef, x: x @ coef, jnp.zeros(4))
@@ -24,10 +24,10 @@ run = partial(train_stream, KEY, **OPTIONS)
     "loss",
     [
         losses.logistic_loss,
-        losses.auc_loss,
+        ci(losses.auc_loss),
         lambda s, y: ((s - y) ** 2).mean(),
-        losses.average_precision_loss,
-        lambda s, y, **unused: ((s - y) ** 2).mean(),
+        ci(losses.average_precision_loss),
+        ci(lambda s, y, **unused: ((s - y) ** 2).mean()),
     ],
 )
 def test_padded_batches_equal_a_loop_by_hand(loss):
@@ -62,6 +62,7 @@ def test_many_sizes_compile_few_times():
     assert seen == {40, 64, 128}
 
 
+@pytest.mark.ci
 @pytest.mark.usefixtures("lenient")
 def test_padding_and_masks_leave_batch_statistics_unbiased():
     x = np.vstack([X[:8], np.full((3, 4), np.nan, np.float32)])
@@ -70,6 +71,7 @@ def test_padding_and_masks_leave_batch_statistics_unbiased():
     assert_close(run(nnx_net(), batches).model.norm.mean[...], expected, 1e-5)
 
 
+@pytest.mark.ci
 @pytest.mark.usefixtures("lenient")
 def test_a_saved_stream_resumes_exactly(tmp_path):
     options = {"validation": (X, LABELS), "validate_every": 2, "patience": 9}

@@ -123,6 +123,7 @@ def test_it_compiles_once_whatever_the_length():
     assert _loop._many._cache_size() == compiled
 
 
+@pytest.mark.ci
 def test_jit_and_vmap_over_seeds_and_learning_rates():
     def trial(key, rate):
         return run(key, MLP, X, LABELS, optimizer=optax.sgd(rate), steps=30)
@@ -173,6 +174,7 @@ def test_only_long_runs_show_progress(monkeypatch, capsys):
     assert "train:" in capsys.readouterr().err
 
 
+@pytest.mark.ci
 def test_convolutions_stay_out_of_compiled_loops():
     def network(kernel, images):
         return jax.lax.conv(images, kernel, (1, 1), "VALID").mean(axis=(1, 2, 3))
@@ -216,6 +218,7 @@ def test_a_state_from_another_run_is_refused():
         run(KEY, MLP, X, LABELS, state=state, optimizer=optax.sgd(0.1))
 
 
+@pytest.mark.ci
 def test_x64_is_honoured():
     with jax.enable_x64(True):
         model = init_mlp(KEY, inputs=4)

@@ -33,6 +33,7 @@ def test_it_agrees_with_delong():
     assert_close(bounds(paired), bounds(delong_test(SCORES, other, LABELS)), 0.004)
 
 
+@pytest.mark.ci
 def test_every_way_to_state_a_metric_gets_the_same_resamples():
     def several(scores, labels, **options):
         partial_auc = partial(metrics.partial_auc, max_fpr=0.2)
@@ -65,6 +66,7 @@ def test_ranking_metrics_sort_outside_the_loop():
     assert count(lambda s, y: metrics.average_precision(-s, y)) > 0
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("method", ["percentile", "bca"])
 def test_it_matches_scipy_on_a_skewed_mean(method):
     values = np.random.default_rng(1).lognormal(size=40)
@@ -92,6 +94,7 @@ def test_bca_of_the_auc_matches_scipy():
     assert_close(bounds(ours), np.array(expected.confidence_interval), 0.004)
 
 
+@pytest.mark.ci
 def test_masking_equals_deleting_under_jit():
     run = partial(bootstrap, KEY, metrics.roc_auc, resamples=50)
     masked = jax.jit(run)(np.where(WHERE, SCORES, np.nan), np.where(WHERE, LABELS, 7), where=WHERE)
@@ -127,7 +130,7 @@ def test_it_compiles_once():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("method", ["percentile", "bca"])
 def test_intervals_cover(method):
     labels = np.arange(300) < 100
@@ -136,7 +139,6 @@ def test_intervals_cover(method):
     def one(pair):
         return bootstrap(pair[0], metrics.roc_auc, pair[1], labels, resamples=500, method=method)
 
-    jax.config.update("jax_disable_most_optimizations", False)
     interval = jax.lax.map(one, (jax.random.split(KEY, 1000), scores))
     truth = stats.norm.cdf(0.5**0.5)
     assert 0.93 <= np.mean((interval.low < truth) & (truth < interval.high)) <= 0.97

@@ -1,5 +1,6 @@
 """Every fit says why it stopped, under `jit` too."""
 
+import contextlib
 from functools import partial
 
 import jax
@@ -30,16 +31,20 @@ FITS = {
 }
 
 
-@pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
-def test_a_good_fit_converged_and_a_bad_label_is_invalid(fit):
-    compiled, labels = jax.jit(fit), np.int32(MIXED)
-    for good in fit(labels), compiled(labels):
-        assert good.converged
-        assert good.reason == Reason.CONVERGED
-        assert (good.reason.dtype, good.reason.shape) == (np.int32, ())
-    bad = compiled(7 * labels)
-    assert not bad.converged
-    assert bad.reason == Reason.INVALID_INPUT
+@pytest.mark.parametrize("name", FITS)
+def test_a_good_fit_converged_and_a_bad_label_is_invalid(name, traced):
+    fit = jax.jit(FITS[name]) if traced else FITS[name]
+    good = fit(np.int32(MIXED))
+    assert good.converged
+    assert good.reason == Reason.CONVERGED
+    assert (good.reason.dtype, good.reason.shape) == (np.int32, ())
+    if traced:
+        bad = fit(7 * np.int32(MIXED))
+        assert not bad.converged
+        assert bad.reason == Reason.INVALID_INPUT
+    else:
+        with pytest.raises(ValueError, match="`labels` holds 7"):
+            fit(7 * MIXED)
 
 
 @pytest.mark.parametrize(
@@ -56,13 +61,12 @@ def test_a_good_fit_converged_and_a_bad_label_is_invalid(fit):
         ("item_response", MIXED, {"l2": 0, "where": CELLS[0] == CELLS[1]}, Reason.UNIDENTIFIED),
     ],
 )
-def test_a_failure_is_named(name, labels, options, reason):
+def test_a_failure_is_named(name, labels, options, reason, traced):
     fit = partial(FITS[name], **options)
-    with pytest.warns(ConvergenceWarning):
-        untraced = fit(labels)
-    for result in untraced, jax.jit(fit)(labels):
-        assert not result.converged
-        assert result.reason == reason
+    with contextlib.nullcontext() if traced else pytest.warns(ConvergenceWarning):
+        result = (jax.jit(fit) if traced else fit)(labels)
+    assert not result.converged
+    assert result.reason == reason
 
 
 def test_scores_that_float32_cannot_hold_are_put_down_to_rounding():

@@ -147,6 +147,7 @@ def test_item_bias_is_that_of_statsmodels():
     assert_close((found.odds_ratio[0], found.statistic[0], found.p_value[0]), expected)
 
 
+@pytest.mark.release
 def test_both_tests_hold_their_level():
     p_values = []
     for seed in range(20):

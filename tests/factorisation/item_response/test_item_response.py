@@ -47,6 +47,7 @@ def test_lsat_is_the_table_in_the_r_package_psych():
     np.testing.assert_array_equal(datasets.lsat(), sorted(published.tolist()))
 
 
+@pytest.mark.usefixtures("engine")
 def test_lsat_matches_the_published_two_parameter_fit():
     fit = fit_item_response(*LSAT, shape=(1000, 5), l2=0)
     assert fit.objective == pytest.approx(2466.653, abs=1e-3)
@@ -128,6 +129,7 @@ def test_infinite_estimates_are_reported():
         assert fit_item_response(*to_triples(table), shape=SHAPE, max_steps=2).steps == 2
 
 
+@pytest.mark.ci
 def test_jit_vmap_and_x64_agree_and_give_nan_for_bad_input():
     def fit(rows, l2):
         return fit_item_response(rows, *LSAT[1:], shape=(1000, 5), l2=l2)

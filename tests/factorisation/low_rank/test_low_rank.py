@@ -58,6 +58,7 @@ def test_every_sweep_lowers_the_true_objective_from_a_hostile_start():
     assert result.objective == pytest.approx(objective(vector)[0], rel=1e-5)
 
 
+@pytest.mark.usefixtures("engine")
 def test_a_faint_factor_is_not_mistaken_for_none():
     right, wrong = tables(*TRIPLES)
     additive = np.asarray(fit(l2=1e6).model.predict_proba(*EVERY_CELL)).reshape(SHAPE)
@@ -122,6 +123,7 @@ def test_a_handful_of_responses_is_enough():
     assert np.isfinite(result.model(*EVERY_CELL)).all()
 
 
+@pytest.mark.ci
 def test_jit_chooses_the_same_penalty_and_gives_nan_for_bad_input():
     compiled, eager = jax.jit(fit), fit()
     assert_close(compiled(*TRIPLES).l2, eager.l2, 1e-3)
@@ -134,6 +136,7 @@ def test_jit_chooses_the_same_penalty_and_gives_nan_for_bad_input():
         assert np.isnan([result.objective, result.l2, result.model.intercept]).all()
 
 
+@pytest.mark.ci
 def test_vmap_over_the_penalty_gives_a_stack_of_models():
     stack = jax.vmap(lambda l2: fit(l2=l2))(jnp.array([2.0, 8.0, -1.0]))
     scores = stack.model(*EVERY_CELL)

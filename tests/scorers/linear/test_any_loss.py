@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 from jaxclf import ConvergenceWarning, datasets, losses
 from jaxclf.scorers import fit_linear, fit_logistic
 from tests.losses import reference
-from tests.support import assert_close
+from tests.support import assert_close, ci
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(80, 4)) * [1, 30, 0.2, 1] + [0, 1000, 0, 0]
@@ -54,7 +54,7 @@ def test_the_penalty_scales_as_in_fit_logistic():
     assert_close((fit.model(X), fit.objective), (expected.model(X), expected.objective), 1e-4)
 
 
-@pytest.mark.parametrize("surrogate", ["hinge", "squared_hinge", "sigmoid"])
+@pytest.mark.parametrize("surrogate", ["hinge", ci("squared_hinge"), ci("sigmoid")])
 def test_auc_maximisers_match_a_float64_optimiser(surrogate):
     def objective(coef):
         value, gradient = reference.value_and_gradient(X @ coef, LABELS, WEIGHTS, surrogate)
@@ -70,6 +70,7 @@ def test_auc_maximisers_match_a_float64_optimiser(surrogate):
     assert abs(np.average(fit.model(X), weights=WEIGHTS)) < 1e-4
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     "loss", [partial(losses.partial_auc_loss, max_fpr=0.3), losses.average_precision_loss]
 )
@@ -84,6 +85,7 @@ def test_no_nearby_point_is_better(loss):
     assert fit.objective * (1 - 2e-5) < objectives.min() < fit.objective * (1 + 1e-3)
 
 
+@pytest.mark.ci
 def test_vmap_over_penalties_and_masks_equals_deleting():
     masks, l2 = RNG.random((2, 80)) < 0.8, jnp.array([1.0, 10.0])
     fit = partial(fit_linear, loss=losses.hinge_loss)

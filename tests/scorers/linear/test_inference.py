@@ -67,6 +67,7 @@ def test_a_freed_term_that_separates_is_found():
     assert fit_logistic(x, LABELS, penalty_factor=[0, 1, 1, 1]).converged
 
 
+@pytest.mark.ci
 def test_the_derivative_in_the_offset():
     def intercept(shift):
         return fit_logistic(X, LABELS, offset=shift + np.float32(OFFSET)).model.intercept

@@ -60,6 +60,7 @@ HARD = {
 }
 
 
+@pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("l2", [0.0, 1.0])
 @pytest.mark.parametrize("harden", HARD.values(), ids=HARD)
 def test_raw_data_reaches_the_float64_optimum(harden, l2):
@@ -77,6 +78,7 @@ def test_real_data_matches_scikit_learn():
     assert_close(model.predict_proba(x), peer.predict_proba(x)[:, 1], 1e-5)
 
 
+@pytest.mark.usefixtures("engine")
 def test_rows_that_fill_several_blocks_and_a_part():
     x, labels = problem(rows=130_001)
     assert_optimal(fit_logistic(x, labels), x, labels)
@@ -90,6 +92,7 @@ def test_without_an_intercept():
     assert_close(model.coef, peer.fit(x.astype(float) + 3, labels).coef_[0], 1e-4)
 
 
+@pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("shape", [(20_000, 8), (100, 10_000)])
 @pytest.mark.parametrize(("l2", "l1"), [(1.0, 0.0), (0.0, 0.05), (0.001, 0.02), (0.0, 0.5)])
 def test_the_optimality_conditions_hold_with_exact_zeros(shape, l2, l1):
@@ -106,6 +109,7 @@ def test_the_optimality_conditions_hold_with_exact_zeros(shape, l2, l1):
     assert (coef == 0).any() == (l1 > 0)
 
 
+@pytest.mark.ci
 def test_wide_data_needs_no_square_hessian():
     program = jax.jit(fit_logistic).lower(*problem(1, 100, 10_000)).as_text()
     assert "100x10000x" in program
@@ -122,6 +126,7 @@ def test_weights_repeat_rows_and_masks_delete_them():
     assert_optimal(fit, np.repeat(x, repeats, axis=0), np.repeat(labels, repeats), l2=500)
 
 
+@pytest.mark.ci
 def test_vmap_fits_a_grid_and_marks_its_bad_members():
     x, labels = problem(rows=500)
     l2 = np.array([0, 1, 100, -1, 1], np.float32)
@@ -151,6 +156,7 @@ def test_two_points():
     assert_close(fit_logistic([-1, 1], [0, 1], l2=1).model.coef[0], 0.6748, 5e-5)
 
 
+@pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize(
     "separate",
     [
@@ -165,11 +171,13 @@ def test_separation_is_reported(separate):
         assert not fit_logistic(*separate(*problem()), l2=0).converged
 
 
+@pytest.mark.usefixtures("engine")
 def test_a_penalty_tames_separation():
     x, _ = problem()
     assert_optimal(fit_logistic(x, x[:, 0] > x[:, 1]), x, x[:, 0] > x[:, 1])
 
 
+@pytest.mark.usefixtures("engine")
 def test_running_out_of_steps_is_reported():
     with pytest.warns(ConvergenceWarning, match="max_steps"):
         fit = fit_logistic(*problem(), max_steps=1)
@@ -227,6 +235,7 @@ def test_columns_too_alike_for_float32_never_pass_as_converged():
             assert not fit_logistic(x, labels).converged
 
 
+@pytest.mark.ci
 def test_vmap_never_batches_a_lapack_call_on_a_cpu():
     """Two of them at once can deadlock XLA's threads."""
     x, labels = np.eye(7, 4, dtype=np.float32), np.arange(7) < 3
@@ -253,6 +262,7 @@ def test_a_start_saves_steps_and_a_bad_one_does_no_harm():
         assert warm.steps < cold.steps if factor == 1.01 else warm.steps == cold.steps
 
 
+@pytest.mark.ci
 def test_rounding_in_a_long_batched_sum_stops_no_fit():
     def converged(x, labels, where, l2):
         return fit_logistic(x, labels, l2=l2, where=where).converged

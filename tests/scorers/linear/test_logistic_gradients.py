@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from jaxclf.scorers import fit_logistic
 from tests.support import assert_close, logistic_peer
@@ -25,6 +26,7 @@ def test_float32_gradients_match_differences_of_scikit_learn():
     assert_close(by_weight[:6], np.array(expected), 2e-4)
 
 
+@pytest.mark.ci
 def test_lasso_masks_features_and_second_order():
     where = np.arange(80) != 5
     x = np.where(where[:, None], X, np.nan)
@@ -42,12 +44,14 @@ def test_lasso_masks_features_and_second_order():
         assert_close(jax.jacfwd(jax.jacfwd(result))(0.1), (above - 2 * at + below) / 1e-8, 1e-3)
 
 
+@pytest.mark.ci
 def test_invalid_input_gives_a_nan_gradient():
     assert np.isnan(
         jax.jit(jax.grad(lambda l2: fit_logistic(X, LABELS, l2=l2).model.coef[0]))(-1.0)
     )
 
 
+@pytest.mark.ci
 def test_a_second_derivative_through_a_scan_is_right_or_refused():
     def first(l2):
         return fit_logistic(X, LABELS, l2=l2).model.coef[0]

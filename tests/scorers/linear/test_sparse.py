@@ -23,6 +23,7 @@ def expected_scores(l2=1.0, weights=None):
     return logistic_peer(l2).fit(centred, LABELS, weights).decision_function(centred)
 
 
+@pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, sparse.lil_array])
 def test_raw_columns_reach_scikit_learns_optimum(kind):
     x = kind(X, copy=True)
@@ -40,6 +41,7 @@ def test_repeated_entries_add_up_and_masked_rows_may_hold_nan():
             call(halves)
 
 
+@pytest.mark.ci
 def test_a_traced_grid_and_its_gradient_equal_the_dense_ones():
     def trial(x, l2, where):
         return fit_logistic(x, LABELS, l2=l2, l1=0.5, where=where).model(x)[:9].sum()

@@ -54,6 +54,7 @@ def test_matches_scikit_learn(metric, vote):
     np.testing.assert_array_equal(model.predict(queries), expected > 0.5)
 
 
+@pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 def test_float32_is_exact_on_hard_data(metric):
     rng = np.random.default_rng(1)
@@ -168,6 +169,7 @@ def test_x64_is_honoured():
         assert_close(found.distances, brute_force(x, queries, 5)[1], 1e-14)
 
 
+@pytest.mark.ci
 def test_distance_votes_have_gradients_that_masked_rows_do_not_spoil():
     x = np.where(KEPT[:, None], X, np.nan)
     queries = np.concatenate([QUERIES[:3], X[KEPT][:1]])

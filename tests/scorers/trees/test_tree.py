@@ -33,6 +33,7 @@ def in_first_column(values):
     return np.column_stack([values, np.zeros((ROWS, 2), values.dtype)])
 
 
+@pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("criterion", IMPURITIES)
 def test_every_split_of_a_deep_tree_is_a_best_one(criterion):
     weights = WEIGHTS.astype(float) / 4
@@ -160,6 +161,7 @@ def test_the_scale_of_weights_is_moot(scale):
     assert_close(scaled.model(QUERIES), fit(weights=weights).model(QUERIES))
 
 
+@pytest.mark.ci
 def test_eager_jit_and_vmap_agree_and_bad_input_gives_nan():
     x, queries = (2**60 + (10 * array).astype(np.int64) for array in (X, QUERIES))
     weights = np.stack([WEIGHTS, ONES, -ONES, ONES])
@@ -178,6 +180,7 @@ def test_eager_jit_and_vmap_agree_and_bad_input_gives_nan():
     assert_close(shares[1], fit(x - 2**60, min_leaf=2).model.predict_proba(queries - 2**60))
 
 
+@pytest.mark.ci
 def test_traced_x64_columns_with_more_bins_than_a_byte_holds():
     x, labels = np.geomspace(1e-300, 1e300, ROWS), np.isin(np.arange(ROWS), [1, 2, 300])
     x[2] = np.nan

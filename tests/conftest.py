@@ -1,0 +1,28 @@
+"""Which engine a test runs on. Doctests always run as users do."""
+
+import contextlib
+
+import pytest
+
+from tests.support import ci, use_engine
+
+# It needs four devices, so `make test-sharding` names it.
+collect_ignore = ["devices/test_sharding.py"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def engine_option(request):
+    with use_engine("xla") if request.config.getoption("xla_only") else contextlib.nullcontext():
+        yield
+
+
+@pytest.fixture(params=["numpy", ci("xla")])
+def engine(request):
+    """For untraced calls of one shape, whose cases then share one program in XLA."""
+    with use_engine(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=[pytest.param(False, id="host"), ci(True, id="traced")])
+def traced(request):
+    return request.param
