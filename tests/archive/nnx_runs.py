@@ -1,4 +1,4 @@
-"""The runs that commit f035375 saved as `first_release/nnx_*`."""
+"""The runs of NNX modules that earlier releases saved."""
 
 from functools import partial
 
@@ -35,8 +35,28 @@ def train(norm=True, rate=0.0, infers=False, **options):
     return training.train(jax.random.key(0), module, X, LABELS, **OPTIONS, **options)
 
 
-RUNS = {
+FIRST_RELEASE = {
     "nnx_plain": partial(train, norm=False, **WATCH),
     "nnx_norm": train,
     "nnx_inferring": partial(train, rate=0.3, infers=True, **WATCH),
+}
+
+
+def masked(*, norm, over_module, state=None):
+    """Adam trains all but the biases."""
+    module = Net(norm, 0.0)
+    labels = jax.tree.map_with_path(
+        lambda path, _: "frozen" if "bias" in jax.tree_util.keystr(path) else "free",
+        module if over_module else nnx.state(module, nnx.Param),
+    )
+    parts = {"free": optax.adam(0.1), "frozen": optax.set_to_zero()}
+    options = OPTIONS | WATCH | {"optimizer": optax.partition(parts, lambda _: labels)}
+    return training.train(jax.random.key(0), module, X, LABELS, state=state, **options)
+
+
+SECOND_RELEASE = {
+    "nnx_plain_mask_over_module": partial(masked, norm=False, over_module=True),
+    "nnx_norm_mask_over_module": partial(masked, norm=True, over_module=True),
+    "nnx_norm_mask_over_state": partial(masked, norm=True, over_module=False),
+    "nnx_dropout": partial(train, rate=0.3),
 }

@@ -70,9 +70,9 @@ def test_a_run_on_images_from_the_first_release_goes_on_with_its_own_generator(n
 @pytest.mark.ci
 @pytest.mark.parametrize("name", ["nnx_plain", "nnx_norm", "nnx_inferring"])
 def test_a_run_of_an_nnx_module_from_the_first_release_resumes(name):
-    from tests.archive.nnx_runs import RUNS  # Skips where NNX cannot be imported.
+    from tests.archive import nnx_runs  # Skips where NNX cannot be imported.
 
-    path, train = FIRST_RELEASE / f"{name}.safetensors", RUNS[name]
+    path, train = FIRST_RELEASE / f"{name}.safetensors", nnx_runs.FIRST_RELEASE[name]
     run, expected = jaxclf.load(path, like=jax.eval_shape(train)), jaxclf.load_metadata(path)
     assert_close(run.model(X).tolist(), expected["outputs"], 1e-5)
     resumed = train(state=run.state)

@@ -1,0 +1,61 @@
+"""What the files in `second_release/` are asked, and the runs that they hold.
+
+Commit ebbb403 wrote them. It laid out all else as it lies in `saved/`.
+"""
+
+from functools import partial
+
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxclf import gan, losses, training
+from tests.archive.examples import ADAM, CELLS, FRAME, KEY, LABELS, SAVED, X, start_network
+from tests.archive.image_runs import IMAGES, squashed
+
+FOLDER = SAVED.with_name("second_release")
+CLASSES = np.arange(24) % 3
+NEW_ROWS = FRAME.assign(size=-FRAME["size"])[["job", "size"]]
+
+
+def outputs(name, model):
+    if isinstance(model, gan.GAN):
+        return model.sample(KEY, 2, labels=model.classes and [2, 0])
+    if name.startswith(("low_rank", "item_response")):
+        return model.predict_proba(*CELLS)
+    if name in ("platt", "isotonic"):
+        return model.predict_proba(X[:, 1])
+    return model(-X if getattr(model, "encoder", None) is None else NEW_ROWS)
+
+
+def play(start, x, state=None):
+    labels = start.classes and CLASSES
+    return gan.train_gan(KEY, start, x, labels=labels, steps=2, batch_size=4, state=state)
+
+
+def table_with_classes(state=None):
+    return play(gan.init_gan(KEY, shape=9, latent=2, width=2, classes=3), np.tile(X, 3), state)
+
+
+def images_with_classes(state=None):
+    return play(gan.init_gan(KEY, shape=(8, 8), latent=8, width=1, classes=3), IMAGES, state)
+
+
+def small_latent(state=None, *, wrapped=False):
+    start = partial(gan.init_gan, KEY, shape=(8, 8), latent=2, width=1)
+    own = Partial(squashed, start().generator) if wrapped else None
+    return play(start(generator=own), IMAGES, state)
+
+
+def stream(state=None, **options):
+    batches = [(X[:8], LABELS[:8]), (X[8:13], LABELS[8:13])]
+    options |= {"loss": losses.logistic_loss, "optimizer": ADAM, "state": state}
+    return training.train_stream(KEY, start_network(), batches, **options)
+
+
+RUNS = {
+    "table_with_classes": table_with_classes,
+    "images_with_classes": images_with_classes,
+    "small_latent": small_latent,
+    "small_latent_wrapped": partial(small_latent, wrapped=True),
+    "stream": stream,
+}

@@ -1,0 +1,90 @@
+"""Files that commit ebbb403 wrote open whole, and their runs go on."""
+
+import jax
+import pytest
+import safetensors.numpy
+
+import jaxclf
+from tests.archive.second_release import FOLDER, NEW_ROWS, RUNS, outputs
+from tests.support import assert_close, quick
+
+
+def read(name, like=None):
+    path = FOLDER / f"{name}.safetensors"
+    return jaxclf.load(path, like=like), jaxclf.load_metadata(path)
+
+
+def arrays(path):
+    return {array.tobytes() for array in safetensors.numpy.load_file(path).values()}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["fits", "path", "few_columns_with_classes", "images_with_classes", "small_latent", "stream"],
+)
+def test_no_array_is_lost(name, tmp_path):
+    jaxclf.save(tmp_path / "again", read(name)[0])
+    assert arrays(FOLDER / f"{name}.safetensors") <= arrays(tmp_path / "again")
+
+
+def test_each_fit_gives_its_recorded_outputs():
+    fits, expected = read("fits")
+    for name, fit in fits.items():
+        assert_close(outputs(name, fit.model).tolist(), expected["outputs"][name], 1e-5)
+        assert fit.converged
+        assert fit.reason == jaxclf.Reason.CONVERGED
+    for name, text in expected["summaries"].items():
+        assert str(jaxclf.summary(fits[name])) == text
+    assert fits["tree_of_frame"].model.to_text() == expected["text"]
+
+
+def test_a_path_gives_its_recorded_outputs():
+    path, expected = read("path")
+    assert_close(path.models(NEW_ROWS).tolist(), expected["outputs"], 1e-5)
+
+
+def test_a_fit_without_a_reason_loads():
+    (one, stack), _ = read("no_reason")
+    assert (one.converged, stack.converged.tolist()) == (True, [False, True])
+
+
+GANS = "few_columns_with_classes", "table_with_classes", "images_with_classes", "small_latent"
+
+
+@pytest.mark.parametrize("name", quick(GANS, "small_latent"))
+def test_a_gan_gives_its_recorded_samples(name):
+    saved, expected = read(name)
+    assert_close(outputs(name, getattr(saved, "model", saved)).tolist(), expected["outputs"], 1e-5)
+
+
+def assert_goes_on(name, train):
+    run, expected = read(name, like=jax.eval_shape(train))
+    assert_close(outputs(name, run.model).tolist(), expected["outputs"], 1e-5)
+    assert_close(train(state=run.state).losses.tolist(), expected["next_losses"], 1e-4)
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("name", ["table_with_classes", "images_with_classes"])
+def test_a_run_of_a_gan_goes_on(name):
+    assert_goes_on(name, RUNS[name])
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("name", ["small_latent", "small_latent_wrapped"])
+def test_a_run_with_a_plain_generator_of_images_goes_on(name):
+    assert_goes_on(name, RUNS[name])
+
+
+@pytest.mark.ci
+def test_a_stream_goes_on():
+    run, expected = read("stream", like=RUNS["stream"](steps=0))
+    assert_close(outputs("stream", run.model).tolist(), expected["outputs"], 1e-5)
+    assert_close(RUNS["stream"](run.state).losses.tolist(), expected["next_losses"], 1e-4)
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("nnx_*")))
+def test_a_run_of_an_nnx_module_goes_on(name):
+    from tests.archive import nnx_runs  # Skips where NNX cannot be imported.
+
+    assert_goes_on(name, nnx_runs.SECOND_RELEASE[name])
