@@ -1,8 +1,10 @@
 """What an older file lacks, or lays out in another way.
 
-The first release trained an NNX module as one pytree. Its runs hold a whole module where there is
-now a `Network`, and where an optimiser now holds only the module's parameters. Its generator of
-images had no encoder, and a run that holds one goes on with it.
+The first release trained each NNX module as one pytree. The second did so if it held only
+parameters, and showed the whole module to an optimiser whose mask was laid over it. Such runs hold
+a module where there is now a `Network`, or where an optimiser now holds only its parameters.
+
+The first release's generator of images had no encoder, nor had the second's below a `latent` of 8.
 """
 
 import dataclasses
@@ -15,13 +17,13 @@ import numpy as np
 from jaxclf._core.backend import namespace
 from jaxclf._core.base import Reason, Run
 from jaxclf._core.loop import Network, came_from_nnx
-from jaxclf.gan._images import holds_autoencoder, is_autoencoder, without_codes
+from jaxclf.gan._images import is_autoencoder, without_codes
 
 Node = dict[str, Any]
 
 
 def with_new_fields(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
-    if tag == "Fit" and "reason" not in fields:
+    if tag == "Fit" and fields.get("reason") is None:
         converged = fields["converged"]
         reason = np.where(converged, Reason.CONVERGED, Reason.UNKNOWN).astype(np.int32)
         return fields | {"reason": namespace(converged).asarray(reason)}
@@ -32,7 +34,7 @@ def with_new_fields(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
 
 def with_generators_as_saved(node: Node, like: Any) -> Any:
     """An `Autoencoder` in `like` cannot know how many codes were saved, or if one was at all."""
-    if not holds_autoencoder(like):
+    if not any(map(is_autoencoder, jax.tree.leaves(like, is_autoencoder))):
         return like
     was_saved = _holds(node, "Autoencoder")
 
@@ -79,7 +81,10 @@ def with_model_as_given(node: Node, like: Any) -> Any:
     network = like.state.learner.network
     if not predates_network(_below(node, "state", "learner", "network"), network):
         return like
-    return dataclasses.replace(like, model=network.apply.module_as_given(network))
+    module = network.apply.module_of(network)
+    if not network.apply.given_inferring:
+        module.train()
+    return dataclasses.replace(like, model=module)
 
 
 def _below(node: Node, *names: str) -> Node | None:

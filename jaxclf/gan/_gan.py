@@ -151,8 +151,8 @@ def init_gan(
         shape: that of one example: `(columns,)`, `(height, width)` or `(height, width, channels)`,
             with sides from 8 to 64 and at most 4 channels. With two networks of your own, any.
         latent: how many standard normal numbers the generator is given for an example. The
-            default is 32, or `d + 2` for a table of `d <= 8` columns. Below 8, images get a plain
-            convolutional generator, which is smooth in its noise but needs far more examples.
+            default is 32, or `d + 2` for a table of `d <= 8` columns. The built-in generator of
+            images needs 8 or more.
         width: an MLP's hidden units, by default 64 in three layers up to 8 columns and 128 in two
             beyond; or the channels next to the image, by default 16, which double at each halving.
         classes: how many, for a conditional GAN, which is trained and sampled with `labels=`. None
@@ -184,10 +184,15 @@ def init_gan(
     if generator is None or discriminator is None:
         if len(shape) == 1:
             ours = _vectors.init_networks(key, shape[0], latent, width, classes)
+            generator = ours[0] if generator is None else generator
+            discriminator = ours[1] if discriminator is None else discriminator
         else:
-            ours = _images.init_networks(key, shape, latent, width or 16, classes)
-        generator = ours[0] if generator is None else generator
-        discriminator = ours[1] if discriminator is None else discriminator
+            _images.check_image(shape)
+            *keys, last = jax.random.split(key, 5)
+            if generator is None:
+                generator = _images.init_autoencoder(keys, shape, latent, width or 16, classes)
+            if discriminator is None:
+                discriminator = _images.init_discriminator(last, shape, width or 16, classes)
     gan = GAN(
         generator=generator,
         discriminator=discriminator,

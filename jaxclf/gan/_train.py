@@ -25,13 +25,7 @@ from jaxclf.gan._classes import read_classes, require_every_class
 from jaxclf.gan._examples import read_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
-from jaxclf.gan._images import (
-    holds_autoencoder,
-    is_autoencoder,
-    reference_of,
-    with_codes,
-    without_codes,
-)
+from jaxclf.gan._images import is_autoencoder, reference_of, with_codes, without_codes
 from jaxclf.gan._step import Data, GameStep, State
 from jaxclf.gan._units import units_of
 
@@ -126,10 +120,6 @@ def train_gan(
     check_choice("game", game, GAMES)
     steps = check_steps(steps)
     check_networks(gan)
-    if isinstance(state, State) and holds_autoencoder(gan) and not holds_autoencoder(state):
-        # A run of the first release goes on with its own generator.
-        gan = dataclasses.replace(gan, generator=state.average)
-        check_networks(gan)
     step = GameStep(
         game=game,
         generator_optimizer=check_optimizer("generator_optimizer", generator_optimizer or _ADAM),

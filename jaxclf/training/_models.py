@@ -1,11 +1,9 @@
 """A user's model as something that the loop can train rightly, and back."""
 
-import functools
 import sys
-from typing import Any, cast
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -22,54 +20,18 @@ from jaxclf._core.loop import (
 
 
 def as_trainable(model: Any, optimizer: optax.GradientTransformation) -> Any:
-    """A callable pytree, which is a `Network` if it has state or modes."""
+    """A callable pytree. An NNX module becomes a `Network`."""
     if is_nnx(model):
-        from jaxclf._core.loop._nnx import from_nnx, is_plain
+        from jaxclf._core.loop._nnx import from_nnx
 
-        # An optax mask may be laid over a plain module, or over its `nnx.state`.
-        model = model if is_plain(model) and _suits(optimizer, model) else from_nnx(model)
+        model = from_nnx(model)
+        _check_masks(optimizer, model.params)
     check_network("model", model)
     if not jax.tree.leaves(trained_part(model)):
         raise ValueError(f"`model` holds no float parameters to train. {NETWORK_RECIPE}")
     if not isinstance(model, Network):
         _refuse_hidden_state(model, optimizer)
     return model
-
-
-def suited_optimizer(
-    optimizer: optax.GradientTransformation, model: Any, network: Any
-) -> optax.GradientTransformation:
-    """One whose masks are laid over a whole NNX module is shown the parameters in that form."""
-    if not is_nnx(model) or model is network or _suits(optimizer, network.params):
-        return optimizer
-    whole = jax.eval_shape(lambda: trained_part(model))
-    if not _suits(optimizer, whole):
-        return optimizer
-
-    def update(
-        updates: Any, state: Any, params: Any, *, value_fn: Any, value: Any, **_: Any
-    ) -> Any:
-        gradient = _laid_out(updates, whole)
-        updates, state = optax.with_extra_args_support(optimizer).update(
-            gradient,
-            state,
-            _laid_out(params, whole),
-            value=value,
-            grad=gradient,
-            value_fn=lambda module: value_fn(_laid_out(module, params)),
-        )
-        return _laid_out(updates, params), state
-
-    return optax.GradientTransformationExtraArgs(
-        lambda params: optimizer.init(_laid_out(params, whole)), cast(Any, update)
-    )
-
-
-def _laid_out(tree: Any, like: Any) -> Any:
-    """The leaves of `tree` at the same names in `like`, and zeros elsewhere."""
-    name = functools.partial(jax.tree_util.keystr, simple=True, separator="/")
-    leaves = {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-    return jax.tree.map_with_path(lambda at, leaf: leaves.get(name(at), jnp.zeros_like(leaf)), like)
 
 
 def as_model(network: Any) -> Any:
@@ -84,7 +46,7 @@ def check_inference(
     if not isinstance(network, Network):
         return
     x = jax.tree.map(lambda array: array[:rows], x)
-    if not came_from_nnx(network) or is_transformed():
+    if not (came_from_nnx(network) and network.apply.may_vary) or is_transformed():
         _try.eval_shape(network, x, 0, augment)
         return
     (first, state), (second, _) = (_try(network, x, seed, augment) for seed in range(2))
@@ -107,12 +69,14 @@ def is_nnx(model: Any) -> bool:
     return isinstance(model, getattr(sys.modules.get("flax.nnx"), "Module", ()))
 
 
-def _suits(optimizer: optax.GradientTransformation, model: Any) -> bool:
+def _check_masks(optimizer: optax.GradientTransformation, params: Any) -> None:
     try:
-        jax.eval_shape(optimizer.init, model)
-    except (AttributeError, KeyError, TypeError, ValueError):
-        return False
-    return True
+        jax.eval_shape(optimizer.init, params)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            "`optimizer` cannot start from the parameters of `model`. Lay its masks and labels "
+            "over `nnx.state(model, nnx.Param)`, and not over the module itself."
+        ) from error
 
 
 def _refuse_hidden_state(model: Any, optimizer: optax.GradientTransformation) -> None:

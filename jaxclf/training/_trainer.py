@@ -33,7 +33,7 @@ from jaxclf._core.loop import (
 )
 from jaxclf.scorers import MLP, Linear
 from jaxclf.training._dataset import Dataset, name_parts, read_dataset, try_soft_labels
-from jaxclf.training._models import as_model, as_trainable, suited_optimizer
+from jaxclf.training._models import as_model, as_trainable
 from jaxclf.training._step import Best, State, TrainingStep
 from jaxclf.training._validation import Validation, check_metrics, check_patience
 
@@ -60,7 +60,6 @@ class Trainer:
         check_key(key)
         optimizer = check_optimizer("optimizer", optimizer)
         self.network = as_trainable(model, optimizer)
-        optimizer = suited_optimizer(optimizer, model, self.network)
         for name, function in ("augment", augment), ("callback", callback):
             if function is not None and not callable(function):
                 raise ValueError(f"`{name}` must be a function, not {function!r}.")

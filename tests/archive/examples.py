@@ -32,9 +32,9 @@ def train(state=None):
     return training.train(KEY, start_network(), X, LABELS, steps=3, state=state, **options, **watch)
 
 
-def train_gan(x=X, state=None):
-    start = gan.init_gan(KEY, shape=x.shape[1:], latent=2, width=2)
-    return gan.train_gan(KEY, start, x, steps=2, batch_size=4, state=state)
+def train_gan(state=None):
+    start = gan.init_gan(KEY, shape=3, latent=2, width=2)
+    return gan.train_gan(KEY, start, X, steps=2, batch_size=4, state=state)
 
 
 def results():
@@ -68,7 +68,7 @@ MAKERS = {
     "item_response": lambda: factorisation.fit_item_response(*CELLS, LABELS, shape=(6, 4)),
     "mlp": train,
     "vector_gan": train_gan,
-    "image_gan": lambda: train_gan(image_runs.IMAGES),
+    "image_gan": image_runs.plain,
 }
 RESUMERS = {"mlp": train, "vector_gan": train_gan}
 LATER_RUNS = {"autoencoder_gan": image_runs.plain}

@@ -1,4 +1,6 @@
-"""Runs on images, written as a program for the first release would be, which saved them."""
+"""Runs on images. `model` is that of a saved run, whose generator may have no encoder."""
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -20,19 +22,21 @@ def squashed(generator, noise):
     return jnp.tanh(generator(noise))
 
 
-def start(**networks):
-    return gan.init_gan(KEY, shape=(8, 8), latent=8, width=2, **networks)
+def start(width=2, **networks):
+    return gan.init_gan(KEY, shape=(8, 8), latent=8, width=width, **networks)
 
 
-def plain(state=None):
-    return gan.train_gan(KEY, start(), IMAGES, steps=2, batch_size=4, state=state)
+def play(model, state, **options):
+    return gan.train_gan(KEY, model, IMAGES, steps=2, batch_size=4, state=state, **options)
 
 
-def customised(state=None):
-    own, options = Partial(squashed, start().generator), {"generator_optimizer": BY_RANK}
-    return gan.train_gan(
-        KEY, start(generator=own), IMAGES, steps=2, batch_size=4, state=state, **options
-    )
+def plain(state=None, model=None, width=2):
+    return play(model or start(width), state)
 
 
-RUNS = {"image_run": plain, "image_run_customised": customised}
+def wrapped(state=None, model=None, width=2, **options):
+    own = Partial(squashed, start(width).generator)
+    return play(model or start(width, generator=own), state, **options)
+
+
+RUNS = {"image_run": plain, "image_run_customised": partial(wrapped, generator_optimizer=BY_RANK)}

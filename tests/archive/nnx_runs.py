@@ -42,12 +42,12 @@ FIRST_RELEASE = {
 }
 
 
-def masked(*, norm, over_module, state=None):
-    """Adam trains all but the biases."""
+def masked(*, norm, state=None):
+    """Adam trains all but the biases. Two of the saved runs had these labels over the module."""
     module = Net(norm, 0.0)
     labels = jax.tree.map_with_path(
         lambda path, _: "frozen" if "bias" in jax.tree_util.keystr(path) else "free",
-        module if over_module else nnx.state(module, nnx.Param),
+        nnx.state(module, nnx.Param),
     )
     parts = {"free": optax.adam(0.1), "frozen": optax.set_to_zero()}
     options = OPTIONS | WATCH | {"optimizer": optax.partition(parts, lambda _: labels)}
@@ -55,8 +55,8 @@ def masked(*, norm, over_module, state=None):
 
 
 SECOND_RELEASE = {
-    "nnx_plain_mask_over_module": partial(masked, norm=False, over_module=True),
-    "nnx_norm_mask_over_module": partial(masked, norm=True, over_module=True),
-    "nnx_norm_mask_over_state": partial(masked, norm=True, over_module=False),
+    "nnx_plain_mask_over_module": partial(masked, norm=False),
+    "nnx_norm_mask_over_module": partial(masked, norm=True),
+    "nnx_norm_mask_over_state": partial(masked, norm=True),
     "nnx_dropout": partial(train, rate=0.3),
 }

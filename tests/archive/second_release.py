@@ -3,14 +3,11 @@
 Commit ebbb403 wrote them. It laid out all else as it lies in `saved/`.
 """
 
-from functools import partial
-
 import numpy as np
-from jax.tree_util import Partial
 
 from jaxclf import gan, losses, training
 from tests.archive.examples import ADAM, CELLS, FRAME, KEY, LABELS, SAVED, X, start_network
-from tests.archive.image_runs import IMAGES, squashed
+from tests.archive.image_runs import IMAGES
 
 FOLDER = SAVED.with_name("second_release")
 CLASSES = np.arange(24) % 3
@@ -40,22 +37,10 @@ def images_with_classes(state=None):
     return play(gan.init_gan(KEY, shape=(8, 8), latent=8, width=1, classes=3), IMAGES, state)
 
 
-def small_latent(state=None, *, wrapped=False):
-    start = partial(gan.init_gan, KEY, shape=(8, 8), latent=2, width=1)
-    own = Partial(squashed, start().generator) if wrapped else None
-    return play(start(generator=own), IMAGES, state)
-
-
 def stream(state=None, **options):
     batches = [(X[:8], LABELS[:8]), (X[8:13], LABELS[8:13])]
     options |= {"loss": losses.logistic_loss, "optimizer": ADAM, "state": state}
     return training.train_stream(KEY, start_network(), batches, **options)
 
 
-RUNS = {
-    "table_with_classes": table_with_classes,
-    "images_with_classes": images_with_classes,
-    "small_latent": small_latent,
-    "small_latent_wrapped": partial(small_latent, wrapped=True),
-    "stream": stream,
-}
+RUNS = {"table_with_classes": table_with_classes, "images_with_classes": images_with_classes}

@@ -64,7 +64,9 @@ def test_a_run_on_images_from_the_first_release_goes_on_with_its_own_generator(n
     path, train = FIRST_RELEASE / f"{name}.safetensors", image_runs.RUNS[name]
     run, expected = jaxclf.load(path, like=jax.eval_shape(train)), jaxclf.load_metadata(path)
     assert_close(outputs("gan", run.model).tolist(), expected["outputs"], 1e-5)
-    assert_close(train(run.state).losses.tolist(), expected["next_losses"], 1e-4)
+    assert_close(train(run.state, run.model).losses.tolist(), expected["next_losses"], 1e-4)
+    with pytest.raises(ValueError, match="that run's own `model`"):
+        train(run.state)
 
 
 @pytest.mark.ci

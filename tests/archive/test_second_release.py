@@ -1,11 +1,14 @@
 """Files that commit ebbb403 wrote open whole, and their runs go on."""
 
+from functools import partial
+
 import jax
 import pytest
 import safetensors.numpy
 
 import jaxclf
-from tests.archive.second_release import FOLDER, NEW_ROWS, RUNS, outputs
+from tests.archive import image_runs
+from tests.archive.second_release import FOLDER, NEW_ROWS, RUNS, outputs, stream
 from tests.support import assert_close, quick
 
 
@@ -43,9 +46,11 @@ def test_a_path_gives_its_recorded_outputs():
     assert_close(path.models(NEW_ROWS).tolist(), expected["outputs"], 1e-5)
 
 
-def test_a_fit_without_a_reason_loads():
+def test_a_fit_without_a_reason_gains_one():
     (one, stack), _ = read("no_reason")
     assert (one.converged, stack.converged.tolist()) == (True, [False, True])
+    assert one.reason == jaxclf.Reason.CONVERGED
+    assert stack.reason.tolist() == [jaxclf.Reason.UNKNOWN, jaxclf.Reason.CONVERGED]
 
 
 GANS = "few_columns_with_classes", "table_with_classes", "images_with_classes", "small_latent"
@@ -64,22 +69,28 @@ def assert_goes_on(name, train):
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize("name", ["table_with_classes", "images_with_classes"])
+@pytest.mark.parametrize("name", RUNS)
 def test_a_run_of_a_gan_goes_on(name):
     assert_goes_on(name, RUNS[name])
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize("name", ["small_latent", "small_latent_wrapped"])
-def test_a_run_with_a_plain_generator_of_images_goes_on(name):
-    assert_goes_on(name, RUNS[name])
+@pytest.mark.parametrize(
+    ("name", "train"),
+    [("small_latent", image_runs.plain), ("small_latent_wrapped", image_runs.wrapped)],
+)
+def test_a_run_with_a_latent_of_2_goes_on_with_its_own_generator(name, train):
+    run, expected = read(name, like=jax.eval_shape(partial(train, width=1)))
+    assert run.model.latent == 2
+    assert_close(outputs(name, run.model).tolist(), expected["outputs"], 1e-5)
+    assert_close(train(run.state, run.model).losses.tolist(), expected["next_losses"], 1e-4)
 
 
 @pytest.mark.ci
 def test_a_stream_goes_on():
-    run, expected = read("stream", like=RUNS["stream"](steps=0))
+    run, expected = read("stream", like=stream(steps=0))
     assert_close(outputs("stream", run.model).tolist(), expected["outputs"], 1e-5)
-    assert_close(RUNS["stream"](run.state).losses.tolist(), expected["next_losses"], 1e-4)
+    assert_close(stream(run.state).losses.tolist(), expected["next_losses"], 1e-4)
 
 
 @pytest.mark.ci

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.tree_util import Partial
 from scipy import spatial
 
 import jaxclf
@@ -84,12 +85,11 @@ def test_uint8_images_give_uint8_samples_and_equal_floats():
     assert_close(bytes_, floats, 0)
 
 
-@pytest.mark.ci
-def test_two_latent_numbers_give_distinct_images_that_are_smooth_in_them():
-    gan = run(gan=init_gan(KEY, shape=(8, 8, 3), latent=2, width=2)).model
-    assert len(np.unique(gan.sample(KEY, 200), axis=0)) == 200
-    line = np.asarray(gan.generator(np.linspace([-1, 1], [1, 0], 50, dtype=np.float32)))
-    assert abs(np.diff(line, axis=0)).max() < abs(line[0] - line[-1]).max() / 10
+def test_a_short_code_is_refused_unless_the_generator_is_your_own():
+    with pytest.raises(ValueError, match=r"`latent` must be 8 or more.*`walk`"):
+        init_gan(KEY, shape=(8, 8), latent=7)
+    own = Partial(lambda image, noise: noise[:, :, None] * image[None], jnp.ones((8, 8)))
+    assert init_gan(KEY, shape=(8, 8), latent=1, generator=own).generator is own
 
 
 @pytest.mark.ci

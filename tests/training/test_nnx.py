@@ -67,21 +67,27 @@ def frozen_unless_head(params):
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize(
-    ("make", "view"),
-    [
-        (NNXNet, lambda m: nnx.state(m, nnx.Param)),
-        (NNXNet, lambda m: m),
-        (Plain, lambda m: nnx.state(m, nnx.Param)),
-        (Plain, lambda m: m),
-    ],
-)
-def test_optax_masks_freeze_parameters(make, view):
+@pytest.mark.parametrize("make", [NNXNet, Plain])
+def test_optax_masks_freeze_parameters(make):
     module = make()
-    freezing = optax.masked(optax.set_to_zero(), lambda _: frozen_unless_head(view(module)))
+    freezing = optax.masked(optax.set_to_zero(), frozen_unless_head(nnx.state(module, nnx.Param)))
     trained = run(module, optimizer=optax.chain(optax.adamw(0.01), freezing), steps=3).model
     assert_same(trained.hidden, module.hidden)
     assert (trained.head.kernel[...] != module.head.kernel[...]).all()
+
+
+@pytest.mark.parametrize("make", [NNXNet, Plain])
+def test_a_mask_over_the_whole_module_is_refused_with_the_fix(make):
+    module = make()
+    mask = frozen_unless_head(module)
+    parts = {True: optax.set_to_zero(), False: ADAM}
+    for optimizer in (
+        optax.masked(ADAM, lambda _: mask),
+        optax.masked(ADAM, lambda module: frozen_unless_head(module.hidden)),
+        optax.partition(parts, lambda _: mask),
+    ):
+        with pytest.raises(ValueError, match=r"over `nnx.state\(model, nnx.Param\)`"):
+            run(module, optimizer=optimizer)
 
 
 @pytest.mark.ci
@@ -103,7 +109,13 @@ def test_a_bfloat16_network_gets_a_float32_loss():
     assert metrics.roc_auc(result.model(X), LABELS) > 0.95
 
 
+class Jittery(Plain):
+    def __call__(self, x, rngs):
+        return super().__call__(x) + jax.random.normal(rngs(), len(x))
+
+
 REFUSED = {
+    "draws random numbers or changes": Jittery,
     "After `model.eval": Stubborn,
     "still draws random numbers": Noisy,
     "Make it `train=False`": TrainsByDefault,

@@ -62,7 +62,10 @@ class Learner(NamedTuple):
         fresh = jax.eval_shape(lambda: optimizer.init(trained_part(self.network)))
         layouts = {jax.tree.structure(state) for state in (fresh, self.optimizer_state)}
         if len(layouts) > 1 or shapes((network, fresh)) != shapes(self):
-            raise ValueError(f"`state` comes from a run with another `{name}` or optimiser.")
+            raise ValueError(
+                f"`state` comes from a run with another `{name}` or optimiser. Go on from that "
+                "run's own `model`, with the optimiser that it had."
+            )
 
     def descend(
         self, optimizer: optax.GradientTransformation, loss: Callable[[Any], tuple[jax.Array, Any]]

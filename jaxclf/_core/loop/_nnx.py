@@ -18,23 +18,21 @@ from jaxclf._core.loop._network import Network
 
 
 def from_nnx(module: nnx.Module) -> Network:
-    for name, parameter in call_parameters(module).items():
+    parameters = call_parameters(module)
+    for name, parameter in parameters.items():
         if name in MODE_FLAGS and parameter.default is MODE_FLAGS[name]:
             raise ValueError(
                 f"`model` has the default `{name}={parameter.default}`, so the trained model would "
                 f"not infer. Make it `{name}={not parameter.default}`."
             )
     graph, params, *state = nnx.split(_in_mode(module, False), nnx.Param, nnx.RngState, ...)
-    apply = NNXApply(graph, nnx.graphdef(_in_mode(module, True)), given_inferring=infers(module))
+    apply = NNXApply(
+        inference=graph,
+        training=nnx.graphdef(_in_mode(module, True)),
+        may_vary="rngs" in parameters or bool(jax.tree.leaves(state)),
+        given_inferring=infers(module),
+    )
     return Network(apply=apply, params=params, state=tuple(state))
-
-
-def is_plain(module: nnx.Module) -> bool:
-    """Whether a module is no more than a pytree of parameters, with one mode and nothing shared."""
-    leaves = jax.tree.leaves(module)
-    told = {"rngs", *MODE_FLAGS} & call_parameters(module).keys() if callable(module) else ()
-    same = nnx.graphdef(_in_mode(module, True)) == nnx.graphdef(_in_mode(module, False))
-    return same and not told and len(leaves) == len(jax.tree.leaves(nnx.state(module, nnx.Param)))
 
 
 def infers(module: nnx.Module) -> bool:
@@ -56,11 +54,10 @@ def _copy(tree: Any) -> Any:
 class NNXApply:
     inference: Any
     training: Any
+    may_vary: bool
+    """Whether a call has random numbers to draw, or state to change."""
     given_inferring: bool
-
-    def module_as_given(self, network: Any) -> nnx.Module:
-        """In the mode that the user's module was in, which the first release kept throughout."""
-        return _in_mode(self.module_of(network), not self.given_inferring)
+    """The mode that the user's module was in. `load` needs it for runs of the first release."""
 
     def module_of(self, network: Any) -> nnx.Module:
         """A module of the user's own class, in inference mode."""

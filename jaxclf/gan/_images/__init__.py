@@ -3,8 +3,7 @@
 from jaxclf.gan._images._autoencoder import (
     Autoencoder,
     Decoder,
-    holds_autoencoder,
-    init_networks,
+    init_autoencoder,
     is_autoencoder,
     with_codes,
     without_codes,
@@ -12,6 +11,7 @@ from jaxclf.gan._images._autoencoder import (
 from jaxclf.gan._images._convolutions import (
     ImageDiscriminator,
     ImageGenerator,
+    check_image,
     init_discriminator,
     is_image,
 )
@@ -23,9 +23,9 @@ __all__ = [
     "ImageDiscriminator",
     "ImageGenerator",
     "Reference",
-    "holds_autoencoder",
+    "check_image",
+    "init_autoencoder",
     "init_discriminator",
-    "init_networks",
     "is_autoencoder",
     "is_image",
     "next_spread",

@@ -7,6 +7,7 @@ similarity metric".
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 import chex
@@ -17,19 +18,12 @@ import numpy as np
 from jaxclf._core.order import sort_by_key
 from jaxclf.gan._classes import class_counts
 from jaxclf.gan._codes import pick
-from jaxclf.gan._images._convolutions import (
-    ImageGenerator,
-    check_image,
-    init_discriminator,
-    init_generator,
-    leaky,
-)
+from jaxclf.gan._images._convolutions import ImageGenerator, init_generator, leaky
 from jaxclf.scorers import MLP, init_mlp
 
 LEAST_SPREAD = 0.25
 """The noise on a code that is to be reconstructed. It makes nearby codes give similar images."""
 _LEAST_LATENT = 8
-"""Shorter codes cannot tell images apart, and a user who asks for less wants to map the noise."""
 _FIRST_GREYS = 0.3, -0.3, 0.3, -0.3, 0.0
 """The palette's start: for each map, and then for the background."""
 
@@ -130,10 +124,6 @@ def without_codes(generator: Autoencoder) -> Autoencoder:
     return dataclasses.replace(generator, codes=None, counts=None)
 
 
-def holds_autoencoder(tree: Any) -> bool:
-    return any(map(is_autoencoder, jax.tree.leaves(tree, is_autoencoder)))
-
-
 def is_autoencoder(network: Any) -> TypeGuard[Autoencoder]:
     return isinstance(network, Autoencoder)
 
@@ -142,32 +132,37 @@ def _normalised(codes: jax.Array) -> jax.Array:
     return codes * jax.lax.rsqrt(jnp.mean(codes**2, axis=1, keepdims=True) + 1e-12)
 
 
-def init_networks(
-    key: chex.PRNGKey, shape: tuple[int, ...], latent: int, width: int, classes: int | None
-) -> tuple:
-    check_image(shape)
+def init_autoencoder(
+    keys: Sequence[chex.PRNGKey],
+    shape: tuple[int, ...],
+    latent: int,
+    width: int,
+    classes: int | None,
+) -> Autoencoder:
     if latent < _LEAST_LATENT:
-        first, second = jax.random.split(key)
-        plain = init_generator(first, shape, latent + (classes or 0), width)
-        return plain, init_discriminator(second, shape, width, classes)
-    keys, size, hidden = iter(jax.random.split(key, 5)), latent - 1, 16 * width
+        raise ValueError(
+            f"`latent` must be {_LEAST_LATENT} or more for images, not {latent}: shorter codes "
+            "cannot tell them apart. Leave it out, and use `walk` to move smoothly between "
+            "samples; or pass a `generator` of your own."
+        )
+    for_stem, for_maps, for_palette, for_encoder = keys
+    size, hidden = latent - 1, 16 * width
     pixels, channels = math.prod(shape[:2]), math.prod(shape[2:])
 
-    def dense(inputs: int, outputs: int, gain: float) -> MLP:
-        layer = init_mlp(next(keys), inputs=inputs, hidden=(), outputs=outputs)
+    def dense(key: chex.PRNGKey, inputs: int, outputs: int, gain: float) -> MLP:
+        layer = init_mlp(key, inputs=inputs, hidden=(), outputs=outputs)
         return dataclasses.replace(layer, weights=(gain * layer.weights[0],))
 
     greys = jnp.asarray(np.repeat(_FIRST_GREYS, channels), float)
     decoder = Decoder(
-        stem=dense(size + (classes or 0), hidden, 1.4),
-        convolutions=init_generator(next(keys), (*shape[:2], len(_FIRST_GREYS) - 1), hidden, width),
-        palette=dataclasses.replace(dense(hidden, len(greys), 0.1), biases=(greys,)),
+        stem=dense(for_stem, size + (classes or 0), hidden, 1.4),
+        convolutions=init_generator(for_maps, (*shape[:2], len(_FIRST_GREYS) - 1), hidden, width),
+        palette=dataclasses.replace(dense(for_palette, hidden, len(greys), 0.1), biases=(greys,)),
         shape=shape,
     )
-    generator = Autoencoder(
-        encoder=dense((pixels + 1) * channels + 1, size, 1.0),
+    return Autoencoder(
+        encoder=dense(for_encoder, (pixels + 1) * channels + 1, size, 1.0),
         decoder=decoder,
         spread=jnp.asarray(LEAST_SPREAD, float),
         latent=latent,
     )
-    return generator, init_discriminator(next(keys), shape, width, classes)
