@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxclf._core.order import _host_sort, order_keys, sort_by_key
+from jaxclf._core.order import order_keys, sort_by_key
 
 DISTRIBUTIONS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
@@ -18,10 +18,8 @@ DISTRIBUTIONS = {
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(501,), (70_001,), (2, 20_011)])
-@pytest.mark.parametrize("route", ["quicksort", "buckets", "traced"])
-def test_every_route_sorts(monkeypatch, route, shape, dtype):
-    monkeypatch.setattr(_host_sort, "_partitioning_stalls", lambda: route == "buckets")
-
+@pytest.mark.parametrize("route", ["host", "traced"])
+def test_every_route_sorts(route, shape, dtype):
     def order_of(scores):
         return sort_by_key(order_keys(scores))[1]
 
@@ -34,8 +32,7 @@ def test_every_route_sorts(monkeypatch, route, shape, dtype):
 
 
 @pytest.mark.parametrize("draw", DISTRIBUTIONS.values(), ids=DISTRIBUTIONS)
-def test_flags_travel_with_their_keys(monkeypatch, draw):
-    monkeypatch.setattr(_host_sort, "_partitioning_stalls", lambda: False)
+def test_flags_travel_with_their_keys(draw):
     rng = np.random.default_rng(0)
     keys, flags = order_keys(draw(rng, 70_001).astype(np.float32)), rng.random(70_001) < 0.3
     order = np.lexsort([flags, keys])
@@ -52,18 +49,3 @@ def test_the_radix_sort_updates_its_counters_in_place():
     ]
     assert any("s32[65536]" in body for body in bodies)
     assert not any(re.search(r"s32\[65536\]\S* copy\(", body) for body in bodies)
-
-
-@pytest.mark.parametrize(
-    ("processor", "extensions", "expected"),
-    [
-        ("vendor_id\t: AuthenticAMD\ncpu family\t: 25\n", ["X86_V4", "AVX512_ICL"], True),
-        ("AMD64 Family 25 Model 97 Stepping 2, AuthenticAMD", ["AVX2", "AVX512F"], True),
-        ("vendor_id\t: AuthenticAMD\ncpu family\t: 25\n", ["X86_V3"], False),
-        ("vendor_id\t: AuthenticAMD\ncpu family\t: 26\n", ["AVX512_ICL"], False),
-        ("vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t: 25", ["AVX512_ICL"], False),
-        ("arm", ["ASIMDHP"], False),
-    ],
-)
-def test_only_zen_4_takes_the_bucket_sort(processor, extensions, expected):
-    assert _host_sort._is_zen_4(processor, extensions) is expected
