@@ -1,13 +1,22 @@
-"""Reading real or generated examples."""
+"""Reading real or generated examples, and their classes."""
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import default_float
-from jaxclf._core.base import Array, Stacked
-from jaxclf._core.inputs import as_array, refuse_wide_integers, require, require_finite
+from jaxclf._core.backend import default_float, fetch, host_tiles, is_traced, namespace, to_device
+from jaxclf._core.base import Array, PerRow, Stacked
+from jaxclf._core.inputs import (
+    as_array,
+    refuse_wide_integers,
+    require,
+    require_finite,
+    require_rows,
+)
+from jaxclf.gan._classes import class_counts
+from jaxclf.gan._units import Units
 
 
 def read_examples(
@@ -30,3 +39,42 @@ def read_examples(
         message = f"`{name}` holds values beyond {limit:.1e}. Rescale it."
         valid &= require((x.max() < limit) & (x.min() > -limit), message)
     return x, valid
+
+
+def scale_examples(x: Array, units: Units) -> jax.Array:
+    """Host data is scaled in NumPy, which subtracts before it drops digits."""
+    if is_traced(units) or namespace(x) is jnp:
+        return jnp.asarray(units.scaled(jnp.asarray(x, float)))
+    # Scaled all at once in float64, bytes would briefly take 24 times their memory.
+    return jnp.asarray(
+        np.concatenate([units.scaled(x[tile]) for tile in host_tiles(len(x), x[0].size)])
+    )
+
+
+def read_classes(labels: PerRow | int | None, classes: int | None, count: int) -> tuple[Any, Any]:
+    """`(count,)` int32 labels, or None for a GAN without classes; and whether they are valid."""
+    if labels is None and classes is None:
+        return None, True
+    if classes is None:
+        raise ValueError("`labels` needs a conditional GAN. Make one with `init_gan(classes=)`.")
+    advice = f"This GAN's classes are the whole numbers from 0 to {classes - 1}."
+    if labels is None:
+        raise ValueError(f"A conditional GAN needs `labels=`. {advice}")
+    given = as_array("labels", labels, advice=advice).astype(float)
+    if given.shape not in ((), (count,)):
+        raise ValueError(f"`labels` must be one class or have shape ({count},), not {given.shape}.")
+    xp = namespace(given)
+    given = xp.broadcast_to(given, (count,))
+    ok = (given >= 0) & (given < classes) & (given == xp.floor(given))
+    valid = require_rows("labels", given, ok, None, advice)
+    return to_device(xp.where(ok, given, 0).astype(np.int32)), valid
+
+
+def require_every_class(labels: Any, classes: int | None) -> Any:
+    if classes is None:
+        return True
+    seen = class_counts(fetch(labels), classes) > 0
+    return require(
+        seen.all(),
+        lambda: f"`labels` has no example of class {np.argmin(seen)}, so it cannot be learnt.",
+    )

@@ -15,7 +15,8 @@ from jaxclf._core.base import PerRow
 from jaxclf._core.inputs import check_count, check_key, nan_unless
 from jaxclf._core.loop import check_network
 from jaxclf.gan import _images, _vectors
-from jaxclf.gan._classes import one_hot, read_classes, with_class
+from jaxclf.gan._classes import one_hot, with_class
+from jaxclf.gan._examples import read_classes
 from jaxclf.gan._units import Units
 
 

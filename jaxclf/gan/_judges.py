@@ -10,11 +10,11 @@ import optax
 from jax.scipy.special import ndtr
 from jaxtyping import Float
 
-from jaxclf._core.backend import namespace, on_mesh
+from jaxclf._core.backend import fetch, is_sharded, is_transformed, namespace, on_mesh
 from jaxclf._core.base import Array, Stacked
 from jaxclf._core.inputs import check_choice, check_key, nan_unless, refuse_reordered_columns
-from jaxclf.gan._examples import read_examples
-from jaxclf.gan._forest import forest_scores
+from jaxclf.gan._examples import read_examples, scale_examples
+from jaxclf.gan._forest import draw_trees, forest_scores
 from jaxclf.gan._games import labelled
 from jaxclf.gan._images import init_discriminator, is_image
 from jaxclf.gan._units import units_of
@@ -181,7 +181,7 @@ def _on_one_scale(*samples: Array, by: int | None = None) -> list[jax.Array]:
     """The first `by` samples, or all, set the scale together."""
     xp = namespace(samples)
     units = units_of(xp.concatenate([xp.asarray(sample, float) for sample in samples[:by]]))
-    return [units.scaled(sample) for sample in samples]
+    return [scale_examples(sample, units) for sample in samples]
 
 
 def _flat(x: jax.Array) -> jax.Array:
@@ -211,7 +211,9 @@ def _fit_and_score(
         )
         x, unseen = _flat(x), _flat(unseen)
         if classifier == "forest":
-            return forest_scores(for_rows, x, labels, unseen)
+            arrays = x, labels, unseen, draw_trees(for_rows, x, labels)
+            # On the host, small trees compile nothing.
+            return forest_scores(*(arrays if is_transformed() or is_sharded(x) else fetch(arrays)))
         if classifier == "linear":
             weights = jnp.where(labels, len(x) / len(seen[0]), len(x) / len(seen[1])) / 2
             return fit_logistic(x, labels, weights=weights).model(unseen)

@@ -21,8 +21,7 @@ from jaxclf._core.loop import (
     finish_run,
     repeat,
 )
-from jaxclf.gan._classes import read_classes, require_every_class
-from jaxclf.gan._examples import read_examples
+from jaxclf.gan._examples import read_classes, read_examples, require_every_class, scale_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
 from jaxclf.gan._images import is_autoencoder, reference_of, with_codes, without_codes
@@ -141,7 +140,7 @@ def train_gan(
     valid &= require_every_class(labels, gan.classes)
     penalties = [jnp.asarray(r) if is_traced(r) or r else None for r in (r1, r2)]
     state = _first_state(key, gan, x, step, state)
-    x, has_codes = state.units.scaled(x), is_autoencoder(gan.generator)
+    x, has_codes = scale_examples(x, state.units), is_autoencoder(gan.generator)
     reference = reference_of(x) if has_codes else None
 
     def model(state: State) -> GAN:

@@ -7,14 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import (
-    default_float,
-    host_tiles,
-    is_float,
-    is_traced,
-    namespace,
-    narrow_upwards,
-)
+from jaxclf._core.backend import default_float, is_float, namespace, narrow_upwards
 from jaxclf._core.base import Array
 
 _PILE = 0.02
@@ -79,19 +72,11 @@ class Units:
     whole: jax.Array
     dtype: str = dataclasses.field(metadata={"static": True})
 
-    def scaled(self, x: Array) -> jax.Array:
-        xp = jnp if is_traced(self) else namespace(x)  # NumPy subtracts before it drops digits.
-        centre, scale = xp.asarray(self.centre, float), xp.asarray(self.scale, float)
-
-        def of(x: Array) -> Array:
-            x = xp.asarray(x, float)
-            x = self.warp.applied(x) if x.ndim == 2 else x
-            return ((x - centre) / scale).astype(self.centre.dtype)
-
-        if xp is jnp:
-            return jnp.asarray(of(x))
-        # Scaled all at once in float64, bytes would briefly take 24 times their memory.
-        return jnp.asarray(np.concatenate([of(x[tile]) for tile in host_tiles(len(x), x[0].size)]))
+    def scaled(self, x: Array) -> Array:
+        xp = namespace(x)
+        x, centre, scale = (xp.asarray(each, float) for each in (x, self.centre, self.scale))
+        x = self.warp.applied(x) if x.ndim == 2 else x
+        return ((x - centre) / scale).astype(self.centre.dtype)
 
     def clipped(self, scaled: jax.Array) -> jax.Array:
         """A clip can hit a wall exactly. At any other end it would only cut off the gradient."""

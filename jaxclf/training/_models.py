@@ -46,7 +46,7 @@ def check_inference(
     if not isinstance(network, Network):
         return
     x = jax.tree.map(lambda array: array[:rows], x)
-    if not (came_from_nnx(network) and network.apply.may_vary) or is_transformed():
+    if not getattr(network.apply, "may_vary", False) or is_transformed():
         _try.eval_shape(network, x, 0, augment)
         return
     (first, state), (second, _) = (_try(network, x, seed, augment) for seed in range(2))

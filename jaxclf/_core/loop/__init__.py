@@ -2,16 +2,18 @@
 
 from jaxclf._core.loop._batches import (
     Rows,
-    Sampler,
-    cells_per_row,
-    features_for_jax,
     full_batch_size,
     is_small_table,
     sampler_of,
     shared_size,
 )
 from jaxclf._core.loop._conventions import flatten_column
-from jaxclf._core.loop._features import count_rows, read_feature_tree
+from jaxclf._core.loop._features import (
+    cells_per_row,
+    count_rows,
+    features_for_jax,
+    read_feature_tree,
+)
 from jaxclf._core.loop._learner import (
     NETWORK_RECIPE,
     Learner,
@@ -22,6 +24,7 @@ from jaxclf._core.loop._learner import (
 from jaxclf._core.loop._loop import Outcome, Plan, all_finite, check_steps, finish_run, repeat
 from jaxclf._core.loop._network import Network, apply_network, came_from_nnx
 from jaxclf._core.loop._progress import interruptible, progress_bar, run_in_stages
+from jaxclf._core.loop._sampler import Sampler
 from jaxclf._core.loop._shuffle import Cursor, hash_bits
 
 __all__ = [

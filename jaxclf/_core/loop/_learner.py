@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxclf._core.backend import as_loop_state, is_float
+from jaxclf._core.backend import is_float, to_device
 from jaxclf._core.loop._network import Network, with_dtypes_of
 
 NETWORK_RECIPE = """Wrap a function and its arrays in `jax.tree_util.Partial`. To train a network,
@@ -42,6 +42,15 @@ def check_optimizer(name: str, optimizer: Any) -> optax.GradientTransformation:
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"`{name}` must be such as `optax.adam(1e-3)`, not {optimizer!r}.")
     return optimizer
+
+
+def as_loop_state(tree: Any) -> Any:
+    """JAX arrays without weak types, which would change in a loop's first step."""
+
+    def strengthen(leaf: jax.Array) -> jax.Array:
+        return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
+
+    return jax.tree.map(strengthen, to_device(tree))
 
 
 class Learner(NamedTuple):

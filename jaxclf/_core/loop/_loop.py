@@ -13,7 +13,6 @@ from jax import lax
 from jaxtyping import Int
 
 from jaxclf._core.backend import (
-    as_loop_state,
     fetch,
     is_float,
     is_traced,
@@ -24,6 +23,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Run, warn_unconverged
 from jaxclf._core.inputs import check_count, nan_unless
+from jaxclf._core.loop._learner import as_loop_state
 from jaxclf._core.loop._progress import Records, interruptible, run_in_stages
 
 _STEPS_PER_CALL = 1024

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from jaxclf._core.backend import default_float, is_compiling, is_traced
+from jaxclf._core.backend import default_float, is_traced, is_transformed
 from jaxclf._core.base import Interrupted
 
 State = TypeVar("State")
@@ -75,10 +75,11 @@ def run_in_stages(
     """Call `advance(state, stop)` with `stop` rising to `steps`, until it says that it is done.
 
     `advance` takes steps until `stop` have been taken in all, and returns `(state, done)`. If
-    `state` or its other `inputs` are traced there is one stage. `keep` sees each stage's state.
+    `state`, its other `inputs` or the caller is traced there is one stage. `keep` sees each
+    stage's state.
     """
     total, steps = steps, sys.maxsize if steps is None else steps
-    if is_traced(state, inputs) or is_compiling():
+    if is_traced(state, inputs) or is_transformed():
         return advance(state, steps)[0]
     taken, stage = min(1, steps), 1
     state, done = advance(state, taken)  # Compiling is no part of the bar's estimate.
