@@ -2,8 +2,10 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 
+from jaxclf._core.solver import _small
 from tests.support import ci, use_engine
 
 # It needs four devices, so `make test-sharding` names it.
@@ -21,6 +23,13 @@ def engine(request):
     """For untraced calls of one shape, whose cases then share one program in XLA."""
     with use_engine(request.param):
         yield request.param
+
+
+@pytest.fixture(params=["plain", "truncated"])
+def either_newton(request, monkeypatch):
+    """Have NumPy solve a small logistic regression as it does a large one, too."""
+    if request.param == "truncated":
+        monkeypatch.setitem(_small._MOST_WORK, np, 0)
 
 
 @pytest.fixture(params=[pytest.param(False, id="host"), ci(True, id="traced")])

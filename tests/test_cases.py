@@ -137,6 +137,7 @@ def test_the_best_threshold_may_lie_below_the_lowest_integer(scores, traced):
     assert metrics.confusion(scores, labels, threshold=best).error == 0.25
 
 
+@pytest.mark.usefixtures("either_newton")
 @pytest.mark.parametrize("l2", [0, 1])
 @pytest.mark.parametrize("cell", [1e6, 1e9, 1e12, 1e15, 1e20, 1e28, -1e9, -1e15, -1e28])
 def test_a_fit_with_one_huge_cell_is_the_optimum_or_says_not(cell, l2):

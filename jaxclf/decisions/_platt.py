@@ -1,17 +1,23 @@
 """Platt scaling."""
 
 import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import (
+    HostLimit,
     as_float,
+    choose_engine,
     default_float,
+    dot,
     fetch,
     hide_constants,
+    is_float,
     is_traced,
+    move,
     namespace,
     on_input_device,
     on_mesh,
@@ -19,31 +25,20 @@ from jaxclf._core.backend import (
     stop_gradient,
     to_device,
 )
-from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, warn_unconverged
+from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Reason, warn_unconverged
 from jaxclf._core.inputs import (
     LogOddsModel,
     as_array,
-    check_table,
     nan_unless,
     refuse_far_origin,
     refuse_wide_integers,
     require_rows,
     times_scale,
     warn_unless_counts,
+    weight_scale,
+    without_underflow,
 )
-from jaxclf._core.solver import (
-    RUNNING,
-    Curvature,
-    Expansion,
-    Problem,
-    Scaled,
-    first_reason,
-    logistic_curvature,
-    logistic_terms,
-    make_fit,
-    minimise,
-    scale_table,
-)
+from jaxclf._core.solver import RUNNING, first_reason, logistic_terms, make_fit, newton
 from jaxclf.decisions._scores import check_one_scorer, read_scores
 
 _MAX_STEPS = 200
@@ -144,49 +139,71 @@ def fit_platt(
         harm = "That pulls the probabilities towards 0.5."
         warn_unless_counts(examples.mass(), examples.positive, "Scale them to a mean of 1.", harm)
     refuse_wide_integers("scores", scores)
-    table, scale = check_table(
-        scores, examples.positive, examples.weights, examples.where
-    ).rescaled()
-    data = scale_table(table, intercept=True)
-    fit = _solve(data, examples.valid & finite, np.clip(scale, 1e-30, 1e30))
-    line = fit.model.slope, fit.model.intercept, data.design.centre[0]
-    if not is_traced(fit):
+    mass = np.ones(len(scores)) if (mass := examples.mass()) is None else mass.astype(float)
+    scale = weight_scale(mass)[0] if isinstance(mass, np.ndarray) else 1.0
+    x, origin = _near_zero(scores, mass > 0)
+    mass, valid = without_underflow(mass / scale), examples.valid & finite
+    arrays = x, examples.positive, mass, np.clip(scale, 1e-30, 1e30), valid
+    engine = choose_engine(9 * len(x), HostLimit.LINEAR, arrays)
+    line, reason, steps, objective = _fit_line(*move(stop_gradient(arrays), engine))
+    if is_traced(line):
+        origin = origin.astype(x.dtype)
+    else:
         line = jax.tree.map(np.float64, line)
-        if not fit.converged:
+        refuse_far_origin("scores", np.array([origin + line.centre]), np.array([line.slope]))
+        if reason != Reason.CONVERGED:
             message = "fit_platt did not converge: rounding errors stopped it. Clip the outliers."
             warn_unconverged(message)
-    slope, at_centre, centre = line
-    origin = namespace(centre).asarray(data.origin[0], centre.dtype)
-    model = Platt(slope=slope, intercept=at_centre - slope * (centre + origin))
-    if not is_traced(fit):
-        refuse_far_origin("scores", np.array([origin + centre]), np.array([slope]))
-    objective = to_device(times_scale(fit.objective, scale))
-    return dataclasses.replace(fit, model=model, objective=objective)
+    intercept = line.at_centre - line.slope * (line.centre + origin)
+    model = Platt(slope=line.slope, intercept=intercept)
+    return make_fit(model, reason, steps, times_scale(objective, scale))
+
+
+def _near_zero(scores: Array, live: Array) -> tuple[Array, np.float64]:
+    """`(scores - origin, origin)`. Host scores move before they lose bits to JAX's floats."""
+    narrow = is_float(scores) and scores.dtype.itemsize <= 4
+    dtype, origin = np.dtype(np.float32) if narrow else default_float(), np.float64(0)
+    if isinstance(scores, np.ndarray) and not np.can_cast(scores.dtype, dtype):
+        kept = scores[np.isfinite(scores) if is_traced(live) else np.asarray(live)]
+        origin = np.float64(np.median(kept[:: len(kept) // 1000 + 1]) if len(kept) else 0)
+        scores = scores - origin
+    with np.errstate(over="ignore"):
+        return scores.astype(dtype), origin
+
+
+class _Line(NamedTuple):
+    slope: Array
+    centre: Array
+    at_centre: Array
 
 
 @program()
-def _solve(data: Scaled, valid: Array, scale: Array) -> Fit[Platt]:
-    """The line's intercept is its value at the design's centre."""
-    xp = namespace(valid)
-    data = hide_constants(stop_gradient(data))
-    design, _, sign, weights, unit = data
-    unit = unit.astype(sign.dtype)
-    smoothing = 1 / (
-        scale.astype(unit.dtype) * unit * xp.where(sign > 0, *data.class_weights()) + 2
-    )
-    pull = weights * sign * smoothing
+def _fit_line(*arrays: Any) -> tuple[_Line, Array, Array, Array]:
+    """The line, why the fit stopped, its steps and its loss. A weight counts `scale` rows."""
+    x, positive, weights, scale, valid = hide_constants(arrays)
+    xp, unit = namespace(x), weights.max()
+    weights, unit = (weights / unit).astype(x.dtype), unit.astype(x.dtype)
+    sign = 2 * positive.astype(x.dtype) - 1
+    negatives, positives = dot(xp.stack([1 - sign, 1 + sign]) / 2, weights)
 
-    def loss(scores: Array) -> Expansion:
-        value, slope, _ = logistic_terms(scores, sign, weights)
-        return Expansion(xp.sum(value + pull * scores), slope + pull)
+    # Platt's targets move each label towards the other, which adds a linear term to the loss.
+    counts = scale.astype(x.dtype) * unit * xp.where(positive, positives, negatives)
+    pull = weights * sign / (counts + 2)
 
-    def curvature(scores: Array) -> Curvature:
-        return Curvature(logistic_curvature(scores, weights))
+    def loss(scores: Array) -> tuple[Array, Array, Array]:
+        value, slope, curvature = logistic_terms(scores, sign, weights)
+        return value + pull * scores, slope + pull, curvature
 
-    zeros = xp.zeros(2, sign.dtype)
-    problem = Problem(design, loss, curvature, l2=zeros, l1=None, unbounded=None)
-    status = first_reason(valid, otherwise=RUNNING)
-    end = minimise(problem, zeros, xp.zeros_like(weights), status, xp.int32(_MAX_STEPS))
-    slope, intercept = nan_unless(end.theta, valid)
-    model = Platt(slope=slope / design.scale[0], intercept=intercept)
-    return make_fit(model, end.status, end.steps, nan_unless(end.loss.value * unit, valid))
+    # Measured from one of their own, equal scores are exactly 0, and get no slope.
+    total, first = positives + negatives, x[weights.argmax()]
+    x = xp.where(weights > 0, x - first, 0)
+    mean = dot(weights, x) / total
+    spread = xp.maximum(dot(weights, abs(x - mean)) / total, 1e-30)
+    design = xp.where(xp.arange(2)[:, None] == 0, ((x - mean) / spread)[None], 1).T
+    zeros, status = xp.zeros(2, x.dtype), first_reason(valid, otherwise=RUNNING)
+    eps = float(np.finfo(x.dtype).eps)
+    end = newton(loss, design, zeros, zeros, max_steps=_MAX_STEPS, status=status, eps=eps)
+    slope, at_centre = nan_unless(end.theta, valid)
+    line = _Line(slope / spread, first, at_centre - slope / spread * mean)
+    objective = loss(dot(design, end.theta))[0].sum() * unit
+    return line, end.status, end.steps, nan_unless(objective, valid)

@@ -54,6 +54,14 @@ def test_it_lowers_for_cuda_and_tpu_without_callbacks_or_long_scans(name):
         assert [line for line in products if "HIGHEST" not in line and "f32>" in line] == []
 
 
+@pytest.mark.ci
+def test_a_small_tables_own_method_lowers_too():
+    job = jax.jit(JOBS["fit_logistic"])
+    text = jax.export.export(job, platforms=["cuda", "tpu"])(make_rows(404)).mlir_module()
+    assert "xf64>" in text
+    assert not re.search(r"custom_call @\w*(callback|lapack)|bitcast_convert[^\n]*f64", text)
+
+
 def test_every_public_function_has_a_job():
     spaces = set(jaxclf.__all__) & set(dir(jaxclf)) - {"datasets"}
     names = {name for space in spaces for name in getattr(getattr(jaxclf, space), "__all__", ())}

@@ -3,6 +3,7 @@
 from jaxclf._core.backend._algebra import (
     cholesky,
     dot,
+    eigh,
     inverse_cholesky,
     invert_upper,
     small_dot,
@@ -35,6 +36,7 @@ from jaxclf._core.backend._control import (
     traced_once,
     unbatched,
     while_loop,
+    with_x64,
 )
 from jaxclf._core.backend._elementwise import (
     evaluate_where,
@@ -124,6 +126,7 @@ __all__ = [
     "divided",
     "dot",
     "eager_on_host",
+    "eigh",
     "evaluate_where",
     "even_size",
     "fetch",
@@ -187,6 +190,7 @@ __all__ = [
     "unbatched",
     "while_loop",
     "widen",
+    "with_x64",
     "with_zero_rows",
     "within_shard",
     "without_compiling",

@@ -71,6 +71,12 @@ def _cholesky(matrix: jax.Array) -> jax.Array:
     return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
 
 
+def _eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    vectors, values = lax.linalg.eigh(matrix.T, symmetrize_input=False)
+    return values, vectors
+
+
+eigh = _lapack(_eigh, lambda matrix: tuple(np.linalg.eigh(matrix)))
 svd = _lapack(jnp.linalg.svd, np.linalg.svd)
 cholesky = _lapack(_cholesky, np.linalg.cholesky)
 inverse_cholesky = _lapack(

@@ -72,6 +72,19 @@ def unbatched(function: Callable[..., T]) -> Callable[..., T]:
     return lambda *arguments: (in_turn if namespace(arguments) is jnp else function)(*arguments)
 
 
+def with_x64(function: Callable[..., T]) -> Callable[..., T]:
+    """For a function that works in float64 inside, which a later `vmap` would narrow again."""
+    batchable = jax.custom_batching.custom_vmap(jax.enable_x64(True)(jitted := jax.jit(function)))
+
+    @batchable.def_vmap
+    def mapped(size: int, batched: list, *arguments: Any) -> tuple[T, Any]:
+        axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, tuple(batched))
+        results = with_x64(jax.vmap(jitted, axes))(*arguments)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return lambda *arguments: (batchable if namespace(arguments) is jnp else function)(*arguments)
+
+
 def traced_once(function: Callable[..., T]) -> Callable[..., T]:
     """For a function that a program calls in several places."""
     jitted = jax.jit(function)

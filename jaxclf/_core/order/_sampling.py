@@ -55,8 +55,10 @@ def evenly_spaced(mass: Array, count: int) -> Array:
     return rows_reaching(running, targets)
 
 
-def sample_rows(x: Array, live: Array) -> Array:
+def sample_rows(x: Array, live: Array | None) -> Array:
     """`SAMPLE_ROWS` live rows, spread over the table."""
+    if live is None:
+        return x[((np.arange(SAMPLE_ROWS) + 0.5) * (len(x) / SAMPLE_ROWS)).astype(np.int32)]
     picked = evenly_spaced(live, SAMPLE_ROWS)
     return namespace(x).where(live[picked, None], x[picked], 0)
 

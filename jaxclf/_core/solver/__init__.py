@@ -6,10 +6,12 @@ from jaxclf._core.solver._design import NarrowDesign
 from jaxclf._core.solver._diagnostics import separating_move, separation_test, verify_optimum
 from jaxclf._core.solver._implicit import implicit_optimum
 from jaxclf._core.solver._logistic import Logistic, logistic_curvature, logistic_terms
-from jaxclf._core.solver._newton import RUNNING, Expansion, Iterate, Problem, minimise
+from jaxclf._core.solver._newton import RUNNING, newton
+from jaxclf._core.solver._newton_cg import Expansion, Iterate, Problem, minimise
 from jaxclf._core.solver._outcome import cut_short, first_reason, make_fit
 from jaxclf._core.solver._quadratic import Curvature
 from jaxclf._core.solver._scaling import Scaled, same_table, scale_table
+from jaxclf._core.solver._small import is_small, solve_small
 from jaxclf._core.solver._sparse_design import SparseDesign
 from jaxclf._core.solver._stored_design import StoredDesign
 
@@ -29,15 +31,18 @@ __all__ = [
     "cut_short",
     "first_reason",
     "implicit_optimum",
+    "is_small",
     "logistic_curvature",
     "logistic_terms",
     "make_fit",
     "minimise",
+    "newton",
     "safe_length",
     "same_table",
     "scale_table",
     "separating_move",
     "separation_test",
     "solve_batch",
+    "solve_small",
     "verify_optimum",
 ]

@@ -23,43 +23,50 @@ from jaxclf._core.base import Array, Reason
 from jaxclf._core.order import evenly_spaced
 from jaxclf._core.solver._design import Design, NarrowDesign
 from jaxclf._core.solver._logistic import SATURATED
-from jaxclf._core.solver._newton import Iterate, Problem, newton_move, quadratic_model
+from jaxclf._core.solver._newton import COLLINEAR
+from jaxclf._core.solver._newton_cg import Iterate, Problem, newton_move, quadratic_model
 from jaxclf._core.solver._quadratic import Move, smooth_step
 
 _PROBES = 3
 _FLATTEST_SCORE = 16
 """Curvatures further apart than this allows would be beyond the solver's floats."""
-_UNRESOLVED = 6, 200
+UNRESOLVED = COLLINEAR, 200
 """Singular values, in units of eps, that are too large for rounding and too small to solve for."""
 
 
 def separation_test(
-    design: Design, sign: Array, possible: Array, *, by_ranking: Any = False, counted: Any = True
+    design: Design, sign: Array, possible: Array, *, by_ranking: Any = None, counted: Any = True
 ) -> Callable[..., Array]:
-    """Whether a move helps some rows and, but for rounding, harms none.
-
-    Rows count by direction alone, or one far outlier would make all the others look unmoved.
-    """
+    """`separates`, for a move of the design's scores. A ranking need only keep its order."""
     xp = namespace(sign)
     per_typical = xp.pad(xp.minimum(design.typical**-2, 1e30), (0, 1), constant_values=1)
     _, squared_lengths = design.map_blocks(lambda block: ((), block.squared().times(per_typical)))
     direction = xp.where((squared_lengths > 0) & counted, sign * rsqrt(squared_lengths), 0)
-    tolerance = float(jnp.finfo(sign.dtype).eps) ** 0.6  # Well above a sum's rounding errors.
 
-    def separates(scores: Array, move: Any) -> Array:
-        lowest_positive = move.scores.min(where=direction > 0, initial=np.inf)
-        gain = direction * (move.scores - xp.where(by_ranking, lowest_positive, 0))
-        # Rows already this far on their own side have no say in the move.
-        harm = xp.where(sign * scores > 30, 0, -gain).max()
-        return possible & (harm < tolerance * gain.max()) & (gain.max() > 0)
+    def test(scores: Array, move: Move) -> Array:
+        shift = move.scores
+        if by_ranking is not None:
+            shift = shift - xp.where(by_ranking, shift.min(where=direction > 0, initial=np.inf), 0)
+        eps = float(jnp.finfo(sign.dtype).eps)
+        return possible & separates(sign * scores, direction * shift, eps)
 
-    return separates
+    return test
+
+
+def separates(margins: Array, gains: Array, eps: float) -> Array:
+    """Whether a move helps some rows and, but for rounding, harms none.
+
+    Divide each row's gain by its length, or one far outlier makes all the others look unmoved.
+    """
+    # Rows already this far on their own side have no say in the move.
+    harm = namespace(gains).where(margins > 30, 0, -gains).max()
+    return (harm < eps**0.6 * gains.max()) & (gains.max() > 0)
 
 
 def verify_optimum(problem: Problem, end: Iterate) -> Array:
     """The status of a finished solve, once it has been checked."""
     xp = namespace(end.theta)
-    status = xp.where(_is_held_by_outliers(end), Reason.ROUNDING, end.status)
+    status = xp.where(is_held_by_outliers(end), Reason.ROUNDING, end.status)
     if (narrow := problem.design.narrow()) is not None:
         status = xp.where(_is_nearly_collinear(problem, narrow, end), Reason.ROUNDING, status)
     if problem.unbounded is not None:
@@ -67,7 +74,7 @@ def verify_optimum(problem: Problem, end: Iterate) -> Array:
     return status
 
 
-def _is_held_by_outliers(at: Iterate) -> Array:
+def is_held_by_outliers(at: Iterate) -> Array:
     """Whether rows far out on their own side could outweigh all others in some column."""
     xp = namespace(at.theta)
     far = (xp.abs(at.scores) > SATURATED) & (at.scores * at.loss.slope < 0)
@@ -84,7 +91,7 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
     relative_penalty = xp.where(at.diagonal > 0, problem.l2 / at.diagonal, 0)
     if problem.l1 is not None:
         relative_penalty = xp.where((at.theta == 0) & (problem.l1 > 0), 1, relative_penalty)
-    if xp is np and (relative_penalty[:-1] > design.width * (4 * _UNRESOLVED[1] * eps) ** 2).all():
+    if xp is np and (relative_penalty[:-1] > design.width * (4 * UNRESOLVED[1] * eps) ** 2).all():
         return xp.bool_(False)  # The penalty alone keeps every singular value large enough.
 
     def sample(part: NarrowDesign) -> tuple[Array, tuple]:
@@ -104,7 +111,7 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
         _, sizes, directions = svd(triangular_factor(stacked.T))
         seen = xp.linalg.norm(dot(directions, columns), axis=1)
         rounding = eps * xp.maximum(seen[0] / 2, 1)
-        unresolved = (seen > _UNRESOLVED[0] * rounding) & (sizes < _UNRESOLVED[1] * eps)
+        unresolved = (seen > UNRESOLVED[0] * rounding) & (sizes < UNRESOLVED[1] * eps)
         return xp.bool_(False), any_of(unresolved & (3 * seen > sizes))
 
     # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxclf._core.base import Array
-from jaxclf._core.solver._newton import Iterate, Problem, quadratic_model
+from jaxclf._core.solver._newton_cg import Iterate, Problem, quadratic_model
 from jaxclf._core.solver._quadratic import smooth_step
 
 

@@ -1,236 +1,127 @@
-"""The Newton solver, for a smooth loss of linear scores plus an elastic-net penalty."""
+"""Newton's method, with the Hessian written out: for a ridge regression on few enough columns.
+
+It minimises `sum(loss(x @ theta)) + sum(l2 * theta**2) / 2`. Logistic regression is
+
+    newton(lambda scores: logistic_terms(scores, sign, weights), x, l2, zeros)
+
+and any other link is another `loss`. Run it in float64 unless the columns are far from collinear,
+because the Hessian squares their condition number.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import chex
-import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import any_of, namespace, totals, traced_once, while_loop
+from jaxclf._core.backend import dot, eigh, namespace, select, while_loop
 from jaxclf._core.base import Array, Reason
-from jaxclf._core.order import evenly_spaced
-from jaxclf._core.solver._design import Block, Design, NarrowDesign
-from jaxclf._core.solver._quadratic import Curvature, Move, Quadratic, l1_step, smooth_step
 
-_SKETCH_ROWS_PER_COLUMN = 192
-_MAX_TRIALS = 40
-_SMALL_MOVE = 0.5
-
+Terms = tuple[Array, Array, Array]
+"""Each row's loss, and its first two derivatives in the row's score."""
 
 RUNNING = Reason.MAX_STEPS
 """The status of an unfinished solve is the reason that it would give, were it cut off."""
 
-
-class Expansion(NamedTuple):
-    """A loss at some scores, with its derivative in each of them."""
-
-    value: Array
-    slope: Array
+COLLINEAR = 6
+"""Columns that differ by less than this many roundings are the same."""
 
 
-class Problem(NamedTuple):
-    design: Design
-    loss: Callable[[Array], Expansion]
-    curvature: Callable[[Array], Curvature]
-    l2: Array
-    l1: Array | None
-    unbounded: Callable[[Array, Move], Array] | None
-    """Whether the objective falls for ever along a move from the given scores."""
-    smoothing: Array | None = None
-    """The width of the loss's rounded kinks, if it has any."""
-    offset: Array | None = None
+class Hessian(NamedTuple):
+    """It is `diag(sizes)` in the basis of the columns of `directions`."""
 
-    def scores(self, theta: Array) -> Array:
-        scores = self.design.scores(theta)
-        return scores if self.offset is None else scores + self.offset
-
-    def is_free(self) -> Array:
-        """Which parameters have no penalty."""
-        return (self.l2 == 0) if self.l1 is None else (self.l2 == 0) & (self.l1 == 0)
-
-    def penalty(self, theta: Array) -> Array:
-        xp = namespace(theta)
-        ridge = xp.sum(self.l2 * theta * theta) / 2
-        return ridge if self.l1 is None else ridge + xp.sum(self.l1 * xp.abs(theta))
-
-    def negligible(self, scores: Array) -> Array:
-        """A last step this small leaves about its square as the error: 6e-5 in float32."""
-        xp = namespace(scores)
-        eps = float(jnp.finfo(scores.dtype).eps)
-        width = 1 if self.smoothing is None else xp.maximum(self.smoothing, 64 * eps**0.7)
-        return eps**0.3 * width * (1 + xp.abs(scores) / 10)
+    directions: Array
+    sizes: Array
+    """Eigenvalues at a unit diagonal. They are 0 where rounding hides a direction."""
 
 
-class Iterate(NamedTuple):
+class State(NamedTuple):
+    """The best point so far, and the next to try, which is `theta + move`."""
+
     theta: Array
-    scores: Array
-    loss: Expansion
-    diagonal: Array
-    steps: Array
-    status: Array
-    sketch: Array | None = None
-    """The last step's, if it is still good. Only NumPy keeps it: a traced loop cannot drop it."""
+    move: Array
+    objective: Any
+    hessian: Hessian
+    """It and the objective do not include a last move, which is too small to need trying."""
+    steps: Any
+    status: Any
 
 
-def minimise(
-    problem: Problem, theta: Array, scores: Array, status: Array, max_steps: Array
-) -> Iterate:
-    """Take Newton steps from `theta` and its `scores`, while `status` is RUNNING.
+def newton(
+    loss: Callable[[Array], Terms],
+    x: Array,
+    l2: Array,
+    theta: Array,
+    *,
+    offset: Any = 0,
+    max_steps: Any = 100,
+    status: Any = RUNNING,
+    eps: float = 2.0**-23,
+    unbounded: Callable[[Array, Array], Any] = lambda scores, move: False,
+) -> State:
+    """Step from `theta` while `status` is RUNNING. `x` was rounded to the precision `eps`.
 
-    It has converged once a fully solved step hardly moves any score. The quadratic model is then
-    exact, which a small gradient or a small gain would not show where the loss is flat.
+    `unbounded(scores, move)` may say that the objective falls for ever along a move of `theta`.
     """
-    xp = namespace(theta)
-    chex.assert_shape([theta, problem.l2], (problem.design.width,))
-    chex.assert_equal_shape([scores, problem.design.live])
-    problem = problem._replace(loss=traced_once(problem.loss))
-    start = Iterate(theta, scores, problem.loss(scores), 0 * theta, xp.int32(0), status)
-    end = while_loop(
-        lambda at: (at.status == RUNNING) & (at.steps < max_steps),
-        lambda at: _step(problem, at),
-        start,
-    )
-    # The scores were updated step by step, so check them against the parameters.
-    scores = problem.scores(end.theta)
-    allowed = 4 * problem._replace(smoothing=None).negligible(scores)
-    drifted = (end.status == Reason.CONVERGED) & any_of(xp.abs(scores - end.scores) > allowed)
-    status = xp.where(drifted, Reason.ROUNDING, end.status)
-    return end._replace(scores=scores, loss=problem.loss(scores), status=status, sketch=None)
+    xp, rounding = namespace(x, theta), float(np.finfo(x.dtype).eps)
 
+    def step(was: State) -> State:
+        theta = was.theta + was.move
+        scores = dot(x, theta) + offset
+        values, slope, curvature = loss(scores)
+        objective = values.sum() + dot(l2 * theta, theta) / 2
 
-def _step(problem: Problem, at: Iterate) -> Iterate:
-    xp = namespace(at.theta)
-    model, move, solved = newton_move(problem, at)
-    last = model.is_negligible(move)
-    length, loss = _line_search(problem, at, move, trusted=last & solved)
-    status = xp.where(length > 0, RUNNING, Reason.ROUNDING)
-    if problem.unbounded is not None:
-        status = xp.where(problem.unbounded(at.scores, move), Reason.SEPARATION, status)
-    # The logistic loss's curvature changes by at most exp(how far a score moves).
-    same_curvature = (
-        xp is np
-        and model.curvature.times is None
-        and length * xp.abs(move.scores).max() < _SMALL_MOVE
-    )
-    return Iterate(
-        sketch=model.sketch if same_curvature else None,
-        theta=at.theta + xp.where(length > 0, length * move.theta, 0),
-        scores=at.scores + xp.where(length > 0, length * move.scores, 0),
-        loss=loss,
-        diagonal=model.diagonal,
-        steps=at.steps + 1,
-        status=xp.where(last & solved, Reason.CONVERGED, status).astype(at.status.dtype),
-    )
+        gradient = dot(slope, x) + l2 * theta
+        hessian = factorise(x, curvature, l2, eps)
+        move = -solve(hessian, gradient)
+        shift = dot(x, move)
 
-
-def newton_move(problem: Problem, at: Iterate) -> tuple[Quadratic, Move, Array]:
-    """The quadratic model, the move to its minimum, and whether that was solved in full."""
-    model = quadratic_model(problem, at)
-    if problem.l1 is not None:
-        return model, *l1_step(model, at.theta, problem.l1)
-    return model, *smooth_step(model, model.gradient, namespace(at.theta).ones_like(at.theta, bool))
-
-
-def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
-    xp = namespace(at.theta)
-    design, curvature = problem.design, problem.curvature(at.scores)
-    precision = xp.where(at.diagonal > 0, 1 / at.diagonal, 0)
-
-    def visit(block: Block, slope: Array, curvature: Array) -> tuple:
-        squares = block.squared()
-        totals = block.transposed_times(slope), squares.transposed_times(curvature)
-        return totals, curvature * squares.times(precision)
-
-    (gradient, diagonal), leverage = design.map_blocks(visit, at.loss.slope, curvature.diagonal)
-    sketch = at.sketch
-    if sketch is None and (narrow := design.narrow()) is not None:
-        sketch = _sketch(narrow, curvature.diagonal, leverage) + xp.diag(problem.l2)
-    return Quadratic(
-        design=design,
-        value=at.loss.value + problem.penalty(at.theta),
-        gradient=gradient + problem.l2 * at.theta,
-        curvature=curvature,
-        l2=problem.l2,
-        diagonal=diagonal + problem.l2,
-        sketch=sketch,
-        negligible=problem.negligible(at.scores),
-        # Rounding keeps moving the rows far from a sharp kink, to no effect.
-        least_gain=None if problem.smoothing is None else 1e-3 * problem.smoothing,
-    )
-
-
-def _sketch(design: NarrowDesign, curvature: Array, leverage: Array) -> Array:
-    """The loss's Hessian from rows drawn by leverage, so rare columns and classes are in it."""
-    xp = namespace(curvature)
-    count = max(4096, _SKETCH_ROWS_PER_COLUMN * design.width)
-
-    def local(part: NarrowDesign, curvature: Array, mass: Array) -> tuple[Array, tuple]:
-        own = -(-count * len(part.live) // len(design.live))
-        if len(curvature) <= 2 * own:
-            return part.gram(curvature), ()
-        picked = evenly_spaced(mass, own)
-        weights = xp.where(mass[picked] > 0, curvature[picked] / mass[picked], 0)
-        return part.rows(picked).gram(weights * (mass.sum() / own)), ()
-
-    mass = curvature / curvature.sum() + leverage / design.width
-    return design.by_device(local, curvature, mass)[0].sum(axis=0)
-
-
-class _Bracket(NamedTuple):
-    """The length to try, between one known to be too short and one too long."""
-
-    length: Array
-    low: Array
-    low_slope: Array
-    high: Array
-    high_slope: Array
-    loss: Expansion
-    done: Any
-    trials: Any
-
-
-def _line_search(
-    problem: Problem, at: Iterate, move: Move, trusted: Array
-) -> tuple[Array, Expansion]:
-    """Bracket a length at which the slope is nearly flat, or take 1 if the move is `trusted`.
-
-    Slopes steer it, because float32 values stop showing a gain long before the optimum.
-    """
-    xp = namespace(at.theta)
-    # The move keeps every sign up to length 1, so the penalty is a parabola that far.
-    longest = np.inf if problem.l1 is None else 1.0
-    pull = 0 if problem.l1 is None else problem.l1 * xp.sign(at.theta + move.theta / 2)
-    penalty_slope, penalty_curvature = totals(
-        (problem.l2 * at.theta + pull) * move.theta, problem.l2 * move.theta * move.theta
-    )
-    # Under `vmap` XLA may add the rows one by one, so a sum's error grows with their number.
-    rounding = max(16, at.scores.size**0.5) * jnp.finfo(penalty_slope.dtype).eps
-    ceiling = at.loss.value + rounding * (at.loss.value + problem.penalty(at.theta))
-    first_slope = xp.sum(at.loss.slope * move.scores) + penalty_slope
-
-    def trial(was: _Bracket) -> _Bracket:
-        length = was.length
-        loss = problem.loss(at.scores + length * move.scores)
-        slope = xp.sum(loss.slope * move.scores) + (penalty_slope + length * penalty_curvature)
-        fell = loss.value + length * (penalty_slope + length * penalty_curvature / 2) <= ceiling
-        short = fell & (slope < 0)
-        flat = xp.abs(slope) <= -0.1 * first_slope
-        done = trusted | (fell & flat) | (short & (length >= longest))
-        low, low_slope = xp.where(short, length, was.low), xp.where(short, slope, was.low_slope)
-        high, high_slope = (
-            xp.where(short, was.high, length),
-            xp.where(short, was.high_slope, slope),
+        # A small gradient or a small gain would also be seen on the way to infinity.
+        converged = (abs(shift) - rounding**0.5 * abs(scores)).max() <= eps**0.3
+        status = xp.where(unbounded(scores, move), Reason.SEPARATION, RUNNING)
+        onward = State(
+            theta=xp.where(converged, theta + move, theta),
+            move=move / _overreach(scores, slope, shift),
+            objective=objective,
+            hessian=hessian,
+            steps=was.steps + 1,
+            status=xp.where(converged, Reason.CONVERGED, status).astype(np.int32),
         )
+        # Halving ends at the latest when `theta` no longer changes.
+        slack = max(16, len(x) ** 0.5) * rounding * abs(was.objective)
+        return select(objective > was.objective + slack, was._replace(move=was.move / 2), onward)
 
-        share = xp.nan_to_num(low_slope / (low_slope - high_slope))
-        between = low + (high - low) * xp.where(high_slope > 0, xp.clip(share, 0.1, 0.9), 0.25)
-        beyond = length * xp.where(slope > first_slope, first_slope / (first_slope - slope), 4)
-        guess = xp.where(high < np.inf, between, xp.clip(beyond, 1.25 * length, 4 * length))
-        length = xp.where(done, length, guess)
-        return _Bracket(length, low, low_slope, high, high_slope, loss, done, was.trials + 1)
+    zeros = xp.zeros_like(theta)
+    blank, unknown = Hessian(xp.diag(zeros), zeros + 1), xp.asarray(np.inf, x.dtype)
+    start = State(theta, zeros, unknown, blank, xp.int32(0), xp.int32(status))
+    end = while_loop(lambda now: (now.status == RUNNING) & (now.steps <= max_steps), step, start)
+    return end._replace(steps=xp.minimum(end.steps, max_steps))  # The last move was only planned.
 
-    zero = xp.zeros_like(first_slope)
-    start = _Bracket(zero + 1, zero, first_slope, zero + np.inf, zero, at.loss, xp.bool_(False), 0)
-    end = while_loop(lambda now: ~now.done & (now.trials < _MAX_TRIALS), trial, start)
-    return xp.where(end.done, end.length, 0), end.loss
+
+def factorise(x: Array, curvature: Array, l2: Array, eps: float) -> Hessian:
+    xp = namespace(x, curvature)
+    rows, identity = x * xp.sqrt(curvature)[:, None], np.eye(len(l2), dtype=x.dtype)
+    hessian = dot(rows.T, rows) + identity * l2[None]
+    diagonal = (identity * hessian).sum(axis=0)
+    unit = xp.where(diagonal > 0, 1 / xp.sqrt(diagonal), 0)
+    sizes, vectors = eigh(xp.where(identity > 0, 1, unit[:, None] * hessian * unit[None]))
+    hidden = max((COLLINEAR * eps) ** 2, len(sizes) * float(np.finfo(x.dtype).eps))
+    return Hessian(unit[:, None] * vectors, xp.where(sizes < hidden, 0, sizes))
+
+
+def solve(hessian: Hessian, vector: Array) -> Array:
+    """By the pseudo-inverse, so that collinear columns share their coefficient."""
+    directions, sizes = hessian
+    along = namespace(sizes).where(sizes == 0, 0, dot(vector, directions) / sizes)
+    return dot(directions, along)
+
+
+def _overreach(scores: Array, slope: Array, shift: Array) -> Array:
+    """What to divide a step by.
+
+    A few rows could be thrown far out, where they have no curvature to come back by, while the
+    gain of all others hides it. So no score moves by much more than its size, unless it is far out
+    already and its loss falls.
+    """
+    xp = namespace(shift)
+    free = (abs(scores) > 16) & (slope * shift <= 0)
+    return xp.where(free, 0, abs(shift) / (10 + abs(scores))).max(initial=1)

@@ -91,27 +91,32 @@ def _scale(table: Table, engine: Any, intercept: bool, every_row: bool) -> Scale
         }
         table = dataclasses.replace(table, **kept)
     x, origin = _as_floats(table, engine, shift=intercept)
-    scaled: Any = _measure(x, table.positive, table.weights, intercept=intercept)
+    ones = not table.weighted and isinstance(table.weights, np.ndarray) and table.weights.all()
+    scaled: Any = _measure(x, table.positive, None if ones else table.weights, intercept=intercept)
     design = scaled.design if engine is np else dataclasses.replace(scaled.design, x=x)
     return scaled._replace(design=design, origin=origin)
 
 
 @program("intercept")
-def _measure(x: Any, positive: Array, weights: Array, *, intercept: bool) -> Scaled:
-    xp = namespace(weights)
-    x, positive, weights = hide_constants((stop_gradient(x), positive, weights))
-    unit = stop_gradient(weights).max()
-    weights, sign = (weights / unit).astype(x.dtype), 2 * positive.astype(x.dtype) - 1
-    make: Any = SparseMatrix.design if isinstance(x, SparseMatrix) else _standardise
-    design = make(x, weights > 0, intercept=intercept)
+def _measure(x: Any, positive: Array, given: Array | None, *, intercept: bool) -> Scaled:
+    xp = namespace(x, positive, given)
+    x, positive, given = hide_constants((stop_gradient(x), positive, given))
+    sign = 2 * xp.asarray(positive, x.dtype) - 1
+    unit = xp.ones((), default_float()) if given is None else stop_gradient(given).max()
+    weights = abs(sign) if given is None else (given / unit).astype(x.dtype)
+    if isinstance(x, SparseMatrix):
+        design: Any = x.design(weights > 0, intercept=intercept)
+    else:
+        sample = sample_rows(x, None if given is None else weights > 0)
+        design = _standardise(x, weights > 0, sample, intercept=intercept)
     if xp is jnp:
         design = dataclasses.replace(design, x=None)  # XLA would copy it in order to return it.
     return Scaled(design, design.centre, sign, weights, unit)
 
 
-def _standardise(x: Array, live: Array, *, intercept: bool) -> Design:
+def _standardise(x: Array, live: Array, sample: Array, *, intercept: bool) -> Design:
     """Centre on medians, which outliers cannot drag and which keep a rare indicator sparse."""
-    xp, sample = namespace(x), sample_rows(x, live)
+    xp = namespace(x)
     centre = column_medians(sample) if intercept else xp.zeros(x.shape[1], x.dtype)
     kind = StoredDesign if xp is np else DenseDesign
     design: Any = kind.of(x, live, centre, xp.asarray(intercept, x.dtype))

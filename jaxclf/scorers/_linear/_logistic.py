@@ -58,7 +58,7 @@ from jaxclf.scorers._linear._checks import (
     for_solver,
 )
 from jaxclf.scorers._linear._model import Linear
-from jaxclf.scorers._linear._objective import Objective, better_start, solve
+from jaxclf.scorers._linear._objective import Objective, better_start
 from jaxclf.scorers._linear._separation import fit_the_rest
 from jaxclf.scorers._linear._solution import Solution, as_fit
 from jaxclf.scorers._linear._standard_errors import (
@@ -262,7 +262,7 @@ def _solve(
     if start is not None:
         near = objective.parameters_of(stop_gradient(start))
         theta, scores = better_start(problem, (theta, scores), near)
-    end = solve(problem, theta, scores, status, max_steps)
+    end = objective.solve(problem, theta, scores, status, max_steps)
     left, settled = data.weights > 0, end.status == Reason.CONVERGED
     if past_separation and not penalised:
         end, left, rest_settled = fit_the_rest(objective, end, max_steps)

@@ -20,10 +20,12 @@ from jaxclf._core.solver import (
     SparseDesign,
     first_reason,
     implicit_optimum,
+    is_small,
     logistic_curvature,
     logistic_terms,
     minimise,
     separation_test,
+    solve_small,
     verify_optimum,
 )
 from jaxclf.scorers._linear._model import Linear
@@ -76,6 +78,15 @@ class Objective(NamedTuple):
         theta = indexed(xp.zeros(data.design.width, data.sign.dtype))[-1].set(odds)
         scores = xp.where(data.design.live, odds, 0)
         return theta, scores if self.offset is None else scores + self.offset, status
+
+    def solve(
+        self, problem: Problem, theta: Array, scores: Array, status: Array, max_steps: Array
+    ) -> Iterate:
+        """Its own `problem`, from `theta` and its `scores`."""
+        if not is_small(problem):
+            return solve(problem, theta, scores, status, max_steps)
+        rows = self.data.sign, self.data.weights
+        return solve_small(problem, *rows, theta, status, max_steps.astype(np.int32))
 
     def parameters_of(self, model: Linear) -> Array:
         xp, design = namespace(self.l2), self.data.design

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxclf._core.backend import namespace, select, while_loop
 from jaxclf._core.base import Array, Reason
-from jaxclf._core.solver import RUNNING, Iterate, Problem, separating_move
-from jaxclf.scorers._linear._objective import Objective, solve
+from jaxclf._core.solver import RUNNING, Iterate, separating_move
+from jaxclf.scorers._linear._objective import Objective
 
 _MOST_ROUNDS = 50
 _CERTAIN = 16
@@ -35,12 +35,11 @@ def fit_the_rest(
     """
     xp, data = namespace(end.theta), objective.data
 
-    def of_rows(left: Array) -> Problem:
-        rest = data._replace(weights=xp.where(left, data.weights, 0))
-        return objective._replace(data=rest).problem(penalised=False)
+    def of_rows(left: Array) -> Objective:
+        return objective._replace(data=data._replace(weights=xp.where(left, data.weights, 0)))
 
     def set_aside(was: Limit) -> Limit:
-        problem = of_rows(was.left)
+        problem = of_rows(was.left).problem(penalised=False)
         move, found = separating_move(problem, was.at)
         direction = xp.where(problem.is_free(), move.theta, 0)
         gain = xp.where(was.left, data.sign * data.design.scores(direction), 0)
@@ -50,7 +49,8 @@ def fit_the_rest(
         theta, left = was.at.theta + xp.where(found, length * direction, 0), was.left & ~parted
         rest, hopeful = of_rows(left), parted.any() & left.any()
         status = xp.where(hopeful, np.int32(RUNNING), np.int32(Reason.SEPARATION))
-        at = solve(rest, theta, rest.scores(theta), status, max_steps)
+        problem = rest.problem(penalised=False)
+        at = rest.solve(problem, theta, problem.scores(theta), status, max_steps)
         at = at._replace(steps=was.at.steps + at.steps)
         going = hopeful & (at.status == Reason.SEPARATION) & (was.rounds < _MOST_ROUNDS)
         return Limit(at, left, going, was.rounds + 1)

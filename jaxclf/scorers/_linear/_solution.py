@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxclf._core.backend import dot, is_traced, to_device
+from jaxclf._core.backend import is_traced, to_device
 from jaxclf._core.base import Array, Fit, Reason, warn_unconverged
 from jaxclf._core.inputs import nan_unless, refuse_far_origin, times_scale
 from jaxclf._core.solver import Iterate, Scaled, first_reason, make_fit
@@ -66,10 +66,12 @@ def as_linear(solution: Solution, origin: Array) -> tuple[Linear, Array]:
     coef, reason = solution.coef, solution.reason
     if is_traced(solution):
         centre = solution.centre + origin.astype(coef.dtype)
-        rounding = jnp.finfo(centre.dtype).eps * dot(jnp.abs(coef), jnp.abs(centre))
+        terms = coef * jnp.broadcast_to(centre, coef.shape)
+        at_centre, size = jnp.stack([terms, abs(terms)]).sum(axis=-1)
+        rounding = jnp.finfo(centre.dtype).eps * size
         spoilt = (reason == Reason.CONVERGED) & ~(rounding < _SCORE_ROUNDING)
         reason = first_reason(True, (spoilt, Reason.ROUNDING), otherwise=reason)
-        intercept = solution.score_at_centre - dot(coef, centre)
+        intercept = solution.score_at_centre - at_centre
     else:
         centre, exact = np.asarray(solution.centre, float) + origin, np.asarray(coef, float)
         converged = np.abs(exact[np.asarray(reason) == Reason.CONVERGED])

@@ -49,6 +49,7 @@ def test_estimates_and_covariances_with_an_offset_and_weights(kind, traced):
     assert jaxclf.summary(fit).aic == pytest.approx(expected.aic, abs=1e-3)
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_a_penalty_factor_is_a_change_of_units_and_zero_frees_a_term():
     factor = np.array([4.0, 1.0, 0.25])
     for name, units in ("l2", factor**0.5), ("l1", factor):
@@ -60,6 +61,7 @@ def test_a_penalty_factor_is_a_change_of_units_and_zero_frees_a_term():
     assert not np.asarray(freed.coef)[1:].any()
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_a_freed_term_that_separates_is_found():
     x = np.column_stack([X, (np.arange(400) < 20) & LABELS])
     with pytest.warns(ConvergenceWarning, match=r"separation by `x\[3\]`"):
@@ -75,6 +77,7 @@ def test_the_derivative_in_the_offset():
     assert jax.grad(intercept)(0.0) == pytest.approx(-1, abs=1e-3)
 
 
+@pytest.mark.usefixtures("either_newton")
 @pytest.mark.parametrize("level", ["z", "a"], ids=["a later level", "the reference"])
 def test_a_separated_level_is_named_and_the_others_keep_their_answers(level):
     rare = np.flatnonzero(~LABELS)[:3]
@@ -90,6 +93,7 @@ def test_a_separated_level_is_named_and_the_others_keep_their_answers(level):
     assert jaxclf.summary(fit).log_likelihood == pytest.approx(expected.llf, abs=1e-3)
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_a_repeated_column_is_named_and_held_at_zero():
     frame = FRAME.assign(again=FRAME.job == "q", total=FRAME.a + 3 * FRAME.b, one=1)
     message = r"`again` repeats `job\[q\]`; `total` is a combination of `a`, `b`; `one` is constant"
@@ -103,6 +107,7 @@ def test_a_repeated_column_is_named_and_held_at_zero():
     assert jaxclf.summary(array).aic == pytest.approx(expected.aic, abs=1e-3)
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_the_summary_is_that_of_statsmodels(tmp_path):
     frame = FRAME.rename(columns={"a": "<b>$a$"})
     jaxclf.save(tmp_path / "fit", fit_logistic(frame, LABELS, l2=0, standard_errors=True))

@@ -1,5 +1,7 @@
 """Most problems here share one shape, because each new shape costs seconds of compilation."""
 
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -16,6 +18,12 @@ def problem(seed=0, rows=20_000, columns=8):
     x = rng.normal(size=(rows, columns)) + rng.normal(size=(rows, 1))
     coef = np.where(np.arange(columns) < 4, rng.normal(size=columns), 0)
     return x.astype(np.float32), rng.logistic(size=rows) < x @ coef - 1
+
+
+@pytest.fixture(params=[20_000, 40_000], ids=["plain", "truncated"])
+def rows(request):
+    """A table for each of the two methods, on either engine."""
+    return request.param
 
 
 def assert_optimal(fit, x, labels, **options):
@@ -63,8 +71,8 @@ HARD = {
 @pytest.mark.usefixtures("engine")
 @pytest.mark.parametrize("l2", [0.0, 1.0])
 @pytest.mark.parametrize("harden", HARD.values(), ids=HARD)
-def test_raw_data_reaches_the_float64_optimum(harden, l2):
-    x, labels = harden(*problem())
+def test_raw_data_reaches_the_float64_optimum(harden, l2, rows):
+    x, labels = harden(*problem(rows=rows))
     assert_optimal(fit_logistic(x, labels, l2=l2), x, labels, l2=l2)
 
 
@@ -84,6 +92,7 @@ def test_rows_that_fill_several_blocks_and_a_part():
     assert_optimal(fit_logistic(x, labels), x, labels)
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_without_an_intercept():
     x, labels = problem()
     peer = logistic_peer(fit_intercept=False)
@@ -116,6 +125,7 @@ def test_wide_data_needs_no_square_hessian():
     assert "10001x10001x" not in program
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_weights_repeat_rows_and_masks_delete_them():
     x, labels = problem()
     weights = np.random.default_rng(0).integers(0, 4, len(x))
@@ -150,6 +160,7 @@ def test_x64_gives_float64_accuracy():
         assert_close((model.coef, model.intercept), optimum(x, labels), 1e-7)
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_two_points():
     with pytest.warns(ConvergenceWarning, match="separation"):
         assert not fit_logistic([-1, 1], [0, 1], l2=0).converged
@@ -166,24 +177,25 @@ def test_two_points():
     ],
     ids=["complete", "by one row", "one class"],
 )
-def test_separation_is_reported(separate):
+def test_separation_is_reported(separate, rows):
     with pytest.warns(ConvergenceWarning, match="separation"):
-        assert not fit_logistic(*separate(*problem()), l2=0).converged
+        assert not fit_logistic(*separate(*problem(rows=rows)), l2=0).converged
 
 
 @pytest.mark.usefixtures("engine")
-def test_a_penalty_tames_separation():
-    x, _ = problem()
+def test_a_penalty_tames_separation(rows):
+    x, _ = problem(rows=rows)
     assert_optimal(fit_logistic(x, x[:, 0] > x[:, 1]), x, x[:, 0] > x[:, 1])
 
 
 @pytest.mark.usefixtures("engine")
-def test_running_out_of_steps_is_reported():
+def test_running_out_of_steps_is_reported(rows):
     with pytest.warns(ConvergenceWarning, match="max_steps"):
-        fit = fit_logistic(*problem(), max_steps=1)
+        fit = fit_logistic(*problem(rows=rows), max_steps=1)
     assert (fit.converged, fit.steps) == (False, 1)
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_standard_errors_come_from_the_inverse_hessian():
     x, labels = problem(rows=3000)
     x = x * np.logspace(-3, 4, 8, dtype=np.float32) + np.float32(5)
@@ -225,6 +237,7 @@ def test_bad_arguments_are_explained(change, message):
         fit_logistic(**{"x": [-1, 1], "labels": [0, 1]} | change)
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_columns_too_alike_for_float32_never_pass_as_converged():
     rng = np.random.default_rng(1)
     age, labels = rng.uniform(20, 80, 500), rng.random(500) < 0.5
@@ -252,6 +265,7 @@ def test_columns_that_the_lasso_leaves_at_zero_may_be_collinear():
     assert fit_logistic(x, digit % 2, l2=0, l1=1e5).converged
 
 
+@pytest.mark.usefixtures("either_newton")
 def test_a_start_saves_steps_and_a_bad_one_does_no_harm():
     x, labels = problem()
     cold = fit_logistic(x + 50, labels)
@@ -263,12 +277,40 @@ def test_a_start_saves_steps_and_a_bad_one_does_no_harm():
 
 
 @pytest.mark.ci
-def test_rounding_in_a_long_batched_sum_stops_no_fit():
+def test_rounding_in_a_long_batched_sum_stops_no_fit(rows):
     def converged(x, labels, where, l2):
         return fit_logistic(x, labels, l2=l2, where=where).converged
 
     grid = jax.vmap(jax.vmap(converged, (None, None, None, 0)), (None, None, 0, None))
     rng = np.random.default_rng(1)
-    x = (rng.random((20_000, 3)) < 0.2).astype(np.float32)
-    labels, masks = rng.random(20_000) < 0.01 + 0.05 * x[:, 0], rng.random((8, 20_000)) < 0.7
+    x = (rng.random((rows, 3)) < 0.2).astype(np.float32)
+    labels, masks = rng.random(rows) < 0.01 + 0.05 * x[:, 0], rng.random((8, rows)) < 0.7
     assert jax.jit(grid)(x, labels, masks, np.logspace(-1, 2, 8, dtype=np.float32)).all()
+
+
+@pytest.mark.usefixtures("either_newton")
+@pytest.mark.parametrize("depth", [0, 12, 25])
+def test_a_separated_reference_level_is_found_however_far_out_its_rows_lie(depth):
+    """No one column separates them, and their curvature is lost beside the other rows'."""
+    x, labels = problem(rows=2000)
+    x[:, 4], x[:, 5] = x[:, 4] > 0, x[:, 4] <= 0
+    coef = optimum(x, labels)[0]
+    x[:2], labels[:2] = np.pad(-depth * coef[:4] / (coef[:4] @ coef[:4]), (0, 4)), False
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        assert not fit_logistic(x, labels, l2=0).converged
+
+
+@pytest.mark.usefixtures("either_newton")
+@pytest.mark.parametrize("size", [1e6, 1e9, 1e12, 1e15])
+@pytest.mark.parametrize("label", [False, True])
+def test_a_row_that_makes_columns_look_alike_gives_the_optimum_or_says_not(size, label):
+    x, labels = problem(rows=500)
+    x[0, :2], labels[0] = size, label
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fit = fit_logistic(x, labels)
+    # The row has no say, or it holds the sum of the two coefficients at 0.
+    free, others = optimum(x[1:], labels[1:]), x[1:]
+    if (free[0][:2].sum() > 0) != label:
+        others = np.column_stack([(x[1:, 0] - x[1:, 1]) / 2**0.5, x[1:, 2:]])
+    best = objective(others, labels[1:], *optimum(others, labels[1:]))
+    assert not fit.converged or float(fit.objective) == pytest.approx(best, rel=1e-5)
