@@ -24,9 +24,8 @@ from jaxclf._core.base import (
     Scorer,
 )
 from jaxclf._core.inputs import Encoder
+from jaxclf._inference.tables import Summary, report, summary
 from jaxclf._padding import pad_rows
-from jaxclf._report import report
-from jaxclf._summary import Summary, summary
 
 __version__ = "0.2.0"
 

@@ -3,7 +3,7 @@
 from jaxclf import decisions, factorisation, gan, metrics, scorers, training, uncertainty
 from jaxclf._core.base import Fit, Interval, Run
 from jaxclf._core.inputs import Encoder, Source
-from jaxclf._summary import Summary
+from jaxclf._inference.tables import Summary
 from jaxclf.gan._images import Autoencoder, Decoder, ImageDiscriminator, ImageGenerator
 from jaxclf.gan._units import Units, Warp
 from jaxclf.gan._vectors import CodedGenerator

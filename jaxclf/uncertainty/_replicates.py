@@ -49,7 +49,7 @@ class Plan(NamedTuple):
         Nor has it BCa's autodiff.
         """
         broadcasts = self.by_weight and all(
-            is_ours(metric, "metrics", "uncertainty._band", "_report")
+            is_ours(metric, "metrics", "uncertainty._band", "_inference")
             and binds_only_scalars(metric)
             for metric in self.metrics
         )

@@ -123,5 +123,5 @@ def _overreach(scores: Array, slope: Array, shift: Array) -> Array:
     already and its loss falls.
     """
     xp = namespace(shift)
-    free = (abs(scores) > 16) & (slope * shift <= 0)
-    return xp.where(free, 0, abs(shift) / (10 + abs(scores))).max(initial=1)
+    free = (xp.abs(scores) > 16) & (slope * shift <= 0)
+    return xp.where(free, 0, xp.abs(shift) / (10 + xp.abs(scores))).max(initial=1)

@@ -58,8 +58,17 @@ def _solve(arrays: tuple, free: Array | None, status: Array, max_steps: Array) -
             return False
         return separates(sign * scores, per_length * dot(x, xp.where(free, move, 0)), _EPS)
 
-    options = {"offset": offset, "max_steps": max_steps, "status": status, "unbounded": unbounded}
-    end = newton(lambda s: logistic_terms(s, sign, weights), x, l2, theta, eps=_EPS, **options)
+    end = newton(
+        lambda scores: logistic_terms(scores, sign, weights),
+        x,
+        l2,
+        theta,
+        offset=offset,
+        max_steps=max_steps,
+        status=status,
+        eps=_EPS,
+        unbounded=unbounded,
+    )
     scores = dot(x, end.theta) + offset
 
     def look_along_flat_directions() -> Array:

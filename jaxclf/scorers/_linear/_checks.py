@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from jaxclf._core.backend import all_of, default_float, fetch, is_traced, move, namespace
-from jaxclf._core.base import Array, ArrayLike
+from jaxclf._core.base import Array, ArrayLike, Ids
 from jaxclf._core.inputs import (
     Encoder,
     FrameNeeded,
     Table,
     as_array,
+    check_choice,
     check_option,
     check_penalty,
     is_sparse,
@@ -20,7 +21,10 @@ from jaxclf._core.inputs import (
     require_rows,
     terms_by_column,
 )
+from jaxclf._core.order import read_groups
 from jaxclf._core.solver import Scaled
+from jaxclf._inference.terms import MAX_COLUMNS
+from jaxclf.scorers._linear._model import Linear
 
 _SPREAD_LIMIT = 1e30
 
@@ -141,3 +145,28 @@ def for_solver(values: Array | None, table: Table, data: Scaled) -> Any:
     return move(
         values.astype(data.sign.dtype) if values.dtype.kind == "f" else values, namespace(data)
     )
+
+
+def check_errors(choice: Any, groups: Ids | None, table: Table) -> tuple[str, Any, Any]:
+    """The kind of standard errors, or ""; the clusters' numbers; and whether they are valid."""
+    if isinstance(choice, str):
+        check_choice("standard_errors", choice, ["sandwich"])
+    kind = choice if isinstance(choice, str) else "hessian" * bool(choice)
+    if kind and (table.x.shape[1] > MAX_COLUMNS or is_sparse(table.x)):
+        raise ValueError(f"`standard_errors` takes a dense `x` of at most {MAX_COLUMNS:,} columns.")
+    if groups is None:
+        return kind, None, True
+    if kind != "sandwich":
+        raise ValueError('`groups` clusters the errors, so it needs `standard_errors="sandwich"`.')
+    live = table.weights > 0
+    ids = fetch(read_groups(groups, len(live), live))
+    several = (live & (ids != ids[live.argmax()])).any()
+    return kind, ids, require(several, "`groups` must hold two clusters or more.")
+
+
+def check_start(start: Linear | None, columns: int) -> Linear | None:
+    if start is None:
+        return None
+    if np.shape(getattr(start, "coef", ())) != (columns,):
+        raise ValueError(f"`start` must be one `Linear` of {columns} columns.")
+    return Linear(coef=start.coef, intercept=start.intercept)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Fit, Reason
 from jaxclf._core.inputs import check_share, term_names
-from jaxclf._summary._table import Summary
+from jaxclf._inference.tables._table import Summary
 from jaxclf.factorisation import IdMap, ItemResponse, Responses
 from jaxclf.scorers import Linear, Tree
 

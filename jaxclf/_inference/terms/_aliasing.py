@@ -1,9 +1,13 @@
 """Naming the terms that the data cannot estimate."""
 
+import dataclasses
+
 import numpy as np
 
-from jaxclf._core.backend import host_tiles
-from jaxclf._core.inputs import Encoder, difference, term_names, terms_by_column
+from jaxclf._core.backend import fetch, host_tiles, indexed
+from jaxclf._core.base import Array, warn_unconverged
+from jaxclf._core.inputs import Encoder, Table, difference, term_names, terms_by_column
+from jaxclf._inference.terms._standard_errors import MAX_COLUMNS
 
 Dependencies = dict[int, list[int]]
 """For each column that is a linear function of earlier ones, those that it needs."""
@@ -13,7 +17,47 @@ _UNEXPLAINED = 1e-12
 _MOST_NAMED = 12
 
 
-def dependencies(x: np.ndarray, rows: np.ndarray, *, intercept: bool) -> Dependencies:
+def without_aliased(
+    table: Table, free: Array, encoder: Encoder, intercept: bool
+) -> tuple[Table, int | None]:
+    """With zeros in each unpenalised column that repeats others; and how many, if that is known."""
+    x = np.asarray(table.x)
+    columns = np.flatnonzero(np.broadcast_to(free, x.shape[1:]))
+    if not 0 < len(columns) <= MAX_COLUMNS:
+        return table, None
+    own = x if len(columns) == x.shape[1] else x[:, columns]
+    aliased = _dependencies(own, np.asarray(table.weights) > 0, intercept=intercept)
+    if aliased:
+        names = np.array(encoder.names, object)[columns].tolist()
+        warn_unconverged(
+            f"fit_logistic cannot estimate every term: {_describe_aliased(aliased, names)}. Each "
+            "such term is held at 0, and the others are fitted without it. Drop or merge them."
+        )
+        x = x.copy()
+        x[:, columns[list(aliased)]] = 0
+    return dataclasses.replace(table, x=x), len(aliased)
+
+
+def name_separation(table: Table, left: Array, encoder: Encoder | None, intercept: bool) -> str:
+    """What the warning says, if the rows that are `left` have an optimum and so can tell."""
+    x = fetch(table.x)
+    if not isinstance(x, np.ndarray) or x.shape[1] > MAX_COLUMNS:
+        return ""
+    live, left = np.asarray(table.weights) > 0, np.asarray(left)
+    if len(left) < len(live):
+        left = indexed(live.copy())[np.flatnonzero(live)].set(left)
+    if not (parted := (live & ~left).sum()):
+        return ""
+    terms = _describe_separated(x, live, left, encoder, intercept=intercept)
+    return terms and (
+        f"the data show separation by {terms}, which predicts {parted:,} rows perfectly, so no "
+        "finite optimum exists. The other terms have their right estimates, unless they are "
+        "measured against it, as against a reference level. Pool or drop such a term, or "
+        "set `l2` > 0."
+    )
+
+
+def _dependencies(x: np.ndarray, rows: np.ndarray, *, intercept: bool) -> Dependencies:
     """By a Cholesky factorisation in the columns' order, so the later of two twins is named."""
     columns, index = x.shape[1], np.flatnonzero(rows)
     origin = x[index[0]] if intercept else np.zeros(columns, x.dtype)
@@ -39,7 +83,7 @@ def dependencies(x: np.ndarray, rows: np.ndarray, *, intercept: bool) -> Depende
     return found
 
 
-def describe_aliased(aliased: Dependencies, names: list[str]) -> str:
+def _describe_aliased(aliased: Dependencies, names: list[str]) -> str:
     def describe(column: int, needs: list[int]) -> str:
         others = _listed([names[each] for each in needs])
         verb = "repeats" if len(needs) == 1 else "is a combination of"
@@ -49,11 +93,11 @@ def describe_aliased(aliased: Dependencies, names: list[str]) -> str:
     return "; ".join(facts[:_MOST_NAMED]) + "; and more" * (len(facts) > _MOST_NAMED)
 
 
-def describe_separated(
+def _describe_separated(
     x: np.ndarray, live: np.ndarray, left: np.ndarray, encoder: Encoder | None, *, intercept: bool
 ) -> str:
     """The terms that all `live` rows can tell apart, and those `left` cannot. Perhaps none."""
-    before, after = (dependencies(x, rows, intercept=intercept) for rows in (live, left))
+    before, after = (_dependencies(x, rows, intercept=intercept) for rows in (live, left))
     lost = {each for column in after.keys() - before.keys() for each in (column, *after[column])}
     names = dict(enumerate(term_names(encoder, x.shape[1])))
     named, first = [], 0

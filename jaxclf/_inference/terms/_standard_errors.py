@@ -17,7 +17,7 @@ from jaxclf._core.backend import (
     triangular_factor,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.solver import NarrowDesign
+from jaxclf._core.solver import DenseDesign, Iterate, NarrowDesign, Problem, Scaled, StoredDesign
 
 MAX_COLUMNS = 2000
 
@@ -37,7 +37,27 @@ class Residuals(NamedTuple):
     groups: Array | None
 
 
-def standard_errors_of(
+def errors_at_optimum(
+    problem: Problem, data: Scaled, end: Iterate, left: Array, kind: str, groups: Array | None
+) -> Errors:
+    """In the user's units, from the rows that are `left`. The `kind` is "hessian" or "sandwich"."""
+    xp, design, dtype = namespace(end.theta), problem.design, end.theta.dtype
+    assert isinstance(design, DenseDesign | StoredDesign)
+    fitted = indexed(xp.ones(design.width, bool))[-1].set(design.ones != 0)
+    if problem.l1 is not None:
+        fitted &= (end.theta != 0) | (problem.l1 == 0)
+    centre = (design.centre + data.origin.astype(dtype)) / design.scale
+    curvature = xp.where(left, problem.curvature(end.scores).diagonal, 0)
+    residuals = None
+    if kind == "sandwich":
+        residuals = Residuals(end.loss.slope * left.astype(dtype), data.weights, groups)
+    scaled = _standard_errors(design, curvature, problem.l2, fitted, end.theta, centre, residuals)
+    errors = scaled.errors / xp.pad(design.scale, (0, 1), constant_values=1)
+    unit = 1 if groups is not None else rsqrt(data.unit).astype(dtype)
+    return scaled._replace(errors=errors * unit)
+
+
+def _standard_errors(
     design: NarrowDesign,
     curvature: Array,
     l2: Array,

@@ -1,0 +1,101 @@
+"""A logistic regression's one program: its optimum, with all that is wanted there."""
+
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxclf._core.backend import (
+    hide_constants,
+    is_float,
+    namespace,
+    program,
+    stop_gradient,
+    without_compiling,
+)
+from jaxclf._core.base import Array, Reason
+from jaxclf._core.inputs import nan_unless, times_scale
+from jaxclf._inference.terms import Errors, errors_at_optimum
+from jaxclf.scorers._linear._model import Linear
+from jaxclf.scorers._linear._objective import Objective, better_start
+from jaxclf.scorers._linear._separation import fit_the_rest
+from jaxclf.scorers._linear._solution import Solution
+
+
+class Optimum(NamedTuple):
+    solution: Solution
+    loss: Array
+    penalised: Any
+    errors: Errors | None
+    left: Array | None
+    """The rows that are not separated."""
+
+
+@program("fit_intercept", "penalised", "errors", "differentiable", "past_separation")
+def find_optimum(
+    given: Objective,
+    max_steps: Array,
+    valid: Array,
+    start: Linear | None,
+    groups: Array | None,
+    *,
+    fit_intercept: bool,
+    penalised: bool,
+    errors: str,
+    differentiable: bool,
+    past_separation: bool,
+) -> Optimum:
+    objective: Objective = hide_constants(stop_gradient(given))
+    data, problem = objective.data, objective.problem(penalised=penalised)
+    theta, scores, status = objective.prior(valid, fit_intercept=fit_intercept)
+    if start is not None:
+        near = objective.parameters_of(stop_gradient(start))
+        theta, scores = better_start(problem, (theta, scores), near)
+    end = objective.solve(problem, theta, scores, status, max_steps)
+    left, settled = data.weights > 0, end.status == Reason.CONVERGED
+    if past_separation and not penalised:
+        end, left, rest_settled = fit_the_rest(objective, end, max_steps)
+        settled |= rest_settled
+    theta, value = end.theta, end.loss.value + problem.penalty(end.theta)
+    if differentiable:
+        given = jax.tree.map(lambda a: nan_unless(a, valid) if is_float(a) else a, given)
+        theta, value = given.follow_inputs(problem, end)
+    spread = None
+    if errors:
+        sizes, correlations, rank = errors_at_optimum(problem, data, end, left, errors, groups)
+        # A separated term was fitted too, but the rows that are left cannot count it.
+        rank = nan_unless(rank, end.status == Reason.CONVERGED)
+        spread = Errors(nan_unless(sizes, settled), correlations, rank)
+    return Optimum(
+        Solution.of(data, end._replace(theta=theta), value, valid),
+        nan_unless(end.loss.value, valid) * data.unit.astype(theta.dtype),
+        (objective.l2 > 0).any() | (objective.l1 is not None and (objective.l1 > 0).any()),
+        spread,
+        left if past_separation else None,
+    )
+
+
+def inference_fields(
+    optimum: Optimum, scale: Any, kind: str, clustered: bool, aliased: int | None, intercept: bool
+) -> dict[str, Any]:
+    """The fields that `Fit` has for inference."""
+    details: dict[str, Any] = {
+        "log_loss": times_scale(optimum.loss, scale),
+        "penalised": optimum.penalised,
+    }
+    if aliased is not None:
+        details["parameters"] = float(len(optimum.solution.coef) + intercept - aliased)
+    if optimum.errors is None:
+        return {"details": details}
+    errors, correlations, rank = optimum.errors
+    errors = errors if clustered else times_scale(errors, scale**-0.5)
+
+    def arrange(errors: Array, correlations: Array) -> dict[str, Any]:
+        xp = namespace(errors)
+        correlations = xp.where(xp.eye(len(errors), dtype=bool), 1, correlations)
+        return {
+            "standard_errors": Linear(coef=errors[:-1], intercept=errors[-1]),
+            "covariance": errors[:, None] * correlations * errors[None],
+        }
+
+    details = {"parameters": rank, "sandwich": kind == "sandwich", "clustered": clustered} | details
+    return {"details": details, **without_compiling(arrange, errors, correlations)}
