@@ -26,7 +26,6 @@ from jaxclf._core.loop import (
     hash_bits,
     trained_part,
 )
-from jaxclf.training._models import is_nnx
 
 
 class Best(NamedTuple):
@@ -100,7 +99,7 @@ def score(
         scores, state = apply_network(network, x, given, training=key is not None)
     else:
         scores = _call(network, x)
-    if isinstance(network, Network) or is_nnx(network):
+    if isinstance(network, Network):
         scores = flatten_column(scores)
     if not isinstance(scores, jax.Array | np.ndarray):
         raise ValueError(f"`model` must give an array, not a {type(scores)}. {NETWORK_RECIPE}")

@@ -49,7 +49,6 @@ from jaxclf._core.backend._elementwise import (
 )
 from jaxclf._core.backend._engines import (
     HostLimit,
-    as_loop_state,
     choose_engine,
     eager_on_host,
     fetch,
@@ -113,7 +112,6 @@ __all__ = [
     "all_of",
     "any_of",
     "as_float",
-    "as_loop_state",
     "ascending",
     "bincount",
     "by_platform",

@@ -106,15 +106,6 @@ def to_device(tree: Any) -> Any:
     return jax.tree.unflatten(structure, leaves)
 
 
-def as_loop_state(tree: T) -> T:
-    """`to_device`, without weak types, which would change in a loop's first step."""
-
-    def strengthen(leaf: jax.Array) -> jax.Array:
-        return leaf.astype(leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
-
-    return jax.tree.map(strengthen, to_device(tree))
-
-
 def program(*static: str) -> Callable[[Function], Function]:
     """As `jax.jit` with these static arguments, but NumPy runs it if no argument is a JAX array.
 

@@ -128,7 +128,7 @@ class Fit(Generic[Model]):
         history: for `fit_low_rank`, `(max_steps,)`, the objective after each step. The last value
             fills it up.
         l2: for `fit_low_rank`, the penalty that was given or chosen.
-        reason: why the fit stopped, as the int32 value of a `Reason`. Every jaxclf fit sets it.
+        reason: why the fit stopped, as the int32 value of a `Reason`.
         covariance: with a logistic regression's standard errors, `(d + 1, d + 1)` for the
             coefficients and, last, the intercept.
         details: what else `jaxclf.summary` needs. Its contents are private.
@@ -146,7 +146,7 @@ class Fit(Generic[Model]):
     standard_errors: Model | None = None
     history: Float[Array, "*stack max_steps"] | None = None
     l2: Float[Array, "*stack"] | None = None
-    reason: Int[Array, "*stack"] | None = None
+    reason: Int[Array, "*stack"]
     covariance: Float[Array, "*stack terms terms"] | None = None
     details: dict[str, Array] | None = None
 

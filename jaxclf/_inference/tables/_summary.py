@@ -129,7 +129,7 @@ def _of_items(fit: Fit[ItemResponse], names: list[str]) -> Summary:
 
 def _failure(fit: Fit) -> Iterable[str]:
     if not fit.converged:
-        reason = Reason.UNKNOWN if fit.reason is None else Reason(int(fit.reason))
+        reason = Reason(int(fit.reason))
         yield f"The fit did not converge: {reason.name.lower().replace('_', ' ')}."
 
 

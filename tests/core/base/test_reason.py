@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxclf import ConvergenceWarning, Fit, Reason, decisions, factorisation, losses, scorers
+from jaxclf import ConvergenceWarning, Reason, decisions, factorisation, losses, scorers
 
 X = np.float32(np.sin(np.arange(48).reshape(24, 2) ** 2))
 MIXED, PARTED = np.arange(24) % 3 == 0, X[:, 0] > 0
@@ -72,7 +72,3 @@ def test_a_failure_is_named(name, labels, options, reason, traced):
 def test_scores_that_float32_cannot_hold_are_put_down_to_rounding():
     fit = jax.jit(lambda x: scorers.fit_logistic(x, PARTED, l2=1e-3))(X + 1e6)
     assert fit.reason == Reason.ROUNDING
-
-
-def test_a_fit_built_as_in_the_first_release_has_no_reason():
-    assert Fit(model=None, converged=True, steps=0, objective=0.0).reason is None
