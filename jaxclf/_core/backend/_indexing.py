@@ -95,25 +95,21 @@ def _bisect(values: jax.Array, targets: jax.Array, side: str) -> jax.Array:
     return lax.scan(halve, start, length=steps)[0][0]
 
 
-def smallest(values: Array, count: int) -> tuple[Array, Array]:
-    """The least values of each row of a matrix and their places, the earlier first in a tie."""
-    if isinstance(values, jax.Array):
-        width, by_top_k = values.shape[1], functools.partial(_by_top_k, count=count)
-        if width <= _FEW:
-            return _by_counting(values, count)
-        if count > _FEW_ON_ACCELERATOR:
-            return by_top_k(values)
-        without_sort = _by_counting if width <= _FEW_ON_ACCELERATOR else _one_by_one
-        return by_platform(by_top_k, functools.partial(without_sort, count=count), values)
-    cutoff = np.partition(values, count - 1)[:, count - 1 : count]
-    rows, places = np.divmod(np.flatnonzero(~(values > cutoff)), values.shape[1])
-    picked = values[rows, places]
-    firsts = np.searchsorted(rows, np.arange(len(values)))[:, None] + np.arange(count)
-    if len(rows) == firsts.size:
-        order = firsts[:, :1] + np.argsort(picked.reshape(firsts.shape), kind="stable")
-    else:  # Some rows have ties at the cut-off.
-        order = np.lexsort([picked, rows])[firsts]
-    return picked[order], places[order].astype(np.int32)
+def smallest(values: Array, count: int, tags: Array | None = None) -> tuple[Array, Array]:
+    """The least values of each row of a matrix, and their `tags`, the lower first in a tie.
+
+    Tags are by default the places in the row. Any that are given are int32 from 0, and differ
+    among finite values. Those that come back beside inf or NaN mean nothing, and NaN may be inf.
+    """
+    if not isinstance(values, jax.Array):
+        return _by_partition(values, count, tags)
+    width, by_sort = values.shape[1], functools.partial(_by_sort, count=count)
+    if width <= _FEW:
+        return _by_counting(values, tags, count)
+    if count > _FEW_ON_ACCELERATOR:
+        return by_sort(values, tags)
+    without_sort = _by_counting if width <= _FEW_ON_ACCELERATOR else _one_by_one
+    return by_platform(by_sort, functools.partial(without_sort, count=count), values, tags)
 
 
 def ascending(values: Array) -> Array:
@@ -125,38 +121,63 @@ def ascending(values: Array) -> Array:
         return sort(values)
     if is_float(values):
         return smallest(values, values.shape[1])[0]
-    return by_platform(sort, lambda rows: _by_counting(rows, rows.shape[1])[0], values)
+    return by_platform(sort, lambda rows: _by_counting(rows, None, rows.shape[1])[0], values)
 
 
-def _by_counting(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+def _by_partition(values: np.ndarray, count: int, tags: Array | None) -> tuple[Array, Array]:
+    cutoff = np.partition(values, count - 1)[:, count - 1 : count]
+    kept = ~(values > cutoff)
+    if np.count_nonzero(kept) > 4 * count * len(values):  # Spare the sort most of the ties.
+        own = np.arange(values.shape[1], dtype=np.int32) if tags is None else tags
+        tied = np.where(values == cutoff, own, np.int32(2**31 - 1))
+        kept &= (values != cutoff) | (tied <= np.partition(tied, count - 1)[:, count - 1 : count])
+    rows, places = np.divmod(np.flatnonzero(kept), values.shape[1])
+    picked, tags = values[rows, places], places if tags is None else tags[rows, places]
+    firsts = np.searchsorted(rows, np.arange(len(values)))[:, None] + np.arange(count)
+    if len(rows) == firsts.size:
+        order = firsts[:, :1] + np.lexsort([tags[firsts], picked[firsts]])
+    else:  # Some rows have ties at the cut-off.
+        order = np.lexsort([tags, picked, rows])[firsts]
+    return picked[order], tags[order].astype(np.int32)
+
+
+def _by_counting(values: jax.Array, tags: Array | None, count: int) -> tuple[Array, Array]:
     """`smallest`, by comparing all pairs. NaN counts as infinity."""
     keys = jnp.where(values == values, values, jnp.inf) if is_float(values) else values
     places = jnp.arange(values.shape[1], dtype=np.int32)[None, None]
+    own = places if tags is None else tags[:, None]
     ours, theirs = keys[:, :, None], keys[:, None]
-    before = jnp.where(places < places.mT, theirs <= ours, theirs < ours)
+    before = jnp.where(own < own.mT, theirs <= ours, theirs < ours)
     wanted = before.sum(axis=2, dtype=np.int32)[:, None] == places.mT[:, :count]
-    found = jnp.where(wanted, places, 0).max(axis=2)
-    return jnp.take_along_axis(values, found, axis=1, mode="promise_in_bounds"), found
+    found = jnp.where(wanted, own, 0).max(axis=2)
+    return _at(values, found) if tags is None else jnp.where(wanted, theirs, np.inf).min(2), found
 
 
-def _by_top_k(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+def _by_sort(values: jax.Array, tags: Array | None, count: int) -> tuple[Array, Array]:
+    if tags is not None:
+        values, tags = lax.sort((values, jnp.asarray(tags)), num_keys=2, is_stable=False)
+        return values[:, :count], tags[:, :count]
     # XLA on a CPU sorts everything instead if it can merge a later slice into `top_k`.
     # One barrier around both would crash its partitioner.
     negated, places = map(lax.optimization_barrier, lax.top_k(-values, count))
     return -negated, places
 
 
-def _one_by_one(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+def _one_by_one(values: jax.Array, tags: Array | None, count: int) -> tuple[Array, Array]:
     """Each pass finds what follows the last. On a GPU, `top_k` is often a slow, whole sort."""
     keys = lax.stop_gradient(jnp.where(values == values, values, jnp.inf))
-    places = lax.broadcasted_iota(np.int32, values.shape, 1)
+    places = lax.broadcasted_iota(np.int32, values.shape, 1) if tags is None else tags
 
-    def following(last: tuple, _: None) -> tuple[tuple, jax.Array]:
+    def following(last: tuple, _: None) -> tuple[tuple, tuple]:
         later = (keys > last[0]) | ((keys == last[0]) & (places > last[1]))
         key = keys.min(axis=1, keepdims=True, where=later, initial=np.inf)
         place = places.min(axis=1, keepdims=True, where=later & (keys == key), initial=2**31 - 1)
-        return (key, place), place[:, 0]
+        return (key, place), (key[:, 0], place[:, 0])
 
     start = jnp.full_like(keys[:, :1], -np.inf), jnp.full_like(places[:, :1], -1)
-    found = lax.scan(following, start, length=count)[1].T
-    return jnp.take_along_axis(values, found, axis=1, mode="promise_in_bounds"), found
+    least, found = (each.T for each in lax.scan(following, start, length=count)[1])
+    return _at(values, found) if tags is None else least, found
+
+
+def _at(values: Array, places: Array) -> Array:
+    return jnp.take_along_axis(values, places, axis=1, mode="promise_in_bounds")

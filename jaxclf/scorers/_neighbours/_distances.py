@@ -1,13 +1,9 @@
 """Distances, in pieces: `finish(sum(term(embed(a) - embed(b))))`."""
 
+import jax
 import numpy as np
 
-from jaxclf._core.backend import (
-    namespace,
-    round_mantissa,
-    stop_gradient,
-    sum_last,
-)
+from jaxclf._core.backend import namespace, round_mantissa, scan, stop_gradient
 from jaxclf._core.base import Array
 
 METRICS = ("euclidean", "manhattan", "cosine")
@@ -31,12 +27,26 @@ def term(gaps: Array, metric: str) -> Array:
     return namespace(gaps).abs(gaps) if metric == "manhattan" else gaps * gaps
 
 
-def rough_totals(points: Array, rows: Array, metric: str) -> Array:
-    """The sum of the `term` over the last axis, or a little less. NumPy overwrites `rows`."""
-    rows -= points
-    totals = sum_last(term(rows, metric)) if metric == "manhattan" else squared_lengths(rows)
-    limits = np.finfo(rows.dtype)
-    return totals.clip(max=float(limits.max)) * (1 - (rows.shape[-1] + 4) * float(limits.eps))
+def finish(totals: Array, metric: str) -> Array:
+    xp = namespace(totals)
+    if metric == "cosine":
+        return xp.where(totals < _PARALLEL, 0, totals / 2)
+    return xp.sqrt(totals) if metric == "euclidean" else totals
+
+
+def ranked(totals: Array, metric: str, columns: int, dtype: np.dtype) -> Array:
+    """`finish` less the last digits, so that float64's own rounding breaks no tie in `dtype`."""
+    if metric == "cosine":  # A zero vector is at a right angle to all, however they round.
+        totals = namespace(totals).where(abs(totals - 2) < 2e-15 * (columns + 50), 2, totals)
+    distances = finish(totals, metric)
+    return round_mantissa(distances, 40) if dtype == np.float32 else distances
+
+
+def rough_distances(gaps: Array, metric: str) -> Array:
+    """Euclidean or cosine distances, or a little less, in the precision of the gaps."""
+    totals, limits = squared_lengths(gaps), np.finfo(gaps.dtype)
+    rounding = (gaps.shape[-1] + 4) * float(limits.eps)
+    return finish(totals.clip(max=float(limits.max)) * (1 - rounding), metric)
 
 
 def grid_for(totals: Array) -> Array:
@@ -54,12 +64,20 @@ def sum_in_any_order(terms: Array) -> Array:
     return ((terms + grid) - grid).sum(axis=-1)
 
 
+def pair_totals(
+    points: Array, rows: Array, metric: str, unroll: int, grid: Array | None = None
+) -> Array:
+    """`(points, rows)` sums of the `term`, a column at a time. Terms are rounded to any `grid`."""
+
+    def add_column(totals: Array, column: tuple[Array, Array]) -> tuple[Array, None]:
+        terms = term(column[0][:, None] - column[1][None], metric)
+        return totals + (terms if grid is None else (terms + grid) - grid), None
+
+    start = namespace(points).zeros((len(points), len(rows)), points.dtype)
+    columns = points.T, rows.T.copy()  # NumPy vectorises only along contiguous numbers.
+    return scan(add_column, start, columns, unroll=unroll)[0]
+
+
 def squared_lengths(points: Array) -> Array:
-    return np.vecdot(points, points) if isinstance(points, np.ndarray) else (points**2).sum(axis=-1)
-
-
-def finish(totals: Array, metric: str) -> Array:
-    xp = namespace(totals)
-    if metric == "cosine":
-        return xp.where(totals < _PARALLEL, 0, totals / 2)
-    return xp.sqrt(totals) if metric == "euclidean" else totals
+    with jax.default_matmul_precision("highest"):
+        return namespace(points).vecdot(points, points)

@@ -77,6 +77,32 @@ def test_float32_is_exact_on_hard_data(metric):
         assert_exact(found, brute_force(x, queries, 5, metric))
 
 
+@pytest.mark.usefixtures("engine")
+@pytest.mark.parametrize("rows", [300, 3000, 12_000])
+def test_ties_go_to_the_earlier_live_row_in_a_search_of_any_size(rows):
+    """In XLA each size takes other passes. The ties are with a few rows, many, and all."""
+    rng = np.random.default_rng(4)
+    noise = rng.standard_normal((rows + 70, 3))
+    kept = rng.random(rows) < 0.8
+    cases = [
+        noise,
+        (3 * noise).round(),
+        noise.round(),
+        np.where(np.arange(rows + 70)[:, None] < 70, noise, noise > 1),
+        np.where(np.arange(rows + 70)[:, None] < 70, noise, 1),
+        noise + 1e5 * (noise[:, :1] > 0),
+    ]
+    for case in cases:
+        queries, x = np.split(case.astype(np.float32), [70])
+        model = model_of(np.where(kept[:, None], x, np.nan), x[:, 0] > 0, where=kept)
+        indices, distances = brute_force(x[kept], queries, 5)
+        assert_exact(model.neighbours(queries), (np.flatnonzero(kept)[indices], distances))
+
+    x, heavy = noise[70:].astype(np.float32), np.isin(np.arange(rows), [7, rows - 1])
+    found = jax.device_get(model_of(x, heavy, weights=3 * heavy).neighbours(queries))
+    assert (np.sort(found.indices) == [-1, -1, -1, 7, rows - 1]).all()
+
+
 def test_far_points_keep_their_distance():
     x = np.full((40, 3), [512804, 0, 0], np.float32)
     x[0, 0] = 512695

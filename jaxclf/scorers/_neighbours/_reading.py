@@ -1,0 +1,64 @@
+"""Reading rows and queries, whose distances must fit a float32 and keep their digits."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxclf._core.backend import all_of, default_float, is_float, is_traced, program
+from jaxclf._core.base import Array
+from jaxclf._core.inputs import (
+    Parts,
+    difference,
+    is_wide_integer,
+    merges,
+    require,
+    require_finite,
+    to_parts,
+)
+
+_LIMIT = 1e30
+
+
+def read_rows(x: Array, live: Array | None, metric: str) -> tuple[Parts, Any]:
+    """`x` in parts, and whether its `live` rows are valid. Queries have None for `live`."""
+    if live is not None and metric != "cosine" and is_wide_integer(x):
+        _refuse_wide_spans(np.asarray(x if is_traced(live) else x[np.asarray(live)]))
+    narrow = is_float(x) and x.dtype.itemsize <= 4
+    parts = to_parts(x, np.float32 if narrow else default_float())
+    return parts, _require_in_range(x, parts, live, each_row=metric == "cosine")
+
+
+@program()
+def in_range(x: Array) -> Array:
+    return all_of((x <= _LIMIT) & (x >= -_LIMIT))
+
+
+def _refuse_wide_spans(x: np.ndarray) -> None:
+    """The search subtracts a column's offset, but then works in float64."""
+    for number, column in enumerate(x.T):
+        if merges(column, difference(column, column[[np.argmin(abs(column * 1.0))]])):
+            raise ValueError(
+                f"Column {number} of `x` holds close integers and spans more than 2^53, so a float "
+                "cannot tell their distances. Rescale it, or leave out the far rows."
+            )
+
+
+def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: bool) -> Any:
+    """A cosine takes each row's scale, and the others the table's."""
+    ok = in_range(parts[0])
+    ok = ok if live is None else ok | ~live
+    if is_traced(ok):
+        return all_of(ok)
+    if not ok.all():
+        require_finite(x, live)
+    elif x.dtype == np.float64 and (each_row or live is not None):
+        sizes = np.maximum(x.max(axis=1), -x.min(axis=1))
+        sizes = sizes if live is None else np.where(live, sizes, 0)
+        ok = (sizes == 0) | ((sizes if each_row else sizes.max()) >= 1 / _LIMIT)
+    return require(
+        ok,
+        lambda: (
+            f"Row {np.argmin(ok)} of `x` has a size outside {1 / _LIMIT:g} to {_LIMIT:g}, "
+            "the limit for distances. Rescale `x`."
+        ),
+    )
