@@ -47,7 +47,7 @@ class Pass(NamedTuple):
 
 
 QUICK = Pass(shortlist, (np.float32,), spare=6, balance=8, queries=700, rows=4096)
-"""A power of two in place of 700 would make the transposed bounds share a few cache sets."""
+"""It settles nearly every query, unless the data are awkward or full of ties."""
 THOROUGH = Pass(best_first, spare=30)
 MANHATTAN = Pass(best_first, spare=6, queries=32, rows=1024)
 EXHAUSTIVE = Pass(exhaustive, balance=8, queries=32, rows=1024)
