@@ -22,6 +22,7 @@ from jaxclf._core.base import (
     Reason,
     Run,
     Scorer,
+    keeps_conventions,
 )
 from jaxclf._core.inputs import Encoder
 from jaxclf._inference.tables import Summary, report, summary
@@ -45,6 +46,7 @@ __all__ = [
     "decisions",
     "factorisation",
     "gan",
+    "keeps_conventions",
     "load",
     "load_metadata",
     "losses",

@@ -312,7 +312,7 @@ def test_an_empty_stack_of_models_predicts_nothing():
     assert jax.tree.map(lambda leaf: np.asarray(leaf)[None][:0], tree)([0.0, 1.0]).shape == (0, 2)
 
 
-def test_a_study_that_scales_each_fold_once_equals_separate_fits():
+def test_a_study_that_starts_warm_equals_separate_fits():
     rows, folds = make_rows(400), np.arange(400) % 2 == np.arange(2)[:, None]
     grid = {"fit_intercept": [True, False], "l2": [0.1, 50.0]}
     with use_engine("numpy"):

@@ -11,11 +11,12 @@ import optax
 from jaxtyping import Float
 
 from jaxclf._core.backend import on_mesh
-from jaxclf._core.base import PerExample, Scalar
+from jaxclf._core.base import PerExample, Scalar, keeps_conventions
 from jaxclf._core.inputs import LAST, Examples, as_array, check_examples, check_penalty
 from jaxclf.losses._batch import Batch, check_smoothing, evaluate
 
 
+@keeps_conventions
 @on_mesh
 def logistic_loss(
     scores: PerExample,
@@ -57,6 +58,7 @@ def logistic_loss(
     return _evaluate(_log_losses, examples, axis=axis, reduce=reduce, like=scores)
 
 
+@keeps_conventions
 @on_mesh
 def hinge_loss(
     scores: PerExample,
@@ -103,6 +105,7 @@ def hinge_loss(
     )
 
 
+@keeps_conventions
 @on_mesh
 def focal_loss(
     scores: PerExample,

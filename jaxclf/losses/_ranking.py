@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import on_mesh
-from jaxclf._core.base import Array, Ids, PerExample, Scalar
+from jaxclf._core.base import Array, Ids, PerExample, Scalar, keeps_conventions
 from jaxclf._core.inputs import LAST, check_choice, check_examples, check_option
 from jaxclf._core.order import group_codes
 from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
@@ -17,6 +17,7 @@ from jaxclf.losses._pair_sums import sort_points, summarise
 from jaxclf.losses._surrogates import DEFAULT_MARGINS, SIGMOID, margin_objective, pair_mean
 
 
+@keeps_conventions
 @on_mesh
 def auc_loss(
     scores: PerExample,
@@ -78,6 +79,7 @@ def auc_loss(
     return evaluate(pair_mean, examples, *options, of_pairs=True, surrogate=surrogate)
 
 
+@keeps_conventions
 @on_mesh
 def partial_auc_loss(
     scores: PerExample,
@@ -134,6 +136,7 @@ def partial_auc_loss(
     return evaluate(_partial_pair_mean, examples, *options, of_pairs=True, surrogate=surrogate)
 
 
+@keeps_conventions
 @on_mesh
 def average_precision_loss(
     scores: PerExample,
@@ -181,6 +184,7 @@ def average_precision_loss(
     return evaluate(_soft_imprecision, examples, check_positive("temperature", temperature))
 
 
+@keeps_conventions
 @on_mesh
 def auc_margin_loss(
     scores: PerExample,

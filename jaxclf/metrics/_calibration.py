@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import as_float, bincount, namespace, on_mesh, ratio
-from jaxclf._core.base import Array, PerExample
+from jaxclf._core.base import Array, PerExample, keeps_conventions
 from jaxclf._core.inputs import (
     LAST,
     Examples,
@@ -46,6 +46,7 @@ class Reliability:
     weight: Float[Array, "*batch bins"]
 
 
+@keeps_conventions
 @on_mesh
 def reliability_curve(
     probabilities: PerExample,
@@ -90,6 +91,7 @@ def reliability_curve(
     return _by_bin(_reliability, examples, bins, strategy)
 
 
+@keeps_conventions
 @on_mesh
 def calibration_error(
     probabilities: PerExample,

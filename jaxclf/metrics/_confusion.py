@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Real
 
 from jaxclf._core.backend import as_float, eager_on_host, is_float, namespace, on_mesh, ratio
-from jaxclf._core.base import Array, ArrayLike, PerExample, Scalar
+from jaxclf._core.base import Array, ArrayLike, PerExample, Scalar, keeps_conventions
 from jaxclf._core.inputs import (
     LAST,
     Examples,
@@ -271,6 +271,7 @@ def mark_invalid_counts(counts: Confusion, valid: Any) -> Confusion:
     return counts if valid is True else jax.tree.map(mark, counts)
 
 
+@keeps_conventions
 @on_mesh
 def confusion(
     scores: PerExample,

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Real
 
 from jaxclf._core.backend import as_float, eager_on_host, is_float, is_traced, namespace, on_mesh
-from jaxclf._core.base import Array, ArrayLike, PerExample
+from jaxclf._core.base import Array, ArrayLike, PerExample, keeps_conventions
 from jaxclf._core.inputs import LAST, Examples, as_array, check_examples, nan_unless, require
 from jaxclf._core.order import Ranking, RunningCounts, score_keys, take
 from jaxclf.metrics._confusion import Confusion, mark_invalid_counts
@@ -138,6 +138,7 @@ def _at_top(counts: Confusion, top: Array) -> Confusion:
 _OPERATING_POINTS = {"fpr": _at_fpr, "tpr": _at_tpr, "top": _at_top}
 
 
+@keeps_conventions
 @on_mesh
 def confusion_curve(
     scores: PerExample,

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import as_float, is_float, namespace, on_mesh, ratio
-from jaxclf._core.base import Array, Ids, PerExample
+from jaxclf._core.base import Array, Ids, PerExample, keeps_conventions
 from jaxclf._core.inputs import LAST, Examples, check_choice, check_examples, nan_unless
 from jaxclf._core.order import (
     Segments,
@@ -23,6 +23,7 @@ from jaxclf._core.order import (
 _WEIGHTINGS = "rows", "groups", "pairs"
 
 
+@keeps_conventions
 @on_mesh
 def grouped_auc(
     scores: PerExample,

@@ -17,7 +17,7 @@ from jaxclf._core.backend import (
     ratio,
     to_device,
 )
-from jaxclf._core.base import Array, Interval, PerExample
+from jaxclf._core.base import Array, Interval, PerExample, keeps_conventions
 from jaxclf._core.inputs import (
     LAST,
     Examples,
@@ -149,6 +149,7 @@ class ScoreHistogram:
         return to_device(bounds) if isinstance(self.fine, jax.Array) else bounds
 
 
+@keeps_conventions
 @on_mesh
 def score_histogram(
     scores: PerExample,

@@ -4,10 +4,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import namespace, on_mesh
-from jaxclf._core.base import Array, PerExample
+from jaxclf._core.base import Array, PerExample, keeps_conventions
 from jaxclf._core.inputs import LAST, Examples, check_examples, nan_unless
 
 
+@keeps_conventions
 @on_mesh
 def log_loss(
     probabilities: PerExample,
@@ -48,6 +49,7 @@ def log_loss(
     return examples.evaluate_mean(_log_loss, 1 - examples.scores)
 
 
+@keeps_conventions
 @on_mesh
 def brier_score(
     probabilities: PerExample,

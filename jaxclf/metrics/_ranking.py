@@ -6,11 +6,12 @@ from typing import Any
 from jaxtyping import Float
 
 from jaxclf._core.backend import as_float, namespace, on_mesh, ratio
-from jaxclf._core.base import Array, PerExample, Scalar
+from jaxclf._core.base import Array, PerExample, Scalar, keeps_conventions
 from jaxclf._core.inputs import LAST, Examples, check_examples, check_option, nan_unless
 from jaxclf._core.order import Counts, curve_pieces
 
 
+@keeps_conventions
 @on_mesh
 def roc_auc(
     scores: PerExample,
@@ -50,6 +51,7 @@ def roc_auc(
     )
 
 
+@keeps_conventions
 @on_mesh
 def pairwise_disagreement(
     scores: PerExample,
@@ -87,6 +89,7 @@ def pairwise_disagreement(
     )
 
 
+@keeps_conventions
 @on_mesh
 def partial_auc(
     scores: PerExample,
@@ -133,6 +136,7 @@ def partial_auc(
     return examples.evaluate_mean(_mcclish_auc if mcclish else _partial_auc, max_fpr, by_class=True)
 
 
+@keeps_conventions
 @on_mesh
 def average_precision(
     scores: PerExample,

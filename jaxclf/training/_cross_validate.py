@@ -18,8 +18,8 @@ from jaxclf._core.backend import (
     is_sharded,
     is_traced,
     is_transformed,
-    move,
     on_mesh,
+    to_device,
 )
 from jaxclf._core.base import (
     Array,
@@ -35,20 +35,25 @@ from jaxclf._core.base import (
 from jaxclf._core.inputs import (
     Folds,
     FrameNeeded,
+    StaticFunction,
     as_array,
     as_frame,
-    bound_options,
     check_count,
     check_table,
     fit_for_jax,
-    is_ours,
     learning_by_fold,
     read_folds,
     refuse_beyond_jax,
-    refuse_overridden,
 )
 from jaxclf.metrics import roc_auc
-from jaxclf.training._study import CrossValidation, StudyPlan, StudyRows, measure_fold, run_study
+from jaxclf.training._study import (
+    CrossValidation,
+    StudyPlan,
+    StudyRows,
+    as_jax,
+    measure_fold,
+    run_study,
+)
 
 
 @on_mesh
@@ -70,17 +75,20 @@ def cross_validate(
 
     Args:
         fit: called as `fit(x, labels, weights=, where=, **setting)`. Bind its other options with
-            `functools.partial`. The same objects as `fit` and `metric` compile once. If it has
-            the option `start=None`, each setting starts from the model of the one before.
+            `functools.partial`; a bound `offset` is added to the held-out scores. A small study
+            calls it untraced, so wrap one that is written in JAX in `jax.jit`. A large one compiles
+            the same `fit` and `metric` once. If it has the option `start=None` and one `x`, each
+            setting starts from the model of the last.
         x: `(n, ...)`, or a tuple of such arguments, as `(rows, columns)` for a factorisation; or
-            a frame, for which each fit learns its `encoder` again from its own training rows.
+            a frame, for which each fit learns its `encoder` again from its own training rows. A
+            frame of numbers becomes an array, unless `fit` has the option `encoder`.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         folds: `(folds, n)` or `(repeats, folds, n)` masks of held-out rows, for which all others
             are trained on; a `Folds`; or a scikit-learn splitter, or the splits that it gives.
         grid: the values to try for each named option. All their combinations are tried. None fits
             once for each fold.
-        static: the options of your own `fit` that cannot be traced. Each value compiles its own
-            fit. jaxclf's, such as `k`, and options that are not numbers are static anyway.
+        static: the options of `fit` that cannot be traced. Each value compiles its own fit. Those
+            annotated as `int`, such as `k`, and those that are not numbers are static anyway.
         metric: a function of `(scores, labels, weights=, where=)`, or a dict of them. If its first
             argument is named `probabilities`, it gets `predict_proba`.
         batch_size: how many settings to fit at once. Memory grows with this, and not with the grid.
@@ -121,37 +129,39 @@ def cross_validate(
     fixed = tuple((name, each) for name, each in values.items() if isinstance(each, tuple))
     numbers = {name: each for name, each in values.items() if not isinstance(each, tuple)}
     named = tuple(metric.items()) if isinstance(metric, Mapping) else metric
-    refuse_overridden("fit", fit, weights=weights, where=where)
+    declared = StaticFunction(fit)
+    declared.refuse_overridden("fit", weights=weights, where=where)
     for each in metric.values() if isinstance(metric, Mapping) else [metric]:
-        refuse_overridden("metric", each, weights=weights, where=where)
-    plan = StudyPlan(fit, named, tuple(values), fixed, batch_size)
+        StaticFunction(each).refuse_overridden("metric", weights=weights, where=where)
+    # A factorisation's optimum depends on its start, so its settings stay independent.
+    warm = declared.defaults.get("start", False) is None and len(parts) == 1
+    plan = StudyPlan(fit, named, tuple(values), fixed, batch_size, warm)
     live = np.ones(len(table.x), bool) if table.where is None else table.where
-    offset = bound_options(fit).get("offset") if is_ours(fit) else None
-    offset = None if offset is None else as_array("offset", offset)
+    offset: Any = declared.bound.get("offset")
+    offset = as_array("offset", offset) if np.shape(offset) == live.shape else None
     rows = StudyRows((), table.positive, None if weights is None else table.weights, live, offset)
     fits = math.prod(map(len, values.values())) * math.prod(folds.test.shape[:-1])
 
-    def run(rows: StudyRows, engine: Any) -> CrossValidation:
+    def run(rows: StudyRows, plan: StudyPlan) -> CrossValidation:
         with warnings_held():
             arguments = folds, numbers, table.valid & disjoint
-            study = run_study(move(rows, engine), *arguments, plan, fits if progress else None)
+            study = run_study(rows, *arguments, plan, fits if progress else None)
         if not is_traced(study):
             _explain(plan, rows, folds, values, study)
         return study
 
     def on_arrays(*parts: Any) -> CrossValidation:
-        inputs = tuple(fit_for_jax(part, 1e-4, table.weights > 0) for part in parts)
-        # Another function might not take NumPy arrays, or might compile at every call.
-        work = fits * max(inputs[0].size, 1e5) if is_ours(fit) else np.inf
-        engine = choose_engine(work, HostLimit.STUDY, inputs, rows, folds, numbers)
-        return run(rows._replace(inputs=inputs), engine)
+        own = rows._replace(inputs=tuple(fit_for_jax(p, 1e-4, table.weights > 0) for p in parts))
+        work = fits * max(own.inputs[0].size, 1e5)
+        if choose_engine(work, HostLimit.STUDY, own, folds, numbers) is np:
+            return run(fetch(own)._replace(inputs=as_jax(own.inputs)), plan)
+        return run(to_device(own), plan._replace(compiled=True))
 
     if frame is None:
         return on_arrays(*(each.x for each in tables))
-    traced, reads_frames = is_transformed() or is_sharded((rows, folds)), is_ours(fit, "scorers")
-    if (traced or not reads_frames) and not any(c.holds_levels() for c in frame.columns):
-        # A user's own fit gets a frame of numbers as an array, unless it turns out to need names.
-        with contextlib.suppress(FrameNeeded):
+    traced = is_transformed() or is_sharded((rows, folds))
+    if (traced or "encoder" not in declared.defaults) and frame.holds_only_numbers():
+        with contextlib.suppress(FrameNeeded):  # Unless `fit` turns out to need the names.
             return on_arrays(as_array("x", cast(Stacked, x), kept=table.where))
     if traced:
         raise ValueError(
@@ -159,13 +169,12 @@ def cross_validate(
             "`cross_validate` outside `jit`, or pass it `Encoder(frame)(frame)`."
         )
     with learning_by_fold(np.asarray(table.weights) > 0):
-        return run(fetch(rows)._replace(inputs=(frame if reads_frames else x,)), np)
+        return run(fetch(rows)._replace(inputs=(x,)), plan)
 
 
 def _shape_options(fit: Callable[..., Fit]) -> list[str]:
-    """Those of jaxclf's own fits. NumPy would take them either way, so XLA must too."""
-    options = inspect.signature(fit).parameters.values() if is_ours(fit) else ()
-    return [option.name for option in options if option.annotation is int]
+    options = inspect.signature(fit).parameters.values()
+    return [option.name for option in options if option.annotation in (int, "int")]
 
 
 def _read_values(name: str, values: ArrayLike, static: bool) -> Array | tuple:

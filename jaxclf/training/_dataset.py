@@ -34,6 +34,8 @@ class Dataset(NamedTuple):
     """`(n,)` or `(n, labels)`, in [0, 1]."""
     cells: Array | None
     """With many labels, what each counts for within its row."""
+    soft: bool
+    """Whether some label may lie between 0 and 1."""
 
     def rows(self, *, weighted: bool) -> tuple[Rows, Any]:
         """And whether they are valid. The rows' own weights are left out unless `weighted`."""
@@ -99,7 +101,8 @@ def read_dataset(
         targets = namespace(labels, targets).where(
             fractional, labels.astype(targets.dtype), targets
         )
-    return Dataset(dataclasses.replace(table, x=x, valid=table.valid & valid), targets, cells)
+    table = dataclasses.replace(table, x=x, valid=table.valid & valid)
+    return Dataset(table, targets, cells, fractional is not None)
 
 
 def _fractional(labels: Array, judges: Sequence[StaticLoss]) -> Array | None:
@@ -112,15 +115,16 @@ def _fractional(labels: Array, judges: Sequence[StaticLoss]) -> Array | None:
     return fractional if all(judge.may_take_soft_labels for judge in judges) else None
 
 
-def try_soft_labels(rows: Rows, judges: Sequence[StaticLoss]) -> None:
-    """Call each judge untraced, so that one that wraps a hard loss raises and gives no NaN."""
+def try_soft_labels(rows: Rows, judges: Sequence[StaticLoss]) -> bool:
+    """Whether a label is soft. If so, each judge runs untraced, where a hard loss can raise."""
     if is_traced(rows.labels, rows.weights):
-        return
+        return False
     labels, weights = fetch((rows.labels, rows.weights))
     soft = (labels > 0) & (labels < 1) & (True if weights is None else weights > 0)
     for judge in judges if soft.any() else ():
         scores = np.full(labels.shape, 0.5, labels.dtype)
         judge.of_each_label(*jax.device_put((scores, rows.labels, rows.weights)))
+    return bool(soft.any())
 
 
 def _reduce_to_rows(arrays: dict[str, Array]) -> tuple[dict[str, Array], Array, Array | None, Any]:

@@ -142,7 +142,7 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
     usual_rows, loss = trainer.state.usual_rows, trainer.step.loss
     usual = int(usual_rows)
     shapes: set[tuple] = set()
-    number = -1
+    number, took_soft = -1, False
     for number, batch in enumerate(batches):
         try:
             parts = name_parts("each batch", batch)
@@ -156,6 +156,7 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
             grown = max(_LEAST_GROWN_SIZE, 2 ** (count - 1).bit_length())
             size = count if rows.weights is None else usual if count <= usual else grown
             rows = _filled(rows, live, size)
+            took_soft = took_soft or (dataset.soft and try_soft_labels(rows, (loss,)))
             if (shape := tuple((a.shape, a.dtype) for a in jax.tree.leaves(rows))) not in shapes:
                 _admit(trainer, rows, shape, shapes)
         except NoRowsLeft:
@@ -188,7 +189,6 @@ def _admit(trainer: Trainer, rows: Rows, shape: tuple, shapes: set[tuple]) -> No
             f"batches came in more than {_MOST_SHAPES} shapes, and each compiles. Give rows one "
             "shape, as by padding sequences, and let `loss` take `weights=`."
         )
-    try_soft_labels(rows, (trainer.step.loss,))
     if not shapes:
         check_inference(trainer.network, rows.x, trainer.step.augment)
     shapes.add(shape)

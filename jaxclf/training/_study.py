@@ -1,13 +1,11 @@
 """The fits of a cross-validation, one after another."""
 
-import contextlib
 import dataclasses
 import functools
-import inspect
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import chex
 import jax
@@ -24,16 +22,15 @@ from jaxclf._core.backend import (
     is_transformed,
     join_tiles,
     map_in_turn,
-    move,
     namespace,
-    program,
     scan,
     to_device,
 )
 from jaxclf._core.base import Array, Fit, Metric, sigmoid
-from jaxclf._core.inputs import Folds, is_ours, nan_unless
+from jaxclf._core.inputs import Folds, StaticFunction, nan_unless
 from jaxclf._core.loop import progress_bar
-from jaxclf._core.solver import same_table
+
+T = TypeVar("T")
 
 
 @jax.tree_util.register_dataclass
@@ -68,6 +65,10 @@ class StudyPlan(NamedTuple):
     names: tuple[str, ...]
     static: tuple[tuple[str, tuple], ...]
     batch_size: int
+    warm: bool
+    """Whether each setting starts from the model of the one before."""
+    compiled: bool = False
+    """If not, `fit` is called untraced, and chooses its own engine."""
 
 
 class StudyRows(NamedTuple):
@@ -78,8 +79,12 @@ class StudyRows(NamedTuple):
     offset: Array | None
 
     def fit_on(self, fold: Folds, fit: Callable[..., Fit], setting: dict) -> Fit:
-        kept = self.where & fold.train
-        return fit(*self.inputs, self.labels, weights=self.weights, where=kept, **setting)
+        arrays = self.labels, self.weights, self.where & fold.train
+        if isinstance(self.inputs[0], jax.Array):
+            labels, weights, where = as_jax(arrays)
+        else:  # A frame's library works with NumPy's arrays, which `fit` could change in place.
+            labels, weights, where = jax.tree.map(np.copy, arrays)
+        return fit(*self.inputs, labels, weights=weights, where=where, **setting)
 
     def scores(self, model: Any) -> Array:
         scores = model(*self.inputs)
@@ -91,6 +96,16 @@ class StudyRows(NamedTuple):
         if self.offset is None:
             return model.predict_proba(*self.inputs)
         return sigmoid(self.scores(model))
+
+
+def as_jax(tree: T) -> T:
+    """Host arrays as JAX's, but still in host memory, so that a fit may yet choose NumPy."""
+    try:
+        host = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # `JAX_PLATFORMS` leaves the CPU out.
+        return to_device(tree)
+    with jax.default_device(host):
+        return to_device(tree)
 
 
 def run_study(
@@ -155,13 +170,12 @@ def _try_settings(
     rows: StudyRows, fold: Folds, items: tuple, plan: StudyPlan, fixed: tuple, tick: Callable
 ) -> tuple:
     """The scores, metrics and verdicts of one fold, with an axis for the settings."""
-    xp, in_numpy, count = namespace(fold), namespace(rows) is np, len(items[0])
-    scalings: dict = {}
-    trial = functools.partial(_trial, rows, fold, plan=plan, fixed=fixed)
+    xp, count = namespace(fold), len(items[0])
+    run = _compiled_trial if plan.compiled else _trial
+    trial = functools.partial(run, rows, fold, plan=plan, fixed=fixed)
 
     def onward(start: Any, item: tuple) -> tuple[Any, tuple]:
-        with same_table(scalings) if in_numpy and is_ours(plan.fit) else contextlib.nullcontext():
-            model, results = trial(item, start)
+        model, results = trial(item, start)
         results = fetch(results)
         tick(1)
         return model, results
@@ -171,48 +185,41 @@ def _try_settings(
         tick(tile.size)
         return results
 
-    if min(plan.batch_size, count) > 1 and not in_numpy:
+    if min(plan.batch_size, count) > 1 and plan.compiled:
         return join_tiles(together, count, plan.batch_size, xp)
     start = None
-    if _starts_warm(plan.fit) and not in_numpy:  # One program then serves the first fit too.
+    if plan.warm and plan.compiled:  # One program then serves the first fit too.
         shapes, _ = jax.eval_shape(trial, jax.tree.map(lambda values: values[0], items), None)
         start = to_device(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
     return scan(onward, start, items)[1]
 
 
-def _starts_warm(fit: Callable[..., Fit]) -> bool:
-    """A factorisation's optimum depends on its start, so its settings stay independent."""
-    start = inspect.signature(fit).parameters.get("start")
-    return start is not None and start.default is None and not is_ours(fit, "factorisation")
-
-
-@program("plan", "fixed")
 def _trial(
     rows: StudyRows, fold: Folds, item: tuple, start: Any, *, plan: StudyPlan, fixed: tuple
 ) -> tuple[Any, tuple]:
     """The model for the next fit to start from, if it can, and this fit's results."""
     warm = {} if start is None else {"start": start}
-    fit = rows.fit_on(fold, plan.fit, item[1] | dict(fixed) | warm)
+    fit = rows.fit_on(fold, plan.fit, as_jax(item[1]) | dict(fixed) | warm)
     scores = rows.scores(fit.model)
     measured = measure_fold(plan, rows, fit.model, scores, fold.test & rows.where)
-    model = fit.model if _starts_warm(plan.fit) else None
-    model, scores, *results = move((model, scores, measured, fit.converged), namespace(rows))
-    return model, (as_float(scores), *results)
+    scores = fetch(scores).astype(default_float())
+    return fit.model if plan.warm else None, (scores, measured, fit.converged)
+
+
+_compiled_trial = jax.jit(_trial, static_argnames=("plan", "fixed"))
 
 
 @jax.jit(static_argnames=("plan", "fixed"))
 def _trials_at_once(rows: StudyRows, fold: Folds, items: tuple, **static: Any) -> tuple:
-    return jax.vmap(lambda item: _trial(rows, fold, item, None, **static)[1])(items)
+    return jax.vmap(lambda item: _compiled_trial(rows, fold, item, None, **static)[1])(items)
 
 
 def measure_fold(
     plan: StudyPlan, rows: StudyRows, model: Any, scores: Array, held_out: Array
 ) -> Any:
     def one(metric: Callable[..., Any]) -> Any:
-        wants_shares = "probabilities" in inspect.signature(metric).parameters
-        given = rows.probabilities(model) if wants_shares else scores
-        arrays = rows.labels, rows.weights, held_out
-        labels, weights, where = arrays if is_ours(metric) else to_device(arrays)
+        given = rows.probabilities(model) if StaticFunction(metric).takes_probabilities else scores
+        given, labels, weights, where = as_jax((given, rows.labels, rows.weights, held_out))
         try:
             return metric(given, labels, weights=weights, where=where)
         except ValueError as error:

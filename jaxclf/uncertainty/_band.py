@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import namespace, on_mesh, ratio, to_device
-from jaxclf._core.base import Array, Ids, Interval, PerExample, PerRow, Scalar
+from jaxclf._core.base import Array, Ids, Interval, PerExample, PerRow, Scalar, keeps_conventions
 from jaxclf._core.inputs import Examples, check_count, check_examples, nan_unless
 from jaxclf._core.order import curve_pieces
 from jaxclf.uncertainty._bootstrap import bootstrap
@@ -98,6 +98,7 @@ def _heights(points: int) -> Callable[..., Any]:
         heights = xp.vectorize(functools.partial(xp.interp, rates), signature="(n),(n)->(k)")
         return nan_unless(heights(fpr, tpr) + 0 * fpr[..., -1:], examples.valid)
 
+    @keeps_conventions
     def metric(scores: Array, labels: Array, weights: Array) -> Array:
         return check_examples(scores, labels, weights, None).evaluate_mean(
             interpolate, by_class=True

@@ -1,11 +1,13 @@
 """Bootstrap intervals for any metric."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
@@ -13,6 +15,7 @@ from jaxclf._core.backend import (
     as_float,
     choose_engine,
     default_float,
+    is_float,
     is_too_wide,
     move,
     namespace,
@@ -23,8 +26,8 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Ids, Interval, Metric, PerExample, PerRow, Scalar
 from jaxclf._core.inputs import (
-    SAMPLING_WEIGHTS,
     Examples,
+    StaticFunction,
     as_array,
     beyond_jax,
     check_choice,
@@ -32,10 +35,7 @@ from jaxclf._core.inputs import (
     check_examples,
     check_key,
     check_share,
-    is_ours,
     nan_unless,
-    refuse_overridden,
-    takes_argument,
     warn_unless_counts,
 )
 from jaxclf._core.order import read_groups, score_keys
@@ -46,10 +46,11 @@ from jaxclf.uncertainty._replicates import (
     contrast,
     measure_resamples,
     prepare,
-    resample_cost,
 )
 
 _MOST_RESAMPLES, _MOST_RESULTS = 10**7, 2**27
+_ONLY_JIT_TAKES = AttributeError, IndexError, TypeError, ValueError
+"""A metric need only work under `jit`, where arrays have `.at` and invalid values give NaN."""
 
 
 @on_mesh
@@ -78,7 +79,9 @@ def bootstrap(
         key: a JAX random key.
         metric: a jittable function that gives a number or a pytree. If it takes `weights=`, those
             say how often each row was drawn. If not it gets the drawn rows, and cannot be used
-            with `groups`, `weights`, `where` or BCa. The same function object compiles once.
+            with `groups`, `weights`, `where` or BCa. If it answers NumPy arrays in NumPy, as those
+            of `jaxclf.metrics` do, small work compiles nothing. Otherwise the same function object
+            compiles once. With `jaxclf.keeps_conventions` it takes many resamples in one call.
         scores: `(..., n)`. All leading indices get the same resamples.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         resamples: how many, up to ten million. Only their results are kept.
@@ -152,9 +155,10 @@ def bootstrap_together(
         raise ValueError(f"`labels`, `weights` and `where` must be (n,), not {rows.scores.shape}.")
     if not all(map(callable, metrics)):
         raise ValueError("The order is `bootstrap(key, metric, scores, labels)`.")
-    for metric in metrics:
-        refuse_overridden("metric", metric, weights=weights)
-    mass, by_weight = rows.mass(), all(takes_argument(metric, "weights") for metric in metrics)
+    declared = [StaticFunction(metric) for metric in metrics]
+    for metric in declared:
+        metric.refuse_overridden("metric", weights=weights)
+    mass, by_weight = rows.mass(), all(metric.takes_weights for metric in declared)
     if not by_weight and (mass is not None or groups is not None or method == "bca"):
         raise ValueError(
             "With `groups`, `weights`, `where` or BCa, `metric` must take `weights`, as in "
@@ -164,12 +168,14 @@ def bootstrap_together(
     labels = as_array("labels", labels)
     labels = rows.fill_masked(labels, labels.dtype.type(1))
     if groups is None and weights is not None:
-        warn_unless_counts(mass, rows.positive, SAMPLING_WEIGHTS)
+        warn_unless_counts(mass, rows.positive)
     weights = np.ones(len(labels)) if mass is None else as_float(mass)
-    keeps_engine = all(map(is_ours, metrics)) or mass is not None
-    options = {"weights": weights if keeps_engine else to_device(weights)} if by_weight else {}
-    pairs = zip(metrics, models, strict=True)
-    estimate = combine([metric(_filled(each), labels, **options) for metric, each in pairs])
+    # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
+    dtype = default_float()
+    x64 = dtype.itemsize == 8 or any(is_too_wide(m.scores) for m in models) or beyond_jax(weights)
+    options, pairs = {"weights": weights} if by_weight else {}, zip(metrics, models, strict=True)
+    results = [_estimate(metric, (_filled(each), labels), options, x64) for metric, each in pairs]
+    estimate = combine(results)
     size = sum(leaf.size for leaf in jax.tree.leaves(estimate))
     if resamples * size > _MOST_RESULTS:
         raise ValueError(
@@ -180,24 +186,44 @@ def bootstrap_together(
         valid &= namespace(each.valid).all(each.valid)
     groups = None if groups is None else read_groups(groups, len(labels), rows.where)
     weighted = rows.weights is not None
-    plan = Plan(metrics, combine, by_weight, resamples, method, bool(stratified), weighted)
-    scored = [(_filled(each), score_keys(each.narrowed())) for each in models]
-    inputs, dtype = (typed_key(key), scored, labels, weights, groups), default_float()
     # The weights of several resamples of one row would be taken for a column.
-    batches = plan.suits_numpy() and len(labels) > 1
-    work = resamples * max(resample_cost(each.scores) for each in models) if batches else np.inf
-    engine = choose_engine(work, HostLimit.RESAMPLES, inputs, level)
-    # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
-    wide = any(is_too_wide(each.scores) for each in models) or beyond_jax(weights)
-    with jax.enable_x64(dtype.itemsize == 8 or wide):
-        sample = prepare(*move(inputs, engine), plan=plan)
-        values = measure_resamples(sample, plan, "bootstrap" if progress else None)
-        *ends, undefined = _bounds(sample, values, *move((estimate, level), engine), plan=plan)
-        ends = jax.tree.map(lambda bound: bound.astype(dtype), ends)
-    low, high = jax.tree.map(lambda bound: nan_unless(bound, valid), ends)
-    low, high, undefined = to_device((low, high, undefined))
-    estimate = to_device(estimate) if isinstance(given[0], jax.Array) else estimate
-    return Interval(estimate=estimate, low=low, high=high, undefined=undefined)
+    stacks = len(labels) > 1 and all(metric.keeps_conventions for metric in declared)
+    plan = Plan(metrics, combine, by_weight, resamples, method, bool(stratified), weighted, stacks)
+    scored = [(_filled(each), score_keys(each.narrowed())) for each in models]
+    inputs = typed_key(key), scored, labels, weights, groups
+    # NumPy has no autodiff for BCa, and is no use to a metric that answers in JAX.
+    in_numpy = method != "bca" and namespace(results) is np
+    work = resamples * max(plan.cost(each.scores) for each in models) if in_numpy else np.inf
+
+    def run(engine: Any) -> Interval:
+        with jax.enable_x64(x64):
+            sample = prepare(*move(inputs, engine), plan=plan)
+            values = measure_resamples(sample, plan, "bootstrap" if progress else None)
+            *ends, undefined = _bounds(sample, values, *move((estimate, level), engine), plan=plan)
+            ends = jax.tree.map(lambda bound: bound.astype(dtype), ends)
+        low, high = jax.tree.map(lambda bound: nan_unless(bound, valid), ends)
+        low, high, undefined = to_device((low, high, undefined))
+        own = to_device(estimate) if isinstance(given[0], jax.Array) else estimate
+        return Interval(estimate=own, low=low, high=high, undefined=undefined)
+
+    if choose_engine(work, HostLimit.RESAMPLES, inputs, level) is np:
+        with contextlib.suppress(*_ONLY_JIT_TAKES):
+            return run(np)
+    return run(jnp)
+
+
+def _estimate(metric: Metric, arrays: tuple, options: dict, x64: bool) -> Any:
+    """Host data goes to the metric as it is, and as JAX arrays if the metric cannot take that."""
+
+    def read_only(array: Array) -> Array:  # `weights *= 2` would change it, unlike one of JAX's.
+        return np.broadcast_to(array, array.shape) if isinstance(array, np.ndarray) else array
+
+    with contextlib.suppress(*_ONLY_JIT_TAKES), np.errstate(all="ignore"):
+        return metric(*map(read_only, arrays), **jax.tree.map(read_only, options))
+    dtype = default_float()
+    with jax.enable_x64(x64):
+        result = metric(*to_device(arrays), **to_device(options))
+        return jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, to_device(result))
 
 
 def _filled(examples: Examples) -> Array:

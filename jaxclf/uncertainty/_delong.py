@@ -22,7 +22,6 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Ids, Interval, PerExample, Scalar
 from jaxclf._core.inputs import (
-    SAMPLING_WEIGHTS,
     Examples,
     check_examples,
     check_share,
@@ -239,7 +238,7 @@ def _check_counted(
         numbers = read_groups(groups, examples.scores.shape[-1], kept)
         return dataclasses.replace(examples, groups=numbers).rescaled(by_class=True)
     if weights is not None:
-        warn_unless_counts(examples.mass(), examples.positive, SAMPLING_WEIGHTS)
+        warn_unless_counts(examples.mass(), examples.positive)
     return examples
 
 

@@ -17,6 +17,7 @@ from jaxclf._core.backend import (
     is_transformed,
     join_tiles,
     lies_on_cpu,
+    map_in_turn,
     map_rows,
     move,
     namespace,
@@ -24,13 +25,15 @@ from jaxclf._core.backend import (
     seed_pairs,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import binds_only_scalars, is_ours, known_curve
+from jaxclf._core.inputs import known_curve
 from jaxclf._core.loop import progress_bar
 from jaxclf._core.order import Ranking, take, unsort
 from jaxclf.uncertainty._resampling import Strata
 
 _MOST_IN_A_STAGE = 64
 """On a CPU, so that even a slow metric hears Ctrl-C soon."""
+_CALL_COST = 10_000
+"""Calling a metric takes about as long as drawing this many rows."""
 
 
 class Plan(NamedTuple):
@@ -42,18 +45,12 @@ class Plan(NamedTuple):
     method: str
     stratified: bool
     weighted: bool
+    stacks: bool
+    """NumPy has no `vmap`, so it takes one resample at a time unless the metrics take a stack."""
 
-    def suits_numpy(self) -> bool:
-        """NumPy has no `vmap`, so the metric must be one that takes weights with a leading axis.
-
-        Nor has it BCa's autodiff.
-        """
-        broadcasts = self.by_weight and all(
-            is_ours(metric, "metrics", "uncertainty._band", "_inference")
-            and binds_only_scalars(metric)
-            for metric in self.metrics
-        )
-        return broadcasts and self.method != "bca"
+    def cost(self, scores: Array) -> int:
+        """Of a resample in NumPy. Drawing the rows is most of it, and several scores share that."""
+        return max(scores.shape[-1], scores.size // 8) + (0 if self.stacks else _CALL_COST)
 
 
 class Sample(NamedTuple):
@@ -67,7 +64,7 @@ class Sample(NamedTuple):
     strata: Strata
 
     def measure(self, plan: Plan, mass: Array, drawn: Array | None = None) -> Array:
-        """The metric's results in one vector. In NumPy, `mass` and they have a leading axis."""
+        """The metric's results in one vector. For a stack, `mass` and they have a leading axis."""
         xp, results, rows = namespace(mass), [], len(self.labels)
         # The resamples' axis must lead in every model's results, or `combine` would mix them up.
         stack_axes = max(scores.ndim for scores, _ in self.models) - 1
@@ -90,18 +87,16 @@ class Sample(NamedTuple):
         return max((scores for scores, _ in self.models), key=lambda scores: scores.size)
 
     def resample(self, plan: Plan, number: Array) -> Array:
-        strata, weights = self.strata, self.weights
+        strata, weights, drawn = self.strata, self.weights, None
         if plan.weighted and self.groups is None:
-            return self.measure(plan, strata.reweigh(self.seeds[number], weights))
-        drawn = strata.draw(self.seeds[number])
-        counts = take(strata.counts(drawn), strata.place) * (weights > 0).astype(np.int32)
-        mass = counts.astype(weights.dtype) * weights if plan.weighted else counts
-        return self.measure(plan, mass, drawn)
-
-
-def resample_cost(scores: Array) -> int:
-    """In NumPy. Drawing the rows is most of it, and several scores share that."""
-    return max(scores.shape[-1], scores.size // 8)
+            mass = strata.reweigh(self.seeds[number], weights)
+        else:
+            drawn = strata.draw(self.seeds[number])
+            counts = take(strata.counts(drawn), strata.place) * (weights > 0).astype(np.int32)
+            mass = counts.astype(weights.dtype) * weights if plan.weighted else counts
+        if mass.ndim == 1 or plan.stacks:
+            return self.measure(plan, mass, drawn)
+        return map_in_turn(lambda one: self.measure(plan, *one), (mass, drawn))
 
 
 def contrast(results: list[Any]) -> Any:
@@ -137,7 +132,7 @@ def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
     if is_transformed() or is_traced(sample):
         return _measure_block(sample, numbers, plan=plan)
     if (xp := namespace(sample)) is np:
-        most = TileCells.HOST_RESAMPLES // resample_cost(scores)
+        most = TileCells.HOST_RESAMPLES // plan.cost(scores)
     elif lies_on_cpu(sample):
         most = min(_MOST_IN_A_STAGE, TileCells.RESAMPLES.accelerator // 16 // scores.size)
     else:

@@ -64,7 +64,7 @@ def test_it_matches_scikit_learn(folds):
         assert_close(study.metrics["loss"][i], loss, 1e-5)
 
 
-def test_axes_follow_the_grid_and_compile_once():
+def test_axes_follow_the_grid_and_compile_once(engine):
     @chex.assert_max_traces(2)
     def fit(x, labels, *, power, sign, **rows):
         return fit_isotonic({"+": 1, "-": -1}[sign] * abs(x) ** power, labels, **rows)

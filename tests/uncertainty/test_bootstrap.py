@@ -34,7 +34,7 @@ def test_it_agrees_with_delong():
 
 
 @pytest.mark.ci
-def test_every_way_to_state_a_metric_gets_the_same_resamples():
+def test_every_way_to_state_a_metric_gets_the_same_resamples(engine):
     def several(scores, labels, **options):
         partial_auc = partial(metrics.partial_auc, max_fpr=0.2)
         measures = metrics.roc_auc, metrics.average_precision, metrics.brier_score, partial_auc
@@ -102,7 +102,7 @@ def test_masking_equals_deleting_under_jit():
     assert np.isnan(bounds(jax.jit(run)(SCORES * np.nan, LABELS))).all()
 
 
-def test_strata_keep_their_sizes_and_undefined_resamples_are_counted():
+def test_strata_keep_their_sizes_and_undefined_resamples_are_counted(engine):
     def positives_and_auc(scores, labels):
         return labels.sum(), metrics.roc_auc(scores, labels)
 
@@ -119,7 +119,7 @@ def test_float64_scores_keep_their_order():
     assert_close(run(1 - 1e-10 * (1 - SCORES.astype(float))), run(SCORES))
 
 
-def test_it_compiles_once():
+def test_it_compiles_once(engine):
     @chex.assert_max_traces(2)
     def metric(scores, labels):
         return scores.mean()
@@ -166,7 +166,7 @@ def test_bad_arguments_are_named(options, message):
         bootstrap(KEY, lambda s, y: s.mean(), SCORES, LABELS, **options)
 
 
-def test_float64_scores_stay_on_their_side_of_a_threshold():
+def test_float64_scores_stay_on_their_side_of_a_threshold(engine):
     labels = np.arange(40) % 2
 
     def recall(scores, labels):

@@ -1,7 +1,7 @@
 """The types that all other code shares: arrays, protocols, results and a model's three faces."""
 
 from jaxclf._core.base._faces import sigmoid, to_decisions, to_log_odds
-from jaxclf._core.base._protocols import Loss, Metric, Scorer
+from jaxclf._core.base._protocols import Loss, Metric, Scorer, has_declared, keeps_conventions
 from jaxclf._core.base._results import (
     ConvergenceWarning,
     Fit,
@@ -50,6 +50,8 @@ __all__ = [
     "SciPySparse",
     "Scorer",
     "Stacked",
+    "has_declared",
+    "keeps_conventions",
     "sigmoid",
     "to_decisions",
     "to_log_odds",

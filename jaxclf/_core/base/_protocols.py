@@ -1,11 +1,18 @@
 """What jaxclf expects of the functions that users pass to it."""
 
-from typing import Any, Protocol
+import weakref
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
 
 import jax
 from jaxtyping import Float, Shaped
 
 from jaxclf._core.base._types import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# An attribute would not do, since `functools.wraps` hands those on to a function that may differ.
+_declared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class Scorer(Protocol):
@@ -30,6 +37,7 @@ class Loss(Protocol):
     """Maps scores `(n,)` and labels `(n,)` of 0 and 1 to a differentiable mean. Lower is better.
 
     Every function in `jaxclf.losses` is one. With weights or a mask, it must also take `weights=`.
+    See `keeps_conventions` for how it can compile less often.
 
     Args:
         scores: `(n,)`, a model's scores.
@@ -52,6 +60,7 @@ class Metric(Protocol):
 
     Every function in `jaxclf.metrics` is one, once its other options are bound. With weights or a
     mask, it must also take `weights=` or `where=`; `cross_validate` always passes both.
+    See `keeps_conventions` for how a small bootstrap can give it many resamples in each call.
 
     Args:
         scores: `(..., n)`, a model's scores or probabilities.
@@ -67,3 +76,37 @@ class Metric(Protocol):
     def __call__(
         self, scores: Shaped[Array, "*batch n"], labels: Shaped[Array, " n"], /
     ) -> Any: ...
+
+
+def keeps_conventions(function: Function) -> Function:
+    """Declare that a loss or a metric treats rows and leading axes as jaxclf's own do.
+
+    That is, a row of weight 0 changes nothing, and with weights `(..., n)` each leading index is
+    treated alone. Small tables are then padded for a loss, so that similar sizes compile once, and
+    a small bootstrap gives a metric many resamples in each call. The promise is not checked. It
+    holds for a `functools.partial` that binds only scalars, and for no other wrapper.
+
+    Args:
+        function: a function of `(scores, labels, weights=)`.
+
+    Returns:
+        The same function.
+
+    Raises:
+        ValueError: if `function` cannot be called.
+
+    >>> import jaxclf
+    >>> @jaxclf.keeps_conventions
+    ... def gini(scores, labels, weights=None):
+    ...     return 2 * jaxclf.metrics.roc_auc(scores, labels, weights=weights) - 1
+    >>> print(gini([0.2, 0.9], [0, 1]))
+    1.0
+    """
+    if not callable(function):
+        raise ValueError(f"`function` must be a loss or a metric, not {function!r}.")
+    _declared[id(function)] = function
+    return function
+
+
+def has_declared(function: Callable[..., Any]) -> bool:
+    return id(function) in _declared

@@ -2,8 +2,6 @@
 
 from jaxclf._core.inputs._axes import LAST
 from jaxclf._core.inputs._checks import (
-    binds_only_scalars,
-    bound_options,
     check_choice,
     check_count,
     check_key,
@@ -11,14 +9,11 @@ from jaxclf._core.inputs._checks import (
     check_penalty,
     check_rows,
     check_share,
-    is_ours,
     missing_extra,
     nan_unless,
     read_rows,
-    refuse_overridden,
     require,
     require_rows,
-    takes_argument,
 )
 from jaxclf._core.inputs._digits import (
     difference,
@@ -45,7 +40,6 @@ from jaxclf._core.inputs._float_parts import MOST_PARTS, Parts, to_parts
 from jaxclf._core.inputs._folds import Folds, read_folds
 from jaxclf._core.inputs._frames import (
     Encoder,
-    Frame,
     FrameNeeded,
     Source,
     as_frame,
@@ -68,7 +62,6 @@ from jaxclf._core.inputs._reading import (
 )
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
 from jaxclf._core.inputs._weights import (
-    SAMPLING_WEIGHTS,
     beyond_jax,
     refuse_beyond_jax,
     rescale,
@@ -81,11 +74,9 @@ from jaxclf._core.inputs._weights import (
 __all__ = [
     "LAST",
     "MOST_PARTS",
-    "SAMPLING_WEIGHTS",
     "Encoder",
     "Examples",
     "Folds",
-    "Frame",
     "FrameNeeded",
     "LogOddsModel",
     "NamedColumns",
@@ -99,8 +90,6 @@ __all__ = [
     "as_array",
     "as_frame",
     "beyond_jax",
-    "binds_only_scalars",
-    "bound_options",
     "broken_rows",
     "check_choice",
     "check_count",
@@ -120,7 +109,6 @@ __all__ = [
     "flattened_columns",
     "float64_spoils",
     "frame_columns",
-    "is_ours",
     "is_sparse",
     "is_wide_integer",
     "known_curve",
@@ -135,7 +123,6 @@ __all__ = [
     "read_rows",
     "refuse_beyond_jax",
     "refuse_far_origin",
-    "refuse_overridden",
     "refuse_reordered_columns",
     "refuse_wide_integers",
     "require",
@@ -144,7 +131,6 @@ __all__ = [
     "require_rows",
     "rescale",
     "restore_encoder",
-    "takes_argument",
     "term_names",
     "terms_by_column",
     "times_scale",

@@ -1,7 +1,5 @@
 """The one input check. Bad shapes raise; bad values raise, or give NaN when they are traced."""
 
-import functools
-import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -153,48 +151,6 @@ def check_key(key: Any) -> None:
         )
 
 
-def takes_argument(function: Callable[..., Any], name: str) -> bool:
-    try:
-        inspect.signature(function).bind_partial(**{name: None})
-    except TypeError:
-        return False
-    return True
-
-
 def missing_extra(extra: str, error: ImportError) -> ImportError:
     command = f'pip install "jaxclf[{extra}]"'
     return ImportError(f"jaxclf.{extra} needs {error.name}. Install it with `{command}`.")
-
-
-def is_ours(function: Callable[..., Any], *modules: str) -> bool:
-    """Whether a function, or the one inside a `partial`, is from one of these parts of jaxclf."""
-    inner = function.func if type(function) is functools.partial else function
-    # A user's wrapper may have copied our name, but not our globals.
-    if not inspect.isfunction(inner) or not inner.__globals__.get("__name__", "").startswith(
-        "jaxclf."
-    ):
-        return False
-    return inner.__module__.removeprefix("jaxclf.").startswith(modules or "")
-
-
-def bound_options(function: Callable[..., Any]) -> dict[str, Any]:
-    """The keyword arguments that `partial` has bound, if any."""
-    return getattr(function, "keywords", {})
-
-
-def binds_only_scalars(function: Callable[..., Any]) -> bool:
-    """Whether nothing that `partial` has bound depends on the rows, or has axes of its own."""
-    options = bound_options(function)
-    scalar = all(option is None or np.isscalar(option) for option in options.values())
-    return scalar and options.get("axis", -1) == -1 and not getattr(function, "args", ())
-
-
-def refuse_overridden(name: str, function: Callable[..., Any], **given: Any) -> None:
-    """Passing these options to a `partial` would silently drop any others that it has bound."""
-    for option, value in given.items():
-        bound = bound_options(function).get(option)
-        if bound is not None and bound is not value:
-            raise ValueError(
-                f"`{name}` has `{option}` bound to it, which this call would replace. Pass "
-                f"`{option}=` beside the data instead."
-            )

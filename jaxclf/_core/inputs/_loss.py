@@ -1,21 +1,15 @@
-"""A user's loss or other function, as a static argument of `jit`."""
+"""A function that is passed in: what it declares, and how it can be static in `jit`."""
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxclf._core.base import Array
-from jaxclf._core.inputs._checks import (
-    binds_only_scalars,
-    bound_options,
-    is_ours,
-    refuse_overridden,
-    takes_argument,
-)
+from jaxclf._core.base import Array, has_declared
 
 
 class StaticFunction:
@@ -23,19 +17,60 @@ class StaticFunction:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.bound: Mapping[str, Any] = getattr(function, "keywords", {})
         self._identity: Any = id(function)
         if (
             type(function) is functools.partial
             and not function.args
-            and all(isinstance(v, str | int | float | None) for v in function.keywords.values())
+            and all(isinstance(v, str | int | float | None) for v in self.bound.values())
         ):
-            self._identity = id(function.func), tuple(function.keywords.items())
+            self._identity = id(function.func), tuple(self.bound.items())
 
     def __hash__(self) -> int:
         return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, StaticFunction) and self._identity == other._identity
+
+    @functools.cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The parameters that it names, each with its bound or default value."""
+        parameters = inspect.signature(self.function).parameters
+        return {name: parameter.default for name, parameter in parameters.items()}
+
+    @functools.cached_property
+    def takes_weights(self) -> bool:
+        try:
+            inspect.signature(self.function).bind_partial(weights=None)
+        except TypeError:
+            return False
+        return True
+
+    @property
+    def takes_probabilities(self) -> bool:
+        return "probabilities" in self.defaults
+
+    @property
+    def keeps_conventions(self) -> bool:
+        """Whether it has declared so. A bound array or axis would not line up with the rows."""
+        function, bound = self.function, self.bound
+        if type(function) is functools.partial and not function.args:
+            function = function.func
+        scalar = all(option is None or np.isscalar(option) for option in bound.values())
+        plain = scalar and bound.get("axis", -1) == -1 and self.takes_weights
+        return plain and (has_declared(function) or has_declared(self.function))
+
+    def binds(self, option: str) -> bool:
+        return self.bound.get(option) is not None
+
+    def refuse_overridden(self, name: str, **given: Any) -> None:
+        """Passing these options to a `partial` would silently drop any others that it has bound."""
+        for option, value in given.items():
+            if self.binds(option) and self.bound[option] is not value:
+                raise ValueError(
+                    f"`{name}` has `{option}` bound to it, which this call would replace. Pass "
+                    f"`{option}=` beside the data instead."
+                )
 
 
 class StaticLoss(StaticFunction):
@@ -50,30 +85,17 @@ class StaticLoss(StaticFunction):
     @property
     def ignores_padding(self) -> bool:
         """Whether rows of weight 0 are sure to change nothing."""
-        reduces = bound_options(self.function).get("reduce", True)
-        plain = binds_only_scalars(self.function) and not any(map(self.binds, ["weights", "axis"]))
-        return is_ours(self.function) and plain and bool(reduces)
+        reduces = bool(self.defaults.get("reduce", True))
+        return self.keeps_conventions and reduces and not any(map(self.binds, ["weights", "axis"]))
 
     @functools.cached_property
     def invites_weights(self) -> bool:
         """Whether it may get weights that the user never gave. `**options` might ignore them."""
-        named = self.takes_weights and "weights" in inspect.signature(self.function).parameters
-        return named and not self.binds("weights")
+        return self.takes_weights and "weights" in self.defaults and not self.binds("weights")
 
     @property
     def may_take_soft_labels(self) -> bool:
-        return not is_ours(self.function) or bool(bound_options(self.function).get("soft"))
-
-    @functools.cached_property
-    def takes_weights(self) -> bool:
-        return takes_argument(self.function, "weights")
-
-    @property
-    def takes_probabilities(self) -> bool:
-        return "probabilities" in inspect.signature(self.function).parameters
-
-    def binds(self, option: str) -> bool:
-        return bound_options(self.function).get(option) is not None
+        return bool(self.defaults.get("soft", True))
 
     def __call__(
         self, scores: Array, labels: Array, weights: Array | None, **options: Any
@@ -82,9 +104,8 @@ class StaticLoss(StaticFunction):
 
     def of_each_label(self, scores: Array, labels: Array, weights: Array | None) -> Array:
         """One value, or for labels `(n, labels)` perhaps one for each."""
-        options = {}
-        if labels.ndim > 1 and "axis" not in bound_options(self.function):
-            options = {"axis": 0} if "axis" in inspect.signature(self.function).parameters else {}
+        by_label = labels.ndim > 1 and "axis" in self.defaults and "axis" not in self.bound
+        options = {"axis": 0} if by_label else {}
         return self._evaluate(scores, labels, weights, labels.shape[1:], options)
 
     def _evaluate(
@@ -93,7 +114,7 @@ class StaticLoss(StaticFunction):
         if weights is not None:
             if not self.takes_weights:
                 raise ValueError(f"`{self._name}` must take `weights=`, which also carries a mask.")
-            refuse_overridden(self._name, self.function, weights=weights)
+            self.refuse_overridden(self._name, weights=weights)
             options["weights"] = weights
         value = self.function(scores, labels, **options)
         if not jax.tree_util.all_leaves([value]):

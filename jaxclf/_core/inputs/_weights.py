@@ -19,7 +19,6 @@ from jaxclf._core.base import Array, warn_caller
 _SMALL, _LARGE = 2.0**-20, 2.0**40
 """A largest weight between these leaves float32 room for sums, and for far smaller weights."""
 _FAINTEST = 1e-30
-SAMPLING_WEIGHTS = "For sampling weights, pass `groups=np.arange(n)` as well."
 
 
 def weight_scale(weights: Array) -> Array:
@@ -85,7 +84,7 @@ def refuse_beyond_jax(weights: Array | None) -> None:
 def warn_unless_counts(
     weights: Array | None,
     positive: Array,
-    advice: str,
+    advice: str = "For sampling weights, pass `groups=np.arange(n)` as well.",
     harm: str = "The uncertainty comes out too large, or NaN.",
 ) -> None:
     """Warn of weights that cannot be counts of rows, such as shares that sum to 1."""

@@ -10,7 +10,7 @@ from jaxclf._core.solver._newton import RUNNING, newton
 from jaxclf._core.solver._newton_cg import Expansion, Iterate, Problem, minimise
 from jaxclf._core.solver._outcome import cut_short, first_reason, make_fit
 from jaxclf._core.solver._quadratic import Curvature
-from jaxclf._core.solver._scaling import Scaled, same_table, scale_table
+from jaxclf._core.solver._scaling import Scaled, scale_table
 from jaxclf._core.solver._small import is_small, solve_small
 from jaxclf._core.solver._sparse_design import SparseDesign
 from jaxclf._core.solver._stored_design import StoredDesign
@@ -38,7 +38,6 @@ __all__ = [
     "minimise",
     "newton",
     "safe_length",
-    "same_table",
     "scale_table",
     "separating_move",
     "separation_test",

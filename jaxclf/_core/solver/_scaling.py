@@ -1,9 +1,6 @@
 """From a checked table to the solver's units, in which columns and weights are at most about 1."""
 
-import contextlib
-import contextvars
 import dataclasses
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -54,19 +51,6 @@ class Scaled(NamedTuple):
         return self.weights.sum(where=self.sign > 0), self.weights.sum(where=self.sign < 0)
 
 
-_known: contextvars.ContextVar[dict | None] = contextvars.ContextVar("known", default=None)
-
-
-@contextlib.contextmanager
-def same_table(scalings: dict) -> Iterator[None]:
-    """Promise that fits in each such block get the same rows, so that NumPy scales them once."""
-    token = _known.set(scalings)
-    try:
-        yield
-    finally:
-        _known.reset(token)
-
-
 def scale_table(table: Table, *options: Any, intercept: bool, every_row: bool = False) -> Scaled:
     """This chooses the engine, for which it needs the fit's other arrays, `options`.
 
@@ -75,15 +59,6 @@ def scale_table(table: Table, *options: Any, intercept: bool, every_row: bool = 
     x: Any = table.x
     work = 8 * (x.nnz + sum(x.shape)) if is_sparse(x) else len(x) * (x.shape[1] + 8)
     engine = choose_engine(work, HostLimit.LINEAR, vars(table), options)
-    if engine is jnp or (known := _known.get()) is None:
-        return _scale(table, engine, intercept, every_row)
-    if intercept not in known:
-        known[intercept] = _scale(table, engine, intercept, every_row)
-    return known[intercept]
-
-
-def _scale(table: Table, engine: Any, intercept: bool, every_row: bool) -> Scaled:
-    x: Any = table.x
     if engine is np and not (every_row or is_sparse(x) or (live := table.weights > 0).all()):
         kept = {
             name: getattr(table, name).compress(live, axis=0)

@@ -18,7 +18,7 @@ from jaxclf._core.backend import (
     ratio,
     zero_key,
 )
-from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar
+from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar, keeps_conventions
 from jaxclf._core.inputs import Examples, check_choice, check_examples
 from jaxclf._core.order import exceeds, read_groups
 from jaxclf.metrics import Confusion, average_precision, confusion, roc_auc
@@ -213,6 +213,7 @@ def _row_losses(rows: Examples, scale: str) -> list[Array]:
     return [np.where(infinite, 0, losses), infinite, np.expm1(-losses) ** 2]
 
 
+@keeps_conventions
 def _from_means(terms: Array, labels: Array, weights: Array) -> list[Array]:
     """`terms` holds the `_row_losses`, the `_OUTCOMES` or both, and one product sums them all."""
     xp, shape = namespace(terms, weights), weights.shape[:-3]

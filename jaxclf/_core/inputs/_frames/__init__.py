@@ -1,6 +1,6 @@
 """Data frames, read by name."""
 
-from jaxclf._core.inputs._frames._columns import Frame, FrameNeeded, as_frame
+from jaxclf._core.inputs._frames._columns import FrameNeeded, as_frame
 from jaxclf._core.inputs._frames._encoder import Encoder, Source, restore_encoder, terms_by_column
 from jaxclf._core.inputs._frames._fitting import (
     encode_for_fit,
@@ -12,7 +12,6 @@ from jaxclf._core.inputs._frames._fitting import (
 
 __all__ = [
     "Encoder",
-    "Frame",
     "FrameNeeded",
     "Source",
     "as_frame",

@@ -1,5 +1,6 @@
 """What a frame's columns hold: numbers, levels, or something that no model can read."""
 
+import copy
 import datetime
 import functools
 import re
@@ -31,6 +32,8 @@ class Column:
     def __init__(self, name: str, series: Any) -> None:
         self.name, self.native, self._series = name, series.to_native(), series
         self._kind = type(series.dtype).__name__
+        self.earlier: dict[str, tuple] | None = None
+        """If the frame is read many times, each name's last cells and their `distinct`."""
 
     @property
     def is_categorical(self) -> bool:
@@ -60,6 +63,14 @@ class Column:
     @functools.cached_property
     def distinct(self) -> tuple[list, np.ndarray]:
         """The values that occur, and each row's place among them: -1 if it is missing."""
+        if self.earlier is None:
+            return self._find_distinct()
+        cells, _ = self.earlier.get(self.name, (None, None))
+        if type(cells) is not type(self.native) or not self.native.equals(cells):
+            self.earlier[self.name] = copy.copy(self.native), self._find_distinct()
+        return self.earlier[self.name][1]
+
+    def _find_distinct(self) -> tuple[list, np.ndarray]:
         cells = python_cells(self.native).tolist()
         try:
             places = dict.fromkeys(cells, -1)
@@ -108,6 +119,12 @@ class Frame:
 
     def __len__(self) -> int:
         return self.rows
+
+    def holds_only_numbers(self) -> bool:
+        try:
+            return not any(column.holds_levels() for column in self.columns)
+        except ValueError:  # An encoder need not read that column.
+            return False
 
     def select(self, names: list[str]) -> list[Column]:
         """A name that pandas repeats stands for each of its columns in turn."""

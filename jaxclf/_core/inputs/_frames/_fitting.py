@@ -4,13 +4,13 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Fit, PerRow
-from jaxclf._core.inputs._frames._columns import as_frame
+from jaxclf._core.inputs._frames._columns import Frame, as_frame
 from jaxclf._core.inputs._frames._encoder import (
     Encoder,
     blank_encoder,
@@ -23,7 +23,16 @@ from jaxclf._core.inputs._reading import as_array
 
 Model = TypeVar("Model")
 
-_study: contextvars.ContextVar[np.ndarray | None] = contextvars.ContextVar("study", default=None)
+_LARGEST_SCORED = 1e30
+
+
+class _Study(NamedTuple):
+    taking_part: np.ndarray
+    columns_read: dict[str, tuple]
+
+
+# No argument could carry this, since a user's fit may rebuild both the frame and the mask.
+_study: contextvars.ContextVar[_Study | None] = contextvars.ContextVar("study", default=None)
 
 
 @contextlib.contextmanager
@@ -32,7 +41,7 @@ def learning_by_fold(taking_part: np.ndarray) -> Iterator[None]:
 
     It knows the levels of all rows `taking_part`, so that none is refused for being held out.
     """
-    token = _study.set(taking_part)
+    token = _study.set(_Study(taking_part, {}))
     try:
         yield
     finally:
@@ -55,7 +64,7 @@ def encode_for_fit(
     if frame is None:
         return x, None
     live, checked = _live_rows(len(frame), weights, where)
-    known = _rows_of_study(len(frame))
+    known = _join_study(frame)
     if encoder is None or known is not None:
         like = encoder or blank_encoder("refuse", False, drop_first, 1)
         names = [source.name for source in like._sources]
@@ -79,9 +88,14 @@ def _live_rows(count: int, *masks: PerRow | None) -> tuple[np.ndarray, np.ndarra
     return live if live.any() else ~live, live & certain
 
 
-def _rows_of_study(count: int) -> np.ndarray | None:
-    rows = _study.get()
-    return rows if rows is not None and len(rows) == count else None
+def _join_study(frame: Frame) -> np.ndarray | None:
+    """If a study is under way on these rows, share its reading, and give those that take part."""
+    study = _study.get()
+    if study is None or len(study.taking_part) != len(frame):
+        return None
+    for column in frame.columns:
+        column.earlier = study.columns_read
+    return study.taking_part
 
 
 def encode_for_model(x: Any, encoder: Encoder | None) -> Any:
@@ -93,8 +107,11 @@ def encode_for_model(x: Any, encoder: Encoder | None) -> Any:
             return encoder(x.to_frame().T)[0]
     if (frame := as_frame(x)) is None:
         return x
-    matrix = encode(encoder, frame, rows := _rows_of_study(len(frame)))
-    return matrix if rows is None or rows.all() else np.where(rows[:, None], matrix, 0)
+    matrix = encode(encoder, frame, rows := _join_study(frame))
+    if rows is None or rows.all():
+        return matrix
+    # A row that takes no part may hold what no model can score, such as NaN.
+    return np.where(rows[:, None] | (np.abs(matrix) < _LARGEST_SCORED), matrix, 0)
 
 
 def with_encoder(fit: Fit[Model], encoder: Encoder | None) -> Fit[Model]:
