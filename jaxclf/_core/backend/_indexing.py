@@ -119,8 +119,6 @@ def ascending(values: Array) -> Array:
     sort = functools.partial(lax.sort, is_stable=False)
     if values.shape[1] > _FEW_ON_ACCELERATOR:
         return sort(values)
-    if is_float(values):
-        return smallest(values, values.shape[1])[0]
     return by_platform(sort, lambda rows: _by_counting(rows, None, rows.shape[1])[0], values)
 
 
