@@ -84,7 +84,14 @@ from jaxclf._core.backend._random import (
     typed_key,
     zero_key,
 )
-from jaxclf._core.backend._reductions import all_of, any_of, bincount, totals
+from jaxclf._core.backend._reductions import (
+    Histograms,
+    all_of,
+    any_of,
+    bincount,
+    first_least,
+    totals,
+)
 from jaxclf._core.backend._sparse_products import EllMatrix, HostMatrix
 from jaxclf._core.backend._tiles import (
     Budget,
@@ -103,6 +110,7 @@ __all__ = [
     "IN_BOUNDS",
     "Budget",
     "EllMatrix",
+    "Histograms",
     "HostLimit",
     "HostMatrix",
     "MeshAxes",
@@ -128,6 +136,7 @@ __all__ = [
     "evaluate_where",
     "even_size",
     "fetch",
+    "first_least",
     "fold_tiles",
     "fori_loop",
     "from_all",

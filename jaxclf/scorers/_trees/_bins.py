@@ -1,181 +1,154 @@
-"""Columns as bin numbers. Only the order of values counts, so no dtype loses any."""
+"""Columns as bin numbers: a bin for each value if there are enough, and else weighted quantiles.
+
+A column's distinct values that have weight are numbered from 0, and a *cut* is the number of the
+first value in a bin. Rows without weight get any bin. Sums are float64: call with x64 on.
+"""
 
 import functools
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
     IN_BOUNDS,
+    MeshAxes,
     TileCells,
-    aligned_zeros,
-    cond,
-    fori_loop,
-    host_tiles,
     indexed,
-    is_float,
     map_rows,
     namespace,
     searchsorted,
+    sum_over_devices,
+    totals,
+    while_loop,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.order import (
-    order_keys,
-    running_max,
-    running_sum,
-    running_total,
-    sort_by_key,
-    take,
-)
+from jaxclf._core.order import running_max, running_sum, running_total, take
+from jaxclf.scorers._trees._shards import Shard
+from jaxclf.scorers._trees._sorting import SortedColumns, sort_column
 
-_COLUMNS_AT_ONCE = 4
-_ROWS_PER_THREAD = 2**14
-"""On shorter columns, threads would mostly wait for the GIL."""
-
-
-class SortedColumns(NamedTuple):
-    order: Array
-    """`(d, n)`: each column's rows by ascending value, and those with NaN last."""
-    rises: Array
-    """`(d, n - 1)`: whether the next of those values is greater."""
-    present: Array
-    """`(d,)`: how many values are not NaN."""
+_ROUNDS = 4
+"""Each round of placing the quantiles finds further values that hold many rows."""
+_HALF = 0.5 - 2.0**-45
+"""A quantile midway through a value goes after it, however an engine has rounded."""
+_SHORT = 2**13
+"""Up to this many rows, a table of the values' starts is quick, and compiles sooner than search."""
 
 
 class Bins(NamedTuple):
     codes: Array
     """`(d, n)`: each row's bin. NaN has the bin after the last."""
-    lowest: Array
-    """`(d, bins)`: a row that holds the bin's least value; likewise `highest`."""
-    highest: Array
-
-
-def sort_columns(x: Array) -> SortedColumns:
-    """The part of binning that no weight affects, so that the trees of a forest share it."""
-    if isinstance(x, jax.Array):
-        return _sort_on_device(x)
-    rows, columns = x.shape
-    result = SortedColumns(
-        aligned_zeros((columns, rows), np.int32),
-        aligned_zeros((columns, rows - 1), bool),
-        np.zeros(columns, np.int32),
-    )
-
-    def fill(first: int) -> None:
-        # Reading several columns at once spares most of the passes over a row-major table.
-        part = x[:, first : first + _COLUMNS_AT_ONCE]
-        blocks = [part[tile].T for tile in host_tiles(rows, _COLUMNS_AT_ONCE, TileCells.TRANSPOSE)]
-        part = np.concatenate(blocks, axis=1, out=np.empty(part.shape[::-1], x.dtype))
-        for column, values in enumerate(part, first):
-            for array, filled in zip(result, _sort_column(values), strict=True):
-                array[column] = filled
-
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8, 1 + rows // _ROWS_PER_THREAD)) as threads:
-        list(threads.map(fill, range(0, columns, _COLUMNS_AT_ONCE)))
-    return result
-
-
-@jax.jit
-def _sort_on_device(x: Array) -> SortedColumns:
-    return map_rows(_sort_column, x.T, TileCells.TREE_COLUMNS, len(x))
-
-
-def _sort_column(values: Array) -> SortedColumns:
-    keys, order, present = sorted_keys(values)
-    return SortedColumns(order, keys[1:] != keys[:-1], present)
-
-
-def sorted_keys(values: Array) -> tuple[Array, Array, Array]:
-    """A column's keys and rows in order, with NaN last, and how many are not NaN."""
-    xp = namespace(values)
-    values = values.astype(np.float32) if values.dtype.itemsize < 4 else values
-    keys, present = order_keys(values), values == values
-    if is_float(values) and (xp is jnp or not present.all()):
-        keys = xp.where(present, keys, np.iinfo(keys.dtype).max)
-    return *sort_by_key(keys), xp.count_nonzero(present)
+    ends: Array
+    """`(d, bins, 2)`: a row that holds the bin's least value, and one that holds its greatest."""
 
 
 def bin_columns(columns: SortedColumns, weights: Array | None, bins: int) -> Bins:
-    """A bin for each distinct value if there are enough, and else cuts at weighted quantiles.
-
-    Rows without weight do not count, and get any bin.
-    """
     one = functools.partial(_bin_column, weights=weights, bins=bins)
     return map_rows(one, columns, TileCells.TREE_COLUMNS, columns.order.shape[1])
 
 
-def _bin_column(column: SortedColumns, weights: Array | None, bins: int) -> Bins:
-    xp = namespace(column)
-    order, rises, present = column
-    # `value` numbers the distinct values from 0, and `start` finds the first place of each.
-    value, places = running_total(rises), xp.arange(len(order), dtype=np.int32)
-    if weights is None:
-        total = present.astype(float)
-    else:
-        mass = xp.where(places < present.astype(np.int32), take(weights, order), 0)
-        latest = running_max(xp.where(mass > 0, value + 1, 0))
+def bin_shard(x: Array, weights: Array | None, bins: int, axes: MeshAxes) -> Bins:
+    """The same, within `by_shard`. All columns go together, so that they share each message."""
+
+    def one(values: Array) -> Bins:
+        column, keys = sort_column(values)
+        return _bin_column(column, weights, bins, keys, axes)
+
+    return jax.vmap(one)(x.T)
+
+
+def _bin_column(
+    column: SortedColumns,
+    weights: Array | None,
+    bins: int,
+    keys: Array | None = None,
+    axes: MeshAxes = (),
+) -> Bins:
+    """`keys` are given if other devices hold further rows of the column."""
+    xp, (order, rises, has_nan) = namespace(column), column
+    rows, numbers = len(order), xp.arange(bins + 1, dtype=np.int32)
+
+    # `value` numbers each place in `order`, with NaN as one more value.
+    value = running_total(rises)
+    if weights is not None:
+        missing = has_nan & (value == value[-1])
+        mass = xp.where(missing, 0, take(weights, order))
+        running_mass = running_sum(xp.concatenate([xp.zeros(1, mass.dtype), mass]))
+        latest = running_max(xp.where(missing | (mass > 0), value + 1, 0))
         value = running_total(xp.diff(latest, prepend=0) > 0)[1:] - 1
-        mass_before = running_sum(xp.concatenate([xp.zeros(1), mass]))
-        total = mass_before[-1]
-    distinct = xp.where(present > 0, value[present - 1] + 1, 0)
+    distinct, start = value[-1] + 1 - has_nan.astype(np.int32), _inverse(value)
 
-    def start(number: Array) -> Array:
-        return xp.minimum(searchsorted(value, number), present.astype(np.int32))
+    def mass_before(cuts: Array) -> Array:
+        own = start(cuts).astype(float) if weights is None else take(running_mass, start(cuts))
+        return sum_over_devices(own, axes)
 
-    def value_at(quantiles: Array) -> tuple[Array, Array]:
-        """The value that each falls in, and the mass before and after that value's rows."""
-        if weights is None:
-            hit = indexed(value)[xp.ceil(quantiles).astype(np.int32) - 1].get()
-            return hit, start(xp.stack([hit, hit + 1])).astype(float)
-        hit = indexed(value)[searchsorted(mass_before, quantiles) - 1].get()
-        return hit, mass_before[start(xp.stack([hit, hit + 1]))]
+    def cuts_around(quantiles: Array) -> Array:
+        """`(2, quantiles)`: the cuts before and after the value that each falls in."""
+        reached = xp.ceil(quantiles) if weights is None else searchsorted(running_mass, quantiles)
+        hit = take(value, _clip(reached.astype(np.int32) - 1, 0, rows - 1))
+        return xp.maximum(hit, 0)[None] + np.array([[0], [1]], np.int32)
 
-    def at_quantiles() -> Array:
-        hit, after = quantile_cuts(value_at, total, bins)
-        return running_max(xp.where(after, hit + 1, hit))
+    if keys is None:
+        cuts, exact, around = numbers, distinct <= bins, cuts_around
+    else:
+        shard = Shard(keys, value, start, distinct, axes)
+        cuts, exact = shard.exact_cuts(bins)
+        around = functools.partial(shard.cuts_around, mass_before)
+    cuts = _at_quantiles(cuts, ~exact, around, mass_before, mass_before(distinct[None])[0])
 
-    cuts = cond(distinct <= bins, lambda: xp.arange(1, bins, dtype=np.int32), at_quantiles)
-    first = xp.minimum(xp.concatenate([xp.zeros(1, np.int32), cuts, distinct[None]]), distinct)
-    starts, lasts = start(xp.stack([first, first - 1]))
-    lowest, highest = (indexed(order)[places].get() for places in (starts[:-1], lasts[1:]))
-    return Bins(codes_from(order, starts), lowest, highest)
-
-
-def quantile_cuts(
-    value_at: Callable[[Array], tuple[Array, Array]], total: Array, bins: int
-) -> tuple[Array, Array]:
-    """The value beside which each cut falls, and whether it falls after it."""
-    xp = namespace(total)
-
-    def spare_heavy_values(_: int, state: tuple) -> tuple:
-        """A value that holds many rows needs two cuts. The other values share the rest."""
-        hit, (before, after) = value_at(state[0])
-        heavy = xp.pad(hit[1:] != hit[:-1], (1, 0), constant_values=True) & (
-            after - before > 2 * state[1]
-        )
-        light = total - xp.sum(after - before, where=heavy)
-        gap = light / xp.maximum(bins - 2 * heavy.sum(dtype=total.dtype), 1)
-        skipped = running_sum(xp.pad(xp.where(heavy, after - before - 2 * gap, 0), (1, 0)))
-        middles = running_max(xp.where(heavy, before - skipped[:-1] + gap, 0))
-        # A light entry repeats the middle before it, and skips nothing.
-        return gap * numbers + skipped[searchsorted(middles, gap * numbers)], gap
-
-    numbers = xp.arange(1, bins, dtype=total.dtype)
-    quantiles, _ = fori_loop(0, 3, spare_heavy_values, (total * numbers / bins, total / bins))
-    # Each quantile falls among the rows of one value, and moves to the nearer end of those.
-    hit, ends = value_at(quantiles)
-    return hit, quantiles >= ends.mean(axis=0)
+    bounds = xp.minimum(xp.concatenate([cuts[:-1], distinct[None]]), distinct)
+    steps = indexed(xp.zeros(rows, np.min_scalar_type(bins)))[start(bounds[1:])]
+    codes = running_sum(steps.add(1, mode="drop", wrap_negative_indices=False))
+    codes = indexed(xp.zeros_like(codes))[order].set(codes, **IN_BOUNDS)
+    extremes = xp.maximum(xp.stack([bounds[:-1], bounds[1:] - 1], axis=1), 0)
+    ends = take(order, xp.minimum(start(extremes), rows - 1))
+    return Bins(codes, ends if keys is None else shard.outermost(ends, bounds))
 
 
-def codes_from(order: Array, starts: Array) -> Array:
-    """Each row's bin, given the place in `order` at which each bin starts."""
-    xp = namespace(order)
-    steps = indexed(xp.zeros(len(order), np.int32))[starts[1:]].add(1, mode="drop")
-    codes = running_sum(steps).astype(np.min_scalar_type(len(starts) - 1))
-    by_row = indexed(xp.zeros_like(codes))[order]
-    return by_row.set(codes, **IN_BOUNDS)
+def _inverse(value: Array) -> Callable[[Array], Array]:
+    """From a value's number, up to one past the last, to its first place in the column."""
+    xp, rows = namespace(value), len(value)
+    if rows > _SHORT:
+        return functools.partial(searchsorted, value)
+    after = xp.arange(rows, dtype=np.int32) + 1
+    return functools.partial(take, indexed(xp.zeros(rows + 1, np.int32))[value + 1].max(after))
+
+
+def _at_quantiles(
+    cuts: Array,
+    wanted: Array,
+    cuts_around: Callable[[Array], Array],
+    mass_before: Callable[[Array], Array],
+    total: Array,
+) -> Array:
+    """If `wanted`, move the cuts a `gap` of mass apart, where no value counts as over two gaps."""
+    xp, bins = namespace(total), len(cuts) - 1
+
+    def place(state: tuple) -> tuple:
+        rounds_left, _, gap, skipped = state
+        # Each quantile falls among the rows of one value, and moves to the nearer end of those.
+        quantiles = xp.minimum(gap * xp.arange(bins + 1, dtype=gap.dtype) + skipped, total)
+        around = cuts_around(quantiles)
+        before, after = mass_before(around)
+        cuts = xp.where(quantiles >= (before + after) * _HALF, around[1], around[0])
+
+        # A heavy value needs two cuts. The other values share the rest.
+        first_hit = after > xp.concatenate([xp.zeros(1, after.dtype), after[:-1]])
+        heavy = xp.where(first_hit & (after - before > 2 * gap), after - before, 0)
+        mass, count = totals(heavy, (heavy > 0).astype(heavy.dtype))
+        narrower = xp.maximum(total - mass, 0) / xp.maximum(bins - 2 * count, 1)
+        excess = running_sum(xp.maximum(heavy - 2 * narrower, 0))
+        # From the middle of a heavy value on, the quantiles skip its excess.
+        middle = _clip(((after - excess) / narrower).astype(np.int32), 1, bins)
+        skipped = running_max(indexed(xp.zeros_like(skipped))[middle].max(excess))
+        return xp.where(narrower < gap, rounds_left - 1, 0), cuts, narrower, skipped
+
+    state = _ROUNDS * wanted.astype(np.int32), cuts, total / bins, xp.zeros(bins + 1, total.dtype)
+    return while_loop(lambda state: state[0] > 0, place, state)[1]
+
+
+def _clip(index: Array, first: int, last: int) -> Array:
+    """NumPy's own takes several times as long on a short array."""
+    xp = namespace(index)
+    return xp.maximum(xp.minimum(index, last), first)

@@ -1,29 +1,23 @@
 """Fitting a tree: check the rows, bin them, grow the nodes, and place their thresholds."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
     HostLimit,
-    MeshAxes,
     all_of,
-    by_shard,
     choose_engine,
-    default_float,
-    hide_constants,
-    indexed,
+    is_float,
+    is_too_wide,
     is_traced,
     move,
     namespace,
     on_mesh,
-    program,
     row_axes,
     stop_gradient,
     to_device,
-    unbatched,
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Scalar
 from jaxclf._core.inputs import (
@@ -40,12 +34,9 @@ from jaxclf._core.inputs import (
     without_underflow,
 )
 from jaxclf._core.solver import first_reason, make_fit
-from jaxclf.scorers._trees._bins import SortedColumns, bin_columns, sort_columns
-from jaxclf.scorers._trees._growth import Grower
-from jaxclf.scorers._trees._histograms import Sample
 from jaxclf.scorers._trees._model import Tree
-from jaxclf.scorers._trees._sharded_bins import bin_sharded_columns
-from jaxclf.scorers._trees._splits import IMPURITIES, Rule
+from jaxclf.scorers._trees._program import CRITERIA, Grown, Limits, Plan, bin_and_grow
+from jaxclf.scorers._trees._sorting import sort_columns
 from jaxclf.scorers._trees._thresholds import thresholds_between, values_at
 
 _MAX_ROWS = 2**30
@@ -123,7 +114,7 @@ def fit_checked_tree(
 ) -> Fit[Tree]:
     """`whole` weights are 0 or 1. A leaf also needs `min_rows` rows that have weight."""
     rows, columns = table.x.shape
-    check_choice("criterion", criterion, IMPURITIES)
+    check_choice("criterion", criterion, CRITERIA)
     bins = min(check_count("bins", bins, least=2), rows)
     if rows > _MAX_ROWS or bins * columns > _MAX_HISTOGRAM_CELLS:
         raise ValueError(
@@ -142,36 +133,41 @@ def fit_checked_tree(
     if not is_traced(max_depth):
         depth_limit = int(min(max_depth, depth_limit))
 
-    # Scaling by a power of two rounds nothing, and brings any weights into float32's range.
+    x, (weights, min_leaf, exponent) = stop_gradient(table.x), _rescaled(table, min_leaf, whole)
+    depth = namespace(valid, max_depth).where(valid, max_depth.clip(max=rows), 0).astype(np.int32)
+    limits = Limits(depth, min_leaf.clip(max=rows), exponent)
+    axes = row_axes(rows) if isinstance(x, jax.Array) else ()
+    plan = Plan(criterion, min_rows, bins, min(2**depth_limit, rows), axes)
+    work = rows * (columns + 4) * max(depth_limit, 8)
+    engine = choose_engine(work, HostLimit.TREE, vars(table), limits)
+    ordered = x if axes else move(sort_columns(x), engine)
+    return _as_fit(bin_and_grow(ordered, table.positive, weights, limits, plan=plan), x, valid)
+
+
+def _rescaled(table: Table, min_leaf: Array, whole: bool) -> tuple[Array | None, Array, Any]:
+    """The weights and `min_leaf`, and the power of two that they were divided by.
+
+    That rounds nothing, and brings any weights into float32's range. Counts stay counts.
+    """
+    if not table.weighted or whole:
+        return table.weights > 0 if table.weighted else None, min_leaf, None
     xp = namespace(table.weights, min_leaf)
     exponent = xp.frexp(table.weights.max())[1]
-    exponent = 0 * exponent if whole or not table.weighted else exponent  # Counts stay counts.
-    scaled = without_underflow(xp.ldexp(table.weights, -exponent)) if table.weighted else None
-    x, depth = stop_gradient(table.x), namespace(valid, max_depth).where(valid, max_depth, 0)
-    axes = row_axes(rows) if isinstance(x, jax.Array) else ()
-    work = rows * (columns + 4) * max(depth_limit, 8)
-    engine = choose_engine(work, HostLimit.TREE, vars(table), depth, min_leaf)
-    grown = _grow(
-        x if axes else move(sort_columns(x), engine),
-        table.positive,
-        scaled,
-        xp.minimum(xp.ldexp(min_leaf, -exponent), rows),
-        depth.clip(max=rows),
-        exponent,
-        depth_limit=depth_limit,
-        bins=bins,
-        rule=(criterion, min_rows, whole),
-        axes=axes,
-    )
+    weights = without_underflow(xp.ldexp(table.weights, -exponent))
+    return weights, xp.ldexp(min_leaf, -exponent), exponent
+
+
+def _as_fit(grown: Grown, x: Array, valid: Any) -> Fit[Tree]:
     values = values_at(x, grown.rows, grown.feature)
     threshold, remainder, apart = thresholds_between(values, grown.between_values)
-    valid &= require(
-        all_of(apart),
-        lambda: (
-            f"Column {grown.feature[apart.argmin()]} of `x` must be split between values outside "
-            "float32's range. Rescale it, take logarithms, or switch x64 on."
-        ),
-    )
+    if is_float(x) and is_too_wide(x):
+        valid &= require(
+            all_of(apart),
+            lambda: (
+                f"Column {grown.feature[apart.argmin()]} of `x` must be split between values "
+                "outside float32's range. Rescale it, take logarithms, or switch x64 on."
+            ),
+        )
     fields = {
         "feature": grown.feature,
         "threshold": threshold,
@@ -188,79 +184,3 @@ def fit_checked_tree(
         grown.depth,
         nan_unless(grown.objective, valid),
     )
-
-
-class _Grown(NamedTuple):
-    """A `Tree` but for its thresholds."""
-
-    feature: Array
-    rows: Array
-    """`(nodes, 2)`: training rows with the nearest values to the left and right of each split."""
-    between_values: Array
-    """False for leaves, and for splits that part only NaN from the rest."""
-    missing_left: Array
-    children: Array
-    share: Array
-    weight: Array
-    importances: Array
-    objective: Array
-    depth: Array
-
-
-@program("depth_limit", "bins", "rule", "axes")
-def _grow(*arguments: Any, depth_limit: int, bins: int, rule: tuple, axes: MeshAxes) -> _Grown:
-    xp = namespace(arguments)
-    dtype, (criterion, min_rows, whole) = default_float(), rule
-
-    # Batched loops would all run as long as the longest, and multiply the memory.
-    @unbatched
-    @jax.enable_x64(True)
-    def grow(
-        columns: SortedColumns | Array,
-        positive: Array,
-        weights: Array | None,
-        min_leaf: Array,
-        max_depth: Array,
-        exponent: Array,
-    ) -> _Grown:
-        def local(columns: Any, positive: Array, weights: Array | None) -> tuple:
-            mass = xp.ones(len(positive)) if weights is None else weights.astype(float)
-            if axes:
-                binned = bin_sharded_columns(columns, mass, bins, axes)
-            else:
-                binned = bin_columns(columns, None if weights is None else mass, bins)
-            # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
-            least = min_leaf.astype(float) * (1 - 2 * float(jnp.finfo(dtype).eps))
-            grower = Grower(
-                sample=Sample(binned.codes, positive, mass, bins, axes, whole, min_rows > 1),
-                rule=Rule(criterion, least, min_rows, whole),
-                max_depth=max_depth.astype(np.int32),
-                depth_limit=depth_limit,
-            )
-            return (*grower.grow(), binned.lowest, binned.highest), ()
-
-        (nodes, depth, lowest, highest), _ = by_shard(local, axes, columns, positive, weights)
-        splits, weight = nodes.feature >= 0, nodes.classes.sum(axis=1)
-        impurity = IMPURITIES[criterion](*nodes.classes.T)
-        fall = impurity - impurity[nodes.children].sum(axis=1)
-        fall = xp.where(splits & (fall > 1e-13 * impurity), fall, 0)
-        importances = indexed(xp.zeros(len(lowest)))[nodes.feature].add(fall)
-        nearest = (
-            highest[nodes.feature, nodes.below],
-            indexed(lowest)[nodes.feature, nodes.above].get(),
-        )
-        unit = 2.0 ** exponent.astype(float)
-        return _Grown(
-            feature=nodes.feature,
-            rows=xp.stack(nearest, axis=1),
-            between_values=splits & (nodes.above < bins),
-            missing_left=nodes.missing_left,
-            children=nodes.children,
-            share=(nodes.classes[:, 1] / xp.where(weight > 0, weight, 1)).astype(dtype),
-            weight=(unit * weight).astype(dtype),
-            importances=(importances / xp.where(fall.sum() > 0, fall.sum(), 1)).astype(dtype),
-            objective=(unit * impurity.sum(where=~splits)).astype(dtype),
-            depth=depth,
-        )
-
-    return grow(*hide_constants(stop_gradient(arguments)))

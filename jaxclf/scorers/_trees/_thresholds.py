@@ -6,7 +6,6 @@ import numpy as np
 from jaxclf._core.backend import (
     default_float,
     hide_constants,
-    indexed,
     is_traced,
     namespace,
     program,
@@ -28,35 +27,37 @@ def values_at(x: Array, rows: Array, feature: Array) -> Parts:
 def thresholds_between(values: Parts, between_values: Array) -> tuple[Array, Array, Array]:
     """Each split's `threshold` and `remainder`, and whether its two `values` are still apart."""
     xp = namespace(values, between_values)
-    values += (xp.zeros_like(values[0]),) * (MOST_PARTS - len(values))
-    low, high = xp.moveaxis(xp.stack(values), -1, 0)
+    zero = xp.zeros_like(values[0][:, 0])
+    low, high = ([part[:, side] for part in values] for side in range(2))
+    low, high = (end + [zero] * (MOST_PARTS - len(values)) for end in (low, high))
     # Midway between 0.1 and 0.3, a row with 0.2 must go the same way in float64 as in float32.
     size = xp.maximum(xp.abs(low[0]), xp.abs(high[0]))
     coarse = (high[0] - low[0] > size * 2.0**-16) & (size < 2.0**22)
-    middle = _midpoint(
-        *(indexed(end)[1:].set(xp.where(coarse[None], 0, end[1:])) for end in (low, high))
+    further = [xp.where(coarse, 0, part) for end in (low, high) for part in end[1 : len(values)]]
+    first, *rest = _midpoint(low[0], high[0], further)
+    first = xp.where(coarse & (rest[0] < 0), xp.nextafter(first, -np.inf), first)
+    middle = [first, *(xp.where(coarse, np.inf, part) for part in rest)]
+    between = parts_at_most(low, middle) & ~parts_at_most(high, middle) & xp.isfinite(first)
+    threshold, *remainder = (
+        xp.where(between_values, xp.where(between, ours, lower), np.inf)
+        for ours, lower in zip(middle, low, strict=True)
     )
-    floor = xp.where(middle[1] < 0, xp.nextafter(middle[0], -np.inf), middle[0])
-    middle = xp.where(coarse[None], indexed(xp.full_like(middle, np.inf))[0].set(floor), middle)
-    between = parts_at_most(list(low), list(middle)) & ~parts_at_most(list(high), list(middle))
-    between &= xp.isfinite(middle[0])
-    parts = xp.where(between_values[None], xp.where(between[None], middle, low), np.inf)
-    return parts[0], parts[1:].T, ~(between_values & parts_at_most(list(high), list(low)))
+    remainders = xp.where(np.array([[True, False]]), *(part[:, None] for part in remainder))
+    return threshold, remainders, ~(between_values & parts_at_most(high, low))
 
 
-def _midpoint(low: Array, high: Array) -> Array:
-    """The parts of the mean of two values, given as `(parts, ...)`."""
-    xp = namespace(low)
-    parts = []
+def _midpoint(low: Array, high: Array, further: list[Array]) -> list[Array]:
+    """The parts of the mean of two values, given by their first parts and all `further` ones."""
+
+    def rounded(exact: Array) -> Array:
+        return hide_constants(exact.astype(low.dtype))  # Else a compiler may skip the rounding.
+
     with jax.enable_x64(True):
-        halves = xp.stack([low, high]).astype(float) / 2
-        rest = halves.sum(axis=(0, 1))
-        for index in range(MOST_PARTS):
-            # The barrier keeps a compiler from skipping the rounding.
-            parts.append(hide_constants(rest.astype(low.dtype)))
-            if index == 0:
-                leading = halves[:, 0] - parts[0].astype(float)[None] / 2
-                rest = leading.sum(axis=0) + halves[:, 1:].sum(axis=(0, 1))
-            else:
-                rest -= parts[-1].astype(float)
-    return xp.stack(parts)
+        ours, theirs, *halves = (part.astype(float) / 2 for part in (low, high, *further))
+        parts = [rounded(ours + theirs + sum(halves))]
+        half = parts[0].astype(float) / 2
+        rest = (ours - half) + (theirs - half) + sum(halves)
+        while len(parts) < MOST_PARTS:
+            parts.append(rounded(rest))
+            rest = rest - parts[-1].astype(float)
+    return parts

@@ -6,7 +6,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from jaxclf.scorers import fit_tree
-from tests.support import assert_close
+from tests.support import assert_close, use_engine
 
 # Nearly every test has this shape and depth, so that they share what was compiled.
 ROWS, DEPTH = 400, 20
@@ -236,6 +236,29 @@ def test_values_that_hold_most_rows_leave_bins_for_the_others(weighted):
     weights = np.full(len(values), 0.7) if weighted else None
     tree = fit_tree(values, values > 150, max_depth=1, weights=weights).model
     assert abs(tree.threshold[0] - 150.5) <= 1
+
+
+@pytest.mark.ci
+def test_both_engines_cut_alike_where_a_quantile_falls_midway_through_a_value():
+    rng = np.random.default_rng(5)
+    for _ in range(20):
+        x = np.where(rng.random(X.shape) < 0.6, X.round(), rng.permutation(X)).astype(np.float32)
+        options = {"bins": 12, "weights": rng.permutation(WEIGHTS)}
+        with use_engine("numpy"):
+            expected = fit(x, **options)
+        with use_engine("xla"):
+            assert_close(fit(x, **options), expected)
+
+
+def test_a_tie_goes_to_the_first_column_however_many_bins_each_has():
+    fine = np.arange(ROWS) // 2
+    for columns in [fine, fine // 20, fine >= 100], [fine >= 100, fine // 20, fine]:
+        assert fit(np.column_stack(columns), fine >= 100).model.feature[0] == 0
+
+
+def test_a_level_that_allows_no_split_adds_no_depth():
+    result = fit(in_first_column(np.array([0, 0, 1, 1])), np.resize([0, 1, 1, 1], ROWS))
+    assert (result.steps, result.model.to_text().count("share")) == (1, 3)
 
 
 def test_a_split_beside_infinity_has_a_finite_rule():

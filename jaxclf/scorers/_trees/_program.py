@@ -1,0 +1,161 @@
+"""What a fit runs on either engine: bin the columns, grow the nodes, and measure them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxclf._core.backend import (
+    MeshAxes,
+    by_shard,
+    default_float,
+    hide_constants,
+    indexed,
+    is_float,
+    namespace,
+    program,
+    stop_gradient,
+    totals,
+    unbatched,
+)
+from jaxclf._core.base import Array
+from jaxclf._core.order import take
+from jaxclf.scorers._trees._bins import bin_columns, bin_shard
+from jaxclf.scorers._trees._growth import (
+    Nodes,
+    Rule,
+    entropy,
+    gini,
+    grow,
+    misclassification,
+    misclassification_then_gini,
+)
+from jaxclf.scorers._trees._sorting import SortedColumns
+
+CRITERIA = {
+    "gini": (gini, gini),
+    "entropy": (entropy, entropy),
+    "misclassification": (misclassification_then_gini, misclassification),
+}
+"""The impurity that chooses the splits, and the one that is reported."""
+
+
+class Grown(NamedTuple):
+    """A `Tree` but for its thresholds."""
+
+    feature: Array
+    rows: Array
+    """`(nodes, 2)`: training rows with the nearest values to the left and right of each split."""
+    between_values: Array
+    """False for leaves, and for splits that part only NaN from the rest."""
+    missing_left: Array
+    children: Array
+    share: Array
+    weight: Array
+    importances: Array
+    objective: Array
+    depth: Array
+
+
+class Plan(NamedTuple):
+    """The options that set shapes, or the program itself."""
+
+    criterion: str
+    min_rows: int
+    bins: int
+    most_leaves: int
+    axes: MeshAxes
+
+
+class Limits(NamedTuple):
+    """The options that may be traced."""
+
+    max_depth: Array
+    min_leaf: Array
+    exponent: Array | None
+    """If there is one, the weights and `min_leaf` are in units of `2**exponent`."""
+
+
+@program("plan")
+def bin_and_grow(
+    columns: SortedColumns | Array,
+    positive: Array,
+    weights: Array | None,
+    limits: Limits,
+    *,
+    plan: Plan,
+) -> Grown:
+    """Sharded `columns` come unsorted. `weights` may be a mask."""
+    dtype = default_float()
+
+    # Batched loops would all run as long as the longest, and multiply the memory.
+    @unbatched
+    @jax.enable_x64(True)
+    def one(rows: tuple, limits: Limits) -> Grown:
+        on_device = functools.partial(_grow_on_device, plan, limits, dtype)
+        (nodes, depth, ends), _ = by_shard(on_device, plan.axes, *rows)
+        xp, (negative, positive) = namespace(nodes), nodes.classes.T
+        weight = negative + positive
+        unit = 1.0 if limits.exponent is None else 2.0 ** limits.exponent.astype(float)
+        importances, objective = _measure(nodes, CRITERIA[plan.criterion][1], len(ends))
+        # The greatest value of the bin below each split, and the least of the bin above it.
+        nearest = xp.stack([2 * nodes.below + 1, 2 * nodes.above], axis=1)
+        nearest = xp.maximum(2 * plan.bins * nodes.feature[:, None] + nearest, 0)
+        return Grown(
+            feature=nodes.feature,
+            rows=take(ends.ravel(), nearest),
+            between_values=nodes.above >= 0,
+            missing_left=nodes.missing_left,
+            children=nodes.children,
+            share=(positive / xp.where(weight > 0, weight, 1)).astype(dtype),
+            weight=(unit * weight).astype(dtype),
+            importances=importances.astype(dtype),
+            objective=(unit * objective).astype(dtype),
+            depth=depth,
+        )
+
+    rows, limits = stop_gradient(((columns, positive, weights), limits))
+    return one(hide_constants(rows), limits)
+
+
+def _grow_on_device(
+    plan: Plan,
+    limits: Limits,
+    dtype: np.dtype,
+    columns: Any,
+    positive: Array,
+    weights: Array | None,
+) -> tuple[tuple[Nodes, Array, Array], tuple]:
+    mass = None if weights is None else weights.astype(float)
+    if plan.axes:
+        codes, ends = bin_shard(columns, mass, plan.bins, plan.axes)
+    else:
+        codes, ends = bin_columns(columns, mass, plan.bins)
+    if weights is None:
+        weights = namespace(codes).ones(len(positive), bool)
+    # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
+    min_leaf = limits.min_leaf.astype(float) * (1 - 2 * float(np.finfo(dtype).eps))
+    nodes, depth = grow(
+        codes,
+        positive,
+        weights.astype(float) if is_float(weights) else weights,
+        Rule(CRITERIA[plan.criterion][0], min_leaf, plan.min_rows),
+        bins=plan.bins,
+        most_leaves=plan.most_leaves,
+        max_depth=limits.max_depth,
+        axes=plan.axes,
+    )
+    return (nodes, depth, ends), ()
+
+
+def _measure(nodes: Nodes, impurity: Callable[..., Array], columns: int) -> tuple[Array, Array]:
+    """Each column's share of the fall in impurity, and the impurity that is left in the leaves."""
+    xp, splits, own = namespace(nodes), nodes.feature >= 0, impurity(*nodes.classes.T)
+    left, right = take(own, xp.maximum(nodes.children, 0)).T
+    fall = own - (left + right)
+    fall = xp.where(splits & (fall > 1e-13 * own), fall, 0)
+    fallen, in_leaves = totals(fall, xp.where(splits, 0, own))
+    by_column = indexed(xp.zeros(columns))[nodes.feature].add(fall, wrap_negative_indices=False)
+    return by_column / xp.where(fallen > 0, fallen, 1), in_leaves
