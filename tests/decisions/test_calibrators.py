@@ -88,6 +88,11 @@ def test_isotonic_is_exact_on_many_rows_in_few_rounds(traced):
     assert result.steps < 20
 
 
+def test_parted_classes_get_platts_targets():
+    model = fit_platt([0, 0, 0, 1, 1], [0, 0, 0, 1, 1]).model
+    assert_close(model.predict_proba([0, 1]), np.array([1 / 5, 3 / 4]), 1e-4)
+
+
 def test_infinite_scores():
     model = fit_isotonic([-np.inf, 0, 1, np.inf], [0, 0, 1, 1]).model
     assert_close(model.predict_proba([-np.inf, -5, 0.5, np.inf]), np.array([0, 0, 0.5, 1]))

@@ -277,3 +277,22 @@ def test_a_mask_alone_equals_deleted_rows(traced):
     )
     assert ours.model.to_text() == deleted.model.to_text()
     assert_close(ours.objective, deleted.objective)
+
+
+@pytest.mark.parametrize("heavier", [0, 1])
+def test_a_gap_that_training_never_saw_goes_to_the_heavier_side(heavier):
+    labels = np.arange(ROWS) % 2
+    tree = fit(in_first_column(np.float32(labels)), labels, weights=1 + (labels == heavier)).model
+    assert tree.predict_proba([[np.nan, 0, 0]]) == heavier
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("shape", [(3001, 3), (70_001, 16)])
+def test_both_engines_grow_the_same_tree_over_many_tiles_of_nodes_and_rows(shape):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(shape, np.float32)
+    labels = rng.logistic(size=len(x)) < 2 * np.sin(3 * x).sum(axis=1)
+    with use_engine("numpy"):
+        expected = fit(x, labels, max_depth=11)
+    with use_engine("xla"):
+        assert_close(fit(x, labels, max_depth=11), expected)
