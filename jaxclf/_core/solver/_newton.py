@@ -25,6 +25,9 @@ RUNNING = Reason.MAX_STEPS
 COLLINEAR = 6
 """Columns that differ by less than this many roundings are the same."""
 
+PATIENCE = 100
+"""After this many points in a row that are no better, rounding has stopped the solve."""
+
 
 class Hessian(NamedTuple):
     """It is `diag(sizes)` in the basis of the columns of `directions`."""
@@ -44,6 +47,8 @@ class State(NamedTuple):
     """It and the objective do not include a last move, which is too small to need trying."""
     steps: Any
     status: Any
+    idle: Any
+    """How many points were tried since the objective last fell."""
 
 
 def newton(
@@ -63,6 +68,7 @@ def newton(
     `unbounded(scores, move)` may say that the objective falls for ever along a move of `theta`.
     """
     xp, rounding = namespace(x, theta), float(np.finfo(x.dtype).eps)
+    noise = max(16, len(x) ** 0.5) * rounding
 
     def step(was: State) -> State:
         theta = was.theta + was.move
@@ -78,6 +84,8 @@ def newton(
         # A small gradient or a small gain would also be seen on the way to infinity.
         converged = (abs(shift) - rounding**0.5 * abs(scores)).max() <= eps**0.3
         status = xp.where(unbounded(scores, move), Reason.SEPARATION, RUNNING)
+        slack = noise * xp.minimum(abs(objective), abs(was.objective))
+        idle = xp.where(objective < was.objective - slack, 0, was.idle + 1)
         onward = State(
             theta=xp.where(converged, theta + move, theta),
             move=move / _overreach(scores, slope, shift),
@@ -85,16 +93,23 @@ def newton(
             hessian=hessian,
             steps=was.steps + 1,
             status=xp.where(converged, Reason.CONVERGED, status).astype(np.int32),
+            idle=idle,
         )
-        # Halving ends at the latest when `theta` no longer changes.
-        slack = max(16, len(x) ** 0.5) * rounding * abs(was.objective)
-        return select(objective > was.objective + slack, was._replace(move=was.move / 2), onward)
+        halved = was._replace(move=was.move / 2, idle=idle)
+        return select(objective <= was.objective + slack, onward, halved)
+
+    def unfinished(now: State) -> Any:
+        return (now.status == RUNNING) & (now.steps <= max_steps) & (now.idle < PATIENCE)
 
     zeros = xp.zeros_like(theta)
     blank, unknown = Hessian(xp.diag(zeros), zeros + 1), xp.asarray(np.inf, x.dtype)
-    start = State(theta, zeros, unknown, blank, xp.int32(0), xp.int32(status))
-    end = while_loop(lambda now: (now.status == RUNNING) & (now.steps <= max_steps), step, start)
-    return end._replace(steps=xp.minimum(end.steps, max_steps))  # The last move was only planned.
+    start = State(theta, zeros, unknown, blank, xp.int32(0), xp.int32(status), xp.int32(0))
+    end = while_loop(unfinished, step, start)
+    stuck = (end.status == RUNNING) & (end.idle == PATIENCE)
+    return end._replace(
+        steps=xp.minimum(end.steps, max_steps),  # The last move was only planned.
+        status=xp.where(stuck, np.int32(Reason.ROUNDING), end.status),
+    )
 
 
 def factorise(x: Array, curvature: Array, l2: Array, eps: float) -> Hessian:

@@ -1,5 +1,6 @@
 """The plain kernel, used as a researcher would: copied, with another link."""
 
+import functools
 import runpy
 import shutil
 
@@ -39,3 +40,13 @@ def test_a_start_from_which_whole_steps_diverge_reaches_the_optimum():
         end = newton(lambda s: logistic_terms(s, SIGN, np.ones(300)), X, np.zeros(4), start)
         assert end.status == Reason.CONVERGED
         assert_close(end.theta, expected, 1e-4)
+
+
+def test_a_solve_that_gains_nothing_ends_long_before_its_limit():
+    x, parted = np.sign(X), np.sign(X[:, 0])
+    for sign, l2 in (parted, 1e-40), (np.nan * parted, 1.0):
+        with np.errstate(all="ignore"):
+            loss = functools.partial(logistic_terms, sign=sign, weights=np.ones(300))
+            end = newton(loss, x, np.full(4, l2), np.zeros(4), max_steps=1000)
+        assert end.status == Reason.ROUNDING
+        assert end.steps < 300
