@@ -24,6 +24,7 @@ from jaxclf._core.backend import (
     program,
     stop_gradient,
     to_device,
+    while_loop,
 )
 from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Reason, warn_unconverged
 from jaxclf._core.inputs import (
@@ -38,10 +39,11 @@ from jaxclf._core.inputs import (
     weight_scale,
     without_underflow,
 )
-from jaxclf._core.solver import RUNNING, first_reason, logistic_terms, make_fit, newton
+from jaxclf._core.solver import first_reason, logistic_terms, make_fit, newton
 from jaxclf.decisions._scores import check_one_scorer, read_scores
 
 _MAX_STEPS = 200
+_STEPS_PER_ROUND = 20
 
 
 @jax.tree_util.register_dataclass
@@ -177,6 +179,15 @@ class _Line(NamedTuple):
     at_centre: Array
 
 
+class _Round(NamedTuple):
+    theta: Array
+    centre: Array
+    curvature: Array
+    objective: Array
+    steps: Any
+    done: Any
+
+
 @program()
 def _fit_line(*arrays: Any) -> tuple[_Line, Array, Array, Array]:
     """The line, why the fit stopped, its steps and its loss. A weight counts `scale` rows."""
@@ -195,15 +206,28 @@ def _fit_line(*arrays: Any) -> tuple[_Line, Array, Array, Array]:
         return value + pull * scores, slope + pull, curvature
 
     # Measured from one of their own, equal scores are exactly 0, and get no slope.
-    total, first = positives + negatives, x[weights.argmax()]
-    x = xp.where(weights > 0, x - first, 0)
-    mean = dot(weights, x) / total
-    spread = xp.maximum(dot(weights, abs(x - mean)) / total, 1e-30)
-    design = xp.where(xp.arange(2)[:, None] == 0, ((x - mean) / spread)[None], 1).T
-    zeros, status = xp.zeros(2, x.dtype), first_reason(valid, otherwise=RUNNING)
-    eps = float(np.finfo(x.dtype).eps)
-    end = newton(loss, design, zeros, zeros, max_steps=_MAX_STEPS, status=status, eps=eps)
+    first = x[weights.argmax()]
+    x = xp.where(weights > 0, x, first)
+    spread = xp.maximum(dot(weights, abs(x - first)) / (positives + negatives), 1e-30)
+    eps, zeros = float(np.finfo(x.dtype).eps), xp.zeros(2, x.dtype)
+    of_intercept = xp.arange(2, dtype=x.dtype)
+
+    def centre_and_solve(was: _Round) -> _Round:
+        """Far from the rows that have curvature, slope and intercept are too alike to solve for."""
+        centre = was.centre + dot(was.curvature / was.curvature.sum(), x - was.centre)
+        design = xp.where(of_intercept[:, None] == 0, ((x - centre) / spread)[None], 1).T
+        theta = was.theta + of_intercept * was.theta[0] * ((centre - was.centre) / spread)
+        end = newton(loss, design, zeros, theta, max_steps=_STEPS_PER_ROUND, eps=eps)
+        values, _, curvature = loss(dot(design, end.theta))
+        done = (end.status == Reason.CONVERGED) & (end.hessian.sizes[0] > 0.01)
+        steps = was.steps + xp.maximum(end.steps, 1)
+        return _Round(end.theta, centre, curvature, values.sum(), steps, done)
+
+    prior = xp.log((positives + 1) / (negatives + 1))
+    start = _Round(of_intercept * prior, first, weights, zeros[0], xp.int32(0), ~xp.asarray(valid))
+    end = while_loop(lambda now: ~now.done & (now.steps < _MAX_STEPS), centre_and_solve, start)
     slope, at_centre = nan_unless(end.theta, valid)
-    line = _Line(slope / spread, first, at_centre - slope / spread * mean)
-    objective = loss(dot(design, end.theta))[0].sum() * unit
-    return line, end.status, end.steps, nan_unless(objective, valid)
+    largest = np.finfo(x.dtype).max
+    reason = first_reason(valid, (~end.done | xp.isinf(slope / spread), Reason.ROUNDING))
+    line = _Line((slope / spread).clip(-largest, largest), end.centre, at_centre)
+    return line, reason, end.steps, nan_unless(end.objective * unit, valid)

@@ -1,10 +1,12 @@
 import jax
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.calibration import _sigmoid_calibration
 from sklearn.isotonic import IsotonicRegression
 
+from jaxclf import ConvergenceWarning, Reason
 from jaxclf.decisions import fit_isotonic, fit_platt, shift_prior
 from tests.support import assert_close, call, scored
 
@@ -111,3 +113,32 @@ def test_shift_prior_is_bayes_rule(traced):
 def test_platt_warns_of_weights_that_cannot_be_counts():
     with pytest.warns(UserWarning, match="towards 0.5"):
         fit_platt([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1], weights=[0.25] * 4)
+
+
+@pytest.mark.parametrize("outlier", [1e7, 1e8, 1e9])
+def test_platt_solves_for_its_slope_when_an_outlier_drags_the_mean(outlier, traced):
+    rng = np.random.default_rng(0)
+    scores, weights = rng.normal(size=1000).astype(np.float32), np.full(1000, 1e6, np.float32)
+    labels = rng.logistic(size=1000) < 2 * scores
+    scores[0], labels[0] = outlier, True
+    result = call(fit_platt, scores, labels, weights=weights, traced=traced)
+
+    # So far out, a row adds only a linear term, which its target sets.
+    pull = outlier / (1e6 * labels.sum() + 2)
+
+    def loss(line):
+        margins = np.where(labels, 1, -1) * (line[0] * scores.astype(float) + line[1])
+        return np.logaddexp(0, -margins[1:]).sum() + pull * line[0]
+
+    assert result.converged
+    assert_close(
+        np.array([result.model.slope, result.model.intercept]), minimize(loss, [1, 0]).x, 1e-4
+    )
+
+
+def test_platt_blames_rounding_for_what_its_floats_cannot_hold():
+    scores, labels = np.float32([-2, -1, 1, 2]), np.array([0, 0, 1, 1])
+    for size, weight in (1e-42, 1.0), (1, 1e30):
+        with pytest.warns(ConvergenceWarning, match="rounding"):
+            result = fit_platt(size * scores, labels, weights=np.full(4, weight))
+        assert result.reason == Reason.ROUNDING
