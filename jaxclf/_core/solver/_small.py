@@ -21,6 +21,7 @@ from jaxclf._core.solver._outcome import first_reason
 _MOST_ROWS = 2**15
 _MOST_WORK = {np: 3e6, jnp: 1e8}
 """Of one Hessian: (rows + 10 x columns) x columns^2. NumPy has no compiling to save."""
+_STRIDES = np.array([0.0, 1, 2, 4, 8])
 _EPS = float(np.finfo(np.float32).eps)
 
 
@@ -42,6 +43,7 @@ def solve_small(
     theta, scores, diagonal, steps, status = _solve(arrays, free, status, max_steps)
     at = Iterate(theta, scores, problem.loss(scores), diagonal, steps, status)
     spoilt = has_drifted(problem, at, problem.scores(theta)) | is_held_by_outliers(at)
+    spoilt &= status != Reason.SEPARATION
     return at._replace(status=xp.where(spoilt, Reason.ROUNDING, status))
 
 
@@ -69,6 +71,17 @@ def _solve(arrays: tuple, free: Array | None, status: Array, max_steps: Array) -
         eps=_EPS,
         unbounded=unbounded,
     )
+
+    def go_on_along_the_last_move() -> Array:
+        """Separation may show in the very first move, before the model parts any rows."""
+        move = xp.where(free, end.move, 0)
+        tried = (dot(x, end.theta) + offset)[None] + _STRIDES[:, None] * dot(x, move)[None]
+        losses = logistic_terms(tried, sign[None], weights[None]).value.sum(axis=1)
+        return end.theta + xp.where(losses == losses.min(), _STRIDES, 0).max() * move
+
+    if free is not None:
+        separated = end.status == Reason.SEPARATION
+        end = end._replace(theta=cond(separated, go_on_along_the_last_move, lambda: end.theta))
     scores = dot(x, end.theta) + offset
 
     def look_along_flat_directions() -> Array:

@@ -183,6 +183,15 @@ def test_separation_is_reported(separate, rows):
 
 
 @pytest.mark.usefixtures("engine")
+def test_a_separated_fit_still_parts_its_rows():
+    x, y = problem(rows=6, columns=8)[0], np.arange(6) < 3
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        fit = fit_logistic(x, y, l2=0.0)
+    assert (fit.model.predict(x) == y).all()
+    assert fit.objective < 0.1
+
+
+@pytest.mark.usefixtures("engine")
 def test_a_penalty_tames_separation(rows):
     x, _ = problem(rows=rows)
     assert_optimal(fit_logistic(x, x[:, 0] > x[:, 1]), x, x[:, 0] > x[:, 1])
