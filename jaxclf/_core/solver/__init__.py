@@ -1,8 +1,6 @@
-"""Newton's method for linear scores: designs, steps, checks and derivatives of the optimum."""
+"""Newton's method for linear scores: steps, checks and derivatives of the optimum."""
 
 from jaxclf._core.solver._batched_newton import approach_batch, safe_length, solve_batch
-from jaxclf._core.solver._dense_design import DenseDesign
-from jaxclf._core.solver._design import NarrowDesign
 from jaxclf._core.solver._diagnostics import separating_move, separation_test, verify_optimum
 from jaxclf._core.solver._implicit import implicit_optimum
 from jaxclf._core.solver._logistic import Logistic, logistic_curvature, logistic_terms
@@ -10,23 +8,15 @@ from jaxclf._core.solver._newton import RUNNING, newton
 from jaxclf._core.solver._newton_cg import Expansion, Iterate, Problem, minimise
 from jaxclf._core.solver._outcome import cut_short, first_reason, make_fit
 from jaxclf._core.solver._quadratic import Curvature
-from jaxclf._core.solver._scaling import Scaled, scale_table
 from jaxclf._core.solver._small import is_small, solve_small
-from jaxclf._core.solver._sparse_design import SparseDesign
-from jaxclf._core.solver._stored_design import StoredDesign
 
 __all__ = [
     "RUNNING",
     "Curvature",
-    "DenseDesign",
     "Expansion",
     "Iterate",
     "Logistic",
-    "NarrowDesign",
     "Problem",
-    "Scaled",
-    "SparseDesign",
-    "StoredDesign",
     "approach_batch",
     "cut_short",
     "first_reason",
@@ -38,7 +28,6 @@ __all__ = [
     "minimise",
     "newton",
     "safe_length",
-    "scale_table",
     "separating_move",
     "separation_test",
     "solve_batch",

@@ -20,8 +20,8 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array, Reason
+from jaxclf._core.design import Design, NarrowDesign
 from jaxclf._core.order import evenly_spaced
-from jaxclf._core.solver._design import Design, NarrowDesign
 from jaxclf._core.solver._logistic import SATURATED
 from jaxclf._core.solver._newton import COLLINEAR
 from jaxclf._core.solver._newton_cg import Iterate, Problem, newton_move, quadratic_model

@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxclf._core.backend import any_of, namespace, totals, traced_once, while_loop
 from jaxclf._core.base import Array, Reason
+from jaxclf._core.design import Block, Design, NarrowDesign
 from jaxclf._core.order import evenly_spaced
-from jaxclf._core.solver._design import Block, Design, NarrowDesign
 from jaxclf._core.solver._newton import RUNNING
 from jaxclf._core.solver._quadratic import Curvature, Move, Quadratic, l1_step, smooth_step
 

@@ -24,8 +24,8 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array
+from jaxclf._core.design import Block, Design
 from jaxclf._core.order import order_keys, sort_by_key
-from jaxclf._core.solver._design import Block, Design
 
 _FORCING = 1e-2
 """Far from the optimum, the squared residual need only fall by this factor."""

@@ -17,7 +17,8 @@ from jaxclf._core.backend import (
     triangular_factor,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.solver import DenseDesign, Iterate, NarrowDesign, Problem, Scaled, StoredDesign
+from jaxclf._core.design import DenseDesign, NarrowDesign, Scaled, StoredDesign
+from jaxclf._core.solver import Iterate, Problem
 
 MAX_COLUMNS = 2000
 

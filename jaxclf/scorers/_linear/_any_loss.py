@@ -19,6 +19,7 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array, Features, Fit, Loss, PerRow, Reason, Scalar, SciPySparse
+from jaxclf._core.design import Scaled, scale_table
 from jaxclf._core.inputs import (
     Encoder,
     StaticLoss,
@@ -33,10 +34,8 @@ from jaxclf._core.solver import (
     Expansion,
     Iterate,
     Problem,
-    Scaled,
     first_reason,
     minimise,
-    scale_table,
     separation_test,
     verify_optimum,
 )

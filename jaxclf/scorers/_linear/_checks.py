@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxclf._core.backend import all_of, default_float, fetch, is_traced, move, namespace
 from jaxclf._core.base import Array, ArrayLike, Ids
+from jaxclf._core.design import Scaled
 from jaxclf._core.inputs import (
     Encoder,
     FrameNeeded,
@@ -22,7 +23,6 @@ from jaxclf._core.inputs import (
     terms_by_column,
 )
 from jaxclf._core.order import read_groups
-from jaxclf._core.solver import Scaled
 from jaxclf._inference.terms import MAX_COLUMNS
 from jaxclf.scorers._linear._model import Linear
 

@@ -21,6 +21,7 @@ from jaxclf._core.base import (
     Scalar,
     SciPySparse,
 )
+from jaxclf._core.design import scale_table
 from jaxclf._core.inputs import (
     Encoder,
     check_table,
@@ -28,7 +29,6 @@ from jaxclf._core.inputs import (
     warn_unless_counts,
     with_encoder,
 )
-from jaxclf._core.solver import scale_table
 from jaxclf._inference.terms import name_separation, without_aliased
 from jaxclf.scorers._linear._checks import (
     check_columns,

@@ -9,15 +9,13 @@ import numpy as np
 
 from jaxclf._core.backend import dot, indexed, namespace, select
 from jaxclf._core.base import Array, Reason
+from jaxclf._core.design import DenseDesign, Scaled, SparseDesign
 from jaxclf._core.solver import (
     RUNNING,
     Curvature,
-    DenseDesign,
     Expansion,
     Iterate,
     Problem,
-    Scaled,
-    SparseDesign,
     first_reason,
     implicit_optimum,
     is_small,

@@ -33,6 +33,7 @@ from jaxclf._core.base import (
     SciPySparse,
     warn_unconverged,
 )
+from jaxclf._core.design import Scaled, scale_table
 from jaxclf._core.inputs import (
     Encoder,
     Folds,
@@ -51,7 +52,7 @@ from jaxclf._core.inputs import (
     require_both_classes,
 )
 from jaxclf._core.loop import progress_bar
-from jaxclf._core.solver import RUNNING, Scaled, scale_table
+from jaxclf._core.solver import RUNNING
 from jaxclf.scorers._linear._checks import (
     check_columns,
     check_max_steps,

@@ -8,8 +8,9 @@ from jaxtyping import Float, Int
 
 from jaxclf._core.backend import is_traced, to_device
 from jaxclf._core.base import Array, Fit, Reason, warn_unconverged
+from jaxclf._core.design import Scaled
 from jaxclf._core.inputs import nan_unless, refuse_far_origin, times_scale
-from jaxclf._core.solver import Iterate, Scaled, first_reason, make_fit
+from jaxclf._core.solver import Iterate, first_reason, make_fit
 from jaxclf.scorers._linear._model import Linear
 
 _SCORE_ROUNDING = 0.02

@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxclf._core.backend import to_device, to_host, with_zero_rows
 from jaxclf._core.base import Array
+from jaxclf._core.design import Scaled
 from jaxclf._core.inputs import StaticLoss
-from jaxclf._core.solver import Expansion, Scaled
+from jaxclf._core.solver import Expansion
 
 _FEWEST_PADDED_ROWS = 512
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import host_tiles
 from jaxclf._core.base import Array
-from jaxclf._core.solver._design import NarrowDesign, scale_of
+from jaxclf._core.design._protocol import NarrowDesign, scale_of
 
 
 @jax.tree_util.register_dataclass

@@ -23,12 +23,12 @@ from jaxclf._core.backend import (
     stop_gradient,
 )
 from jaxclf._core.base import Array
+from jaxclf._core.design._dense import DenseDesign
+from jaxclf._core.design._protocol import Design
+from jaxclf._core.design._sparse import SparseMatrix, scale_sparse
+from jaxclf._core.design._stored import StoredDesign
 from jaxclf._core.inputs import Table, is_sparse, is_wide_integer, refuse_wide_integers
 from jaxclf._core.order import SAMPLE_ROWS, column_medians, sample_rows
-from jaxclf._core.solver._dense_design import DenseDesign
-from jaxclf._core.solver._design import Design
-from jaxclf._core.solver._sparse_design import SparseMatrix, scale_sparse
-from jaxclf._core.solver._stored_design import StoredDesign
 
 
 class Scaled(NamedTuple):

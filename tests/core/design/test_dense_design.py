@@ -2,7 +2,7 @@ import jax
 import numpy as np
 
 from jaxclf._core.backend import Budget, TileCells
-from jaxclf._core.solver import DenseDesign
+from jaxclf._core.design import DenseDesign
 from tests.support import assert_close
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from jaxclf._core.backend import Tile, TileCells, by_shard, dot, map_tiles, row_axes, within_shard
 from jaxclf._core.base import Array
-from jaxclf._core.solver._design import NarrowDesign, scale_of
+from jaxclf._core.design._protocol import NarrowDesign, scale_of
 
 
 @jax.tree_util.register_dataclass

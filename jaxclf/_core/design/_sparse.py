@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxclf._core.backend import EllMatrix, HostMatrix, host_tiles, is_traced, namespace
 from jaxclf._core.base import Array
+from jaxclf._core.design._protocol import Design, scale_of
 from jaxclf._core.inputs import broken_rows
-from jaxclf._core.solver._design import Design, scale_of
 
 
 @jax.tree_util.register_dataclass
