@@ -11,7 +11,8 @@ README = Path(__file__).parents[2] / "README.md"
 def _rewrite(app: Sphinx, name: str, source: list[str]) -> None:
     if name == "index":
         app.env.note_dependency(str(README))
-        source[0] = README.read_text("utf-8").replace("](docs/", "](") + "\n" + source[0]
+        text = README.read_text("utf-8").replace("](CHANGELOG.md", "](changelog.md")
+        source[0] = text.replace("](docs/", "](") + "\n" + source[0]
     outside = r"\]\((\.\./)*(LICENSE|jaxclf/datasets/CREDITS\.md)\)"
     source[0] = re.sub(outside, "](/licences.rst)", source[0])
 
