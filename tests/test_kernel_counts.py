@@ -31,13 +31,13 @@ item_response = partial(factorisation.fit_item_response, shape=SHAPE)
 hinge = partial(scorers.fit_linear, loss=losses.hinge_loss)
 FITS = {
     # The function, its arguments, its traced options, and its ceilings on JAX 0.10 and later.
-    "fit_logistic": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0}, 290, 310),
+    "fit_logistic": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0}, 126, 144),
     "fit_logistic, L1": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0, "l1": 1.0}, 354, 378),
     "logistic_path": (partial(scorers.logistic_path, count=10), (X, LABELS), {}, 482, 513),
     "fit_linear": (hinge, (X, LABELS), {"l2": 1.0}, 270, 283),
-    "fit_tree": (partial(scorers.fit_tree, max_depth=8), (X, LABELS), {}, 288, 292),
-    "fit_knn": (knn, (X, LABELS), {}, 214, 221),
-    "fit_platt": (decisions.fit_platt, (SCORES, LABELS), {}, 139, 143),
+    "fit_tree": (partial(scorers.fit_tree, max_depth=8), (X, LABELS), {}, 140, 147),
+    "fit_knn": (knn, (X, LABELS), {}, 99, 99),
+    "fit_platt": (decisions.fit_platt, (SCORES, LABELS), {}, 82, 84),
     "fit_isotonic": (decisions.fit_isotonic, (SCORES, LABELS), {}, 73, 73),
     "fit_item_response": (item_response, (IDS, IDS, LABELS), {"l2": 1.0}, 325, 345),
     "fit_low_rank": (low_rank, (IDS, IDS, LABELS), {"l2": 1.0}, 341, 378),
