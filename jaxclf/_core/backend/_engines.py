@@ -120,6 +120,7 @@ def program(*static: str) -> Callable[[Function], Function]:
             fixed = {name: options.pop(name) for name in static}
             if namespace(args, options) is jnp:
                 return compiled(*args, **options, **fixed)
+            _let_malloc_reuse_memory()
             with np.errstate(all="ignore"):
                 args, options = jax.tree.map(_narrowed, (args, options))
                 return jax.tree.map(_narrowed, function(*args, **options, **fixed))
@@ -127,6 +128,16 @@ def program(*static: str) -> Callable[[Function], Function]:
         return cast(Function, run)
 
     return wrap
+
+
+@functools.cache
+def _let_malloc_reuse_memory() -> None:
+    """Free one large block, never touched.
+
+    Until it has seen one, glibc hands each freed array back to the system, and the page faults of
+    the next take two thirds of an item response fit's time.
+    """
+    np.empty(24 * 2**20, np.uint8)
 
 
 @on_input_device
