@@ -39,8 +39,8 @@ FITS = {
     "fit_knn": (knn, (X, LABELS), {}, 99, 99),
     "fit_platt": (decisions.fit_platt, (SCORES, LABELS), {}, 82, 84),
     "fit_isotonic": (decisions.fit_isotonic, (SCORES, LABELS), {}, 73, 73),
-    "fit_item_response": (item_response, (IDS, IDS, LABELS), {"l2": 1.0}, 325, 345),
-    "fit_low_rank": (low_rank, (IDS, IDS, LABELS), {"l2": 1.0}, 341, 378),
+    "fit_item_response": (item_response, (IDS, IDS, LABELS), {"l2": 1.0}, 171, 172),
+    "fit_low_rank": (low_rank, (IDS, IDS, LABELS), {"l2": 1.0}, 186, 198),
 }
 
 

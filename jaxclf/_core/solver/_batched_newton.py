@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf._core.backend import Tile, fori_loop, namespace
 from jaxclf._core.base import Array
@@ -18,7 +19,16 @@ def solve_batch(matrices: Array, vectors: Array) -> Array:
     size = vectors.shape[1]
     # A little more on the diagonal keeps pivots positive where rounding swamps the penalty.
     lift = 1 + 8 * jnp.finfo(vectors.dtype).eps * xp.eye(size, dtype=vectors.dtype)
-    system = xp.concatenate([matrices * lift[None], vectors[..., None]], axis=2)
+    matrices = matrices * lift[None]
+    if size == 1:
+        return vectors / matrices[:, 0]
+    if size == 2:  # Written out, this is a few kernels and no loop.
+        ratio = matrices[:, 0, 1] / matrices[:, 0, 0]
+        last = (vectors[:, 1] - ratio * vectors[:, 0]) / (
+            matrices[:, 1, 1] - ratio * matrices[:, 0, 1]
+        )
+        return xp.stack([vectors[:, 0] / matrices[:, 0, 0] - ratio * last, last], axis=1)
+    system = xp.concatenate([matrices, vectors[..., None]], axis=2)
 
     def lines(system: Array, pivot: Any) -> tuple[Array, Array]:
         return system[pivot] / system[pivot, pivot][None], system[:, pivot]
@@ -43,7 +53,7 @@ def approach_batch(
     xp = namespace(vectors)
 
     def share(part: Array, whole: Array) -> Array:
-        return xp.where(whole > 0, part / xp.where(whole > 0, whole, 1), 0)
+        return part / xp.where(whole > 0, whole, np.inf)
 
     def iterate(_: Array, state: tuple) -> tuple:
         solution, residual, direction, last_size = state

@@ -6,7 +6,8 @@ from jaxclf.factorisation._cell_model._new_rows import (
     fold_in,
     standardised_scores,
 )
-from jaxclf.factorisation._cell_model._regressions import Regressions, ridge
+from jaxclf.factorisation._cell_model._regressions import Regressions, newton, ridge
+from jaxclf.factorisation._cell_model._stages import iterate
 from jaxclf.factorisation._cell_model._weak_negatives import (
     WeakNegatives,
     row_discounts,
@@ -20,7 +21,9 @@ __all__ = [
     "WeakNegatives",
     "check_model",
     "fold_in",
+    "iterate",
     "join_table_tiles",
+    "newton",
     "ridge",
     "row_discounts",
     "standardised_scores",

@@ -26,8 +26,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Indices, Scalar, sigmoid
 from jaxclf._core.inputs import as_array, decide, nan_unless, require
-from jaxclf.factorisation._cell_model._regressions import Regressions
-from jaxclf.factorisation._responses import Groups, check_indices, read_indices
+from jaxclf.factorisation._responses import Table, check_indices, read_indices
 
 
 class CellModel(abc.ABC):
@@ -148,16 +147,20 @@ class CellModel(abc.ABC):
         """The same for columns. A score is the product of two factors, plus two biases."""
 
     @abc.abstractmethod
-    def _regressions(self, groups: Groups) -> Regressions:
-        """The problems of rows with these responses, given the columns."""
-
-    @abc.abstractmethod
-    def _refit_rows(self, groups: Groups, valid: Any) -> Self:
+    def _refit_rows(self, by_row: Table, valid: Any) -> Self:
         """The same columns, with rows fitted to these responses."""
 
-    def _modes(self, groups: Groups) -> Array:
-        """The optimum of each of the `_regressions`."""
-        return self._regressions(groups).minimise()
+    @abc.abstractmethod
+    def _modes(self, by_row: Table) -> tuple[Array, Array]:
+        """The likeliest parameters of rows with these responses, and the design they multiply."""
+
+    @abc.abstractmethod
+    def _variances(self, by_row: Table, modes: Array, directions: Array) -> Array:
+        """Each row's posterior variance along its direction, from the curvature at its mode."""
+
+    def _guess(self) -> Array | None:
+        """For each column, a floor under the chance of a positive."""
+        return None
 
     def _log_odds(self, scores: Array, columns: Any) -> Array:
         """From the scores that the terms give these columns."""

@@ -21,9 +21,8 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, PerRow, sigmoid, warn_unconverged
 from jaxclf._core.inputs import check_count, nan_unless
-from jaxclf._core.solver import solve_batch
 from jaxclf.factorisation._cell_model._model import CellModel, check_model, join_table_tiles
-from jaxclf.factorisation._responses import MAX_SIZE, Groups, check_responses, group
+from jaxclf.factorisation._responses import MAX_SIZE, Table, by_rows, check_responses
 
 Model = TypeVar("Model", bound=CellModel)
 
@@ -152,7 +151,7 @@ def _read(
     count: int,
     weights: PerRow | None,
     where: PerRow | None,
-) -> tuple[Any, Groups, Any]:
+) -> tuple[Any, Table, Any]:
     shape = check_count("count", count, most=MAX_SIZE), check_model(model)
     if labels is None and not model._counts_unobserved():
         raise ValueError("`labels` can be None only for a model that was fitted to positives only.")
@@ -162,7 +161,7 @@ def _read(
     engine = choose_engine(work, HostLimit.LOW_RANK, model, responses, valid)
     # The result shares the model's columns, and must not share the caller's memory.
     model = jax.tree.map(np.array, model) if engine is np else model
-    return model, group(responses, shape[0], engine), valid
+    return model, by_rows(responses, shape, engine), valid
 
 
 def _warn_of_nan(result: Any) -> None:
@@ -172,30 +171,24 @@ def _warn_of_nan(result: Any) -> None:
 
 
 @program()
-def _fold_in(model: Model, groups: Groups, valid: Array) -> Model:
-    return model._refit_rows(groups, valid)
+def _fold_in(model: Model, by_row: Table, valid: Array) -> Model:
+    return model._refit_rows(by_row, valid)
 
 
 @program()
-def _standardise(model: CellModel, groups: Groups, valid: Array) -> StandardisedScores:
-    xp = namespace(groups)
-    regressions = model._regressions(groups)
-    theta, design = model._modes(groups), regressions.design()
+def _standardise(model: CellModel, by_row: Table, valid: Array) -> StandardisedScores:
+    xp = namespace(by_row)
+    (modes, design), offsets, guess = model._modes(by_row), model._column_terms()[1], model._guess()
 
     def average(tile: Tile) -> tuple[Array, Array]:
-        scores = dot(tile.of(theta), design.T)
-        chances = sigmoid(scores + regressions.offsets[None])
+        chances = sigmoid(dot(tile.of(modes), design.T) + offsets[None])
         slopes = chances * (1 - chances)
-        if regressions.log_guess is not None:
-            floor = xp.exp(regressions.log_guess)[None]
-            chances, slopes = floor + (1 - floor) * chances, (1 - floor) * slopes
+        if guess is not None:
+            chances, slopes = guess[None] + (1 - guess[None]) * chances, (1 - guess[None]) * slopes
         return chances.mean(axis=1), dot(slopes, design) / len(design)
 
-    def deviation(_: Any, __: Any, hessian: Array, slope: Array) -> Array:
-        return xp.sqrt(xp.sum(slope * solve_batch(hessian, slope), axis=1))
-
-    share, slope = join_table_tiles(average, groups.size, len(design), xp)
+    share, slope = join_table_tiles(average, by_row.size, len(design), xp)
+    error = xp.sqrt(model._variances(by_row, modes, slope))
     return StandardisedScores(
-        share=nan_unless(share, valid),
-        standard_error=nan_unless(regressions.expand(theta, deviation, slope, exact=True), valid),
+        share=nan_unless(share, valid), standard_error=nan_unless(error, valid)
     )

@@ -5,35 +5,20 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jaxclf._core.backend import dot, namespace, sum_last, while_loop
-from jaxclf._core.base import Array, sigmoid
-from jaxclf._core.inputs import nan_unless
-from jaxclf._core.solver import (
-    Logistic,
-    approach_batch,
-    logistic_terms,
-    safe_length,
-    solve_batch,
-)
+from jaxclf._core.backend import any_of, dot, namespace, totals, while_loop
+from jaxclf._core.base import Array
+from jaxclf._core.solver import Logistic, approach_batch, safe_length, solve_batch
 from jaxclf.factorisation._cell_model._weak_negatives import WeakNegatives
-from jaxclf.factorisation._responses import Chunk, Groups
+from jaxclf.factorisation._responses import Cells, Table
 
 _MAX_STEPS = 1000
 _PRODUCTS = 2
 
 
-class Step(NamedTuple):
-    theta: Array
-    gain: Array
-    """What a whole Newton step would gain, to second order."""
-    reach: Array
-    """The most that it could move any log-odds."""
-
-
 class Regressions(NamedTuple):
     """Group i scores its partner j as `theta[i] @ [*features[j], ones] + offsets[j]`."""
 
-    groups: Groups
+    table: Table
     features: Array
     offsets: Array
     ones: Array
@@ -41,104 +26,71 @@ class Regressions(NamedTuple):
     penalty: Array
     """The ridge penalty on each entry of `theta`."""
     weak_negatives: WeakNegatives | None = None
-    log_guess: Array | None = None
-    """For each partner, the log of a floor under the chance of a positive."""
 
-    def step(self, theta: Array, relaxation: Any = 1) -> Step:
-        """One Newton step for every group. No group's objective can rise."""
+    def rough_step(self, theta: Array, relaxation: Any) -> tuple[Array, Array]:
+        """A Newton step by a few conjugate gradients, after which no group's objective is higher.
 
-        def finish(theta: Array, gradient: Array, hessian: Array) -> tuple[Array, Array]:
-            return gradient, -solve_batch(hessian, gradient)
-
-        gradient, move = self.expand(theta, finish)
-        return self._take(theta, gradient, move, relaxation)
-
-    def rough_step(self, theta: Array, relaxation: Any) -> Step:
-        """The same by a few conjugate gradients, which build no Hessian. It ignores guessing."""
+        Also returns what the whole step would gain, to second order.
+        """
         xp, weak = namespace(theta), self.weak_negatives
         gram = None if weak is None else weak.gram(self.design(), self.offsets)
 
-        def back(features: Array, values: Array) -> Array:
-            bias = self.ones * sum_last(values)
-            return xp.column_stack([dot(values[:, None], features)[:, 0], bias])
+        def derivatives(cells: Cells, theta: Array) -> tuple[tuple[Array, Array], Array]:
+            x = cells.design(self.features, self.ones)
+            _, slope, curvature = cells.logistic(x.times(theta) + cells.lookup(self.offsets))
+            return (x.transpose_times(slope), x.squared().transpose_times(curvature)), curvature
 
-        def visit(chunk: Chunk, theta: Array) -> tuple[tuple[Array, Array], Array]:
-            features, scores = self._scores(chunk, theta)
-            _, slope, curvature = logistic_terms(scores, chunk.sign, chunk.weights)
-            return (back(features, slope), back(features**2, curvature)), curvature
-
-        def visit_product(chunk: Chunk, vectors: Array) -> Array:
-            """The weights of `curved` are the responses' curvatures."""
-            features = chunk.lookup(self.features)
-            change = dot(features, vectors[:, :-1, None])[..., 0] + self.ones * vectors[:, -1:]
-            return back(features, chunk.weights * change)
-
-        def times(vectors: Array) -> Array:
-            product = curved.sum(visit_product, vectors) + self.penalty[None] * vectors
-            if weak is None or gram is None:
-                return product
-            return product + weak.own[:, None] * dot(vectors, gram[:-1, :-1])
-
-        (gradient, diagonal), curved = self.groups.sum_and_reweigh(visit, theta)
+        (gradient, diagonal), curvatures = self.table.sum_and_reweigh(derivatives, theta)
         gradient, diagonal = gradient + self.penalty[None] * theta, diagonal + self.penalty[None]
         if weak is not None and gram is not None:
             gradient += weak.own[:, None] * dot(_with_ones(theta), gram[:, :-1])
             diagonal += weak.own[:, None] * xp.diagonal(gram)[None, :-1]
-        move = approach_batch(times, diagonal, -gradient, _PRODUCTS)
-        return self._take(theta, gradient, move, relaxation)
 
-    def _take(self, theta: Array, gradient: Array, move: Array, relaxation: Any) -> Step:
-        xp = namespace(theta)
-        longest = xp.sqrt(xp.sum(self.features**2, axis=1).max())
-        reach = longest * xp.linalg.norm(move[:, :-1], axis=1) + xp.abs(move[:, -1])
-        gain = -xp.sum(gradient * move, axis=1) / 2
-        return Step(theta + safe_length(reach, relaxation)[:, None] * move, gain, reach)
+        def data_times(cells: Cells, vectors: Array) -> Array:
+            x = cells.design(self.features, self.ones)
+            return x.transpose_times(cells.weights * x.times(vectors))
 
-    def minimise(self, theta: Array | None = None) -> Array:
+        def hessian_times(vectors: Array) -> Array:
+            product = curvatures.sum(data_times, vectors) + self.penalty[None] * vectors
+            if weak is None or gram is None:
+                return product
+            return product + weak.own[:, None] * dot(vectors, gram[:-1, :-1])
+
+        move = -approach_batch(hessian_times, diagonal, gradient, _PRODUCTS)
+        length = safe_length(self._reach(move), relaxation)
+        return theta + length[:, None] * move, -dot(gradient.ravel(), move.ravel()) / 2
+
+    def minimise(self) -> Array:
         """Every group's optimum, or NaN where it was not reached."""
-        xp = namespace(self.offsets)
-        # Newton's method squares the error, so what is left after a step this short is rounding.
-        tolerance = float(jnp.finfo(self.offsets.dtype).eps) ** 0.35
-        if self.log_guess is not None:  # Steps by a bound on the curvature only shrink the error.
-            tolerance = tolerance**2
-        if theta is None:
-            theta = xp.zeros((self.groups.size, len(self.penalty)), self.offsets.dtype)
-        end, _ = while_loop(
-            lambda state: (state[0].reach.max() > tolerance) & (state[1] < _MAX_STEPS),
-            lambda state: (self.step(state[0].theta), state[1] + 1),
-            (Step(theta, theta[:, 0], xp.ones_like(theta[:, 0])), 0),
-        )
-        return nan_unless(end.theta, end.reach <= tolerance)
+
+        def newton_move(theta: Array) -> tuple[Array, Array]:
+            move = self.expand(theta, lambda gradient, hessian: -solve_batch(hessian, gradient))
+            return move, self._reach(move)
+
+        xp, dtype = namespace(self.offsets), self.offsets.dtype
+        return newton(newton_move, xp.zeros((self.table.size, len(self.penalty)), dtype))
 
     def design(self) -> Array:
         """What `theta` multiplies: `(partners, rank + 1)`."""
         xp = namespace(self.offsets)
         return xp.column_stack([self.features, xp.broadcast_to(self.ones, self.offsets.shape)])
 
-    def expand(
-        self, theta: Array, finish: Callable[..., Any], *more: Array, exact: bool = False
-    ) -> Any:
-        """`finish(theta, gradient, hessian, *more)`, a tile of groups at a time.
-
-        Guessing adds a concave part to the loss, which the Hessian leaves out unless it is `exact`.
-        """
-        xp = namespace(theta)
+    def expand(self, theta: Array, finish: Callable[..., Any], *more: Array) -> Any:
+        """`finish(gradient, hessian, *more)`, a tile of groups at a time."""
+        xp, weak = namespace(theta), self.weak_negatives
         rank = self.features.shape[1]
 
-        def visit(chunk: Chunk, own: tuple) -> tuple:
-            features, scores = self._scores(chunk, own[0])
-            _, slope, curvature = logistic_terms(scores, chunk.sign, chunk.weights)
-            if self.log_guess is not None:
-                luck = xp.where(chunk.sign > 0, sigmoid(chunk.lookup(self.log_guess) - scores), 0)
-                slope = slope + chunk.weights * luck
-                curvature = curvature - chunk.weights * luck * (1 - luck) if exact else curvature
+        def visit(cells: Cells, own: tuple) -> tuple:
+            features, theta = cells.lookup(self.features), own[0]
+            scores = dot(features, theta[:, :-1, None])[..., 0] + theta[:, -1:]
+            _, slope, curvature = cells.logistic(scores + cells.lookup(self.offsets))
             # One matmul gives all three, and its width is the rank, often a whole vector register.
             weighted = features.mT * curvature[:, None]
             left = xp.concatenate([weighted, curvature[:, None], slope[:, None]], axis=1)
-            return dot(left, features), sum_last(curvature), sum_last(slope)
+            return dot(left, features), cells.total(curvature), cells.total(slope)
 
-        def assemble(totals: tuple, own: tuple) -> Any:
-            (products, curvature, slope), (theta, share, *more) = totals, own
+        def assemble(sums: tuple, own: tuple) -> Any:
+            (products, curvature, slope), (theta, share, *more) = sums, own
             border = self.ones * xp.concatenate([products[:, rank], curvature[:, None]], axis=1)
             hessian = xp.concatenate([products[:, :rank], border[:, None, :-1]], axis=1)
             hessian = xp.concatenate([hessian, border[..., None]], axis=2)
@@ -147,25 +99,23 @@ class Regressions(NamedTuple):
                 hessian += share[:, None, None] * gram[None, :-1, :-1]
                 gradient += share[:, None] * dot(_with_ones(theta), gram[:, :-1])
             gradient += self.penalty[None] * theta
-            return finish(theta, gradient, hessian + xp.diag(self.penalty)[None], *more)
+            return finish(gradient, hessian + xp.diag(self.penalty)[None], *more)
 
         share = None
-        if self.weak_negatives is not None:
-            share, gram = (
-                self.weak_negatives.own,
-                self.weak_negatives.gram(self.design(), self.offsets),
-            )
-        return self.groups.sum(visit, (theta, share, *more), assemble, width=(rank + 2) ** 2)
+        if weak is not None:
+            share, gram = weak.own, weak.gram(self.design(), self.offsets)
+        return self.table.sum(visit, (theta, share, *more), assemble, width=(rank + 2) ** 2)
 
     def loss(self, theta: Array) -> Logistic:
         """The loss summed over all groups, without the penalty, as all scores shift together."""
         xp = namespace(theta)
 
-        def visit(chunk: Chunk, theta: Array) -> list:
-            terms = logistic_terms(self._scores(chunk, theta)[1], chunk.sign, chunk.weights)
-            return [sum_last(term) for term in terms]
+        def visit(cells: Cells, theta: Array) -> list[Array]:
+            scores = cells.design(self.features, self.ones).times(theta)
+            terms = cells.logistic(scores + cells.lookup(self.offsets))
+            return [cells.total(term) for term in terms]
 
-        value, slope, curvature = (total.sum() for total in self.groups.sum(visit, theta))
+        value, slope, curvature = totals(*self.table.sum(visit, theta))
         if self.weak_negatives is not None:
             share, theta = self.weak_negatives.own, _with_ones(theta)
             gram = self.weak_negatives.gram(self.design(), self.offsets)
@@ -175,10 +125,36 @@ class Regressions(NamedTuple):
             curvature += share.sum() * gram[-2, -2]
         return Logistic(value, slope, curvature)
 
-    def _scores(self, chunk: Chunk, theta: Array) -> tuple[Array, Array]:
-        features = chunk.lookup(self.features)
-        products = dot(features, theta[:, :-1, None])[..., 0]
-        return features, products + theta[:, -1:] + chunk.lookup(self.offsets)
+    def _reach(self, move: Array) -> Array:
+        """The most that each group's move could change any log-odds."""
+        xp = namespace(move)
+        longest = xp.sum(self.features**2, axis=1).max()
+        return xp.sqrt(longest * xp.sum(move[:, :-1] ** 2, axis=1)) + xp.abs(move[:, -1])
+
+
+def newton(
+    newton_move: Callable[[Array], tuple[Array, Array]], start: Array, *, exact: bool = True
+) -> Array:
+    """The optimum of a logistic problem for each row of `start`, or NaN where it was not reached.
+
+    `newton_move` gives each row's move, and the most that this could change any log-odds. It is not
+    `exact` if it uses a bound on the curvature, so that a step only shrinks the error.
+    """
+    xp = namespace(start)
+    # An exact step squares the error, so what is left after one this short is rounding.
+    tolerance = float(jnp.finfo(start.dtype).eps) ** (0.35 if exact else 0.7)
+
+    def step(state: tuple) -> tuple:
+        theta, _, steps = state
+        move, reach = newton_move(theta)
+        return theta + safe_length(reach)[:, None] * move, reach, steps + 1
+
+    theta, reach, _ = while_loop(
+        lambda state: any_of(state[1] > tolerance) & (state[2] < _MAX_STEPS),
+        step,
+        (start, xp.ones_like(start[:, 0]), 0),
+    )
+    return theta * xp.where(reach <= tolerance, 1, xp.nan).astype(theta.dtype)[:, None]
 
 
 def _with_ones(theta: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jaxclf._core.backend import dot, namespace
 from jaxclf._core.base import Array
-from jaxclf.factorisation._responses import Groups
+from jaxclf.factorisation._responses import Table
 
 
 class WeakNegatives(NamedTuple):
@@ -27,7 +27,7 @@ class WeakNegatives(NamedTuple):
         return dot(design.T * self.other[None], design) / 4
 
 
-def weak_negatives(by_row: Groups, columns: int, negatives: Array | None) -> WeakNegatives | None:
+def weak_negatives(by_row: Table, columns: int, negatives: Array | None) -> WeakNegatives | None:
     """Spread `negatives` times each row's weight evenly over the columns."""
     xp = namespace(by_row)
     if negatives is None:
@@ -36,7 +36,7 @@ def weak_negatives(by_row: Groups, columns: int, negatives: Array | None) -> Wea
     return WeakNegatives(own, xp.full(columns, 1 / columns, own.dtype))
 
 
-def row_discounts(by_row: Groups) -> Array:
+def row_discounts(by_row: Table) -> Array:
     """What to scale each row's weights by, so that the busiest rows do not decide the factors."""
     xp = namespace(by_row)
     mass = by_row.mass()

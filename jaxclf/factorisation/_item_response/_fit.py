@@ -24,16 +24,24 @@ from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, sigmoid, warn_
 from jaxclf._core.inputs import as_array, check_choice, check_option, nan_unless, require
 from jaxclf._core.loop import interruptible
 from jaxclf._core.solver import cut_short, first_reason, make_fit
-from jaxclf.factorisation._cell_model import check_model
-from jaxclf.factorisation._item_response._marginal import ItemProblem, Search, maximise
-from jaxclf.factorisation._item_response._model import ItemResponse, guess_log_odds
+from jaxclf.factorisation._cell_model import check_model, iterate
+from jaxclf.factorisation._item_response._marginal import (
+    USUAL_GUESS,
+    ItemProblem,
+    Search,
+    begin,
+    step,
+    usual_items,
+)
+from jaxclf.factorisation._item_response._model import ItemResponse, guess_log_odds, student_fields
 from jaxclf.factorisation._item_response._standard_errors import check_affordable, item_errors
 from jaxclf.factorisation._responses import (
+    Table,
+    by_rows_and_columns,
     check_responses,
     check_row_weights,
     check_shape,
     check_stopping,
-    group,
     require_some,
 )
 
@@ -120,32 +128,36 @@ def fit_item_response(
             signed=responses.signed * indexed(counts)[responses.rows].get()
         )
     valid &= valid_l2 & valid_tol & valid_guess & valid_counts & require_some(counted)
-    work, fits_guess = len(responses.rows) + sum(shape), isinstance(guessing, str)
+
+    work = len(responses.rows) + sum(shape)
     engine = choose_engine(work, HostLimit.ITEM_RESPONSE, counted, l2, tol, start, guess, valid)
-    problem = ItemProblem(
-        by_row=group(responses, shape[0], engine),
-        by_column=group(counted.transposed(), shape[1], engine),
+    items = None if start is None else _items_of(start, shape[1], bool(common_slope), engine)
+    problem, first = _pose(
+        *by_rows_and_columns(responses, shape, engine),
+        row_weights=counts,
         l2=l2.astype(default_float()),
-        common_slope=np.asarray(bool(common_slope)),
-        row_weights=move(counts, engine),
-        guess=move(guess, engine),
-        fits_guess=np.asarray(fits_guess),
+        tol=tol,
+        items=items,
+        guess=guess,
+        valid=valid,
+        weighted=row_weights is not None,
+        common_slope=bool(common_slope),
+        fits_guess=isinstance(guessing, str),
     )
 
-    def as_fit(end: Search) -> Fit[ItemResponse]:
-        return to_device(_as_fit(problem, end, valid, fits_guess=fits_guess))
+    def as_fit(problem: ItemProblem, end: Search) -> Fit[ItemResponse]:
+        return to_device(_as_fit(problem, end, valid))
 
     title = "fit_item_response" if progress else None
-    items = None if start is None else _items_of(start, shape[1], bool(common_slope), engine)
-    with interruptible(lambda end: cut_short(as_fit(end))) as keep:
-        end = maximise(problem, items, valid, tol=tol, steps=max_steps, title=title, keep=keep)
-        fit = as_fit(end)
+    with interruptible(lambda *work: cut_short(as_fit(*work))) as keep:
+        end = iterate(step, problem, first, steps=max_steps, title=title, keep=keep)
+        fit = as_fit(problem, end)
     if not is_traced(fit) and not fit.converged:
         message = f"fit_item_response did not converge: {_diagnose(problem, end)}"
         warn_unconverged(message)
     if not standard_errors:
         return fit
-    errors = item_errors(problem, end.point, common_slope=bool(common_slope), fits_guess=fits_guess)
+    errors = item_errors(problem, end.point)
     errors = [to_device(nan_unless(each, move(fit.converged, engine))) for each in errors]
     named: dict = dict(zip(("discrimination", "difficulty", "guessing"), errors, strict=False))
     return dataclasses.replace(fit, standard_errors=ItemResponse(**named))
@@ -156,7 +168,7 @@ def _check_guessing(guessing: Any, count: int, start: Any) -> tuple[Array | None
     if isinstance(guessing, str):
         check_choice("guessing", guessing, ["fit"])
         if not (isinstance(start, ItemResponse) and start.guessing_fitted):
-            return ItemProblem.usual_guess(count).astype(default_float()), True
+            return np.full(count, USUAL_GUESS, default_float()), True
         guessing = stop_gradient(start.guessing)
     guess = fetch(as_array("guessing", guessing)).astype(default_float())
     if guess.shape not in ((), (count,)):
@@ -179,47 +191,76 @@ def _items_of(start: ItemResponse, count: int, common_slope: bool, engine: Any) 
     return engine.column_stack([slopes, intercepts])
 
 
-@program("fits_guess")
-def _as_fit(
-    problem: ItemProblem, end: Search, valid: Array, *, fits_guess: bool
-) -> Fit[ItemResponse]:
-    xp = namespace(valid)
+@program("weighted", "common_slope", "fits_guess")
+def _pose(
+    by_row: Table,
+    by_column: Table,
+    row_weights: Array,
+    l2: Array,
+    tol: Array,
+    items: Array | None,
+    guess: Array | None,
+    valid: Array,
+    *,
+    weighted: bool,
+    common_slope: bool,
+    fits_guess: bool,
+) -> tuple[ItemProblem, Search]:
+    """The problem, and the start of its search. Invalid input takes no step."""
+    if weighted:
+        by_column = by_column.scaled(lambda _, rows: row_weights[rows])
+    problem = ItemProblem(
+        by_row=by_row,
+        by_column=by_column,
+        row_weights=row_weights,
+        masses=by_column.class_masses(),
+        l2=l2,
+        tol=tol,
+        common_slope=common_slope,
+        fits_guess=fits_guess,
+    )
+    items = nan_unless(usual_items(problem) if items is None else items, valid)
+    if guess is not None:
+        items = namespace(items).column_stack([items, guess])
+    return problem, begin(problem, items, ~valid)
+
+
+@program()
+def _as_fit(problem: ItemProblem, end: Search, valid: Array) -> Fit[ItemResponse]:
+    xp, fits_guess = namespace(valid), problem.fits_guess
     items, posterior, objective, *_ = end.point
     # A slope of exactly 0 has no difficulty that would give the intercept back.
     slopes = xp.where(xp.abs(items[:, 0]) < 1e-12, 1e-12, items[:, 0])
-    guess = None if problem.guess is None else xp.where(items[:, 2] < -60, 0, sigmoid(items[:, 2]))
+    guess = None if items.shape[1] == 2 else xp.where(items[:, 2] < -60, 0, sigmoid(items[:, 2]))
     model = ItemResponse(
         discrimination=slopes,
         difficulty=-items[:, 1] / slopes,
         guessing=None if guess is None else nan_unless(guess, valid),
         guessing_fitted=fits_guess,
+        **student_fields(problem.by_row, items, posterior, valid, problem.row_weights),
     )
-    runs_away = any_of(problem.unbounded()) | end.diverged() | ~posterior.accurate
+    runs_away = any_of(problem.unbounded()) | end.diverged | ~posterior.accurate
     reason = first_reason(
         valid,
         (_unlinked(problem), Reason.UNIDENTIFIED),
         (runs_away, Reason.SEPARATION),
         (~end.converged, Reason.MAX_STEPS),
     )
-    model = model._with_abilities(problem.by_row, posterior, valid, problem.row_weights)
-    answered = (problem.by_column.mass() > 0).sum(dtype=slopes.dtype)
+    answered = problem.answered().sum(dtype=slopes.dtype)
     details = {
         "log_loss": nan_unless(objective - problem.penalty(items), valid),
         "penalised": (problem.l2 > 0) | fits_guess,
-        "parameters": (1 + fits_guess) * answered + xp.where(problem.common_slope, 1, answered),
+        "parameters": (1 + fits_guess) * answered + (1 if problem.common_slope else answered),
     }
     return make_fit(model, reason, end.steps, nan_unless(objective, valid), details=details)
 
 
 def _unlinked(problem: ItemProblem) -> Array:
     """Whether nothing can settle a slope: no prior, and no student with a second answer."""
-    xp = namespace(problem)
-    rows = problem.by_row
-    answers = dataclasses.replace(rows, signed=xp.sign(rows.signed)).mass()
-    shared = (answers > 1)[problem.by_column.partners]
-    linked = problem.by_column.scaled(lambda *_: shared.astype(problem.l2.dtype)).mass() > 0
-    alone = (problem.by_column.mass() > 0) & ~linked
-    return (problem.l2 == 0) & xp.where(problem.common_slope, ~any_of(linked), any_of(alone))
+    shared = (problem.by_row.answers() > 1).astype(problem.l2.dtype)
+    linked = problem.by_column.scaled(lambda _, rows: shared[rows]).mass() > 0
+    loose = ~any_of(linked) if problem.common_slope else any_of(problem.answered() & ~linked)
+    return (problem.l2 == 0) & loose
 
 
 def _diagnose(problem: ItemProblem, end: Search) -> str:
@@ -230,12 +271,12 @@ def _diagnose(problem: ItemProblem, end: Search) -> str:
             f"the answers to item {np.argmax(problem.unbounded())} are all right or all wrong, so "
             "its difficulty is infinite. Set `l2` > 0, or leave such items out."
         )
-    if end.diverged() or not end.point.posterior.accurate:
+    if end.diverged or not end.point.posterior.accurate:
         return (
             f"item {np.argmax(np.abs(end.point.items[:, 0]))} parts the students almost perfectly, "
             "so its discrimination runs away. Raise `l2`, and check that no item repeats another."
         )
-    if problem.guess is not None and problem.l2 == 0:
+    if end.point.items.shape[1] == 3 and problem.l2 == 0:
         return (
             "it ran out of steps. With guessing, an item answered no better than chance has no "
             "finite difficulty. Set `l2` > 0, or lower `guessing`."

@@ -10,9 +10,10 @@ from jaxtyping import Float
 from jaxclf._core.backend import default_float, namespace, without_compiling
 from jaxclf._core.base import Array, ArrayLike, sigmoid
 from jaxclf._core.inputs import as_array, nan_unless, require
-from jaxclf.factorisation._cell_model import CellModel, Regressions
+from jaxclf.factorisation._cell_model import CellModel
+from jaxclf.factorisation._item_response._likelihood import ability_derivatives, modes
 from jaxclf.factorisation._item_response._quadrature import Posterior, integrate, prior
-from jaxclf.factorisation._responses import Groups
+from jaxclf.factorisation._responses import Table
 
 _LEAST_GUESS = 1e-30
 
@@ -127,45 +128,49 @@ class ItemResponse(CellModel):
         xp, guess = namespace(scores), guess[..., columns]
         return xp.logaddexp(xp.log(guess), scores) - xp.log1p(-guess)
 
-    def _regressions(self, groups: Groups) -> Regressions:
-        xp, guess = namespace(self), self._guess()
-        slopes, intercepts = self._column_terms()
-        zero, log_guess = xp.zeros((), slopes.dtype), None if guess is None else xp.log(guess)
-        penalty = xp.ones(2, zero.dtype)
-        return Regressions(groups, slopes, intercepts, zero, penalty, log_guess=log_guess)
-
-    def _posterior(self, groups: Groups) -> Posterior:
-        xp, guess = namespace(self), self._guess()
+    def _items(self) -> Array:
+        guess = self._guess()
         third = () if guess is None else (guess_log_odds(guess),)
-        items = xp.column_stack([*self._column_terms(), *third])
-        return integrate(groups, items, prior(groups.size, items))
+        return namespace(self).column_stack([*self._column_terms(), *third])
 
-    def _modes(self, groups: Groups, posterior: Posterior | None = None) -> Array:
-        xp, regressions = namespace(self), self._regressions(groups)
-        if self.guessing is None and posterior is None:
-            return regressions.minimise()
-        posterior = posterior or self._posterior(groups)
-        start = posterior.mean[:, None]
-        if self.guessing is not None:  # There may be several modes, so start at the highest.
-            nodes = posterior.grid.nodes(posterior.grid.subgrids - 1)
-            start = xp.take_along_axis(nodes, posterior.last_joint.argmax(axis=1)[:, None], axis=1)
-        return regressions.minimise(xp.pad(start, ((0, 0), (0, 1))))
+    def _modes(self, by_row: Table) -> tuple[Array, Array]:
+        items = self._items()
+        start = prior(by_row.size, items)
+        if self.guessing is not None:
+            start = integrate(by_row, items, start)
+        return _modes_near(start, by_row, items)[:, None], items[:, :1]
 
-    def _refit_rows(self, groups: Groups, valid: Any) -> "ItemResponse":
-        return self._with_abilities(groups, self._posterior(groups), valid)
+    def _variances(self, by_row: Table, modes: Array, directions: Array) -> Array:
+        _, curvatures = ability_derivatives(by_row, self._items(), modes[:, 0], exact=True)
+        return directions[:, 0] ** 2 / curvatures
 
-    def _with_abilities(
-        self, groups: Groups, posterior: Posterior, valid: Any, row_weights: Any = 1
-    ) -> "ItemResponse":
-        return dataclasses.replace(
-            self,
-            ability=nan_unless(posterior.mean, valid),
-            ability_mode=nan_unless(self._modes(groups, posterior)[:, 0], valid),
-            ability_deviation=nan_unless(posterior.deviation, valid),
-            row_weights=nan_unless(
-                (groups.mass() > 0).astype(posterior.mean.dtype) * row_weights, valid
-            ),
-        )
+    def _refit_rows(self, by_row: Table, valid: Any) -> "ItemResponse":
+        items = self._items()
+        posterior = integrate(by_row, items, prior(by_row.size, items))
+        return dataclasses.replace(self, **student_fields(by_row, items, posterior, valid))
+
+
+def student_fields(
+    by_row: Table, items: Array, posterior: Posterior, valid: Any, row_weights: Any = 1
+) -> dict[str, Any]:
+    """The fields of an `ItemResponse` that describe its students."""
+    fields = {
+        "ability": posterior.mean,
+        "ability_mode": _modes_near(posterior, by_row, items),
+        "ability_deviation": posterior.deviation,
+        "row_weights": (by_row.mass() > 0).astype(items.dtype) * row_weights,
+    }
+    return {name: nan_unless(values, valid) for name, values in fields.items()}
+
+
+def _modes_near(posterior: Posterior, by_row: Table, items: Array) -> Array:
+    if items.shape[1] == 2:
+        return modes(by_row, items, posterior.mean)
+    # With guessing there may be several, so start at the highest node.
+    nodes = posterior.grid.nodes(posterior.grid.last())
+    highest = posterior.last_joint.argmax(axis=1)
+    start = namespace(items).take_along_axis(nodes, highest[:, None], axis=1)
+    return modes(by_row, items, start[:, 0])
 
 
 def guess_log_odds(guess: Array) -> Array:

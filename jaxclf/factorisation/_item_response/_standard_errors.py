@@ -12,7 +12,6 @@ from jaxclf._core.backend import (
     TileCells,
     dot,
     fold_tiles,
-    fori_loop,
     inverse_cholesky,
     namespace,
     program,
@@ -20,8 +19,9 @@ from jaxclf._core.backend import (
     softplus,
 )
 from jaxclf._core.base import Array, sigmoid
+from jaxclf.factorisation._item_response._likelihood import guess_logs
 from jaxclf.factorisation._item_response._marginal import ItemProblem, Point
-from jaxclf.factorisation._item_response._quadrature import SUBGRID_NODES, guess_logs
+from jaxclf.factorisation._item_response._quadrature import SUBGRID_NODES
 
 _MAX_COLUMNS, _MAX_WORK = 2000, 10**11
 
@@ -34,15 +34,13 @@ def check_affordable(shape: tuple[int, int]) -> None:
         )
 
 
-@program("common_slope", "fits_guess")
-def item_errors(
-    problem: ItemProblem, point: Point, *, common_slope: bool, fits_guess: bool
-) -> list[Array]:
+@program()
+def item_errors(problem: ItemProblem, point: Point) -> list[Array]:
     """Those of discriminations, difficulties and fitted guesses; inf where nothing bears."""
-    xp = namespace(point)
+    xp, common_slope, fits_guess = namespace(point), problem.common_slope, problem.fits_guess
     slopes, intercepts = point.items.T[:2]
     count, size = len(slopes), 2 + fits_guess
-    prior = xp.diag(xp.repeat(problem.precision()[:size], count))
+    prior = xp.diag(xp.repeat(problem.precision(size), count))
     information = _information(problem, point, size) + prior
     if common_slope:
         for _ in range(2):
@@ -80,9 +78,7 @@ def _information(problem: ItemProblem, point: Point, size: int) -> Array:
     def add_tile(tile: Tile, totals: tuple) -> tuple:
         rows = tile.rows()
         posterior = jax.tree.map(lambda a: a[rows] if a.ndim else a, point.posterior)
-        empty = xp.zeros((tile.size, count), dtype)
-        right = problem.by_row.add_to(empty, rows, lambda signed: xp.maximum(signed, 0))[:, None]
-        wrong = problem.by_row.add_to(empty, rows, lambda signed: xp.maximum(-signed, 0))[:, None]
+        right, wrong = (part[:, None] for part in problem.by_row.full_cells(rows, count))
 
         def expand(nodes: Array) -> tuple[Array, Array, Array]:
             """The log joint, its gradient, and the upper triangle of each item's curvature."""
@@ -91,7 +87,7 @@ def _information(problem: ItemProblem, point: Point, size: int) -> Array:
             p, q = sigmoid(scores), sigmoid(-scores)
             loss = right * softplus(-scores) + wrong * softplus(scores)
             residual, curvature = right * q - wrong * p, (right + wrong) * p * q
-            if problem.guess is not None:
+            if point.items.shape[1] == 3:
                 log_guess, log_rest = (part[None, None] for part in guess_logs(point.items))
                 luck, guess, rest = sigmoid(log_guess - scores), xp.exp(log_guess), xp.exp(log_rest)
                 loss -= right * softplus(log_guess - scores) + wrong * log_rest
@@ -123,7 +119,7 @@ def _information(problem: ItemProblem, point: Point, size: int) -> Array:
             )
 
         start = *totals, xp.zeros_like(typical[:, 0])
-        known, second, first = fori_loop(np.int32(0), posterior.grid.subgrids, add_subgrid, start)
+        known, second, first = posterior.grid.fold(add_subgrid, start)
         return known, second - dot(first.T, first * weights)
 
     start = xp.zeros(len(first_of) * count, dtype), xp.zeros((size * count, size * count), dtype)

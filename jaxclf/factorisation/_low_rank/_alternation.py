@@ -1,30 +1,48 @@
 """Alternating logistic regression: all rows take a Newton step, then all columns."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import hide_constants, namespace, program, random_normal, while_loop
+from jaxclf._core.backend import namespace, program, random_normal
 from jaxclf._core.base import Array
-from jaxclf._core.loop import run_in_stages
 from jaxclf._core.solver import Logistic, safe_length
 from jaxclf.factorisation._cell_model import Regressions, WeakNegatives, ridge, weak_negatives
-from jaxclf.factorisation._low_rank._balancing import Parameters, balance, centre_rows
-from jaxclf.factorisation._responses import Groups
+from jaxclf.factorisation._low_rank._balancing import Parameters, balance, centre
+from jaxclf.factorisation._responses import Table
 
 _START_SPREAD = 0.1
 
 
+class Side(NamedTuple):
+    """The responses by row, or by column."""
+
+    table: Table
+    weak_negatives: WeakNegatives | None
+    active: Array
+    """1 for each group that the loss depends on. The others stay at 0."""
+
+
+def both_sides(by_row: Table, by_column: Table, negatives: Array | None) -> tuple[Side, Side]:
+    weak, mass = weak_negatives(by_row, by_column.size, negatives), by_row.mass()
+    columns = (by_column.mass() > 0) | (weak is not None)
+    return (
+        Side(by_row, weak, (mass > 0).astype(mass.dtype)),
+        Side(by_column, weak and weak.transposed(), columns.astype(mass.dtype)),
+    )
+
+
 class LowRankProblem(NamedTuple):
-    by_row: Groups
-    by_column: Groups
+    rows: Side
+    columns: Side
     negatives: Array | None
     ones: Array
     """1, or 0 for a model without biases."""
+    intercept: Array
+    """The one to start from."""
     l2: Array
     bias_l2: Array
     tol: Array
@@ -32,64 +50,54 @@ class LowRankProblem(NamedTuple):
 
     def scaled(self, factor: Callable[[Array, Array], Array]) -> "LowRankProblem":
         """Multiply each response's weight by `factor(row, column)`."""
-        by_column = self.by_column.scaled(lambda columns, rows: factor(rows, columns))
-        return self._replace(by_row=self.by_row.scaled(factor), by_column=by_column)
+        by_column = self.columns.table.scaled(lambda columns, rows: factor(rows, columns))
+        rows, columns = both_sides(self.rows.table.scaled(factor), by_column, self.negatives)
+        return self._replace(rows=rows, columns=columns)
 
-    def sides(self) -> tuple["_Side", "_Side"]:
-        weak = weak_negatives(self.by_row, self.by_column.size, self.negatives)
-        rows = self.by_row.mass() > 0
-        columns = (self.by_column.mass() > 0) | (weak is not None)
-        return (
-            _Side(self.by_row, weak, rows.astype(self.ones.dtype)),
-            _Side(self.by_column, weak and weak.transposed(), columns.astype(self.ones.dtype)),
-        )
-
-    def regressions(self, side: "_Side", theta: Parameters) -> Regressions:
+    def regressions(self, side: Side, theta: Parameters) -> Regressions:
         """The problems of `theta.rows`, given `theta.columns`."""
         features, offsets = theta.columns[:, :-1], theta.columns[:, -1] + theta.intercept
         penalty = ridge(features.shape[1], self.l2, self.bias_l2)
-        return Regressions(side.groups, features, offsets, self.ones, penalty, side.weak_negatives)
+        return Regressions(side.table, features, offsets, self.ones, penalty, side.weak_negatives)
 
     def loss(self, theta: Parameters) -> Logistic:
-        return self.regressions(self.sides()[0], theta).loss(theta.rows)
-
-
-class _Side(NamedTuple):
-    groups: Groups
-    weak_negatives: WeakNegatives | None
-    active: Array
-    """1 for each group that the loss depends on. The others stay at 0."""
+        return self.regressions(self.rows, theta).loss(theta.rows)
 
 
 class Descent(NamedTuple):
     theta: Parameters
+    values: Array
+    """The singular values of the factors' product; infinite until they are first balanced."""
+    squares: Array
     loss: Logistic
     objective: Array
     history: Array
     steps: Array
     converged: Array
+    done: Array
 
 
 @program("rank", "history")
 def begin(key: chex.PRNGKey, problem: LowRankProblem, *, rank: int, history: int) -> Descent:
     """Small random factors for the columns, and room to record `history` sweeps."""
     xp = namespace(problem)
-    zero, active = xp.zeros_like(problem.l2), problem.sides()[1].active
+    zero, active = xp.zeros_like(problem.l2), problem.columns.active
     factors = _START_SPREAD * random_normal(key, (len(active), rank), zero.dtype)
-    positives, negatives = (xp.maximum(sign * problem.by_row.signed, 0).sum() for sign in (1, -1))
-    prior = xp.log((positives + 1) / (negatives + 1))
     theta = Parameters(
-        rows=xp.zeros((problem.by_row.size, rank + 1), zero.dtype),
+        rows=xp.zeros((problem.rows.table.size, rank + 1), zero.dtype),
         columns=xp.pad(factors * active[:, None], ((0, 0), (0, 1))),
-        intercept=problem.ones * (prior if problem.negatives is None else -2),
+        intercept=problem.intercept,
     )
     return Descent(
         theta=theta,
+        values=xp.full(rank, np.inf, zero.dtype),
+        squares=xp.zeros(rank + 1, zero.dtype),
         loss=Logistic(zero, zero, zero + 1),
         objective=zero + np.inf,
         history=xp.zeros(history, zero.dtype),
         steps=xp.int32(0),
         converged=xp.bool_(False),
+        done=xp.bool_(False),
     )
 
 
@@ -97,7 +105,7 @@ def begin(key: chex.PRNGKey, problem: LowRankProblem, *, rank: int, history: int
 def resume(fresh: Descent, problem: LowRankProblem, theta: Parameters) -> Descent:
     """Start from `theta`. Its dead factors would stay at 0, so they get their `fresh` values."""
     xp = namespace(fresh)
-    strengths, (rows, columns) = theta.strengths(), problem.sides()
+    strengths, rows, columns = theta.squares()[:-1], problem.rows, problem.columns
     alive = xp.append(strengths > 1e-6 * strengths.sum() + 1e-6, problem.ones > 0)[None]
     theta = Parameters(
         rows=xp.where(alive, theta.rows * rows.active[:, None], 0),
@@ -107,71 +115,39 @@ def resume(fresh: Descent, problem: LowRankProblem, theta: Parameters) -> Descen
     return fresh._replace(theta=theta)
 
 
-def descend(
-    problem: LowRankProblem,
-    start: Descent,
-    *,
-    steps: int,
-    title: str | None,
-    keep: Callable[[LowRankProblem, Descent], None],
-) -> Descent:
-    return run_in_stages(
-        lambda state, stop: _advance(problem, state, stop),
-        start,
-        steps=steps,
-        inputs=problem,
-        title=title,
-        keep=functools.partial(keep, problem),
-    )
-
-
-@program()
-def _advance(problem: LowRankProblem, state: Descent, stop: Any) -> tuple[Descent, Array]:
-    xp = namespace(state)
-    problem = hide_constants(problem)
-    sides = problem.sides()
-
-    def done(state: Descent) -> Array:
-        return state.converged | (state.steps >= problem.max_steps) | xp.isnan(state.objective)
-
-    state = while_loop(
-        lambda state: (state.steps < stop) & ~done(state),
-        lambda state: _sweep(problem, sides, state),
-        state,
-    )
-    return state, done(state)
-
-
-def _sweep(problem: LowRankProblem, sides: tuple[_Side, _Side], state: Descent) -> Descent:
-    xp = namespace(state)
-    theta, dtype = state.theta, state.objective.dtype
-    penalty = ridge(theta.rows.shape[1] - 1, problem.l2, problem.bias_l2)
+def sweep(problem: LowRankProblem, state: Descent) -> Descent:
+    """Improve the intercept, every row and every column, and balance the factors."""
+    xp, dtype = namespace(state.objective), state.objective.dtype
+    penalty = ridge(len(state.values), problem.l2, problem.bias_l2)
+    active = problem.rows.active, problem.columns.active
     # The longer a fit lasts, the slower the directions that are left, and the more overshoot pays.
     relaxation = xp.minimum(2 - 4 / (state.steps.astype(dtype) + 4), 1.9)
 
+    theta = centre(state.theta, state.values, active, penalty, problem.ones)
     move = -problem.ones * state.loss.slope / state.loss.curvature
     theta = theta._replace(intercept=theta.intercept + safe_length(xp.abs(move)) * move)
     gain = -state.loss.slope * move / 2
-    for side in sides:
-        step = problem.regressions(side, theta).rough_step(theta.rows, relaxation)
-        theta = centre_rows(theta._replace(rows=step.theta), side.active, penalty, problem.ones)
-        theta, gain = theta.transposed(), gain + step.gain.sum()
-    theta = balance(theta)
+    for side in problem.rows, problem.columns:
+        rows, more = problem.regressions(side, theta).rough_step(theta.rows, relaxation)
+        theta, gain = theta._replace(rows=rows).transposed(), gain + more
+    theta, values = balance(theta)
 
-    loss = problem.regressions(sides[0], theta).loss(theta.rows)
-    objective = loss.value + sum(xp.sum(side**2 * penalty[None]) for side in theta[:2]) / 2
+    loss, squares = problem.loss(theta), theta.squares()
+    objective = loss.value + xp.sum(penalty * squares) / 2
     drop, rounding = state.objective - objective, 16 * jnp.finfo(dtype).eps * objective
     objective = xp.where((drop < 0) & (drop > -rounding), state.objective, objective)
     # Zero factors are a saddle. A faint one that is growing away from it hardly shows in the drop.
-    strengths = theta.strengths()
-    growing = strengths > 1.02 * state.theta.strengths() + 1e-10 * strengths.sum() + 1e-20
+    growing = squares[:-1] > 1.02 * state.squares[:-1] + 1e-10 * squares[:-1].sum() + 1e-20
+    converged = (xp.maximum(drop - rounding, gain) <= problem.tol * objective) & ~growing.any()
+    past = xp.arange(len(state.history), dtype=np.int32) < state.steps
     return Descent(
         theta=theta,
+        values=values,
+        squares=squares,
         loss=loss,
         objective=objective,
-        history=xp.where(
-            xp.arange(len(state.history), dtype=np.int32) < state.steps, state.history, objective
-        ),
+        history=xp.where(past, state.history, objective),
         steps=state.steps + 1,
-        converged=(xp.maximum(drop - rounding, gain) <= problem.tol * objective) & ~growing.any(),
+        converged=converged,
+        done=converged | (state.steps + 1 >= problem.max_steps) | xp.isnan(objective),
     )

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxclf._core.backend import cholesky, dot, indexed, namespace, svd
+from jaxclf._core.backend import cholesky, dot, namespace, svd
 from jaxclf._core.base import Array
-from jaxclf._core.solver import solve_batch
 
 
 class Parameters(NamedTuple):
@@ -21,50 +20,62 @@ class Parameters(NamedTuple):
     def transposed(self) -> "Parameters":
         return Parameters(self.columns, self.rows, self.intercept)
 
-    def strengths(self) -> Array:
-        """Each factor's squared length: once balanced, twice a singular value of the product."""
-        xp = namespace(self)
-        return xp.sum(self.rows[:, :-1] ** 2, axis=0) + xp.sum(self.columns[:, :-1] ** 2, axis=0)
+    def squares(self) -> Array:
+        """Each factor's squared length, then the biases'. Once balanced, twice a singular value."""
+        xp = namespace(self.rows)
+        return xp.sum(xp.concatenate([self.rows, self.columns]) ** 2, axis=0)
 
 
-def centre_rows(
-    theta: Parameters,
-    active: Array,
-    penalty: Array,
-    ones: Array,
-) -> Parameters:
-    """Hand the best part of what all rows share to the columns' biases and the intercept.
+def balance(theta: Parameters) -> tuple[Parameters, Array]:
+    """Turn the factors to their principal axes, strongest first, and give both sides one length.
 
-    `active` is 1 for the rows that the loss depends on. The others stay at 0.
+    Also returns the singular values, which are then the diagonal of either side's Gram matrix.
     """
-    xp = namespace(theta)
-    rows, columns, intercept = theta
-    factors, count = columns[:, :-1], active.sum()
-    gram, along = dot(factors.T, factors), dot(columns[:, -1], factors)
-    curvature = xp.diag(count * penalty) + penalty[-1] * xp.pad(gram, (0, 1))
-    pull = penalty * rows.sum(axis=0) - penalty[-1] * xp.pad(along, (0, 1))
-    shift = ones * solve_batch(curvature[None], pull[None])[0]
-    return Parameters(
-        rows=rows - active[:, None] * shift[None],
-        columns=indexed(columns)[:, -1].set(columns[:, -1] + dot(factors, shift[:-1])),
-        intercept=intercept + shift[-1],
-    )
-
-
-def balance(theta: Parameters) -> Parameters:
-    """Turn the factors to their principal axes, strongest first, and give both sides one length."""
-    xp = namespace(theta)
+    xp = namespace(theta.rows)
     u, v = theta.rows[:, :-1], theta.columns[:, :-1]
     if not u.shape[1]:
-        return theta
-    grams = xp.stack([dot(u.T, u), dot(v.T, v)])
+        return theta, u[0]
+    grams = dot(u.T, u), dot(v.T, v)
     # Factors that have died out would make these singular.
-    floor = 8 * jnp.finfo(u.dtype).eps * xp.trace(grams.sum(axis=0)) + 1e-15
-    grams += floor * xp.eye(u.shape[1], dtype=u.dtype)[None]
-    root_u, root_v = map(cholesky, grams)
+    floor = 8 * jnp.finfo(u.dtype).eps * xp.trace(grams[0] + grams[1]) + 1e-15
+    root_u, root_v = (cholesky(gram + floor * xp.eye(len(gram), dtype=u.dtype)) for gram in grams)
     left, values, right = svd(dot(root_u.T, root_v))
-    scale = values[None] ** -0.5
-    return theta._replace(
-        rows=indexed(theta.rows)[:, :-1].set(dot(u, dot(root_v, right.T) * scale)),
-        columns=indexed(theta.columns)[:, :-1].set(dot(v, dot(root_u, left) * scale)),
-    )
+
+    def turned(side: Array, axes: Array) -> Array:
+        return xp.column_stack([dot(side[:, :-1], axes) / xp.sqrt(values)[None], side[:, -1]])
+
+    rows = turned(theta.rows, dot(root_v, right.T))
+    columns = turned(theta.columns, dot(root_u, left))
+    return Parameters(rows, columns, theta.intercept), values
+
+
+def centre(
+    theta: Parameters, values: Array, active: tuple[Array, Array], penalty: Array, ones: Array
+) -> Parameters:
+    """Hand the best part of what all rows share to the columns' biases, and the other way round.
+
+    With shifts s and t, `u.v = (u - s).(v - t) + u.t + s.v - s.t`, and the biases and the intercept
+    take up the last three terms. `theta` must be balanced, with these singular `values`, so that
+    the penalty is a sum of parabolas, one in each entry of s and t. The biases' means then go to
+    the intercept. `active` is 1 for the rows, and columns, that the loss depends on.
+    """
+    xp = namespace(values)
+    l2, bias_l2 = penalty[:-1], penalty[-1]
+    sides = [xp.column_stack(parts) for parts in zip(theta[:2], active, strict=True)]
+    # For each side, the products of its biases and of its ones with `[factors, biases, ones]`.
+    row_sums, column_sums = (dot(side[:, -2:].T, side) for side in sides)
+
+    def shift(own: Array, other: Array) -> Array:
+        pull = l2 * own[1, :-2] - bias_l2 * other[0, :-2]
+        return ones * pull / (l2 * own[1, -1] + bias_l2 * values)
+
+    def moved(side: Array, sums: Array, own: Array, other: Array) -> tuple[Array, Array]:
+        factors, biases, active = side[:, :-2], side[:, -2], side[:, -1]
+        mean = (sums[1, -2] + xp.sum(sums[1, :-2] * other)) / xp.maximum(sums[1, -1], 1)
+        biases = biases + xp.sum(factors * other[None], axis=1) - active * mean
+        return xp.column_stack([factors - active[:, None] * own[None], biases]), mean
+
+    s, t = shift(row_sums, column_sums), shift(column_sums, row_sums)
+    rows, row_mean = moved(sides[0], row_sums, s, t)
+    columns, column_mean = moved(sides[1], column_sums, t, s)
+    return Parameters(rows, columns, theta.intercept + row_mean + column_mean - xp.sum(s * t))

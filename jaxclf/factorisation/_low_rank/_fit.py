@@ -18,29 +18,31 @@ from jaxclf._core.backend import (
     split_key,
     stop_gradient,
     to_device,
+    totals,
     typed_key,
 )
-from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Reason, Scalar, warn_unconverged
+from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, warn_unconverged
 from jaxclf._core.inputs import check_count, check_key, check_option, nan_unless
 from jaxclf._core.loop import interruptible
 from jaxclf._core.solver import cut_short, first_reason, make_fit
-from jaxclf.factorisation._cell_model import check_model, row_discounts
+from jaxclf.factorisation._cell_model import check_model, iterate, row_discounts
 from jaxclf.factorisation._low_rank._alternation import (
     Descent,
     LowRankProblem,
     begin,
-    descend,
+    both_sides,
     resume,
+    sweep,
 )
 from jaxclf.factorisation._low_rank._balancing import Parameters
 from jaxclf.factorisation._low_rank._model import LowRank
-from jaxclf.factorisation._low_rank._penalty import choose_penalty
+from jaxclf.factorisation._low_rank._search import choose_penalty
 from jaxclf.factorisation._responses import (
-    Groups,
+    Table,
+    by_rows_and_columns,
     check_responses,
     check_shape,
     check_stopping,
-    group,
     require_some,
 )
 
@@ -128,24 +130,14 @@ def fit_low_rank(
     responses, valid = check_responses(rows, columns, labels, shape, weights, where)
     max_steps, tol, valid_tol = check_stopping(max_steps, tol)
     valid &= valid_tol & require_some(responses)
-
-    if labels is None and negatives is None:
-        negatives = _NEGATIVES
-    given = {"l2": l2, "bias_l2": bias_l2, "negatives": negatives}
-    settings: dict[str, Any] = {"negatives": None}
-    for name, value in given.items():
-        if value is not None:
-            settings[name], valid_setting = _check_positive(name, value)
-            valid &= valid_setting
-    usual = np.array(1.0 if negatives is None else _BIAS_L2_AMONG_NEGATIVES, default_float())
-    settings.setdefault("bias_l2", usual if rank else settings.get("l2", usual))
-    settings.setdefault("l2", settings["bias_l2"])
+    settings, valid_settings = _check_penalties(l2, bias_l2, negatives, rank, labels is None)
+    valid &= valid_settings
 
     key, work = typed_key(key), (len(responses.rows) + sum(shape)) * (rank + 4)
     engine = choose_engine(work, HostLimit.LOW_RANK, key, responses, settings, tol, start, valid)
-    groups = group(responses, shape[0], engine), group(responses.transposed(), shape[1], engine)
+    tables = by_rows_and_columns(responses, shape, engine)
     problem, bounded = _build_problem(
-        *groups, settings, np.asarray(bool(biases)), tol, max_steps, valid
+        *tables, settings, np.asarray(bool(biases)), tol, max_steps, valid
     )
     start_key, penalty_key = split_key(move(key, engine))
     first = fresh = begin(start_key, problem, rank=rank, history=max_steps)
@@ -158,10 +150,11 @@ def fit_low_rank(
     with interruptible(lambda *work: cut_short(as_fit(*work))) as keep:
         if l2 is None and rank:
             keep_trial = keep if start is None else lambda *_: keep(problem, first)
-            chosen = choose_penalty(penalty_key, problem, fresh, progress, keep_trial)
+            chosen = choose_penalty(penalty_key, responses, problem, fresh, progress, keep_trial)
             problem = problem._replace(l2=chosen)
         title = "fit_low_rank" if progress else None
-        fit = as_fit(problem, descend(problem, first, steps=max_steps, title=title, keep=keep))
+        end = iterate(sweep, problem, first, steps=max_steps, title=title, keep=keep)
+        fit = as_fit(problem, end)
     if not is_traced(fit) and not fit.converged:
         reason = _OUT_OF_STEPS if bounded else _ONE_CLASS
         warn_unconverged(f"fit_low_rank did not converge: {reason}")
@@ -187,17 +180,30 @@ def _parameters_of(start: LowRank, shape: tuple[int, int], rank: int, engine: An
     return Parameters(*(engine.asarray(part, default_float()) for part in parts))
 
 
-def _check_positive(name: str, value: ArrayLike) -> tuple[Array, Any]:
-    value, valid = check_option(
-        name, value, lambda x: (x >= 1e-12) & (x <= 1e15), "positive, from 1e-12 to 1e15"
-    )
-    return value.astype(default_float()), valid
+def _check_penalties(
+    l2: Any, bias_l2: Any, negatives: Any, rank: int, positives_only: bool
+) -> tuple[dict[str, Any], Any]:
+    """The three by name, with their defaults, and whether they are valid."""
+    if positives_only and negatives is None:
+        negatives = _NEGATIVES
+    settings: dict[str, Any] = {"negatives": None}
+    valid = True
+    for name, value in {"l2": l2, "bias_l2": bias_l2, "negatives": negatives}.items():
+        if value is not None:
+            value, in_range = check_option(
+                name, value, lambda x: (x >= 1e-12) & (x <= 1e15), "positive, from 1e-12 to 1e15"
+            )
+            settings[name], valid = value.astype(default_float()), valid & in_range
+    usual = np.array(1.0 if negatives is None else _BIAS_L2_AMONG_NEGATIVES, default_float())
+    settings.setdefault("bias_l2", usual if rank else settings.get("l2", usual))
+    settings.setdefault("l2", settings["bias_l2"])
+    return settings, valid
 
 
 @program()
 def _build_problem(
-    by_row: Groups,
-    by_column: Groups,
+    by_row: Table,
+    by_column: Table,
     settings: dict[str, Any],
     biases: Array,
     tol: Array,
@@ -206,19 +212,22 @@ def _build_problem(
 ) -> tuple[LowRankProblem, Array]:
     """Also returns whether an optimum exists. A hopeless problem gets a single sweep."""
     xp = namespace(tol)
-    both_classes = (by_row.signed.max() > 0) & (by_row.signed.min() < 0)
-    bounded = both_classes | ~biases | (settings["negatives"] is not None)
+    settings = jax.tree.map(lambda setting: xp.where(valid, setting, 1), settings)
+    weak, ones = settings["negatives"], biases.astype(tol.dtype)
+    positives, negatives = totals(*by_column.class_masses())
+    bounded = ((positives > 0) & (negatives > 0)) | ~biases | (weak is not None)
+    if weak is not None:
+        discounts = row_discounts(by_row)
+        by_row = by_row.scaled(lambda rows, _: discounts[rows])
+        by_column = by_column.scaled(lambda _, rows: discounts[rows])
     problem = LowRankProblem(
-        by_row=by_row,
-        by_column=by_column,
-        ones=biases.astype(tol.dtype),
+        *both_sides(by_row, by_column, weak),
+        ones=ones,
+        intercept=ones * (xp.log((positives + 1) / (negatives + 1)) if weak is None else -2),
         tol=tol,
         max_steps=xp.where(valid & bounded, max_steps, 1).astype(np.int32),
-        **jax.tree.map(lambda setting: xp.where(valid, setting, 1), settings),
+        **settings,
     )
-    if problem.negatives is not None:
-        discounts = row_discounts(by_row)
-        problem = problem.scaled(lambda rows, _: discounts[rows])
     return problem, bounded
 
 

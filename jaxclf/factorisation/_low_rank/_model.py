@@ -9,6 +9,7 @@ from jaxtyping import Float
 from jaxclf._core.backend import default_float, namespace
 from jaxclf._core.base import Array, Scalar
 from jaxclf._core.inputs import nan_unless
+from jaxclf._core.solver import solve_batch
 from jaxclf.factorisation._cell_model import (
     CellModel,
     Regressions,
@@ -16,7 +17,7 @@ from jaxclf.factorisation._cell_model import (
     row_discounts,
     weak_negatives,
 )
-from jaxclf.factorisation._responses import Groups
+from jaxclf.factorisation._responses import Table
 
 
 @jax.tree_util.register_dataclass
@@ -70,7 +71,7 @@ class LowRank(CellModel):
     def _counts_unobserved(self) -> bool:
         return self.negatives is not None
 
-    def _regressions(self, groups: Groups) -> Regressions:
+    def _regressions(self, by_row: Table) -> Regressions:
         xp = namespace(self)
         features, offsets = self._column_terms()
         ones, l2, bias_l2, negatives = jax.tree.map(
@@ -78,12 +79,22 @@ class LowRank(CellModel):
             (self.biases, self.l2, self.bias_l2, self.negatives),
         )
         if negatives is not None:
-            discounts = row_discounts(groups)
-            groups = groups.scaled(lambda rows, _: discounts[rows])
+            discounts = row_discounts(by_row)
+            by_row = by_row.scaled(lambda rows, _: discounts[rows])
         penalty = ridge(features.shape[1], l2, bias_l2)
-        weak = weak_negatives(groups, len(offsets), negatives)
-        return Regressions(groups, features, offsets, ones, penalty, weak)
+        weak = weak_negatives(by_row, len(offsets), negatives)
+        return Regressions(by_row, features, offsets, ones, penalty, weak)
 
-    def _refit_rows(self, groups: Groups, valid: Any) -> "LowRank":
-        theta = nan_unless(self._regressions(groups).minimise(), valid)
+    def _modes(self, by_row: Table) -> tuple[Array, Array]:
+        regressions = self._regressions(by_row)
+        return regressions.minimise(), regressions.design()
+
+    def _variances(self, by_row: Table, modes: Array, directions: Array) -> Array:
+        def variance(_: Array, hessian: Array, direction: Array) -> Array:
+            return (direction * solve_batch(hessian, direction)).sum(axis=1)
+
+        return self._regressions(by_row).expand(modes, variance, directions)
+
+    def _refit_rows(self, by_row: Table, valid: Any) -> "LowRank":
+        theta = nan_unless(self._regressions(by_row).minimise(), valid)
         return dataclasses.replace(self, row_factors=theta[:, :-1], row_biases=theta[:, -1])

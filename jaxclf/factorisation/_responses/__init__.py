@@ -1,10 +1,13 @@
 """A table's responses: ids, checked triples, and their grouping by row or column."""
 
-from jaxclf.factorisation._responses._groups import Chunk, Groups, group
+from jaxclf.factorisation._responses._cells import Cells
+from jaxclf.factorisation._responses._groups import Groups, group
 from jaxclf.factorisation._responses._ids import IdMap
+from jaxclf.factorisation._responses._layout import Table, by_rows, by_rows_and_columns
 from jaxclf.factorisation._responses._reading import Responses, read_responses
 from jaxclf.factorisation._responses._triples import (
     MAX_SIZE,
+    Triples,
     check_indices,
     check_responses,
     check_row_weights,
@@ -17,10 +20,14 @@ from jaxclf.factorisation._responses._wide_table import to_triples
 
 __all__ = [
     "MAX_SIZE",
-    "Chunk",
+    "Cells",
     "Groups",
     "IdMap",
     "Responses",
+    "Table",
+    "Triples",
+    "by_rows",
+    "by_rows_and_columns",
     "check_indices",
     "check_responses",
     "check_row_weights",

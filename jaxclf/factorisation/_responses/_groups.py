@@ -8,10 +8,9 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
@@ -34,24 +33,12 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array
 from jaxclf._core.order import running_total, sort_by_key
+from jaxclf.factorisation._responses._cells import FullCells, ListedCells, cells_at_once
 from jaxclf.factorisation._responses._triples import Triples
 
 _NARROWEST, _WIDEST = 8, 64
 
-
-class Chunk(NamedTuple):
-    """Some blocks, as arrays `(blocks, width)`. Padding has weight 0."""
-
-    partners: Array
-    sign: Array
-    weights: Array
-
-    def lookup(self, table: Array) -> Array:
-        """For each response, its partner's entry in `table`."""
-        return indexed(within_shard(table))[self.partners].get(**IN_BOUNDS)
-
-
-_Visit = Callable[[Chunk, Any], tuple[Any, Array | None]]
+_Visit = Callable[[ListedCells, Any], tuple[Any, Array | None]]
 """Gives each block's terms, and perhaps a new weight for each response."""
 
 
@@ -77,12 +64,22 @@ class Groups:
     def size(self) -> int:
         return len(self.first_block) // shard_count(self.axes) - 1
 
-    def mass(self, sign: int | None = None) -> Array:
-        """Each group's total weight, or that of its positives (1) or negatives (-1)."""
+    def mass(self) -> Array:
+        """Each group's total weight."""
+        return self._sum_of(namespace(self).abs(self.signed))
+
+    def class_masses(self) -> tuple[Array, Array]:
+        """The weight of each group's positives, and of its negatives."""
         xp = namespace(self)
-        weights = xp.abs(self.signed) if sign is None else xp.maximum(sign * self.signed, 0)
-        empty = indexed(xp.zeros(self.size, weights.dtype))[self.owners]
-        return empty.add(weights.sum(axis=1), mode="drop", wrap_negative_indices=False)
+        return self._sum_of(xp.maximum(self.signed, 0)), self._sum_of(xp.maximum(-self.signed, 0))
+
+    def answers(self) -> Array:
+        """Each group's number of responses."""
+        return self._sum_of((self.signed != 0).astype(self.signed.dtype))
+
+    def _sum_of(self, values: Array) -> Array:
+        empty = indexed(namespace(self).zeros(self.size, values.dtype))[self.owners]
+        return empty.add(values.sum(axis=1), mode="drop", wrap_negative_indices=False)
 
     def scaled(self, factor: Callable[[Array, Array], Array]) -> "Groups":
         """Multiply each response's weight by `factor(group, partner)`."""
@@ -90,6 +87,15 @@ class Groups:
             self,
             signed=self.signed
             * factor(self.owners.clip(max=self.size - 1)[:, None], self.partners),
+        )
+
+    def full_cells(self, groups: Array, partners: int) -> FullCells:
+        """A line for each of these groups."""
+        xp = namespace(self)
+        empty = xp.zeros((len(groups), partners), self.signed.dtype)
+        return FullCells(
+            positive=self.add_to(empty, groups, lambda signed: xp.maximum(signed, 0)),
+            negative=self.add_to(empty, groups, lambda signed: xp.maximum(-signed, 0)),
         )
 
     def add_to(self, table: Array, groups: Array, value: Callable[[Array], Array]) -> Array:
@@ -118,23 +124,25 @@ class Groups:
 
     def sum(
         self,
-        visit: Callable[[Chunk, Any], Any],
+        visit: Callable[[ListedCells, Any], Any],
         own: Any,
         finish: Callable[[Any, Any], Any] = lambda totals, own: totals,
         *,
         width: int = 0,
+        depth: int = 1,
     ) -> Any:
         """For each group, `finish` of the sum over its blocks of `visit`.
 
         `own` is a pytree with an entry for each group, and both functions get the entries that
         concern them. Totals of `width` cells exist for only a tile of groups at a time.
+        `visit` works on `depth` values for each response.
         """
         xp = namespace(self)
 
         def sizes(cells: tuple[int, int]) -> tuple[int, int]:
             groups = cells[1] // max(width, 1)
             at_once = min(self.size, groups) if width else self.size
-            return at_once, self._blocks_at_once(cells[0], groups)
+            return at_once, self._blocks_at_once(cells_at_once(cells[0], depth, xp), groups)
 
         def run(size: tuple[int, int]) -> Any:
             def sum_tile(groups: Tile) -> Any:
@@ -178,7 +186,7 @@ class Groups:
 
         def visit_chunk(tile: Tile) -> tuple[Array, Any]:
             owners, partners, signed = tile.of((self.owners, self.partners, self.signed))
-            chunk = Chunk(partners, 1 - 2 * (signed < 0).astype(signed.dtype), xp.abs(signed))
+            chunk = ListedCells.of(partners, signed)
             return owners, visit(
                 chunk, jax.tree.map(lambda a: indexed(a)[owners].get(mode="clip"), own)
             )
@@ -218,7 +226,7 @@ def _group_on_devices(responses: Triples, count: int) -> Groups:
 
 def _group(responses: Triples, count: int) -> Groups:
     xp, n = namespace(responses), len(responses.rows)
-    responses = hide_constants(responses) if xp is jnp else responses
+    responses = hide_constants(responses)
     width = _block_width(n / count)
     blocks = n // width + min(count, n) + 1
     keys, order = sort_by_key(xp.where(responses.signed != 0, responses.rows, count))

@@ -47,6 +47,7 @@ TABLE, _ = simulate(300, 5, 0.2)
 TRIPLES, WEIGHTS = to_triples(TABLE), np.arange(300) % 3.0
 
 
+@pytest.mark.usefixtures("layout")
 @pytest.mark.parametrize(
     "guessing", ["fit", np.array([0, 0.1, 0.2, 0.2, 0.15])], ids=["3PL", "fixed"]
 )
@@ -77,6 +78,7 @@ def test_the_optimum_and_its_errors_are_those_of_brute_force(guessing):
         assert_close(fit.standard_errors.guessing, c * (1 - c) * errors[10:], 2e-3)
 
 
+@pytest.mark.usefixtures("layout")
 def test_weight_two_is_a_repeated_student(traced):
     options = {"shape": TABLE.shape, "guessing": "fit", "row_weights": WEIGHTS}
     weighted = call(fit_item_response, *TRIPLES, traced=traced, **options).model
@@ -90,6 +92,7 @@ def test_weight_two_is_a_repeated_student(traced):
     assert_close(by_weight.statistic, item_fit(repeated, *to_triples(table)).statistic)
 
 
+@pytest.mark.usefixtures("layout")
 def test_abilities_scores_and_information_follow_the_guessing():
     table, truth = simulate(60, 30, 0.25)
     (a, b, c), triples = truth, to_triples(table)

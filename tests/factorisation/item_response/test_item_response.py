@@ -16,6 +16,8 @@ from tests.factorisation import reference
 from tests.factorisation.reference import NODES, SHAPE, N, tables
 from tests.support import assert_close
 
+pytestmark = pytest.mark.usefixtures("layout")
+
 LSAT = to_triples(datasets.lsat())
 ROWS, COLUMNS = np.indices(SHAPE).reshape(2, -1)
 

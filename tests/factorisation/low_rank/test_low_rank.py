@@ -1,4 +1,5 @@
 import dataclasses
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,8 @@ from tests.factorisation import reference
 from tests.factorisation.reference import RANK, SHAPE, N, assert_low_rank_optimum, tables
 from tests.support import assert_close, logistic_peer
 
+pytestmark = pytest.mark.usefixtures("layout")
+
 TRIPLES = reference.responses()
 EVERY_CELL = np.indices(SHAPE).reshape(2, -1)
 
@@ -33,7 +36,7 @@ def fit(*triples, **options):
 
 
 @pytest.fixture(scope="module")
-def tight():
+def tight(layout):
     return fit(l2=2.0, tol=1e-11)
 
 
@@ -125,7 +128,7 @@ def test_a_handful_of_responses_is_enough():
 
 @pytest.mark.ci
 def test_jit_chooses_the_same_penalty_and_gives_nan_for_bad_input():
-    compiled, eager = jax.jit(fit), fit()
+    compiled, eager = jax.jit(partial(fit)), fit()  # A new function is traced for each layout.
     assert_close(compiled(*TRIPLES).l2, eager.l2, 1e-3)
     assert_close(compiled(*TRIPLES).objective, eager.objective, 1e-3)
     for side, value in (0, SHAPE[0]), (0, -1), (1, SHAPE[1]):

@@ -1,0 +1,120 @@
+"""The likelihood of each student's answers, and its derivatives.
+
+Items are `(columns, 2)`: an item scores ability t as `slope * t + intercept`. With guessing, the
+log-odds of its chance c are a third entry. A right answer then has the chance
+`sigmoid(score) * (1 + c * exp(-score))`, and a wrong one `sigmoid(-score) * (1 - c)`.
+"""
+
+import numpy as np
+
+from jaxclf._core.backend import dot, namespace, softplus, sum_last
+from jaxclf._core.base import Array, sigmoid
+from jaxclf.factorisation._cell_model import newton
+from jaxclf.factorisation._responses import Cells, Table
+
+
+def guess_logs(items: Array) -> tuple[Array, Array]:
+    """`log(c)` and `log(1 - c)`."""
+    return -softplus(-items[:, 2]), -softplus(items[:, 2])
+
+
+def log_joint(by_row: Table, items: Array, nodes: Array) -> Array:
+    """The log of likelihood times prior at abilities `(students, nodes)`, less `log(2 pi) / 2`."""
+
+    def visit(cells: Cells, nodes: Array) -> Array:
+        slopes, intercepts = (cells.lookup(part)[..., None] for part in items.T[:2])
+        scores = slopes * nodes[:, None] + intercepts
+        if items.shape[1] == 2:
+            return cells.log_likelihood(scores)
+        log_guess, log_rest = map(cells.lookup, guess_logs(items))
+        right = dot(cells.positive[:, None], softplus(log_guess[..., None] - scores))[:, 0]
+        wrong = cells.total(cells.negative * log_rest)[:, None]
+        return cells.log_likelihood(scores) + right + wrong
+
+    return by_row.sum(visit, nodes, depth=nodes.shape[1]) - nodes**2 / 2
+
+
+def ability_derivatives(
+    by_row: Table, items: Array, abilities: Array, *, exact: bool
+) -> tuple[Array, Array]:
+    """The slope and the curvature of each student's negative log joint.
+
+    Guessing adds a concave part, which the curvature leaves out unless it is `exact`.
+    """
+    xp, zero = namespace(items), np.zeros((), items.dtype)
+
+    def visit(cells: Cells, abilities: Array) -> tuple[Array, Array]:
+        x = cells.design(items[:, :2], zero)
+        scores = x.times(xp.pad(abilities[:, None], ((0, 0), (0, 2)), constant_values=1))
+        _, slope, curvature = cells.logistic(scores)
+        if items.shape[1] == 3:
+            luck = sigmoid(cells.lookup(guess_logs(items)[0]) - scores)
+            lucky = cells.positive * luck
+            slope = slope + lucky
+            curvature = curvature - lucky * (1 - luck) if exact else curvature
+        return x.transpose_times(slope)[:, 0], x.squared().transpose_times(curvature)[:, 0]
+
+    slope, curvature = by_row.sum(visit, abilities)
+    return slope + abilities, curvature + 1
+
+
+def modes(by_row: Table, items: Array, start: Array) -> Array:
+    """Each student's likeliest ability near `start`, or NaN where it was not reached."""
+    steepest = namespace(items).abs(items[:, 0]).max()
+
+    def newton_move(abilities: Array) -> tuple[Array, Array]:
+        slope, curvature = ability_derivatives(by_row, items, abilities[:, 0], exact=False)
+        move = -slope / curvature
+        return move[:, None], steepest * abs(move)
+
+    return newton(newton_move, start[:, None], exact=items.shape[1] == 2)[:, 0]
+
+
+def item_derivatives(
+    centre: Array,
+    width: Array,
+    z: Array,
+    shares: Array,
+    subgrids: Array,
+    cells: Cells,
+    items: Array,
+) -> Array:
+    """One subgrid's part of each item's gradient, exactly, and of its own curvature, roughly.
+
+    The nodes are `centre + width * z`, and hold these `shares` of each student's posterior. Returns
+    the gradient of the negative log-likelihood, then the curvature's upper triangle.
+    """
+    xp = namespace(items)
+    centre, width, shares = map(cells.lookup, (centre, width, shares))
+    middle = items[:, :1] * centre + items[:, 1:2]
+    scores = (items[:, :1] * width)[..., None] * z[None, None] + middle[..., None]
+    basis, subgrids = xp.stack([z**0, z], axis=1), subgrids.astype(z.dtype)
+    # The part of an ability that is unknown tells little about a slope.
+    square = centre**2 + width**2 / 10
+
+    if items.shape[1] == 2:
+        miss, tilt = xp.moveaxis(cells.expected_slopes(scores, shares, basis), 2, 0)
+        # The weights of right and of wrong answers that the model expects.
+        right, wrong = cells.positive + subgrids * miss, cells.negative - subgrids * miss
+        curvature = right / xp.maximum(cells.weights, 1e-30) * wrong / subgrids
+        curvature = xp.maximum(curvature, 0.02 * xp.abs(miss))
+        terms = [miss * centre + tilt * width, miss]
+        terms += [curvature * square, curvature * centre, curvature]
+        return xp.stack([cells.total(term) for term in terms], axis=1)
+
+    log_guess, log_rest = (part[:, None] for part in guess_logs(items))
+    guess, rest, right, wrong = xp.exp(log_guess), xp.exp(log_rest), cells.positive, cells.negative
+    luck = sigmoid(log_guess[..., None] - scores)
+    odds = xp.exp(xp.minimum(scores, 40))
+    pull = (wrong[..., None] * odds - (right * rest)[..., None] * (1 - luck)) / (1 + odds)
+    miss, tilt = xp.moveaxis(dot(pull * shares, basis), 2, 0)
+    on_guess = wrong * guess * sum_last(shares) - right * rest * sum_last(luck * shares)
+
+    # Fisher's information at each student's centre.
+    known = sigmoid(middle)
+    scale = cells.weights * rest * sigmoid(-middle) / (guess + rest * known + 1e-20) / subgrids
+    curvature, cross = scale * known**2, scale * known * guess
+    terms = [miss * centre + tilt * width, miss, on_guess]
+    terms += [curvature * square, curvature * centre, cross * centre]
+    terms += [curvature, cross, scale * guess**2]
+    return xp.stack([cells.total(term) for term in terms], axis=1)

@@ -1,0 +1,79 @@
+"""A table that is nearly full, as matrices. It needs no sort, and its sums are plain matmuls."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxclf._core.backend import Tile, TileCells, bincount, indexed, join_tiles, namespace
+from jaxclf._core.base import Array
+from jaxclf.factorisation._responses._cells import FullCells, cells_at_once
+from jaxclf.factorisation._responses._triples import Triples
+
+
+class Dense(NamedTuple):
+    """The weight of each label, `(groups, partners)`. The methods are those of `Groups`."""
+
+    positive: Array
+    negative: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.positive)
+
+    def transposed(self) -> "Dense":
+        return Dense(self.positive.T.copy(), self.negative.T.copy())
+
+    def mass(self) -> Array:
+        return (self.positive + self.negative).sum(axis=1)
+
+    def class_masses(self) -> tuple[Array, Array]:
+        return self.positive.sum(axis=1), self.negative.sum(axis=1)
+
+    def answers(self) -> Array:
+        """Repeats of one answer count once."""
+        return Dense(*((part > 0).astype(part.dtype) for part in self)).mass()
+
+    def scaled(self, factor: Callable[[Array, Array], Array]) -> "Dense":
+        groups, partners = (namespace(self).arange(n, dtype=np.int32) for n in self.positive.shape)
+        factors = factor(groups[:, None], partners[None])
+        return Dense(self.positive * factors, self.negative * factors)
+
+    def full_cells(self, groups: Array, partners: int) -> FullCells:
+        return FullCells(*(indexed(part)[groups].get(mode="clip") for part in self))
+
+    def sum(
+        self,
+        visit: Callable[[FullCells, Any], Any],
+        own: Any,
+        finish: Callable[[Any, Any], Any] = lambda totals, own: totals,
+        *,
+        width: int = 0,
+        depth: int = 1,
+    ) -> Any:
+        xp = namespace(self)
+
+        def sum_tile(tile: Tile) -> Any:
+            part, mine = (self, own) if tile.size == self.size else tile.of((self, own))
+            return finish(visit(FullCells(*part), mine), mine)
+
+        def lines_at_once(cells: tuple[int, int]) -> int:
+            lines = cells_at_once(cells[0], depth, xp) // self.positive.shape[1]
+            return min(self.size, lines, cells[1] // max(width, 1))
+
+        return TileCells.GROUP_SUMS.tile(
+            lines_at_once, lambda most: join_tiles(sum_tile, self.size, most, xp), xp
+        )
+
+    def sum_and_reweigh(
+        self, visit: Callable[[FullCells, Any], Any], own: Any
+    ) -> tuple[Any, "Dense"]:
+        totals, weights = self.sum(visit, own)
+        return totals, Dense(weights, namespace(weights).zeros_like(weights))
+
+
+def dense_table(responses: Triples, shape: tuple[int, int]) -> Dense:
+    xp, (rows, columns, signed) = namespace(responses), responses
+    places, cells = rows * shape[1] + columns, shape[0] * shape[1]
+    sums = (bincount(places, xp.maximum(sign * signed, 0), cells) for sign in (1, -1))
+    return Dense(*(part.astype(signed.dtype).reshape(shape) for part in sums))
