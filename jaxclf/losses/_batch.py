@@ -10,17 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend import (
-    by_platform,
-    default_float,
-    is_float,
-    is_short,
-    is_traced,
-    to_device,
-)
+from jaxclf._core.backend import by_platform, default_float, is_float, is_traced, to_device
 from jaxclf._core.base import Array, ArrayLike, Scalar
 from jaxclf._core.inputs import Examples, check_option, difference, nan_unless, refuse_beyond_jax
 from jaxclf._core.order import Segments
+
+_SHORT = 320
 
 _FAR = 1e18
 """Its square is finite, so a weight of 0 can still cancel it."""
@@ -186,3 +181,11 @@ def check_smoothing(smoothing: Scalar | None) -> tuple[Array | None, Any]:
 
 def check_positive(name: str, value: ArrayLike) -> tuple[Array, Any]:
     return check_option(name, value, lambda v: (v > 0) & (v < np.inf), "finite and above 0")
+
+
+def is_short(values: Array) -> bool:
+    """Whether XLA would take longer to start each kernel on these rows than to run it.
+
+    With several devices the rows may be sharded, so none count as short.
+    """
+    return isinstance(values, jax.Array) and values.shape[-1] <= _SHORT and jax.device_count() == 1

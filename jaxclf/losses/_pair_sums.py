@@ -14,8 +14,8 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxclf._core.backend import is_short
 from jaxclf._core.order import Segments, by_group, order_keys, order_with_flags, take
+from jaxclf.losses._batch import is_short
 from jaxclf.losses._series import tails_ahead
 
 

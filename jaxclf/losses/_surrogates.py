@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core.backend import is_short
 from jaxclf._core.order import Segments, changes, sort_by_key
-from jaxclf.losses._batch import Batch
+from jaxclf.losses._batch import Batch, is_short
 from jaxclf.losses._pair_matrix import matrix_mean
 from jaxclf.losses._pair_sums import Kernel, sort_points, summarise, two_sum
 

@@ -4,9 +4,7 @@ from jaxclf._core.backend._algebra import (
     cholesky,
     dot,
     eigh,
-    inverse_cholesky,
     invert_upper,
-    small_dot,
     sum_last,
     svd,
     triangular_factor,
@@ -16,7 +14,6 @@ from jaxclf._core.backend._arrays import (
     as_float,
     default_float,
     hide_constants,
-    is_compiling,
     is_float,
     is_too_wide,
     is_traced,
@@ -33,7 +30,6 @@ from jaxclf._core.backend._control import (
     over_stack,
     scan,
     select,
-    traced_once,
     unbatched,
     while_loop,
     with_x64,
@@ -41,11 +37,9 @@ from jaxclf._core.backend._control import (
 from jaxclf._core.backend._elementwise import (
     evaluate_where,
     round_mantissa,
-    rsqrt,
     softplus,
     special_functions,
     stop_gradient,
-    widen,
 )
 from jaxclf._core.backend._engines import (
     HostLimit,
@@ -57,7 +51,6 @@ from jaxclf._core.backend._engines import (
     program,
     random_weights,
     to_device,
-    to_host,
     without_compiling,
 )
 from jaxclf._core.backend._indexing import IN_BOUNDS, ascending, indexed, searchsorted, smallest
@@ -65,7 +58,6 @@ from jaxclf._core.backend._mesh import (
     MeshAxes,
     by_shard,
     divided,
-    from_all,
     is_sharded,
     on_input_device,
     on_mesh,
@@ -74,7 +66,7 @@ from jaxclf._core.backend._mesh import (
     sum_over_devices,
     within_shard,
 )
-from jaxclf._core.backend._platform import by_platform, cpu_count_of, lies_on_cpu, loop_on_cpu
+from jaxclf._core.backend._platform import by_platform, lies_on_cpu, loop_on_cpu
 from jaxclf._core.backend._random import (
     random_bits,
     random_normal,
@@ -82,7 +74,6 @@ from jaxclf._core.backend._random import (
     shuffle_rows,
     split_key,
     typed_key,
-    zero_key,
 )
 from jaxclf._core.backend._reductions import (
     Histograms,
@@ -92,15 +83,12 @@ from jaxclf._core.backend._reductions import (
     first_least,
     totals,
 )
-from jaxclf._core.backend._sparse_products import EllMatrix, HostMatrix
 from jaxclf._core.backend._tiles import (
-    Budget,
     Tile,
     TileCells,
     even_size,
     fold_tiles,
     host_tiles,
-    is_short,
     join_tiles,
     map_rows,
     map_tiles,
@@ -108,11 +96,8 @@ from jaxclf._core.backend._tiles import (
 
 __all__ = [
     "IN_BOUNDS",
-    "Budget",
-    "EllMatrix",
     "Histograms",
     "HostLimit",
-    "HostMatrix",
     "MeshAxes",
     "Tile",
     "TileCells",
@@ -127,7 +112,6 @@ __all__ = [
     "cholesky",
     "choose_engine",
     "cond",
-    "cpu_count_of",
     "default_float",
     "divided",
     "dot",
@@ -139,17 +123,13 @@ __all__ = [
     "first_least",
     "fold_tiles",
     "fori_loop",
-    "from_all",
     "hide_constants",
     "host_tiles",
     "in_host_memory",
     "indexed",
-    "inverse_cholesky",
     "invert_upper",
-    "is_compiling",
     "is_float",
     "is_sharded",
-    "is_short",
     "is_too_wide",
     "is_traced",
     "is_transformed",
@@ -172,14 +152,12 @@ __all__ = [
     "ratio",
     "round_mantissa",
     "row_axes",
-    "rsqrt",
     "scan",
     "searchsorted",
     "seed_pairs",
     "select",
     "shard_count",
     "shuffle_rows",
-    "small_dot",
     "smallest",
     "softplus",
     "special_functions",
@@ -189,17 +167,13 @@ __all__ = [
     "sum_over_devices",
     "svd",
     "to_device",
-    "to_host",
     "totals",
-    "traced_once",
     "triangular_factor",
     "typed_key",
     "unbatched",
     "while_loop",
-    "widen",
     "with_x64",
     "with_zero_rows",
     "within_shard",
     "without_compiling",
-    "zero_key",
 ]

@@ -29,13 +29,6 @@ def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
     return by_platform(jnp.matmul, highest, a, b)
 
 
-def small_dot(a: Array, b: Array) -> Array:
-    """A matrix times a vector, in either order, which XLA need not compile. `dot` runs faster."""
-    if namespace(a, b) is np:
-        return a @ b
-    return (a * b[None]).sum(axis=1) if a.ndim == 2 else (a[:, None] * b).sum(axis=0)
-
-
 def sum_last(terms: Array) -> Array:
     """Sum the last axis. On a CPU, a plain sum of short rows is four times slower."""
     return dot(terms, namespace(terms).ones(terms.shape[-1], terms.dtype))
@@ -62,8 +55,8 @@ def _lapack(in_jax: Callable[..., Any], in_numpy: Callable[..., Any]) -> Callabl
     return factorise
 
 
-def _invert(factor: jax.Array, *, lower: bool) -> jax.Array:
-    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=lower)
+def _invert_upper(factor: jax.Array) -> jax.Array:
+    return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype))
 
 
 def _cholesky(matrix: jax.Array) -> jax.Array:
@@ -79,10 +72,6 @@ def _eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
 eigh = _lapack(_eigh, lambda matrix: tuple(np.linalg.eigh(matrix)))
 svd = _lapack(jnp.linalg.svd, np.linalg.svd)
 cholesky = _lapack(_cholesky, np.linalg.cholesky)
-inverse_cholesky = _lapack(
-    lambda matrix: _invert(_cholesky(matrix), lower=True),
-    lambda matrix: np.linalg.inv(np.linalg.cholesky(matrix)),
-)
-invert_upper = _lapack(functools.partial(_invert, lower=False), np.linalg.inv)
+invert_upper = _lapack(_invert_upper, np.linalg.inv)
 triangular_factor = _lapack(*(functools.partial(xp.linalg.qr, mode="r") for xp in (jnp, np)))
 """The R of a QR factorisation."""

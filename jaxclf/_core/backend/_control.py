@@ -85,12 +85,6 @@ def with_x64(function: Callable[..., T]) -> Callable[..., T]:
     return lambda *arguments: (batchable if namespace(arguments) is jnp else function)(*arguments)
 
 
-def traced_once(function: Callable[..., T]) -> Callable[..., T]:
-    """For a function that a program calls in several places."""
-    jitted = jax.jit(function)
-    return lambda *arguments: (jitted if namespace(arguments) is jnp else function)(*arguments)
-
-
 def over_stack(function: Callable[[Any, Any], T], axes: int) -> Callable[[Any, Any], T]:
     """Map `function(model, queries)` over the leading axes that `vmap` gave a model."""
 

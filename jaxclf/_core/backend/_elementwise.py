@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend._arrays import as_float, is_traced, namespace
+from jaxclf._core.backend._arrays import is_traced, namespace
 from jaxclf._core.base import Array
 
 T = TypeVar("T")
@@ -17,19 +16,6 @@ T = TypeVar("T")
 
 def stop_gradient(tree: T) -> T:
     return lax.stop_gradient(tree) if is_traced(tree) else tree
-
-
-def widen(values: Array) -> Array:
-    """`as_float`, keeping subnormal float32, which XLA would flush to zero on the way."""
-    wide = as_float(values)
-    if not isinstance(values, jax.Array) or (values.dtype, wide.dtype) != (np.float32, np.float64):
-        return wide
-    steps = as_float(lax.stop_gradient(values).view(np.int32) & (2**31 - 1))
-    return jnp.where(steps < 2**23, jnp.where(jnp.signbit(values), -steps, steps) * 2.0**-149, wide)
-
-
-def rsqrt(values: Array) -> Array:
-    return lax.rsqrt(values) if isinstance(values, jax.Array) else 1 / np.sqrt(values)
 
 
 def softplus(values: Array) -> Array:

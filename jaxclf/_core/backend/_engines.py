@@ -75,10 +75,10 @@ def in_host_memory(tree: Any) -> bool:
 
 def move(tree: T, engine: ModuleType) -> T:
     """The same pytree, as arrays of that engine."""
-    return to_host(tree) if engine is np else to_device(tree)
+    return _to_host(tree) if engine is np else to_device(tree)
 
 
-def to_host(tree: T) -> T:
+def _to_host(tree: T) -> T:
     def view(leaf: Any) -> Any:
         if not isinstance(leaf, jax.Array):
             return leaf
@@ -146,15 +146,7 @@ def without_compiling(function: Callable[..., Any], *arrays: Any) -> Any:
     if not in_host_memory(arrays):
         return function(*arrays)
     with np.errstate(all="ignore"):
-        return to_device(function(*to_host(arrays)))
-
-
-@on_input_device
-def random_weights(key: chex.PRNGKey, shape: tuple[int, ...], spread: float) -> jax.Array:
-    """Normal numbers to start a layer from. XLA would compile for half a second for each shape."""
-    key = typed_key(key)
-    engine = choose_engine(math.prod(shape), HostLimit.ROWS, key)
-    return to_device(spread * random_normal(move(key, engine), shape, default_float()))
+        return to_device(function(*_to_host(arrays)))
 
 
 def eager_on_host(function: Function) -> Function:
@@ -180,3 +172,11 @@ def _narrowed(leaf: Any) -> Any:
         return array
     with np.errstate(over="ignore"):
         return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+
+
+@on_input_device
+def random_weights(key: chex.PRNGKey, shape: tuple[int, ...], spread: float) -> jax.Array:
+    """Normal numbers to start a layer from. XLA would compile for half a second for each shape."""
+    key = typed_key(key)
+    engine = choose_engine(math.prod(shape), HostLimit.ROWS, key)
+    return to_device(spread * random_normal(move(key, engine), shape, default_float()))

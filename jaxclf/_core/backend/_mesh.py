@@ -14,7 +14,6 @@ from jax import lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec, get_abstract_mesh
 
 from jaxclf._core.backend._arrays import is_compiling, is_traced
-from jaxclf._core.base import Array
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
@@ -169,11 +168,6 @@ def within_shard(tree: T) -> T:
         return jax.reshard(x, PartitionSpec()) if foreign else x
 
     return _map_arrays(recast, tree)
-
-
-def from_all(value: Array, axes: MeshAxes) -> Any:
-    """Within `by_shard`: every device's value, on a new first axis."""
-    return lax.all_gather(value, axes) if axes else value[None]
 
 
 def sum_over_devices(tree: T, axes: MeshAxes) -> T:

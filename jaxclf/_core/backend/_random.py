@@ -30,11 +30,6 @@ def typed_key(key: chex.PRNGKey) -> jax.Array:
     return key if isinstance(key, jax.Array) and is_key(key) else jax.random.wrap_key_data(key)
 
 
-def zero_key() -> jax.Array:
-    """`jax.random.key(0)`, which would compile."""
-    return jax.random.wrap_key_data(jax.device_put(np.zeros(2, np.uint32)), impl="threefry2x32")
-
-
 def split_key(key: Array, count: int = 2) -> Array:
     if isinstance(key, jax.Array):
         return jax.random.split(key, count)

@@ -17,7 +17,6 @@ from jaxclf._core.base import Array
 T = TypeVar("T")
 Size = TypeVar("Size")
 _UNLIMITED = 2**62
-_SHORT = 320
 
 
 class Budget(NamedTuple):
@@ -167,11 +166,3 @@ def host_tiles(count: int, width: int = 1, cells: int = TileCells.NUMPY) -> Iter
     """Slices that cover `count` rows of `width` cells, for a loop in Python."""
     size = max(1, cells // max(width, 1))
     return (slice(start, start + size) for start in range(0, count, size))
-
-
-def is_short(values: Array) -> bool:
-    """Whether XLA would take longer to start each kernel on these rows than to run it.
-
-    With several devices the rows may be sharded, so none count as short.
-    """
-    return isinstance(values, jax.Array) and values.shape[-1] <= _SHORT and jax.device_count() == 1

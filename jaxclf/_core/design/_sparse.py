@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import EllMatrix, HostMatrix, host_tiles, is_traced, namespace
+from jaxclf._core.backend import host_tiles, is_traced, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.design._protocol import Design, scale_of
+from jaxclf._core.design._sparse_products import EllMatrix, HostMatrix
 from jaxclf._core.inputs import broken_rows
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import cpu_count_of, is_float, is_traced
+from jaxclf._core.backend import in_host_memory, is_float, is_traced
 from jaxclf._core.base import Array, ArrayLike, SciPySparse
 from jaxclf._core.inputs._digits import float64_spoils, is_wide_integer
 
@@ -59,7 +59,7 @@ def as_array(
         )
     if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
-    if isinstance(value, jax.Array) and cpu_count_of(value) != 1:
+    if isinstance(value, jax.Array) and not in_host_memory(value):
         array: Array = value
     else:
         try:

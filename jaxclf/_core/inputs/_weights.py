@@ -8,9 +8,9 @@ import numpy as np
 from jaxclf._core.backend import (
     as_float,
     fetch,
-    is_compiling,
     is_too_wide,
     is_traced,
+    is_transformed,
     namespace,
     stop_gradient,
 )
@@ -88,7 +88,7 @@ def warn_unless_counts(
     harm: str = "The uncertainty comes out too large, or NaN.",
 ) -> None:
     """Warn of weights that cannot be counts of rows, such as shares that sum to 1."""
-    if weights is None or is_traced(weights, positive) or is_compiling():
+    if weights is None or is_traced(weights, positive) or is_transformed():
         return
     xp = namespace(weights, positive)
     shares = (weights > 0).any(axis=-1) & (weights < 1).all(axis=-1)

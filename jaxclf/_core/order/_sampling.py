@@ -7,7 +7,6 @@ from jax import lax
 from jaxclf._core.backend import (
     ascending,
     by_shard,
-    from_all,
     namespace,
     row_axes,
     searchsorted,
@@ -28,7 +27,7 @@ def cumulative(mass: Array) -> Array:
     def local(mass: Array) -> tuple[tuple, Array]:
         running = running_total(mass)[1:]
         if axes:
-            totals = accumulate(jnp.add, from_all(running[-1], axes))
+            totals = accumulate(jnp.add, lax.all_gather(running[-1], axes))
             running += jnp.pad(totals, (1, 0))[lax.axis_index(axes)]
         return (), running
 

@@ -17,7 +17,6 @@ from jaxclf._core.backend import (
     loop_on_cpu,
     namespace,
     narrow_upwards,
-    widen,
 )
 from jaxclf._core.base import Array
 from jaxclf._core.order._cpu_kernels import FEWEST_RADIX_ROWS, radix_sort
@@ -48,10 +47,10 @@ def exceeds(scores: Array, threshold: Array) -> Array:
         return _integers_exceed(scores, threshold)
     if xp is np:
         return scores > threshold
-    threshold = widen(threshold)
+    threshold = _widen(threshold)
     if isinstance(threshold, np.ndarray):
         threshold = -narrow_upwards(-threshold)
-    return order_keys(jnp.asarray(widen(scores))) > order_keys(threshold)
+    return order_keys(jnp.asarray(_widen(scores))) > order_keys(threshold)
 
 
 def _integers_exceed(scores: Array, threshold: Array) -> Array:
@@ -133,3 +132,12 @@ def parts_at_most(ours: Sequence[Array], theirs: Sequence[Array]) -> Array:
         a, b = map(order_keys, pair)  # As floats, subnormal numbers would all compare equal.
         verdict = (a < b) | ((a == b) & verdict)
     return verdict
+
+
+def _widen(values: Array) -> Array:
+    """`as_float`, keeping subnormal float32, which XLA would flush to zero on the way."""
+    wide = as_float(values)
+    if not isinstance(values, jax.Array) or (values.dtype, wide.dtype) != (np.float32, np.float64):
+        return wide
+    steps = as_float(lax.stop_gradient(values).view(np.int32) & (2**31 - 1))
+    return jnp.where(steps < 2**23, jnp.where(jnp.signbit(values), -steps, steps) * 2.0**-149, wide)

@@ -14,7 +14,6 @@ from jaxclf._core.backend import (
     dot,
     hide_constants,
     namespace,
-    rsqrt,
     svd,
     triangular_factor,
     while_loop,
@@ -41,7 +40,7 @@ def separation_test(
     xp = namespace(sign)
     per_typical = xp.pad(xp.minimum(design.typical**-2, 1e30), (0, 1), constant_values=1)
     _, squared_lengths = design.map_blocks(lambda block: ((), block.squared().times(per_typical)))
-    direction = xp.where((squared_lengths > 0) & counted, sign * rsqrt(squared_lengths), 0)
+    direction = xp.where((squared_lengths > 0) & counted, sign / xp.sqrt(squared_lengths), 0)
 
     def test(scores: Array, move: Move) -> Array:
         shift = move.scores

@@ -10,7 +10,7 @@ import chex
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import any_of, namespace, totals, traced_once, while_loop
+from jaxclf._core.backend import any_of, namespace, program, totals, while_loop
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.design import Block, Design, NarrowDesign
 from jaxclf._core.order import evenly_spaced
@@ -84,7 +84,7 @@ def minimise(
     xp = namespace(theta)
     chex.assert_shape([theta, problem.l2], (problem.design.width,))
     chex.assert_equal_shape([scores, problem.design.live])
-    problem = problem._replace(loss=traced_once(problem.loss))
+    problem = problem._replace(loss=program()(problem.loss))  # It is then traced once.
     start = Iterate(theta, scores, problem.loss(scores), 0 * theta, xp.int32(0), status)
     end = while_loop(
         lambda at: (at.status == RUNNING) & (at.steps < max_steps),

@@ -15,11 +15,11 @@ import numpy as np
 from jaxclf._core.backend import (
     all_of,
     any_of,
-    inverse_cholesky,
+    cholesky,
+    dot,
+    invert_upper,
     namespace,
-    rsqrt,
     select,
-    small_dot,
     totals,
     while_loop,
 )
@@ -132,7 +132,7 @@ def smooth_step(
     """
     xp = namespace(gradient)
     free = free & (model.diagonal > 0)
-    unit = xp.where(free, rsqrt(model.diagonal), 0)
+    unit = xp.where(free, 1 / xp.sqrt(model.diagonal), 0)
     eps = jnp.finfo(unit.dtype).eps
     root = None if model.sketch is None else _inverse_root(model.sketch, unit, free)
     # Chasing the gradient's rounding errors would send the step far along collinear columns.
@@ -142,8 +142,8 @@ def smooth_step(
     root = None if root is None else root * unit[None]
 
     def precondition(residual: Array) -> tuple[Array, Array]:
-        whitened = unit * residual if root is None else small_dot(root, residual)
-        return unit * whitened if root is None else small_dot(whitened, root), xp.sum(whitened**2)
+        whitened = unit * residual if root is None else dot(root, residual)
+        return unit * whitened if root is None else dot(whitened, root), xp.sum(whitened**2)
 
     def unfinished(at: _Search) -> Array:
         wanted = (at.size > _FORCING * at.first_size) | model.is_negligible(at.step)
@@ -193,7 +193,7 @@ def _inverse_root(hessian: Array, unit: Array, free: Array) -> Array:
     scaled, on_diagonal = hessian * unit[:, None] * unit[None], xp.eye(len(unit), dtype=bool)
     # A column that the sample missed gets its share of the true diagonal.
     padded = xp.where(on_diagonal, xp.maximum(scaled, 0.5) + 64 * jnp.finfo(unit.dtype).eps, scaled)
-    root = xp.where(free[None], inverse_cholesky(padded), 0)
+    root = xp.where(free[None], invert_upper(cholesky(padded).T).T, 0)
     return xp.where(
         xp.isfinite(xp.sum(root**2)), root, (on_diagonal & free[None]).astype(root.dtype)
     )

@@ -8,16 +8,7 @@ import chex
 import jax
 import numpy as np
 
-from jaxclf._core.backend import (
-    as_float,
-    dot,
-    fetch,
-    is_traced,
-    namespace,
-    on_mesh,
-    ratio,
-    zero_key,
-)
+from jaxclf._core.backend import as_float, dot, fetch, is_traced, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar, keeps_conventions
 from jaxclf._core.inputs import Examples, check_choice, check_examples
 from jaxclf._core.order import exceeds, read_groups
@@ -107,7 +98,8 @@ def report(
     if len({cut is None for cut in cuts.values()}) > 1:
         raise ValueError("`threshold` must give a number for every model, or for none.")
 
-    key = zero_key() if key is None else key
+    if key is None:  # This is `jax.random.key(0)`, which would compile.
+        key = jax.random.wrap_key_data(jax.device_put(np.zeros(2, np.uint32)), impl="threefry2x32")
     sampling = {"resamples": resamples, "stratified": stratified, "groups": groups}
     table, notes = {}, []
     for name, each in named.items():

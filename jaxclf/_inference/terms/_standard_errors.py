@@ -13,7 +13,6 @@ from jaxclf._core.backend import (
     indexed,
     invert_upper,
     namespace,
-    rsqrt,
     triangular_factor,
 )
 from jaxclf._core.base import Array
@@ -54,7 +53,7 @@ def errors_at_optimum(
         residuals = Residuals(end.loss.slope * left.astype(dtype), data.weights, groups)
     scaled = _standard_errors(design, curvature, problem.l2, fitted, end.theta, centre, residuals)
     errors = scaled.errors / xp.pad(design.scale, (0, 1), constant_values=1)
-    unit = 1 if groups is not None else rsqrt(data.unit).astype(dtype)
+    unit = 1 if groups is not None else (1 / xp.sqrt(data.unit)).astype(dtype)
     return scaled._replace(errors=errors * unit)
 
 
@@ -78,7 +77,7 @@ def _standard_errors(
         lambda block, h: (block.squared().transposed_times(h), ()), curvature
     )
     seen = fitted & (diagonal + l2 > 0)
-    unit = xp.where(seen, rsqrt(diagonal + l2), 0)
+    unit = xp.where(seen, 1 / xp.sqrt(diagonal + l2), 0)
 
     def local(part: NarrowDesign, curvature: Array) -> tuple[Array, tuple]:
         rows = len(curvature)
@@ -130,7 +129,7 @@ def _meat(rows: Array, residuals: Residuals) -> Array:
     """The sum of the outer products of the rows' gradients, or of the clusters'."""
     xp, (slope, weights, groups) = namespace(rows), residuals
     if groups is None:
-        gradients = rows * xp.where(weights > 0, slope * rsqrt(weights), 0)[:, None]
+        gradients = rows * xp.where(weights > 0, slope / xp.sqrt(weights), 0)[:, None]
         return dot(gradients.T, gradients)
     size = len(groups)
     totals = indexed(xp.zeros_like(rows))[groups].add(rows * slope[:, None])

@@ -14,6 +14,7 @@ from jaxclf._core.backend import (
     Tile,
     TileCells,
     choose_engine,
+    fetch,
     in_host_memory,
     join_tiles,
     move,
@@ -21,7 +22,6 @@ from jaxclf._core.backend import (
     on_mesh,
     program,
     to_device,
-    to_host,
     without_compiling,
 )
 from jaxclf._core.base import Array, Indices, Scalar, sigmoid
@@ -178,7 +178,7 @@ def check_model(model: Any) -> int:
             "From a fit, pass `fit.model`."
         )
     with np.errstate(all="ignore"):
-        factors, biases = (to_host(model) if in_host_memory(model) else model)._column_terms()
+        factors, biases = (fetch(model) if in_host_memory(model) else model)._column_terms()
     if biases.ndim > 1:
         raise ValueError("`model` is a stack of models. Take one, or use `jax.vmap`.")
     xp = namespace(biases)

@@ -10,12 +10,12 @@ import numpy as np
 from jaxclf._core.backend import (
     Tile,
     TileCells,
+    cholesky,
     dot,
     fold_tiles,
-    inverse_cholesky,
+    invert_upper,
     namespace,
     program,
-    rsqrt,
     softplus,
 )
 from jaxclf._core.base import Array, sigmoid
@@ -49,10 +49,10 @@ def item_errors(problem: ItemProblem, point: Point) -> list[Array]:
     intercept = xp.arange(count) + (1 if common_slope else count)
 
     unknown = xp.diag(information) == 0
-    scale = rsqrt(xp.where(unknown, 1, xp.diag(information)))
+    scale = 1 / xp.sqrt(xp.where(unknown, 1, xp.diag(information)))
     identity = xp.eye(len(scale), dtype=scale.dtype)
     scaled = xp.where(identity == 1, 1, information * xp.outer(scale, scale))
-    root = inverse_cholesky(scaled)
+    root = invert_upper(cholesky(scaled).T).T
     covariance = dot(root.T, root) * xp.outer(scale, scale)
 
     difficulty = -intercepts / slopes

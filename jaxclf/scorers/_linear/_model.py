@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import (
-    EllMatrix,
     default_float,
     dot,
     fetch,
@@ -22,6 +21,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, Queries, SciPySparse
+from jaxclf._core.design import EllMatrix
 from jaxclf._core.inputs import (
     Encoder,
     LogOddsModel,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import to_device, to_host, with_zero_rows
+from jaxclf._core.backend import fetch, to_device, with_zero_rows
 from jaxclf._core.base import Array
 from jaxclf._core.design import Scaled
 from jaxclf._core.inputs import StaticLoss
@@ -78,7 +78,7 @@ class CompiledLoss(SummedLoss):
         return np.asarray(self._run(_value, options, scores))
 
     def expand(self, scores: Array, **options: Array) -> Expansion:
-        value, slope, _ = to_host(self._run(_derivatives, options, scores, scores))
+        value, slope, _ = fetch(self._run(_derivatives, options, scores, scores))
         return Expansion(value, slope[: len(scores)])
 
     def linearise(self, scores: Array, direction: Array, **options: Array) -> Linearised:

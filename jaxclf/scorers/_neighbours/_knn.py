@@ -10,6 +10,7 @@ from jaxclf._core.backend import (
     HostLimit,
     Tile,
     choose_engine,
+    fetch,
     in_host_memory,
     is_transformed,
     join_tiles,
@@ -19,7 +20,6 @@ from jaxclf._core.backend import (
     over_stack,
     program,
     to_device,
-    to_host,
     without_compiling,
 )
 from jaxclf._core.base import Array, Queries
@@ -187,7 +187,7 @@ def _find(model: KNN, queries: Parts | None) -> Neighbours:
     # This engine counts the votes. The search chooses again.
     engine = choose_engine(count * model.k, HostLimit.ROWS, model, queries)
     if work > _STAGE and not is_transformed() and in_host_memory((model, queries)):
-        return _in_stages(move(model, engine), to_host((queries, own)), count, work)
+        return _in_stages(move(model, engine), fetch((queries, own)), count, work)
     return _answer(*move((model, queries, own), engine))
 
 
@@ -195,7 +195,7 @@ def _in_stages(model: KNN, asking: tuple, count: int, work: int) -> Neighbours:
     with progress_bar("neighbours", count, "query") as bar:
 
         def stage(tile: Tile) -> tuple:
-            found = to_host(_answer(model, *tile.of(asking)))
+            found = fetch(_answer(model, *tile.of(asking)))
             bar.update(tile.size)
             return found.indices, found.distances, found.probabilities.T
 

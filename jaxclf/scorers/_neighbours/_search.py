@@ -7,14 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf._core.backend import (
-    HostLimit,
-    choose_engine,
-    hide_constants,
-    move,
-    namespace,
-    to_host,
-)
+from jaxclf._core.backend import HostLimit, choose_engine, fetch, hide_constants, move, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Parts
 from jaxclf.scorers._neighbours._branch_and_bound import Found, exhaustive, nothing_found
@@ -85,7 +78,7 @@ def _on_host(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> t
         last = step.method is exhaustive
         work = search_work(left, len(live), rows[0].shape[1], metric, last=last)
         moved: Any = move((rows, live, queries, found), choose_engine(work, HostLimit.NEIGHBOURS))
-        found = to_host(run_pass(*moved, step=step, metric=metric))
+        found = fetch(run_pass(*moved, step=step, metric=metric))
         # Ties are what leaves queries over, and a table full of ties repeats its queries too.
         over = np.flatnonzero(~found.settled)
         answered_by[over] = over[_first_equal(np.hstack([part[over] for part in queries]))]

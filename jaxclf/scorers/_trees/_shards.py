@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core.backend import MeshAxes, from_all, searchsorted
+from jaxclf._core.backend import MeshAxes, searchsorted
 from jaxclf._core.base import Array
 from jaxclf._core.order import running_total
 
@@ -35,7 +35,9 @@ class Shard(NamedTuple):
         """The cuts at the column's least values, and whether it has no more than `bins`."""
         numbers = jnp.arange(bins + 1, dtype=jnp.int32)
         own = numbers >= self.distinct, self._keys_of(numbers)
-        absent, keys = lax.sort([from_all(part, self.axes).ravel() for part in own], num_keys=2)
+        absent, keys = lax.sort(
+            [lax.all_gather(part, self.axes).ravel() for part in own], num_keys=2
+        )
         value = running_total(keys[1:] != keys[:-1])
         last = value.max(where=~absent, initial=-1)
         cuts = self._cuts_at(keys[searchsorted(value, numbers)])
@@ -61,7 +63,7 @@ class Shard(NamedTuple):
         """Of every device's `Bins.ends`, the least and the greatest, as rows of the whole table."""
         oriented = jnp.stack([self._keys_of(cuts[:-1]), ~self._keys_of(cuts[1:] - 1)], axis=1)
         own = (cuts[1:] > cuts[:-1])[:, None], oriented, ends
-        held, key, row = (from_all(part, self.axes) for part in own)
+        held, key, row = (lax.all_gather(part, self.axes) for part in own)
         key = jnp.where(held, key, jnp.iinfo(key.dtype).max)
         device = lax.argmax(held & (key == key.min(axis=0, keepdims=True)), 0, jnp.int32)
         return device * len(self.keys) + jnp.take_along_axis(row, device[None], axis=0)[0]

@@ -3,7 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxclf._core.backend import Budget, fold_tiles, host_tiles, map_rows, map_tiles
+from jaxclf._core.backend import fold_tiles, host_tiles, map_rows, map_tiles
+from jaxclf._core.backend._tiles import Budget
 
 VALUES = np.random.default_rng(0).integers(100, size=(23, 2), dtype=np.int32)
 

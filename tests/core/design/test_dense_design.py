@@ -1,7 +1,8 @@
 import jax
 import numpy as np
 
-from jaxclf._core.backend import Budget, TileCells
+from jaxclf._core.backend import TileCells
+from jaxclf._core.backend._tiles import Budget
 from jaxclf._core.design import DenseDesign
 from tests.support import assert_close
 

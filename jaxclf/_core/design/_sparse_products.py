@@ -8,9 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxclf._core.backend._arrays import aligned_zeros
-from jaxclf._core.backend._indexing import IN_BOUNDS
-from jaxclf._core.backend._tiles import TileCells, host_tiles
+from jaxclf._core.backend import IN_BOUNDS, TileCells, aligned_zeros, host_tiles
 from jaxclf._core.base import Array
 
 _WIDTHS = np.arange(1, 65)
