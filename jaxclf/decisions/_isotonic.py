@@ -43,7 +43,7 @@ from jaxclf.decisions._scores import check_one_scorer, read_scores
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Isotonic(ShareModel):
     """A calibrator that maps scores to probabilities by a rising function, from `fit_isotonic`.
 

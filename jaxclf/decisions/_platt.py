@@ -47,7 +47,7 @@ _STEPS_PER_ROUND = 20
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Platt(LogOddsModel):
     """A calibrator whose log-odds are `slope * scores + intercept`, from `fit_platt`.
 

@@ -21,7 +21,7 @@ from jaxclf.gan._units import Units
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class GAN:
     """A generative adversarial network: two networks, and the scaling of their training data.
 

@@ -50,7 +50,7 @@ _HOST_ACTIVATIONS: dict[str, Callable[[Any], Array]] = {
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class MLP(LogOddsModel):
     """A multilayer perceptron: layers `x @ weights[i] + biases[i]`, with an activation between.
 

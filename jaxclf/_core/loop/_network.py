@@ -15,7 +15,7 @@ from jaxclf._core.loop._features import read_feature_tree
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Network(LogOddsModel):
     """A scorer that may keep batch statistics and use dropout. `network(x)` infers.
 

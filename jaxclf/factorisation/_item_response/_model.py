@@ -19,7 +19,7 @@ _LEAST_GUESS = 1e-30
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class ItemResponse(CellModel):
     """P(correct) is `c + (1 - c) * sigmoid(a * (ability - b))`, and a score is its log-odds.
 

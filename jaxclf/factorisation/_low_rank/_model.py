@@ -21,7 +21,7 @@ from jaxclf.factorisation._responses import Table
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class LowRank(CellModel):
     """The log-odds `row_factors[i] @ column_factors[j]`, plus both biases and the intercept.
 

@@ -39,7 +39,7 @@ from jaxclf._core.inputs import (
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Linear(LogOddsModel):
     """A linear model, whose scores are `x @ coef + intercept`.
 
