@@ -174,9 +174,9 @@ def test_a_threshold_on_scores_pairs_with_best_threshold(traced):
         found = call(model.predict, x, score_threshold=best, traced=traced)
         np.testing.assert_array_equal(found, model(x) > best)
     with pytest.raises(ValueError, match="not both"):
-        model.predict(x, threshold=0.3, score_threshold=0.0)
+        model.predict(x, probability_threshold=0.3, score_threshold=0.0)
     with pytest.raises(ValueError, match="score_threshold="):
-        call(model.predict, x, threshold=2.0, traced=traced)
+        call(model.predict, x, probability_threshold=2.0, traced=traced)
 
 
 def test_subnormal_scores_exceed_zero_with_x64_on():

@@ -38,7 +38,8 @@ def best_threshold(
     highest score, and to call everything positive, -inf.
 
     `t` is on the scale of the scores. If those are `model(x)`, which gives log-odds, decide with
-    `model.predict(x, score_threshold=t)`. If they are `model.predict_proba(x)`, use `threshold=t`.
+    `model.predict(x, score_threshold=t)`. If they are `model.predict_proba(x)`, use
+    `probability_threshold=t`.
 
     Args:
         scores: `(..., n)`, any real numbers, higher for likelier positives.

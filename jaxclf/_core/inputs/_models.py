@@ -40,23 +40,28 @@ class LogOddsModel(abc.ABC):
         return without_compiling(sigmoid, self(x))
 
     def predict(
-        self, x: Queries, *, threshold: Scalar = 0.5, score_threshold: Scalar | None = None
+        self,
+        x: Queries,
+        *,
+        probability_threshold: Scalar = 0.5,
+        score_threshold: Scalar | None = None,
     ) -> Bool[jax.Array, "..."]:
         """Whether each row of `x` is called positive.
 
         Args:
             x: what the model scores: `(..., d)` features, a frame if it was fitted on one, or for a
                 calibrator, scores in any shape.
-            threshold: a probability. The result is `predict_proba(x) > threshold`.
+            probability_threshold: the result is `predict_proba(x) > probability_threshold`.
             score_threshold: a score, to use instead. The result is `model(x) > score_threshold`.
-                Pass here what `best_threshold(model(x), ...)` returns. None uses `threshold`.
+                Pass here what `best_threshold(model(x), ...)` returns. None uses the
+                probability.
 
         Returns:
             Booleans of shape `(...)`, one for each row.
 
         Raises:
-            ValueError: if `threshold` is not a probability, both thresholds are given, or the model
-                refuses `x`. Under `jit` values are not checked, and a NaN score gives False.
+            ValueError: if `probability_threshold` is outside [0, 1], both thresholds are given, or
+                the model refuses `x`. Under `jit` values are not checked, and NaN gives False.
 
         >>> from jaxclf import decisions, scorers
         >>> x, labels = [1.0, 2.0, 3.0, 4.0], [0, 0, 0, 1]
@@ -65,7 +70,7 @@ class LogOddsModel(abc.ABC):
         >>> print(model.predict(x, score_threshold=best))
         [False False False  True]
         """
-        return decide(self, (x,), threshold, score_threshold)
+        return decide(self, (x,), probability_threshold, score_threshold)
 
 
 class ShareModel(LogOddsModel):
@@ -100,12 +105,15 @@ def decide(model: Any, inputs: tuple, threshold: Scalar, score_threshold: Scalar
     """Any model's `predict`."""
     expected = "a probability (pass a threshold on `model(x)` as `score_threshold=`)"
     threshold, _ = check_option(
-        "threshold", threshold, lambda t: ((t >= 0) & (t <= 1)) | (t == -np.inf), expected
+        "probability_threshold",
+        threshold,
+        lambda t: ((t >= 0) & (t <= 1)) | (t == -np.inf),
+        expected,
     )
     if score_threshold is None:
         return without_compiling(to_decisions, model.predict_proba(*inputs), threshold)
     if not is_traced(threshold) and threshold != 0.5:
-        raise ValueError("Pass `threshold`, a probability, or `score_threshold`, but not both.")
+        raise ValueError("Pass `probability_threshold` or `score_threshold`, but not both.")
     cut, _ = check_option("score_threshold", score_threshold, lambda t: t == t, "a number")
     if isinstance(cut, np.ndarray) and type(score_threshold) is not float:
         cut = -narrow_upwards(-cut)  # As in `confusion`, only a Python float goes to the nearest.

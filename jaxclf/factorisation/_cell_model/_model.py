@@ -108,7 +108,7 @@ class CellModel(abc.ABC):
         rows: Indices,
         columns: Indices,
         *,
-        threshold: Scalar = 0.5,
+        probability_threshold: Scalar = 0.5,
         score_threshold: Scalar | None = None,
     ) -> Bool[jax.Array, "..."]:
         """Whether each cell is called positive.
@@ -117,26 +117,26 @@ class CellModel(abc.ABC):
             rows: row indices, in any shape.
             columns: column indices that pair up with `rows`. Either may be a single index. For a
                 grid, pass `rows[:, None]` and `columns[None, :]`.
-            threshold: a probability. The result is `predict_proba(rows, columns) > threshold`.
+            probability_threshold: the result is `predict_proba(rows, columns)` above this.
             score_threshold: a score to use instead, such as `best_threshold` gives. The result is
-                `model(rows, columns) > score_threshold`. None uses `threshold`.
+                `model(rows, columns) > score_threshold`. None uses the probability.
 
         Returns:
             Booleans in the broadcast shape of the indices, after the axes of a stack of models.
 
         Raises:
-            ValueError: if an index is out of range, the shapes do not pair up, `threshold` is not a
-                probability, or both thresholds are given. Under `jit`, one invalid index makes
-                every result False instead, and the thresholds are not checked.
+            ValueError: if an index is out of range, the shapes do not pair up, both thresholds are
+                given, or `probability_threshold` is outside [0, 1]. Under `jit`, one invalid index
+                makes every result False instead, and the thresholds are not checked.
 
         >>> import numpy as np
         >>> from jaxclf.factorisation import ItemResponse
         >>> b = np.array([1.0, -1.0])
         >>> model = ItemResponse(discrimination=np.ones(2), difficulty=b, ability=np.ones(1))
-        >>> print(model.predict(0, [0, 1], threshold=0.7))
+        >>> print(model.predict(0, [0, 1], probability_threshold=0.7))
         [False  True]
         """
-        return decide(self, (rows, columns), threshold, score_threshold)
+        return decide(self, (rows, columns), probability_threshold, score_threshold)
 
     @abc.abstractmethod
     def _row_terms(self) -> tuple[Array, Array]:

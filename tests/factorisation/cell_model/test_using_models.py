@@ -36,7 +36,9 @@ def test_a_model_has_three_faces():
     grid = np.arange(3)[:, None], np.arange(4)[None]
     assert model.shape == (3, 4)
     assert_close([model(*grid), model.predict_proba(*grid)], [scores, 1 / (1 + np.exp(-scores))])
-    np.testing.assert_array_equal(model.predict(*grid, threshold=0.8), scores > np.log(4))
+    np.testing.assert_array_equal(
+        model.predict(*grid, probability_threshold=0.8), scores > np.log(4)
+    )
 
 
 def test_traced_cells_out_of_range_are_nan():
@@ -102,7 +104,7 @@ ITEMS = ItemResponse(discrimination=[1, 1], difficulty=[0, 0])
         (lambda: MODEL([0], [-1]), "`columns` holds -1"),
         (lambda: MODEL([0, 1], [0]), "must pair up"),
         (lambda: MODEL([[0], [1]], [0, 1]), "grid of cells"),
-        (lambda: MODEL.predict(0, 0, threshold=2), "`threshold`"),
+        (lambda: MODEL.predict(0, 0, probability_threshold=2), "`probability_threshold`"),
         (lambda: ITEMS(0, 0), "no abilities"),
         (lambda: fold_in(object(), [0], [0], [1], count=1), "fit.model"),
         (lambda: fold_in(MODEL, [1], [0], [1], count=1), "`rows` holds 1"),

@@ -14,7 +14,11 @@ def test_the_three_faces(traced):
     assert_close(call(MODEL, X, traced=traced), np.array([2, 0, -1]))
     assert_close(call(MODEL.predict_proba, X, traced=traced), expit([2, 0, -1]))
     assert call(MODEL.predict, X, traced=traced).tolist() == [True, False, False]
-    assert call(MODEL.predict, X, threshold=0.4, traced=traced).tolist() == [True, True, False]
+    assert call(MODEL.predict, X, probability_threshold=0.4, traced=traced).tolist() == [
+        True,
+        True,
+        False,
+    ]
 
 
 def test_a_stack_of_models_scores_like_vmap(traced):
@@ -28,5 +32,5 @@ def test_bad_input_is_explained():
     with pytest.raises(ValueError, match="nan in row 0, column 1"):
         MODEL([[0, np.nan]])
     with pytest.raises(ValueError, match="a probability"):
-        MODEL.predict(X, threshold=-2)
+        MODEL.predict(X, probability_threshold=-2)
     assert np.isnan(call(MODEL, [[0, np.inf]], traced=True)).all()
