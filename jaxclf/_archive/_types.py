@@ -2,7 +2,8 @@
 
 from jaxclf import decisions, factorisation, gan, metrics, scorers, training, uncertainty
 from jaxclf._core.base import Fit, Interval, Run
-from jaxclf._core.inputs import Encoder, Source
+from jaxclf._core.inputs import Calibration, Encoder, Source
+from jaxclf._core.loop import Columns
 from jaxclf._inference.tables import Summary
 from jaxclf.gan._images import Autoencoder, Decoder, ImageDiscriminator, ImageGenerator
 from jaxclf.gan._units import Units, Warp
@@ -11,6 +12,8 @@ from jaxclf.gan._vectors import CodedGenerator
 TYPES: dict[str, type] = {
     "Encoder": Encoder,
     "Source": Source,
+    "Columns": Columns,
+    "Calibration": Calibration,
     "Summary": Summary,
     "Fit": Fit,
     "Interval": Interval,

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -33,6 +34,7 @@ from jaxclf._core.inputs import (
     nan_unless,
     refuse_far_origin,
     refuse_wide_integers,
+    require,
     require_rows,
     times_scale,
     warn_unless_counts,
@@ -44,6 +46,11 @@ from jaxclf.decisions._scores import check_one_scorer, read_scores
 
 _MAX_STEPS = 200
 _STEPS_PER_ROUND = 20
+_MOST_ROUNDING = 0.02
+_TOO_FAR = (
+    "The calibrator's scores lie so far from 0 that float32 would spoil its log-odds. Fit and call "
+    "it outside `jit`, without `jax.device_put`; or subtract an offset from the scores."
+)
 
 
 @jax.tree_util.register_dataclass
@@ -77,7 +84,8 @@ class Platt(LogOddsModel):
             Log-odds in the shape of `x`, after the axes of a stack of models.
 
         Raises:
-            ValueError: if a score is NaN. Under `jit`, invalid values give NaN instead.
+            ValueError: if a score is NaN, or float32 would spoil its log-odds, as it does those of
+                timestamps. Under `jit`, invalid values give NaN instead.
 
         >>> from jaxclf.decisions import Platt
         >>> print(Platt(slope=2.0, intercept=-1.0)([0.0, 2.0]))
@@ -85,12 +93,15 @@ class Platt(LogOddsModel):
         """
         scores, largest = as_float(read_scores(x, "x")), np.finfo(np.float32).max.item()
         axes = (..., *[None] * scores.ndim)
-        slope, intercept = (
-            as_float(as_array("model", fetch(part)))[axes] for part in (self.slope, self.intercept)
-        )
+        given = [as_array("model", fetch(part)) for part in (self.slope, self.intercept)]
+        slope, intercept = (as_float(part)[axes] for part in given)
         scores = scores.clip(-largest, largest)[(None,) * (slope.ndim - scores.ndim)]
         log_odds = (slope * scores + intercept).clip(-largest, largest)
-        return to_device(log_odds.astype(default_float()))
+        xp, floats = namespace(log_odds), filter(is_float, (log_odds, *given))
+        rounding = xp.abs(intercept) * max(float(jnp.finfo(each.dtype).eps) for each in floats)
+        spoilt = rounding > _MOST_ROUNDING * xp.maximum(1, abs(log_odds) / 16)
+        require(~spoilt, _TOO_FAR)
+        return to_device(xp.where(spoilt, np.nan, log_odds).astype(default_float()))
 
 
 @on_mesh
@@ -157,6 +168,9 @@ def fit_platt(
             message = "fit_platt did not converge: rounding errors stopped it. Clip the outliers."
             warn_unconverged(message)
     intercept = line.at_centre - line.slope * (line.centre + origin)
+    if is_traced(line):
+        far = abs(intercept) * float(np.finfo(x.dtype).eps) > _MOST_ROUNDING
+        reason = first_reason(True, (far, Reason.ROUNDING), otherwise=reason)
     model = Platt(slope=line.slope, intercept=intercept)
     return make_fit(model, reason, steps, times_scale(objective, scale))
 

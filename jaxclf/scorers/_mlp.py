@@ -1,7 +1,6 @@
 """A small fully connected network."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -27,6 +26,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Queries, sigmoid
 from jaxclf._core.inputs import (
+    Calibration,
     LogOddsModel,
     check_choice,
     check_count,
@@ -34,6 +34,9 @@ from jaxclf._core.inputs import (
     read_features,
     require_finite,
 )
+from jaxclf._core.loop import Columns
+
+_MOST_WEIGHTS, _MOST_LAYERS = 2**28, 1000
 
 _ACTIVATIONS: dict[str, Callable[[Any], Array]] = {
     "relu": jax.nn.relu,
@@ -61,6 +64,10 @@ class MLP(LogOddsModel):
             score.
         biases: `(outputs,)` for each layer. The last is `()` if a row gets one score.
         activation: "relu", "leaky_relu" (slope 0.2), "gelu" or "tanh".
+        calibration: after training, the line from scores to log-odds. Its contents are private.
+            None means that the scores are log-odds.
+        columns: after training on a frame, its column names, by which later frames are read. Its
+            contents are private. None reads columns by position.
 
     >>> import jax
     >>> from jaxclf.scorers import init_mlp
@@ -71,13 +78,15 @@ class MLP(LogOddsModel):
     weights: tuple[jax.Array, ...]
     biases: tuple[jax.Array, ...]
     activation: str = dataclasses.field(metadata={"static": True})
+    calibration: Calibration | None = None
+    columns: Columns | None = None
 
     @on_input_device
     def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
         """The network's scores. No activation follows the last layer.
 
         Args:
-            x: `(..., inputs)` features.
+            x: `(..., inputs)` features, or a frame.
 
         Returns:
             Shape `(...)`, or `(..., outputs)` if `init_mlp` was given `outputs`.
@@ -93,6 +102,7 @@ class MLP(LogOddsModel):
         """
         if self.weights[0].ndim > 2:
             raise ValueError("This is a stack of networks. Call `jax.vmap(lambda m: m(x))(stack)`.")
+        x = x if self.columns is None else self.columns.arranged(x)
         x = read_features(x, len(self.weights[0]))
         if not is_traced(x):
             require_finite(x)
@@ -131,8 +141,8 @@ def init_mlp(
         An `MLP`, for `training.train`.
 
     Raises:
-        ValueError: if `key` is not one random key, a size is not a whole number above 0, or
-            `activation` is unknown.
+        ValueError: if `key` is not one random key, a size is not a whole number above 0, the
+            network would have over 2^28 weights or 1,000 layers, or `activation` is unknown.
 
     >>> import jax
     >>> from jaxclf.scorers import init_mlp
@@ -141,13 +151,25 @@ def init_mlp(
     """
     check_key(key)
     check_choice("activation", activation, _ACTIVATIONS)
-    inner = np.ravel(hidden).tolist()
-    widths = [check_count("inputs", inputs), *(check_count("hidden", width) for width in inner)]
-    last = (widths[-1],) if outputs is None else (widths[-1], check_count("outputs", outputs))
-    shapes = [*itertools.pairwise(widths), last]
+    shapes = _layer_shapes(inputs, hidden, outputs)
     key, dtype = typed_key(key), default_float()
     engine = choose_engine(sum(map(math.prod, shapes)), HostLimit.ROWS, key)
     layers = zip(split_key(move(key, engine), len(shapes)), shapes, strict=True)
     weights = tuple(random_normal(own, shape, dtype) / shape[0] ** 0.5 for own, shape in layers)
     biases = tuple(np.zeros(shape[1:], dtype) for shape in shapes)
     return MLP(weights=to_device(weights), biases=to_device(biases), activation=activation)
+
+
+def _layer_shapes(inputs: Any, hidden: Any, outputs: Any) -> list[tuple[int, ...]]:
+    """Each size may take what weights the layers before it have left."""
+    if isinstance(hidden, Sequence):
+        check_count("len(hidden)", len(hidden), least=0, most=_MOST_LAYERS)
+    sizes = [("hidden", width) for width in np.ravel(hidden).tolist()]
+    sizes += [] if outputs is None else [("outputs", outputs)]
+    fan_in, left = check_count("inputs", inputs, most=_MOST_WEIGHTS // 64), _MOST_WEIGHTS
+    shapes: list[tuple[int, ...]] = []
+    for name, size in sizes:
+        width = check_count(name, size, most=max(1, left // (fan_in + 2)))
+        shapes.append((fan_in, width))
+        fan_in, left = width, left - fan_in * width
+    return [*shapes, (fan_in,)] if outputs is None else shapes

@@ -19,10 +19,11 @@ from jaxclf._core.inputs import (
     check_table,
     encode_for_fit,
     read_rows,
+    refuse_reordered_columns,
     require,
     rescale,
 )
-from jaxclf._core.loop import Rows, count_rows, features_for_jax, read_feature_tree
+from jaxclf._core.loop import Columns, Rows, count_rows, features_for_jax, read_feature_tree
 
 PARTS = "x", "labels", "weights", "where"
 
@@ -37,9 +38,9 @@ class Dataset(NamedTuple):
     soft: bool
     """Whether some label may lie between 0 and 1."""
 
-    def rows(self, *, weighted: bool) -> tuple[Rows, Any]:
+    def rows(self, *, weighted: bool, finite: bool = True) -> tuple[Rows, Any]:
         """And whether they are valid. The rows' own weights are left out unless `weighted`."""
-        x, valid = features_for_jax(self.table)
+        x, valid = features_for_jax(self.table, finite=finite)
         weights = self.cells
         if weighted:
             own = self.table.rescaled()[0].weights.astype(default_float())
@@ -47,6 +48,16 @@ class Dataset(NamedTuple):
                 own = namespace(own).broadcast_to(own[:, None], self.targets.shape)
             weights = own if weights is None else own * weights
         return Rows(x, self.targets, weights), valid & self.table.valid
+
+    def population(self, x: Any) -> Rows:
+        """The rows as they were given, whatever a step draws or weighs. `x` may be padded."""
+        weights, count = self.table.weights, len(self.targets)
+        if self.targets.ndim > 1:
+            weights = namespace(weights).broadcast_to(weights[:, None], self.targets.shape)
+        weights = weights if self.cells is None else weights * self.cells.astype(weights.dtype)
+        if len(jax.tree.leaves(x)[0]) > count:
+            x = jax.tree.map(lambda array: array[:count], x)
+        return Rows(x, self.targets, weights)
 
     def require_both_classes(self) -> Any:
         live = (self.table.weights > 0).reshape(-1, *[1] * (self.targets.ndim - 1))
@@ -76,11 +87,16 @@ def read_dataset(
     *,
     judges: Sequence[StaticLoss],
     listed_rows: bool,
-    model: Any,
+    columns: Encoder | Columns | None,
 ) -> Dataset:
     """Labels may be soft if all `judges` allow it. With `listed_rows`, `x` may list its rows."""
-    if isinstance(encoder := getattr(model, "encoder", None), Encoder) and as_frame(x) is not None:
-        x, _ = encode_for_fit(x, encoder, None, where if np.ndim(where) == 1 else None)
+    if hasattr(labels, "columns"):
+        refuse_reordered_columns(labels=labels, weights=weights, where=where)
+    if isinstance(columns, Columns):
+        columns.check_labels(labels)
+        x = columns.arranged(x)
+    elif columns is not None and as_frame(x) is not None:
+        x, _ = encode_for_fit(x, columns, None, where if np.ndim(where) == 1 else None)
     arrays = read_rows(labels, weights, where)
     labels = arrays["labels"]
     fractional = _fractional(labels, judges)

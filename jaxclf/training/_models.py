@@ -16,6 +16,7 @@ from jaxclf._core.loop import (
     came_from_nnx,
     check_network,
     trained_part,
+    uncalibrated,
 )
 
 
@@ -25,8 +26,11 @@ def as_trainable(model: Any, optimizer: optax.GradientTransformation) -> Any:
         from jaxclf._core.loop._nnx import from_nnx
 
         model = from_nnx(model)
-        _check_masks(optimizer, model.params)
+        _check_masks(optimizer, model)
     check_network("model", model)
+    # A calibration rides along only for an optimiser whose mask was laid over it too.
+    if (bare := uncalibrated(model)) is not model and _start_error(optimizer, bare) is None:
+        model = bare
     if not jax.tree.leaves(trained_part(model)):
         raise ValueError(f"`model` holds no float parameters to train. {NETWORK_RECIPE}")
     if not isinstance(model, Network):
@@ -69,10 +73,16 @@ def is_nnx(model: Any) -> bool:
     return isinstance(model, getattr(sys.modules.get("flax.nnx"), "Module", ()))
 
 
-def _check_masks(optimizer: optax.GradientTransformation, params: Any) -> None:
+def _start_error(optimizer: optax.GradientTransformation, network: Any) -> Exception | None:
     try:
-        jax.eval_shape(optimizer.init, params)
+        jax.eval_shape(optimizer.init, trained_part(network))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
+        return error
+    return None
+
+
+def _check_masks(optimizer: optax.GradientTransformation, network: Network) -> None:
+    if error := _start_error(optimizer, network):
         raise ValueError(
             "`optimizer` cannot start from the parameters of `model`. Lay its masks and labels "
             "over `nnx.state(model, nnx.Param)`, and not over the module itself."

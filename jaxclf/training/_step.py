@@ -9,7 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxclf._core.backend import is_float
+from jaxclf._core.backend import (
+    TileCells,
+    by_shard,
+    is_float,
+    is_transformed,
+    join_tiles,
+    row_axes,
+    select,
+    within_shard,
+)
+from jaxclf._core.base import Array
 from jaxclf._core.inputs import StaticFunction, StaticLoss, nan_unless
 from jaxclf._core.loop import (
     NETWORK_RECIPE,
@@ -21,11 +31,14 @@ from jaxclf._core.loop import (
     Sampler,
     all_finite,
     apply_network,
+    cells_per_row,
     count_rows,
     flatten_column,
     hash_bits,
     trained_part,
 )
+
+_MOST_ROWS_AT_ONCE = 1024
 
 
 class Best(NamedTuple):
@@ -42,6 +55,8 @@ class State(NamedTuple):
     """They also seed each step's key."""
     steps: jax.Array
     best: Best | None
+    columns: Any = None
+    """What reads frames by name, if the run has met any. The loop itself leaves it out."""
 
 
 class Data(NamedTuple):
@@ -78,11 +93,15 @@ class TrainingStep:
 
         learner, value, after = state.learner.descend(self.optimizer, loss)
         value = nan_unless(value, True if data.valid is None else data.valid)
-        if isinstance(learner.network, Network):
-            learner = learner._replace(network=dataclasses.replace(learner.network, state=after))
         # A network's state may hold an infinity on purpose, such as an attention mask.
         known = [jnp.where(jnp.isinf(a), 0, a) for a in jax.tree.leaves(after) if is_float(a)]
-        finite = all_finite(value, trained_part(learner.network), known)
+        finite = all_finite(value, known)
+        if learner.skips_bad_steps:  # A bad batch must leave the statistics alone as well.
+            after = select(finite, after, getattr(learner.network, "state", None))
+            finite = jnp.asarray(True if data.valid is None else data.valid)
+        if isinstance(learner.network, Network):
+            learner = learner._replace(network=dataclasses.replace(learner.network, state=after))
+        finite &= all_finite(trained_part(learner.network))
         state = state._replace(learner=learner, cursors=cursors, steps=state.steps + 1)
         if data.usual_rows is not None:
             state = state._replace(usual_rows=data.usual_rows)
@@ -111,6 +130,38 @@ def score(
             f"gave {scores.shape}. Flatten a column with `[:, 0]`."
         )
     return jnp.asarray(scores, np.float32 if scores.itemsize < 4 else None), state
+
+
+def rows_at_once(x: Any) -> int:
+    return min(_MOST_ROWS_AT_ONCE, max(16, TileCells.VALIDATION // cells_per_row(x)))
+
+
+def score_rows(
+    network: Any, x: Any, row: tuple[int, ...], most: int, augment: StaticFunction | None = None
+) -> Array:
+    """Infer, `most` rows at a time. Host features stay on the host, and go over tile by tile."""
+    count = count_rows(x)
+    if is_transformed() or row_axes(count) or count <= most:
+        return _score_all(network, x, row, most, augment)
+    return join_tiles(
+        lambda tile: _score_all(network, tile.of(x), row, most, augment), count, most, np
+    )
+
+
+@jax.jit(static_argnums=(2, 3, 4))
+def _score_all(
+    network: Any, x: Any, row: tuple[int, ...], most: int, augment: StaticFunction | None
+) -> jax.Array:
+    def infer(network: Any, x: Any) -> jax.Array:
+        x = x if augment is None else augment.function(jax.random.key(0), x)
+        return score(network, x, row)[0]
+
+    def local(x: Any) -> tuple[tuple, jax.Array]:
+        own = within_shard(network)
+        return (), join_tiles(lambda tile: infer(own, tile.of(x)), count_rows(x), most)
+
+    count = count_rows(x)
+    return infer(network, x) if count <= most else by_shard(local, row_axes(count), x)[1]
 
 
 def _call(model: Any, x: Any) -> Any:

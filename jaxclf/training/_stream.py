@@ -8,11 +8,12 @@ import jax
 import numpy as np
 import optax
 
-from jaxclf._core.backend import fetch, on_mesh, to_device
+from jaxclf._core.backend import fetch, is_transformed, on_mesh, to_device
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer
-from jaxclf._core.inputs import NoRowsLeft
+from jaxclf._core.inputs import Calibration, NoRowsLeft
 from jaxclf._core.loop import Cursor, Learner, Rows, check_steps
-from jaxclf.training._dataset import name_parts, read_dataset, try_soft_labels
+from jaxclf.training._calibration import Calibrator, StreamSample, sample_of, takes_calibration
+from jaxclf.training._dataset import Dataset, name_parts, try_soft_labels
 from jaxclf.training._models import check_inference
 from jaxclf.training._step import Best, Data
 from jaxclf.training._trainer import Trainer
@@ -21,6 +22,7 @@ Model = TypeVar("Model", bound=Scorer)
 
 _LEAST_GROWN_SIZE = 64
 _MOST_SHAPES = 64
+_LARGEST_SAMPLED = 1e15
 
 
 class StreamState(NamedTuple):
@@ -32,6 +34,9 @@ class StreamState(NamedTuple):
     best: Best | None
     usual_rows: jax.Array
     """The size of the first batch, or 0 before it."""
+    columns: Any = None
+    sample: Any = None
+    """The rows that calibrate the model, and the last calibration. The loop leaves them out."""
 
 
 @on_mesh
@@ -55,10 +60,14 @@ def train_stream(
 ) -> Run[Model]:
     """Take a step of `optimizer` down `loss(model(x), labels)` for each batch of a stream.
 
-    The next batch is fetched while a step runs, and none is kept. A batch that is smaller than the
-    first is padded to its size, and a larger one to a power of two. The padding repeats the batch's
-    own rows with weight 0, so it is gone from the loss. Batch statistics and `augment` see those
-    copies, which leaves them unbiased if the rows come in random order.
+    The next batch is fetched while a step runs. A batch that is smaller than the first is padded to
+    its size, and a larger one to a power of two. The padding repeats the batch's own rows with
+    weight 0, so it is gone from the loss. Batch statistics and `augment` see those copies, which
+    leaves them unbiased if the rows come in random order.
+
+    The trained model's `predict_proba` is calibrated on `validation`, whose share of positives may
+    differ from the batches'. Without that it is calibrated on a bounded sample of the stream's
+    rows, which `Run.state` holds.
 
     Args:
         key: a JAX random key, for dropout and `augment`.
@@ -66,6 +75,7 @@ def train_stream(
         batches: any iterable, such as a generator or a PyTorch `DataLoader`, which is read once.
             Each item is `(x, labels)`, perhaps with `weights` and then `where`, or a dict with
             those keys. `x` is `(n, ...)` or a pytree of such; `labels` is `(n,)` or `(n, labels)`.
+            After the first frame, all frames are read by name.
         loss: any of `jaxclf.losses`, or your own `loss(scores, labels, weights=)`, in which
             weight 0 must equal a deleted row: divide by `weights.sum()`, not by the number of
             rows. One without `weights` compiles for each size of batch.
@@ -77,8 +87,8 @@ def train_stream(
             multiple of `validate_every` steps. None skips this, and rules out `metrics` and
             `patience`.
         validation_loss: what `patience` minimises. By default it is `loss`.
-        metrics: named functions of the held-out scores and labels, to record in `history`. None
-            adds no record.
+        metrics: named functions of the held-out scores and labels, to record in `history`. One
+            whose first argument is named `probabilities` gets those. None adds no record.
         validate_every: the steps between validations, and between calls of `callback`.
         patience: stop after this many validations without a new best, and return the best model.
             None never stops early, and returns the last.
@@ -94,8 +104,8 @@ def train_stream(
 
     Raises:
         ValueError: if an option is invalid, or `batches` is not an iterable, is empty or gives a
-            bad batch. An error from a batch, or from `batches` itself, has the run so far as its
-            `result`.
+            bad batch. Any exception from a batch, or from `batches` itself, has the run so far as
+            its `result`.
         Interrupted: on Ctrl-C, with the work so far as its `result`.
 
     Warns:
@@ -133,28 +143,77 @@ def train_stream(
         state=state,
     )
     usual = getattr(state, "usual_rows", to_device(np.int32(0)))
-    trainer.state = StreamState._make((*trainer.state[:4], usual))
-    stream = _padded_batches(trainer, batches)
-    return trainer.run("train_stream", lambda valid: stream, steps=steps, progress=progress, x=None)
+    trainer.state = StreamState._make((*trainer.state[:4], usual, None, None))
+    seen = _RowsSeen(trainer, getattr(state, "sample", None), getattr(model, "calibration", None))
+    stream = _padded_batches(trainer, batches, seen)
+    return trainer.run(
+        "train_stream", lambda valid: stream, seen, steps=steps, progress=progress, x=None
+    )
 
 
-def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
+class _RowsSeen:
+    """The `Population` of a stream: its validation rows, or else its own."""
+
+    def __init__(self, trainer: Trainer, earlier: dict | None, given: Calibration | None) -> None:
+        earlier = earlier or {"rows": [], "calibration": given}
+        self._trainer, self._last = trainer, earlier["calibration"]
+        self._samples = trainer.validation is None and takes_calibration(trainer.network)
+        self._sample = StreamSample(earlier["rows"] if self._samples else [])
+        self._layout: Any = None
+        self._known: Calibrator | None = None
+        self.usual = 0 if is_transformed() else int(trainer.state.usual_rows)
+
+    def add(self, step: int, dataset: Dataset, x: Any) -> None:
+        if self._samples:
+            self._layout = jax.tree.structure(x)
+            self._sample.add(step, dataset.population(x))
+
+    def calibration(self, network: Any, state: Any) -> Calibration | None:
+        if is_transformed():  # It can then take no step.
+            return self._last
+        held_out, steps = self._trainer.held_out, int(state.steps)
+        if held_out is not None and steps:
+            parts = [sample_of(held_out)]
+        elif self._layout is not None and (parts := self._sample.parts(steps)):
+            parts = [part._replace(x=jax.tree.unflatten(self._layout, part.x)) for part in parts]
+        else:
+            return self._last
+        return self._calibrator(parts[0].labels.shape[1:])(network, parts)
+
+    def gives_log_odds(self) -> Any:
+        assert self._trainer.held_out is not None
+        return self._calibrator(self._trainer.held_out.labels.shape[1:]).traits.is_log_loss
+
+    def _calibrator(self, row: tuple) -> Calibrator:
+        if self._known is None:
+            step, shape = self._trainer.step, (self.usual or 2, *row)
+            self._known = Calibrator.of(step.loss, step.augment if self._samples else None, shape)
+        return self._known
+
+    def finished(self, state: Any, calibration: Calibration | None) -> Any:
+        if is_transformed():
+            return state
+        rows = [tuple(part) for part in self._sample.parts(int(state.steps))]
+        return state._replace(sample={"rows": rows, "calibration": calibration} if rows else None)
+
+
+def _padded_batches(trainer: Trainer, batches: Iterable[Any], seen: _RowsSeen) -> Iterator[Data]:
     usual_rows, loss = trainer.state.usual_rows, trainer.step.loss
-    usual = int(usual_rows)
+    first, forgiving = int(trainer.state.steps), trainer.state.learner.skips_bad_steps
     shapes: set[tuple] = set()
     number, took_soft = -1, False
     for number, batch in enumerate(batches):
         try:
-            parts = name_parts("each batch", batch)
-            dataset = read_dataset(
-                **parts, judges=(loss,), listed_rows=False, model=trainer.network
-            )
-            rows, _ = dataset.rows(weighted=dataset.table.weighted or loss.invites_weights)
+            dataset = trainer.read(name_parts("each batch", batch), listed_rows=False)
+            weighted = dataset.table.weighted or loss.invites_weights
+            rows, _ = dataset.rows(weighted=weighted, finite=not forgiving)
+            if not forgiving or _is_tame(rows.x):
+                seen.add(first + number, dataset, rows.x)
             live, count = np.flatnonzero(fetch(dataset.table.weights)), len(rows.labels)
-            if not usual:
-                usual, usual_rows = count, to_device(np.int32(count))
+            if not seen.usual:
+                seen.usual, usual_rows = count, to_device(np.int32(count))
             grown = max(_LEAST_GROWN_SIZE, 2 ** (count - 1).bit_length())
-            size = count if rows.weights is None else usual if count <= usual else grown
+            size = count if rows.weights is None else seen.usual if count <= seen.usual else grown
             rows = _filled(rows, live, size)
             took_soft = took_soft or (dataset.soft and try_soft_labels(rows, (loss,)))
             if (shape := tuple((a.shape, a.dtype) for a in jax.tree.leaves(rows))) not in shapes:
@@ -167,6 +226,11 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any]) -> Iterator[Data]:
         yield Data(rows, usual_rows=usual_rows)
     if number < 0:
         raise ValueError("`batches` gave none. A generator can be read only once, so make it anew.")
+
+
+def _is_tame(x: Any) -> bool:
+    """Rows that the optimiser may have skipped must not calibrate the model."""
+    return all((abs(np.asarray(a, float)) < _LARGEST_SAMPLED).all() for a in jax.tree.leaves(x))
 
 
 def _filled(rows: Rows, live: np.ndarray, size: int) -> Rows:

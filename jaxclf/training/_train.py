@@ -10,9 +10,24 @@ import optax
 
 from jaxclf._core.backend import fetch, is_float, is_traced, on_mesh
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer, Stacked
-from jaxclf._core.inputs import as_array, check_count, check_option, require_both_classes
-from jaxclf._core.loop import Network, Rows, check_steps, sampler_of, shared_size
-from jaxclf.training._dataset import Dataset, read_dataset, try_soft_labels
+from jaxclf._core.inputs import (
+    Calibration,
+    as_array,
+    check_count,
+    check_option,
+    require_both_classes,
+)
+from jaxclf._core.loop import (
+    Network,
+    Rows,
+    cells_per_row,
+    check_steps,
+    most_rows,
+    sampler_of,
+    shared_size,
+)
+from jaxclf.training._calibration import Calibrator, sample_of
+from jaxclf.training._dataset import Dataset, try_soft_labels
 from jaxclf.training._models import check_inference
 from jaxclf.training._step import Data
 from jaxclf.training._trainer import Trainer
@@ -46,12 +61,16 @@ def train(
 ) -> Run[Model]:
     """Take `steps` steps of `optimizer` down `loss(model(x), labels)`.
 
+    The trained model's `predict_proba` is calibrated on these rows, by their weights, whatever the
+    loss and the share of positives in a batch.
+
     Args:
         key: a JAX random key, for the order of the rows, dropout and `augment`.
         model: gives scores in the shape of `labels`, and is not changed. Of a callable pytree of
             arrays, the floats are trained. Of a `Network` or a Flax NNX module the parameters are,
             while its batch statistics follow and its dropout gets a new key at each step.
-        x: `(n, ...)`, or a pytree of such arrays, handed to the model in their own dtypes.
+        x: `(n, ...)`, or a pytree of such arrays, handed to the model in their own dtypes. After a
+            frame, `validation` and a trained `Linear`, `MLP` or `Network` read frames by name.
         labels: `(n,)` or `(n, labels)`: bool, {0, 1} or {-1, +1}, which the loss gets as 0.0 and
             1.0. They may lie between 0 and 1 if the loss allows it, as with `soft=True`.
         loss: any of `jaxclf.losses`, or your own `loss(scores, labels)`, which gets float32 or
@@ -62,8 +81,8 @@ def train(
         steps: how many to take in this call.
         batch_size: rows in a step, from shuffled epochs that run into each other. None takes all.
         positive_share: fills this share of each batch with positives, at least one of each class.
-            Nothing is reweighted, so a pointwise loss learns the log-odds of that mixture. None
-            draws rows whatever their class.
+            The scores are those of that mixture, and the probabilities those of the rows given.
+            None draws rows whatever their class.
         augment: `augment(key, x)` changes each training batch, inside the compiled step. Without
             a `batch_size` it gets every row, the masked ones as zeros. None changes nothing.
         validation: `(x, labels)`, perhaps with `weights` and then `where`. It is scored in batches
@@ -71,7 +90,7 @@ def train(
             rules out `metrics` and `patience`.
         validation_loss: what `patience` minimises. By default it is `loss`.
         metrics: named functions of the held-out scores and labels, to record in `history`. One
-            whose first argument is named `probabilities` gets their sigmoid. None adds no record.
+            whose first argument is named `probabilities` gets those. None adds no record.
         validate_every: the steps between validations, and between calls of `callback`.
         patience: stop after this many validations without a new best, and return the best model.
             None never stops early, and returns the last.
@@ -121,14 +140,17 @@ def train(
         state=state,
     )
     judges, sampler = (trainer.step.loss,), None
-    dataset = read_dataset(x, labels, weights, where, judges=judges, listed_rows=True, model=model)
+    parts = {"x": x, "labels": labels, "weights": weights, "where": where}
+    dataset = trainer.read(parts, listed_rows=True)
     table = dataset.table
     positive_share, valid_share = _check_share(positive_share, batch_size, dataset)
     if batch_size is None:
         rows, valid = trainer.full_batch(dataset, *judges, augmented=augment is not None)
+        given = dataset.population(rows.x)
         rows = _without_masked(rows, table.weights, trainer.network) if table.weighted else rows
     else:
-        batch_size = check_count("batch_size", batch_size)
+        most = max(len(table.weights), most_rows(cells_per_row(table.x), trainer.network))
+        batch_size = check_count("batch_size", batch_size, most=most)
         if trainer.step.loss.binds("groups"):
             raise ValueError(
                 "`loss` has fixed `groups`, but a batch holds shuffled rows. Leave `batch_size` "
@@ -136,15 +158,40 @@ def train(
             )
         trainer.step = dataclasses.replace(trainer.step, batch_size=batch_size)
         rows, valid = dataset.rows(weighted=False)
+        given = dataset.population(rows.x)
         rows = rows.padded(shared_size(table))
         weighted = weights is not None and as_array("weights", weights).ndim == 1
         sampler = sampler_of(table, len(rows.labels), batch_size, positive_share, weighted=weighted)
     trainer.valid &= valid & valid_share & dataset.require_both_classes()
     try_soft_labels(rows, judges)
     check_inference(trainer.network, rows.x, trainer.step.augment, batch_size)
+    shape = batch_size or len(rows.labels), *rows.labels.shape[1:]
     return trainer.run(
-        "train", lambda valid: Data(rows, sampler, valid), steps=steps, progress=progress, x=table.x
+        "train",
+        lambda valid: Data(rows, sampler, valid),
+        _TrainingRows(trainer, given, shape, resampled=positive_share is not None),
+        steps=steps,
+        progress=progress,
+        x=table.x,
     )
+
+
+class _TrainingRows:
+    """The `Population` of `train`."""
+
+    def __init__(self, trainer: Trainer, rows: Rows, shape: tuple, *, resampled: bool) -> None:
+        if trainer.calibrates:
+            self._calibrator = Calibrator.of(trainer.step.loss, trainer.step.augment, shape)
+            self._sample, self._resampled = sample_of(rows), resampled
+
+    def calibration(self, network: Any, state: Any) -> Calibration:
+        return self._calibrator(network, [self._sample])
+
+    def gives_log_odds(self) -> Any:
+        return not self._resampled and self._calibrator.traits.is_log_loss
+
+    def finished(self, state: Any, calibration: Calibration | None) -> Any:
+        return state
 
 
 def _check_share(share: Scalar | None, batch_size: int | None, dataset: Dataset) -> tuple[Any, Any]:

@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import chex
 import jax
@@ -17,10 +18,21 @@ from jaxclf._core.backend import (
     split_key,
     to_device,
     typed_key,
+    without_compiling,
 )
-from jaxclf._core.base import Array, Loss, Metric, Run, Scalar
-from jaxclf._core.inputs import StaticFunction, StaticLoss, check_count, check_key
+from jaxclf._core.base import Array, Loss, Metric, Run, Scalar, sigmoid
+from jaxclf._core.inputs import (
+    Calibration,
+    Encoder,
+    StaticFunction,
+    StaticLoss,
+    as_frame,
+    check_count,
+    check_key,
+    encode_for_fit,
+)
 from jaxclf._core.loop import (
+    Columns,
     Cursor,
     Learner,
     Plan,
@@ -32,10 +44,25 @@ from jaxclf._core.loop import (
     repeat,
 )
 from jaxclf.scorers import MLP, Linear
+from jaxclf.training._calibration import takes_calibration
 from jaxclf.training._dataset import Dataset, name_parts, read_dataset, try_soft_labels
 from jaxclf.training._models import as_model, as_trainable
 from jaxclf.training._step import Best, State, TrainingStep
 from jaxclf.training._validation import Validation, check_metrics, check_patience
+
+_READERS = "encoder", "columns"
+
+
+class Population(Protocol):
+    """The rows that a run's probabilities are meant for."""
+
+    def calibration(self, network: Any, state: Any) -> Calibration | None: ...
+
+    def gives_log_odds(self) -> Any:
+        """Whether the steps take the log loss of rows that are drawn as they come."""
+
+    def finished(self, state: Any, calibration: Calibration | None) -> Any:
+        """The state, with what a resumed run needs to calibrate as an unbroken one would."""
 
 
 class Trainer:
@@ -76,6 +103,29 @@ class Trainer:
         self.validation_loss = StaticLoss("validation_loss", validation_loss or loss)
         self.patience, self.valid = check_patience(patience, self.validation_loss)
         self.state = self._first_state(key, state)
+        known = getattr(state, "columns", None), *(getattr(model, n, None) for n in _READERS)
+        self.columns = next((each for each in known if isinstance(each, Encoder | Columns)), None)
+        self.review: Validation | None = None
+        self.held_out: Rows | None = None
+
+    @property
+    def calibrates(self) -> bool:
+        judges = () if self.validation is None else (self.validation_loss, *self.metrics.values())
+        return takes_calibration(self.network) or any(j.takes_probabilities for j in judges)
+
+    def read(self, parts: Mapping[str, Any], *, listed_rows: bool) -> Dataset:
+        """Training rows. The first frames among them set the order of all columns."""
+        if self.columns is None and not all(type(each) is np.ndarray for each in parts.values()):
+            self.columns = self._columns_of(parts["x"], parts["labels"], parts.get("where"))
+            if self.columns is not None and self.review is not None:
+                self.review.rows = self._read_validation(None)[0]
+        judges = (self.step.loss,)
+        return read_dataset(**parts, judges=judges, listed_rows=listed_rows, columns=self.columns)
+
+    def _columns_of(self, x: Any, labels: Any, where: Any) -> Encoder | Columns | None:
+        if isinstance(self.network, Linear) and as_frame(x) is not None:
+            return encode_for_fit(x, None, None, where if np.ndim(where) == 1 else None)[1]
+        return Columns.of(x, labels)
 
     def full_batch(
         self, dataset: Dataset, *judges: StaticLoss, augmented: bool = False
@@ -92,16 +142,31 @@ class Trainer:
         return rows, valid
 
     def run(
-        self, name: str, data: Callable[[Any], Any], *, steps: int | None, progress: bool, x: Any
+        self,
+        name: str,
+        data: Callable[[Any], Any],
+        population: Population,
+        *,
+        steps: int | None,
+        progress: bool,
+        x: Any,
     ) -> Run:
         """`data(valid)` is what the steps take. Held-out features must be like `x`, if given."""
-        review, valid = self._review(x)
-        valid &= self.valid
+        valid = self.valid
+        if self.validation is not None:
+            rows, valid_rows = self._read_validation(x)
+            judging = self.validation_loss, self.metrics, self.patience
+            self.review = Validation(rows, *judging, partial(_probabilities, population))
+            valid &= valid_rows
 
         def finish(state: State, history: dict, diverged: Array) -> Run:
-            model = state.learner.network
+            model, calibration = state.learner.evaluated(), None
             if state.best is not None:
                 model = select(fetch(state.best.loss) < np.inf, state.best.model, model)
+            if takes_calibration(model):
+                calibration = population.calibration(model, state)
+                model = self._completed(model, calibration)
+            state = population.finished(state._replace(columns=self.columns), calibration)
             history = {"loss": to_device(np.zeros(0))} | history
             run = finish_run(name, model, history["loss"], history, state, diverged, valid)
             return dataclasses.replace(run, model=as_model(run.model))
@@ -112,20 +177,27 @@ class Trainer:
             is_bool = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool
             return is_bool and bool(answer)
 
-        plan = Plan(self.every, review, None if self.callback is None else watch)
+        plan = Plan(self.every, self.review, None if self.callback is None else watch)
         title = name if progress else None
         return repeat(
             self.step, self.state, data(valid), steps=steps, title=title, finish=finish, plan=plan
         )
 
-    def _review(self, like: Any) -> tuple[Validation | None, Any]:
-        if self.validation is None:
-            return None, True
+    def _completed(self, model: Any, calibration: Calibration | None) -> Any:
+        if not isinstance(model, Linear):
+            return dataclasses.replace(model, calibration=calibration, columns=self.columns)
+        encoder = self.columns if isinstance(self.columns, Encoder) else None
+        needs_offset = model.needs_offset and calibration is None
+        return dataclasses.replace(
+            model, calibration=calibration, encoder=encoder, needs_offset=needs_offset
+        )
+
+    def _read_validation(self, like: Any) -> tuple[Rows, Any]:
         parts = name_parts("`validation`", self.validation)
         judges = self.validation_loss, *self.metrics.values()
         try:
             listed = like is not None and jax.tree_util.all_leaves([like])
-            dataset = read_dataset(**parts, judges=judges, listed_rows=listed, model=self.network)
+            dataset = read_dataset(**parts, judges=judges, listed_rows=listed, columns=self.columns)
             if like is not None and self.step.augment is None:
                 wanted, found = (jax.tree.map(_row_shape, each) for each in (like, dataset.table.x))
                 if jax.tree.leaves(wanted) != jax.tree.leaves(found):
@@ -135,8 +207,8 @@ class Trainer:
             try_soft_labels(rows, judges)
         except ValueError as error:
             raise ValueError(f"In `validation`: {error}") from None
-        rows = Rows(rows.x, *to_device(rows[1:]))
-        return Validation(rows, self.validation_loss, self.metrics, self.patience), valid
+        self.held_out = dataset.population(rows.x)
+        return Rows(rows.x, *to_device(rows[1:])), valid
 
     def _first_state(self, key: chex.PRNGKey, state: Any) -> Any:
         optimizer = self.step.optimizer
@@ -146,7 +218,7 @@ class Trainer:
             state = State(
                 Learner.start(self.network, optimizer), cursors, to_device(np.int32(0)), None
             )
-        elif getattr(state, "_fields", ())[: len(State._fields)] != State._fields:
+        elif getattr(state, "_fields", ())[:4] != State._fields[:4]:
             raise ValueError(
                 f"`state` must be the `state` of a run of `train`, not a {type(state)}. "
                 "Load a saved one with `like=`, such as a run of 0 steps."
@@ -154,7 +226,17 @@ class Trainer:
         else:
             state.learner.check_resumes("model", self.network, optimizer)
         unbeaten = Best(state.learner.network, *to_device((np.inf, np.int32(0))))
-        return state._replace(best=None if self.patience is None else state.best or unbeaten)
+        best = None if self.patience is None else state.best or unbeaten
+        return State(state.learner, state.cursors, state.steps, best)
+
+
+def _probabilities(population: Population, network: Any, state: State, scores: Array) -> Array:
+    """What `predict_proba` would give. A model without it keeps scores that are log-odds."""
+    plain = without_compiling(sigmoid, scores)
+    if (calibration := population.calibration(network, state)) is None:
+        return plain
+    calibrated = without_compiling(Calibration.applied, calibration, scores)
+    return select(not takes_calibration(network) and population.gives_log_odds(), plain, calibrated)
 
 
 def _row_shape(array: Array) -> str:

@@ -1,58 +1,57 @@
 """Measuring a run on held-out rows, and stopping it early."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxclf._core.backend import (
-    TileCells,
-    by_shard,
     default_float,
     fetch,
     is_traced,
-    is_transformed,
-    join_tiles,
     namespace,
-    row_axes,
     select,
     to_device,
-    within_shard,
 )
 from jaxclf._core.base import Array, Metric
 from jaxclf._core.inputs import StaticLoss, check_option
-from jaxclf._core.loop import Rows, cells_per_row
+from jaxclf._core.loop import Rows
 from jaxclf.metrics import average_precision, grouped_auc, partial_auc, roc_auc
-from jaxclf.training._step import Best, State, score
+from jaxclf.training._step import Best, State, rows_at_once, score_rows
 
 _HIGHER_IS_BETTER = roc_auc, partial_auc, average_precision, grouped_auc
-_MOST_ROWS_AT_ONCE = 1024
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Validation:
-    """The loop's `Review`. Host features stay on the host, and go to the device in batches."""
+    """The loop's `Review`."""
 
     rows: Rows
     loss: StaticLoss
     metrics: dict[str, StaticLoss]
     patience: Array | None
+    probabilities: Callable[[Any, State, Array], Array]
+    """Of a network, the state that it comes from, and its scores."""
 
     @property
     def names(self) -> tuple[str, ...]:
         return "validation_loss", *self.metrics
 
     def __call__(self, state: State) -> tuple[State, dict[str, Any]]:
-        network, (_, labels, weights) = state.learner.network, self.rows
-        scores = to_device(self._scores(network))
-        loss = fetch(_compiled_mean(self.loss, scores, labels, weights))
+        network, (x, labels, weights) = state.learner.evaluated(), self.rows
+        scores = to_device(score_rows(network, x, labels.shape[1:], rows_at_once(x)))
+        probabilities = functools.cache(lambda: self.probabilities(network, state, scores))
+
+        def given(judge: StaticLoss) -> Array:
+            return probabilities() if judge.takes_probabilities else scores
+
+        loss = fetch(_compiled_mean(self.loss, given(self.loss), labels, weights))
         record = {"validation_loss": loss}
-        # Untraced, a metric can refuse its input with a cause, and compiles nothing.
-        spoilt = not is_traced(scores) and np.isnan(fetch(scores)).any()
         for name, metric in self.metrics.items():
-            record[name] = _mean(np.nan) if spoilt else _measure(name, metric, scores, self.rows)
+            record[name] = _measure(name, metric, given(metric), self.rows)
         if state.best is None:
             return state, record
         least, waited = fetch(state.best[1:])
@@ -63,15 +62,6 @@ class Validation:
         if state.best is None or self.patience is None:
             return False
         return fetch(state.best.waited) >= self.patience
-
-    def _scores(self, network: Any) -> Array:
-        (x, labels, _), count = self.rows, len(self.rows.labels)
-        most = min(_MOST_ROWS_AT_ONCE, max(16, TileCells.VALIDATION // cells_per_row(x)))
-        if is_transformed() or row_axes(count) or count <= most:
-            return _score_all(network, x, labels.shape[1:], most)
-        return join_tiles(
-            lambda tile: _score_all(network, tile.of(x), labels.shape[1:], most), count, most, np
-        )
 
 
 def check_metrics(metrics: Mapping[str, Metric] | None) -> dict[str, StaticLoss]:
@@ -97,24 +87,15 @@ def check_patience(patience: Any, loss: StaticLoss) -> tuple[Array | None, Any]:
     return patience.clip(max=2**30).astype(np.int32), valid
 
 
-@jax.jit(static_argnums=(2, 3))
-def _score_all(network: Any, x: Any, row: tuple[int, ...], most: int) -> jax.Array:
-    def local(x: Any) -> tuple[tuple, jax.Array]:
-        own, count = within_shard(network), len(jax.tree.leaves(x)[0])
-        return (), join_tiles(lambda tile: score(own, tile.of(x), row)[0], count, most)
-
-    count = len(jax.tree.leaves(x)[0])
-    return score(network, x, row)[0] if count <= most else by_shard(local, row_axes(count), x)[1]
-
-
 @jax.jit(static_argnums=0)
 def _compiled_mean(loss: StaticLoss, scores: Array, labels: Array, weights: Array | None) -> Array:
     return _mean(loss.of_each_label(scores, labels, weights))
 
 
 def _measure(name: str, metric: StaticLoss, scores: Array, rows: Rows) -> Array:
-    if metric.takes_probabilities:
-        scores = jax.nn.sigmoid(scores)
+    # Untraced, a metric can refuse its input with a cause, and compiles nothing.
+    if not is_traced(scores) and np.isnan(fetch(scores)).any():
+        return _mean(np.nan)
     try:
         return _mean(fetch(metric.of_each_label(scores, rows.labels, rows.weights)))
     except ValueError as error:

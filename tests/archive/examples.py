@@ -102,7 +102,19 @@ def item_results():
     return test, fit, factorisation.item_fit(fit.model, *test.triples), bias
 
 
+NUMBERS = pd.DataFrame(X, columns=["z", "a", "m"])
+
+
+def calibrated_results():
+    options = {"loss": losses.hinge_loss, "optimizer": ADAM}
+    run = training.train_stream(KEY, start_network(), [(NUMBERS, LABELS)] * 2, **options)
+    return run, scorers.fit_logistic(X, LABELS, offset=X[:, 1])
+
+
 def add_missing_files():
+    if not (path := SAVED / "calibrated.safetensors").exists():
+        run, _ = results_now = calibrated_results()
+        jaxclf.save(path, results_now, metadata=run.model.predict_proba(X).tolist())
     if not (path := SAVED / "items.safetensors").exists():
         jaxclf.save(path, item_results())
     if not (path := SAVED / "frames.safetensors").exists():

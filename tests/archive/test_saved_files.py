@@ -18,6 +18,7 @@ from tests.archive.examples import (
     LABELS,
     LATER_RUNS,
     MAKERS,
+    NUMBERS,
     RESUMERS,
     SAVED,
     X,
@@ -100,6 +101,13 @@ def test_a_saved_model_still_reads_its_frame():
     assert_close((fit.model(FRAME), folds), (now[0].model(FRAME), now[2]), 1e-4)
     assert_close(path.models(FRAME), now[3].models(FRAME), 1e-4)
     assert str(jaxclf.summary(fit)) == str(table)
+
+
+def test_saved_models_keep_their_calibration_columns_and_need_of_an_offset():
+    run, fit = jaxclf.load(path := SAVED / "calibrated.safetensors")
+    found = run.model.predict_proba(NUMBERS[["a", "m", "z"]])
+    assert_close(found.tolist(), jaxclf.load_metadata(path), 1e-5)
+    assert fit.model.needs_offset
 
 
 def test_a_saved_test_keeps_its_ids_and_guessing():

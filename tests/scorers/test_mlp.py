@@ -4,8 +4,10 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from jaxclf._core.backend import aligned_zeros
 from jaxclf.scorers import init_mlp
-from tests.support import assert_close
+from jaxclf.training import Network
+from tests.support import assert_close, ci
 
 KEY = jax.random.key(0)
 
@@ -35,3 +37,19 @@ def test_bad_input_gets_a_clear_error():
         init_mlp(KEY, inputs=3, hidden=(4, 0))
     with pytest.raises(ValueError, match="`activation`"):
         init_mlp(KEY, inputs=3, activation="swish")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "count", "hidden"),
+    [ci(True, 100_000, 16), pytest.param(False, 500_000, (64, 64), marks=pytest.mark.release)],
+)
+def test_the_caller_may_refill_its_rows_as_soon_as_the_call_returns(wrap, count, hidden):
+    mlp = init_mlp(KEY, inputs=8, hidden=hidden)
+    model = Network(apply=lambda p, s, x, **_: (p(x), s), params=mlp) if wrap else mlp
+    rows = np.random.default_rng(0).normal(size=(count, 8)).astype(np.float32)
+    expected, buffer = np.asarray(model(rows)), aligned_zeros(rows.shape, rows.dtype)
+    for x in buffer, rows.copy():
+        x[:] = rows
+        scores = model(x)
+        x[::-1] = 0
+        np.testing.assert_array_equal(scores, expected)

@@ -115,7 +115,12 @@ def test_a_batch_is_neither_kept_nor_read_after_the_next_is_asked_for():
 
 @pytest.mark.parametrize(
     ("fault", "raised"),
-    [(OSError, OSError), (KeyboardInterrupt, jaxclf.Interrupted), (None, ValueError)],
+    [
+        (OSError, OSError),
+        (SystemExit, SystemExit),
+        (KeyboardInterrupt, jaxclf.Interrupted),
+        (None, ValueError),
+    ],
 )
 def test_the_run_so_far_is_kept(fault, raised):
     def failing():
@@ -127,6 +132,18 @@ def test_the_run_so_far_is_kept(fault, raised):
     with pytest.raises(raised, match=None if fault else "In batch 7 .* holds 2") as caught:
         run(LINE, failing())
     assert_same(caught.value.result, run(LINE, batches_of(SIZES[:7])))
+
+
+@pytest.mark.parametrize("fault", [OSError, SystemExit, KeyboardInterrupt])
+def test_a_stream_that_fails_at_once_gives_the_run_that_it_started_from(fault):
+    class Failing:
+        def __iter__(self):
+            raise fault
+
+    first = run(LINE, batches_of([32]))
+    with pytest.raises(fault) as caught:
+        run(LINE, Failing(), state=first.state)
+    assert_same((caught.value.result.model, caught.value.result.state), (first.model, first.state))
 
 
 def test_stopping_takes_no_spare_batch():

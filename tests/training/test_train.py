@@ -60,7 +60,8 @@ def test_full_batch_steps_equal_a_loop_by_hand():
 
 def test_an_optimiser_with_a_line_search_reaches_the_logistic_optimum():
     result = run(KEY, LINEAR, X, LABELS, optimizer=optax.lbfgs(), steps=15, batch_size=None)
-    assert_close(result.model, fit_logistic(X, LABELS, l2=0).model, 1e-3)
+    found, best = result.model, fit_logistic(X, LABELS, l2=0).model
+    assert_close(*((m.coef, m.intercept, m.predict_proba(X)) for m in (found, best)), 1e-3)
 
 
 def test_an_mlp_learns_what_no_line_can():

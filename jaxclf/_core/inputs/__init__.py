@@ -52,7 +52,7 @@ from jaxclf._core.inputs._frames import (
     with_encoder,
 )
 from jaxclf._core.inputs._loss import StaticFunction, StaticLoss
-from jaxclf._core.inputs._models import LogOddsModel, ShareModel, decide
+from jaxclf._core.inputs._models import Calibration, LogOddsModel, ShareModel, decide
 from jaxclf._core.inputs._reading import (
     NamedColumns,
     as_array,
@@ -74,6 +74,7 @@ from jaxclf._core.inputs._weights import (
 __all__ = [
     "LAST",
     "MOST_PARTS",
+    "Calibration",
     "Encoder",
     "Examples",
     "Folds",

@@ -1,25 +1,75 @@
 """Base classes that give a model its other two faces, and check what users pass to them."""
 
 import abc
+import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxclf._core.backend import is_traced, narrow_upwards, without_compiling
-from jaxclf._core.base import Queries, Scalar, sigmoid, to_decisions, to_log_odds
+from jaxclf._core.backend import fetch, is_traced, namespace, narrow_upwards, without_compiling
+from jaxclf._core.base import Array, Queries, Scalar, sigmoid, to_decisions, to_log_odds
 from jaxclf._core.inputs._checks import check_option
 
 
+class _Unstated(float):
+    """The default `probability_threshold`, which a 0.5 that the caller gives can be told from."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """A model's log-odds are `slope * scores + intercept`."""
+
+    slope: Array
+    intercept: Array
+    by_sign: Array
+    """1 if default decisions go by the score's sign, and else 0. `grad` would refuse a bool."""
+    per_label: bool = dataclasses.field(default=False, metadata={"static": True})
+    """Whether these arrays go with the scores' last axis. If not, they go with a stack's."""
+
+    def probabilities(self, scores: Array) -> Array:
+        if not is_traced(self, scores):
+            unknown = np.isnan(fetch(self.intercept)).all()
+            if unknown and np.isfinite(fetch(scores)).any():
+                raise ValueError(
+                    "This model has no probabilities, because it met only one class. Train it with "
+                    "`validation=` rows of both, or give its scores to `decisions.fit_platt`."
+                )
+        return without_compiling(Calibration.applied, self, scores)
+
+    def applied(self, scores: Array) -> Array:
+        slope, intercept = (self._beside(scores, part) for part in (self.slope, self.intercept))
+        return sigmoid(slope * scores.astype(slope.dtype) + intercept)
+
+    def decisions(self, scores: Array) -> Array:
+        if is_traced(self) or not np.all(fetch(self.by_sign) > 0):
+            return without_compiling(Calibration._either, self, scores, self.probabilities(scores))
+        return without_compiling(lambda scores: scores > 0, scores)
+
+    def _either(self, scores: Array, probabilities: Array) -> Array:
+        by_sign = self._beside(scores, self.by_sign) > 0
+        return namespace(by_sign, scores).where(by_sign, scores > 0, probabilities > 0.5)
+
+    def _beside(self, scores: Array, part: Array) -> Array:
+        ones = (1,) * (scores.ndim - part.ndim)
+        return part.reshape(ones + part.shape if self.per_label else part.shape + ones)
+
+
 class LogOddsModel(abc.ABC):
-    """A scorer whose scores are log-odds."""
+    """A scorer whose scores are log-odds, or become them by its field `calibration`."""
+
+    _HALF: float = _Unstated(0.5)
 
     @abc.abstractmethod
     def __call__(self, x: Queries) -> Float[jax.Array, "..."]: ...
 
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
-        """P(y = 1) for each row of `x`, which is `sigmoid(model(x))`.
+        """P(y = 1) for each row of `x`, which is the sigmoid of its log-odds.
+
+        The log-odds are `model(x)`. After `fit_linear`, `train` or `train_stream` they are a rising
+        line in `model(x)`, which makes the mean probability the share of positives.
 
         Args:
             x: what the model scores: `(..., d)` features, a frame if it was fitted on one, or for a
@@ -29,21 +79,26 @@ class LogOddsModel(abc.ABC):
             Probabilities of shape `(...)`, one for each row.
 
         Raises:
-            ValueError: if the model refuses `x`, such as one with the wrong columns. Under `jit`,
-                invalid values give NaN instead.
+            ValueError: if the model refuses `x`, such as one with the wrong columns, or was trained
+                on one class. Under `jit`, invalid values give NaN instead.
 
         >>> from jaxclf.scorers import fit_logistic
         >>> model = fit_logistic([-1.0, 1.0], [0, 1]).model
         >>> print(*(f"{p:.2f}" for p in model.predict_proba([0.0, 1.0])))
         0.50 0.66
         """
-        return without_compiling(sigmoid, self(x))
+        return self._probabilities(self(x))
+
+    def _probabilities(self, scores: Array) -> Any:
+        if (calibration := getattr(self, "calibration", None)) is not None:
+            return calibration.probabilities(scores)
+        return without_compiling(sigmoid, scores)
 
     def predict(
         self,
         x: Queries,
         *,
-        probability_threshold: Scalar = 0.5,
+        probability_threshold: Scalar = _HALF,
         score_threshold: Scalar | None = None,
     ) -> Bool[jax.Array, "..."]:
         """Whether each row of `x` is called positive.
@@ -51,7 +106,8 @@ class LogOddsModel(abc.ABC):
         Args:
             x: what the model scores: `(..., d)` features, a frame if it was fitted on one, or for a
                 calibrator, scores in any shape.
-            probability_threshold: the result is `predict_proba(x) > probability_threshold`.
+            probability_threshold: the result is `predict_proba(x) > probability_threshold`. If it
+                is left out after a loss with a margin, such as the hinge, it is `model(x) > 0`.
             score_threshold: a score, to use instead. The result is `model(x) > score_threshold`.
                 Pass here what `best_threshold(model(x), ...)` returns. None uses the
                 probability.
@@ -101,8 +157,13 @@ class ShareModel(LogOddsModel):
         return without_compiling(to_log_odds, self.predict_proba(x))
 
 
-def decide(model: Any, inputs: tuple, threshold: Scalar, score_threshold: Scalar | None) -> Any:
+def decide(
+    model: Any, inputs: tuple, threshold: Scalar, score_threshold: Scalar | None, **options: Any
+) -> Any:
     """Any model's `predict`."""
+    calibration = getattr(model, "calibration", None)
+    if calibration is not None and isinstance(threshold, _Unstated) and score_threshold is None:
+        return calibration.decisions(model(*inputs, **options))
     expected = "a probability (pass a threshold on `model(x)` as `score_threshold=`)"
     threshold, _ = check_option(
         "probability_threshold",
@@ -111,10 +172,10 @@ def decide(model: Any, inputs: tuple, threshold: Scalar, score_threshold: Scalar
         expected,
     )
     if score_threshold is None:
-        return without_compiling(to_decisions, model.predict_proba(*inputs), threshold)
+        return without_compiling(to_decisions, model.predict_proba(*inputs, **options), threshold)
     if not is_traced(threshold) and threshold != 0.5:
         raise ValueError("Pass `probability_threshold` or `score_threshold`, but not both.")
     cut, _ = check_option("score_threshold", score_threshold, lambda t: t == t, "a number")
     if isinstance(cut, np.ndarray) and type(score_threshold) is not float:
         cut = -narrow_upwards(-cut)  # As in `confusion`, only a Python float goes to the nearest.
-    return without_compiling(to_decisions, model(*inputs), cut)
+    return without_compiling(to_decisions, model(*inputs, **options), cut)

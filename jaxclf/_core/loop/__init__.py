@@ -9,9 +9,11 @@ from jaxclf._core.loop._batches import (
 )
 from jaxclf._core.loop._conventions import flatten_column
 from jaxclf._core.loop._features import (
+    Columns,
     cells_per_row,
     count_rows,
     features_for_jax,
+    most_rows,
     read_feature_tree,
 )
 from jaxclf._core.loop._learner import (
@@ -20,6 +22,7 @@ from jaxclf._core.loop._learner import (
     check_network,
     check_optimizer,
     trained_part,
+    uncalibrated,
 )
 from jaxclf._core.loop._loop import Outcome, Plan, all_finite, check_steps, finish_run, repeat
 from jaxclf._core.loop._network import Network, apply_network, came_from_nnx
@@ -29,6 +32,7 @@ from jaxclf._core.loop._shuffle import Cursor, hash_bits
 
 __all__ = [
     "NETWORK_RECIPE",
+    "Columns",
     "Cursor",
     "Learner",
     "Network",
@@ -51,6 +55,7 @@ __all__ = [
     "hash_bits",
     "interruptible",
     "is_small_table",
+    "most_rows",
     "progress_bar",
     "read_feature_tree",
     "repeat",
@@ -58,4 +63,5 @@ __all__ = [
     "sampler_of",
     "shared_size",
     "trained_part",
+    "uncalibrated",
 ]

@@ -1,5 +1,6 @@
 """A network's input: one array, or a pytree of arrays with the same rows."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -11,15 +12,67 @@ import numpy as np
 
 from jaxclf._core.backend import is_float, is_traced, namespace
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import Table, as_array, fit_for_jax, require_finite
+from jaxclf._core.inputs import NamedColumns, Table, as_array, as_frame, fit_for_jax, require_finite
+
+_MOST_CELLS, _MOST_ROWS = 2**30, 2**24
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Columns:
+    """The column names of the frames that a network was trained on, to read later ones by.
+
+    Unlike an `Encoder` it leaves the values as they are, so ids stay integers.
+    """
+
+    names: tuple[tuple[str, tuple[str, ...]], ...]
+    """For each frame, its place, such as "x" or "x['table']", and its columns."""
+
+    @classmethod
+    def of(cls, x: Any, labels: Any) -> "Columns | None":
+        leaves = jax.tree.leaves_with_path(_as_tree(x), _is_listed)
+        tables = [*((_leaf_name(path), leaf) for path, leaf in leaves), ("labels", labels)]
+        found = [(place, names) for place, table in tables if (names := _names(table))]
+        return cls(names=tuple(found)) if found else None
+
+    def arranged(self, x: Any) -> Any:
+        """`x`, with each frame's columns in the order of training. Arrays go by position."""
+
+        def arrange(path: tuple, leaf: Any) -> Any:
+            if (names := dict(self.names).get(_leaf_name(path))) is None:
+                return leaf
+            is_series = hasattr(leaf, "iloc") and leaf.ndim == 1
+            if is_series and leaf.index.dtype.kind not in "iu" and names[0] in map(str, leaf.index):
+                return as_array("x", arrange(path, leaf.to_frame().T))[0]  # A row of a frame.
+            if (frame := as_frame(leaf)) is None:
+                return leaf
+            return NamedColumns([(c.name, c.native) for c in frame.select(list(names))], len(frame))
+
+        return jax.tree.map_with_path(arrange, _as_tree(x), is_leaf=_is_listed)
+
+    def check_labels(self, labels: Any) -> None:
+        own, given = dict(self.names).get("labels", ()), _names(labels)
+        if own != given and set(own) == set(given):
+            raise ValueError(
+                "`labels` has the columns that the model was trained on, but in another order. "
+                f"Select them in the order {list(own)}."
+            )
+
+
+def _names(table: Any) -> tuple[str, ...]:
+    frame = as_frame(table)
+    return () if frame is None else tuple(column.name for column in frame.columns)
+
+
+def _as_tree(x: Any) -> Any:
+    return dict(x) if isinstance(x, Mapping) and jax.tree_util.all_leaves([x]) else x
 
 
 def read_feature_tree(x: Any, kept: Array | None = None) -> Any:
     """Read each array, column or frame in `x`. Nested lists of numbers are one array."""
     if isinstance(x, np.ndarray):
         return as_array("x", x, kept=kept)
-    if isinstance(x, Mapping) and jax.tree_util.all_leaves([x]):
-        x = dict(x)
+    x = _as_tree(x)
     return jax.tree.map_with_path(
         lambda path, leaf: as_array(_leaf_name(path), leaf, kept=kept), x, is_leaf=_is_listed
     )
@@ -52,7 +105,7 @@ def count_rows(x: Any) -> int:
     return lengths.pop()[0]
 
 
-def features_for_jax(table: Table) -> tuple[Any, Any]:
+def features_for_jax(table: Table, *, finite: bool = True) -> tuple[Any, Any]:
     """The table's pytree of features, with zeros in masked rows, and whether it is valid."""
     live, verdicts = table.weights > 0, []
 
@@ -60,7 +113,7 @@ def features_for_jax(table: Table) -> tuple[Any, Any]:
         if table.weighted and (is_traced(live) or not live.all()):
             xp = namespace(x, live)
             x = xp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, xp.zeros((), x.dtype))
-        if is_float(x):
+        if finite and is_float(x):
             verdicts.append(require_finite(x.reshape(len(x), -1), name=_leaf_name(path)))
         return fit_for_jax(x, 1e-2, live)
 
@@ -70,3 +123,10 @@ def features_for_jax(table: Table) -> tuple[Any, Any]:
 
 def cells_per_row(x: Any) -> int:
     return max(1, sum(math.prod(array.shape[1:]) for array in jax.tree.leaves(x)))
+
+
+def most_rows(cells: int, network: Any) -> int:
+    """The limit on rows of so many cells that go through a network at once."""
+    widths = (min(np.shape(leaf)[-2:]) for leaf in jax.tree.leaves(network) if np.ndim(leaf) > 1)
+    biases = (np.size(leaf) for leaf in jax.tree.leaves(network) if np.ndim(leaf) == 1)
+    return max(2, min(_MOST_ROWS, _MOST_CELLS // (cells + max([0, *widths, *biases]))))

@@ -12,7 +12,9 @@ import numpy as np
 import optax
 
 from jaxclf._core.backend import is_float, to_device
+from jaxclf._core.inputs import Calibration
 from jaxclf._core.loop._network import Network, with_dtypes_of
+from jaxclf._core.loop._optax import evaluation_weights, skips_bad_steps, with_labels_as_data
 
 NETWORK_RECIPE = """Wrap a function and its arrays in `jax.tree_util.Partial`. To train a network,
 with any dropout and batch statistics, pass:
@@ -41,7 +43,7 @@ def check_optimizer(name: str, optimizer: Any) -> optax.GradientTransformation:
         return optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"`{name}` must be such as `optax.adam(1e-3)`, not {optimizer!r}.")
-    return optimizer
+    return with_labels_as_data(optimizer)
 
 
 def as_loop_state(tree: Any) -> Any:
@@ -64,13 +66,25 @@ class Learner(NamedTuple):
         network = as_loop_state(network)
         return cls(network, _initialise(optimizer, trained_part(network)))
 
+    @property
+    def skips_bad_steps(self) -> bool:
+        """If so, a loss that is not finite does not end the run."""
+        return skips_bad_steps(self.optimizer_state)
+
+    def evaluated(self) -> Any:
+        """The network to validate and to use."""
+        floats = trained_part(self.network)
+        better = evaluation_weights(self.optimizer_state, floats)
+        return self.network if better is floats else _with_trained_part(self.network, better)
+
     def check_resumes(self, name: str, network: Any, optimizer: Any) -> None:
         def shapes(tree: Any) -> list:
             return [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
         fresh = jax.eval_shape(lambda: optimizer.init(trained_part(self.network)))
         layouts = {jax.tree.structure(state) for state in (fresh, self.optimizer_state)}
-        if len(layouts) > 1 or shapes((network, fresh)) != shapes(self):
+        given, own = (uncalibrated(each) for each in (network, self.network))
+        if len(layouts) > 1 or shapes((given, fresh)) != shapes((own, self.optimizer_state)):
             raise ValueError(
                 f"`state` comes from a run with another `{name}` or optimiser. Go on from that "
                 "run's own `model`, with the optimiser that it had."
@@ -104,6 +118,13 @@ class Learner(NamedTuple):
 def _initialise(optimizer: optax.GradientTransformation, floats: chex.ArrayTree) -> optax.OptState:
     """One small program, where eager JAX would compile one for each shape."""
     return optimizer.init(floats)
+
+
+def uncalibrated(network: Any) -> Any:
+    """A calibration is no parameter, and holds only for the weights that it was fitted to."""
+    if isinstance(getattr(network, "calibration", None), Calibration):
+        return dataclasses.replace(network, calibration=None)
+    return network
 
 
 def trained_part(network: Any) -> Any:

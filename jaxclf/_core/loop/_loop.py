@@ -1,5 +1,6 @@
 """The one training loop: repeat a step, record it, and keep the last good state."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -139,10 +140,13 @@ def repeat(
         try:
             advance = functools.partial(driver.advance, keep)
             return result(*run_in_stages(advance, driver.settled, steps=steps, title=title))
-        except Exception as error:
-            if driver.settled[1] and not hasattr(error, "result"):
-                vars(error)["result"] = result(*driver.settled)
-                error.add_note("The run so far is this exception's `result`.")
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            if (driver.streams or driver.settled[1]) and not hasattr(error, "result"):
+                with contextlib.suppress(Exception):  # The first error is the one to show.
+                    vars(error)["result"] = result(*driver.settled)
+                    error.add_note("The run so far is this exception's `result`.")
             raise
 
 

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from jaxclf._core.backend import to_device
-from jaxclf._core.inputs import LogOddsModel
-from jaxclf._core.loop._features import read_feature_tree
+from jaxclf._core.backend import on_input_device, to_device
+from jaxclf._core.inputs import Calibration, LogOddsModel
+from jaxclf._core.loop._features import Columns, read_feature_tree
 
 
 @jax.tree_util.register_dataclass
@@ -24,6 +24,10 @@ class Network(LogOddsModel):
             Python bool. When it is False, a row's score must depend on that row alone.
         params: a pytree whose floats are trained. It is what an optax mask is laid over.
         state: a pytree that `apply` alone changes, keeping its shapes. None means no state.
+        calibration: after training, the line from scores to log-odds. Its contents are private.
+            None means that the scores are log-odds.
+        columns: after training on frames, their column names, by which later frames are read. Its
+            contents are private. None reads columns by position.
 
     >>> import jax, jax.numpy as jnp, optax
     >>> from jaxclf import losses, training
@@ -41,18 +45,21 @@ class Network(LogOddsModel):
     apply: Callable[..., tuple[Any, Any]] = dataclasses.field(metadata={"static": True})
     params: chex.ArrayTree
     state: Any = None
+    calibration: Calibration | None = None
+    columns: Columns | None = None
 
+    @on_input_device
     def __call__(self, x: Any) -> Float[jax.Array, "..."]:
         """The scores of `x` in inference mode, with `training=False`. The state does not change.
 
         Args:
-            x: `(n, ...)` examples, or a pytree of such arrays.
+            x: `(n, ...)` examples, or a pytree of such arrays or frames.
 
         Returns:
             The scores that `apply` gives, usually of shape `(n,)`.
 
         Raises:
-            ValueError: if `apply` does not return the pair `(scores, state)`.
+            ValueError: if a frame lacks a column, or `apply` does not return `(scores, state)`.
 
         >>> from jaxclf.training import Network
         >>> def apply(params, state, x, *, key, training):
@@ -60,6 +67,7 @@ class Network(LogOddsModel):
         >>> print(Network(apply=apply, params=2.0)([[1.0], [3.0]]))
         [2. 6.]
         """
+        x = x if self.columns is None else self.columns.arranged(x)
         return apply_network(self, to_device(read_feature_tree(x)), jax.random.key(0), False)[0]
 
     @classmethod

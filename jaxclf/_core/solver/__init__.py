@@ -1,6 +1,7 @@
 """Newton's method for linear scores: steps, checks and derivatives of the optimum."""
 
 from jaxclf._core.solver._batched_newton import approach_batch, safe_length, solve_batch
+from jaxclf._core.solver._calibration import LossTraits, fit_calibration, probe_loss
 from jaxclf._core.solver._diagnostics import separating_move, separation_test, verify_optimum
 from jaxclf._core.solver._implicit import implicit_optimum
 from jaxclf._core.solver._logistic import Logistic, logistic_curvature, logistic_terms
@@ -16,10 +17,12 @@ __all__ = [
     "Expansion",
     "Iterate",
     "Logistic",
+    "LossTraits",
     "Problem",
     "approach_batch",
     "cut_short",
     "first_reason",
+    "fit_calibration",
     "implicit_optimum",
     "is_small",
     "logistic_curvature",
@@ -27,6 +30,7 @@ __all__ = [
     "make_fit",
     "minimise",
     "newton",
+    "probe_loss",
     "safe_length",
     "separating_move",
     "separation_test",

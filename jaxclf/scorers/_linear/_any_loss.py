@@ -3,6 +3,7 @@
 from jaxclf._core.backend import (
     is_traced,
     on_mesh,
+    to_device,
 )
 from jaxclf._core.base import Features, Fit, Loss, PerRow, Scalar, SciPySparse
 from jaxclf._core.design import scale_table
@@ -17,7 +18,7 @@ from jaxclf._core.inputs import (
 from jaxclf.scorers._linear._checks import check_columns, check_max_steps, check_scaled_penalty
 from jaxclf.scorers._linear._loss_optimum import solve_any_loss
 from jaxclf.scorers._linear._model import Linear
-from jaxclf.scorers._linear._solution import as_fit
+from jaxclf.scorers._linear._solution import as_fit, with_fields
 
 
 @on_mesh
@@ -38,6 +39,8 @@ def fit_linear(
     It minimises `sum(weights) * loss(scores, labels) + l2/2 |coef|^2`. A loss is a mean, so the
     first term is the summed loss. A loss that is not convex gets a local minimum. A ranking loss
     cannot choose an intercept, so that is set to give the training rows a mean score of 0.
+
+    Whatever the loss, the model's `predict_proba` is calibrated on these rows, by their weights.
 
     Args:
         x: `(n, d)` features: an array, a frame or a SciPy sparse matrix; or `(n,)` for one column.
@@ -77,7 +80,7 @@ def fit_linear(
     max_steps, valid_steps = check_max_steps(max_steps)
     valid = table.valid & valid_l2 & valid_steps & require_both_classes(table)
     data = scale_table(table, l2, max_steps, intercept=bool(fit_intercept), every_row=True)
-    solution = solve_any_loss(
+    solution, calibration = solve_any_loss(
         data,
         table.weights if table.weighted else None,
         l2,
@@ -87,4 +90,5 @@ def fit_linear(
         fit_intercept=bool(fit_intercept),
         penalised=bool(not is_traced(l2) and l2 > 0),
     )
-    return with_encoder(as_fit("fit_linear", solution, data.origin, scale), encoder)
+    fit = as_fit("fit_linear", solution, data.origin, scale)
+    return with_encoder(with_fields(fit, calibration=to_device(calibration)), encoder)

@@ -43,7 +43,7 @@ from jaxclf.scorers._linear._checks import (
 from jaxclf.scorers._linear._model import Linear
 from jaxclf.scorers._linear._objective import Objective
 from jaxclf.scorers._linear._optimum import Optimum, find_optimum, inference_fields
-from jaxclf.scorers._linear._solution import as_fit
+from jaxclf.scorers._linear._solution import as_fit, with_fields
 
 
 @on_mesh
@@ -85,8 +85,8 @@ def fit_logistic(
         max_steps: the most Newton steps to take.
         start: a `Linear` near the optimum, to save steps. None starts from the prior, the share of
             positives, which is also used if it does better.
-        offset: `(n,)`, added to the scores in the fit. The model's own scores leave it out. None
-            adds nothing.
+        offset: `(n,)`, added to the scores in the fit. The model's probabilities then need the
+            new rows' own `offset=`. None adds nothing.
         penalty_factor: `(d,)`, or for a frame a dict by column or term. It multiplies each
             coefficient's two penalties, so 0 frees it. It is 1 where it is not given.
         groups: `(n,)` ids of G clusters for the sandwich, which is then multiplied by G / (G - 1).
@@ -162,4 +162,4 @@ def fit_logistic(
         advice = name_separation(table, optimum.left, encoder, intercept)
     reported = inference_fields(optimum, scale, kind, groups is not None, aliased, intercept)
     fit = as_fit("fit_logistic", optimum.solution, data.origin, scale, advice, **reported)
-    return with_encoder(fit, encoder)
+    return with_encoder(with_fields(fit, needs_offset=offset is not None), encoder)

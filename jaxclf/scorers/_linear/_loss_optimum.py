@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxclf._core.backend import (
     any_of,
+    dot,
     hide_constants,
-    map_in_turn,
     namespace,
     program,
     select,
@@ -19,7 +19,9 @@ from jaxclf._core.backend import (
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.design import Scaled
 from jaxclf._core.inputs import (
+    Calibration,
     StaticLoss,
+    nan_unless,
 )
 from jaxclf._core.solver import (
     RUNNING,
@@ -28,7 +30,9 @@ from jaxclf._core.solver import (
     Iterate,
     Problem,
     first_reason,
+    fit_calibration,
     minimise,
+    probe_loss,
     separation_test,
     verify_optimum,
 )
@@ -52,17 +56,19 @@ def solve_any_loss(
     loss: StaticLoss,
     fit_intercept: bool,
     penalised: bool,
-) -> Solution:
+) -> tuple[Solution, Calibration]:
     xp = namespace(l2)
     data, weights = hide_constants((data, weights))
     dtype = data.sign.dtype
     summed = (CompiledLoss if isinstance(l2, np.ndarray) else SummedLoss).of(loss, data, weights)
-    ranks_only, never_zero = _probe_loss(summed.value, data.sign)
+    targets = (data.sign + 1) / 2
+    traits = probe_loss(summed.value, data.sign, dot(data.weights, targets) / data.weights.sum())
+    ranks_only = traits.ranks_only
     design = data.design.with_ones(xp.where(ranks_only, 0, data.design.ones))
     unbounded = None
     if not penalised:
         unbounded = separation_test(
-            design, data.sign, never_zero & (l2 == 0), by_ranking=ranks_only
+            design, data.sign, traits.never_zero & (l2 == 0), by_ranking=ranks_only
         )
 
     def problem(**options: Array) -> Problem:
@@ -87,18 +93,11 @@ def solve_any_loss(
         objective = end.loss.value + problem().penalty(end.theta)
     if fit_intercept:
         mean_score = xp.sum(data.weights * end.scores) / data.weights.sum()
-        end = end._replace(
-            theta=xp.append(end.theta[:-1], end.theta[-1] - xp.where(ranks_only, mean_score, 0))
-        )
-    return Solution.of(data, end, objective, valid)
-
-
-def _probe_loss(loss: Callable[..., Array], sign: Array) -> tuple[Array, Array]:
-    """Whether a loss ignores a shift of all scores, and whether it falls for ever."""
-    xp = namespace(sign)
-    trials = xp.array([[0, 0], [3, 0], [-3, 0], [0, 10], [0, 12]], sign.dtype)
-    level, up, down, apart, further = map_in_turn(lambda t: loss(t[0] + t[1] * sign), trials)
-    return xp.abs(up - level) + xp.abs(down - level) <= 1e-5 * xp.abs(level), further < apart
+        shift = xp.where(ranks_only, mean_score, 0)
+        theta = xp.append(end.theta[:-1], end.theta[-1] - shift)
+        end = end._replace(theta=theta, scores=end.scores - shift)
+    calibration = fit_calibration(nan_unless(end.scores, valid), targets, data.weights, traits)
+    return Solution.of(data, end, objective, valid), calibration
 
 
 def _curvature(loss: SummedLoss, data: Scaled, options: dict, scores: Array) -> Curvature:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxclf._core.backend import (
     default_float,
@@ -20,13 +20,15 @@ from jaxclf._core.backend import (
     on_input_device,
     to_device,
 )
-from jaxclf._core.base import Array, Queries, SciPySparse
+from jaxclf._core.base import Array, ArrayLike, Queries, Scalar, SciPySparse
 from jaxclf._core.design import EllMatrix
 from jaxclf._core.inputs import (
+    Calibration,
     Encoder,
     LogOddsModel,
     as_array,
     broken_rows,
+    decide,
     difference,
     encode_for_model,
     flattened_columns,
@@ -34,8 +36,13 @@ from jaxclf._core.inputs import (
     is_wide_integer,
     read_features,
     refuse_far_origin,
+    require,
     require_finite,
+    require_rows,
 )
+
+SCORE_ROUNDING = 0.02
+"""A score that float32 might round by more than this is of no use."""
 
 
 @jax.tree_util.register_dataclass
@@ -43,13 +50,18 @@ from jaxclf._core.inputs import (
 class Linear(LogOddsModel):
     """A linear model, whose scores are `x @ coef + intercept`.
 
-    Calling it gives scores, `predict_proba` their sigmoid, and `predict` decisions. Host data is
+    Calling it gives scores, `predict_proba` probabilities, and `predict` decisions. Host data is
     scored in float64 and then rounded, so columns far from zero lose nothing.
 
     Attributes:
         coef: `(d,)`, or `(k, d)` for a stack of k models from `vmap`.
         intercept: `()`, or `(k,)` for a stack. A large fitted one is a NumPy float64.
         encoder: after a fit on a frame, what reads later frames by name; otherwise None.
+        calibration: after `fit_linear` or training, the line from scores to log-odds. Its contents
+            are private. None means that the scores are log-odds.
+        needs_offset: whether it was fitted with an `offset`, without which it has no probabilities.
+        needs_float64: whether its scores are the small differences of huge terms, as with
+            timestamps. Scores that float32 would spoil are then NaN under `jit`.
 
     >>> import jax.numpy as jnp
     >>> from jaxclf.scorers import Linear
@@ -62,20 +74,33 @@ class Linear(LogOddsModel):
     coef: Float[Array, "*stack d"]
     intercept: Float[Array, "*stack"]
     encoder: Encoder | None = dataclasses.field(default=None, metadata={"static": True})
+    calibration: Calibration | None = None
+    needs_offset: bool = dataclasses.field(default=False, metadata={"static": True})
+    needs_float64: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        # It must be noted now, because `jit` narrows an argument without a trace.
+        wide = isinstance(self.intercept, np.ndarray | np.generic) and self.intercept.dtype == float
+        if wide and is_past_float32(self.intercept):
+            object.__setattr__(self, "needs_float64", True)
 
     @on_input_device
-    def __call__(self, x: Queries | SciPySparse) -> Float[jax.Array, "..."]:
-        """The scores `x @ coef + intercept`, which after `fit_logistic` are log-odds.
+    def __call__(
+        self, x: Queries | SciPySparse, *, offset: ArrayLike | None = None
+    ) -> Float[jax.Array, "..."]:
+        """The scores `x @ coef + intercept + offset`, which after `fit_logistic` are log-odds.
 
         Args:
             x: `(..., d)` features, a SciPy sparse matrix, or a frame if the model has an `encoder`.
+            offset: `(...)`, a known part of each row's score, or one number. None adds nothing.
 
         Returns:
             Shape `(...)`, or `(k, ...)` for a stack of k models.
 
         Raises:
-            ValueError: if `x` has the wrong columns, or holds a value that is not finite. Under
-                `jit`, invalid values give NaN instead.
+            ValueError: if `x` has the wrong columns, `offset` has the wrong shape, a value is not
+                finite, or float32 would spoil a score. Under `jit`, invalid values give NaN
+                instead.
 
         >>> import numpy as np
         >>> from jaxclf.scorers import Linear
@@ -84,36 +109,144 @@ class Linear(LogOddsModel):
         """
         coef, intercept = as_array("coef", self.coef), as_array("intercept", self.intercept)
         rows: Any = read_features(encode_for_model(x, self.encoder), coef.shape[-1], sparse=True)
-        wide = not isinstance(rows, jax.Array) and is_too_wide(rows)
-        if wide:  # Wherever the model lies, only the host can keep these rows' digits.
+        if not isinstance(rows, jax.Array) and (is_too_wide(rows) or self.needs_float64):
+            # Wherever the model lies, only the host can keep these rows' digits.
             coef, intercept = fetch((coef, intercept))
         single = all(is_float(array) and array.dtype.itemsize <= 4 for array in (rows, coef))
         dtype = jnp.float32 if single else default_float()
         intercept = intercept.reshape(intercept.shape + (1,) * (rows.ndim - 1))
         if is_sparse(rows):
             broken_rows(rows, None)
-        if namespace(rows, coef, intercept) is np:
+        offset = None if offset is None else _read_offset(offset, rows.shape[:-1])
+        on_host = namespace(rows, coef, intercept) is np
+        if on_host:
             with np.errstate(over="ignore", invalid="ignore"):
                 scores = (_host_product(coef, rows) + intercept).astype(dtype)
             if is_wide_integer(rows):
                 _refuse_cancellation(np.asarray(coef), rows, np.asarray(scores))
-        elif is_sparse(rows):
-            times = jnp.vectorize(
-                EllMatrix.of(rows, rows.data.astype(dtype)).times, signature="(d)->(n)"
-            )
-            scores = times(jnp.asarray(coef, dtype)) + jnp.asarray(intercept, dtype)
         else:
-            coef, intercept = jnp.asarray(coef, dtype), jnp.asarray(intercept, dtype)
-            if wide and rows.size and (origin := _far_origin(rows)).any():
-                rows = difference(rows, origin)
-                intercept += dot(coef, origin.astype(dtype)).reshape(intercept.shape)
-            scores = jnp.tensordot(coef, jnp.asarray(rows, dtype), (-1, -1), precision="highest")
-            scores += intercept
+            scores = _device_scores(jnp.asarray(coef, dtype), jnp.asarray(intercept, dtype), rows)
+        if self.needs_float64:
+            size: Any = (
+                np.abs(intercept) if on_host else _device_scores(jnp.abs(coef), 0, abs(rows))
+            )
+            scores = _unless_rounded(scores, size, intercept.dtype if on_host else dtype)
+        if offset is not None:
+            scores += offset.astype(dtype).reshape(
+                (1,) * (scores.ndim - offset.ndim) + offset.shape
+            )
         if is_traced(scores):
             return jnp.asarray(scores + 0 * scores)  # An infinite input gives NaN too.
         if not (is_sparse(rows) or namespace(scores).isfinite(scores).all()):
             require_finite(rows)
         return to_device(scores)
+
+    def predict_proba(
+        self, x: Queries | SciPySparse, *, offset: ArrayLike | None = None
+    ) -> Float[jax.Array, "..."]:
+        """P(y = 1) for each row of `x`, which is the sigmoid of its log-odds.
+
+        After `fit_logistic` the log-odds are the scores. After `fit_linear` or training they are a
+        rising line in the scores, which makes the mean probability the share of positives.
+
+        Args:
+            x: `(..., d)` features, a SciPy sparse matrix, or a frame if the model has an `encoder`.
+            offset: `(...)`, a known part of each row's score, or one number. None adds nothing, and
+                is refused after a fit with an `offset`.
+
+        Returns:
+            Shape `(...)`, or `(k, ...)` for a stack of k models.
+
+        Raises:
+            ValueError: if `offset` is needed, the model refuses `x` or `offset`, or it was trained
+                on one class. Under `jit`, invalid values give NaN instead.
+
+        >>> from jaxclf.scorers import fit_logistic
+        >>> model = fit_logistic([-1.0, 1.0], [0, 1], offset=[3.0, 3.0]).model
+        >>> print(*(f"{p:.2f}" for p in model.predict_proba([0.0, 1.0], offset=3.0)))
+        0.50 0.66
+        """
+        if self.needs_offset and offset is None:
+            raise ValueError(
+                "This model was fitted with an `offset`, which is part of each row's log-odds. "
+                "Pass these rows' own as `offset=`."
+            )
+        return self._probabilities(self(x, offset=offset))
+
+    def predict(
+        self,
+        x: Queries | SciPySparse,
+        *,
+        offset: ArrayLike | None = None,
+        probability_threshold: Scalar = LogOddsModel._HALF,
+        score_threshold: Scalar | None = None,
+    ) -> Bool[jax.Array, "..."]:
+        """Whether each row of `x` is called positive.
+
+        Args:
+            x: `(..., d)` features, a SciPy sparse matrix, or a frame if the model has an `encoder`.
+            offset: `(...)`, a known part of each row's score, or one number. None adds nothing.
+                After a fit with an `offset`, only a `score_threshold` can do without it.
+            probability_threshold: the result is `predict_proba(x) > probability_threshold`. If it
+                is left out after a loss with a margin, such as the hinge, it is `model(x) > 0`.
+            score_threshold: a score, to use instead. The result is `model(x) > score_threshold`.
+                Pass here what `best_threshold(model(x), ...)` returns. None uses the probability.
+
+        Returns:
+            Booleans of shape `(...)`, or `(k, ...)` for a stack of k models.
+
+        Raises:
+            ValueError: if `probability_threshold` is outside [0, 1], both thresholds are given,
+                `offset` is needed, or the model refuses `x` or `offset`. Under `jit` values are not
+                checked, and NaN gives False.
+
+        >>> from jaxclf.scorers import fit_logistic
+        >>> model = fit_logistic([-1.0, 1.0], [0, 1], offset=[3.0, 3.0]).model
+        >>> print(model.predict([1.0, 1.0], offset=[3.0, 0.0]))
+        [ True False]
+        """
+        return decide(self, (x,), probability_threshold, score_threshold, offset=offset)
+
+
+def is_past_float32(size: Array) -> bool:
+    """Whether float32 would spoil a score that is made of terms of this total size."""
+    return bool((np.abs(size) > SCORE_ROUNDING / np.finfo(np.float32).eps).any())
+
+
+def _read_offset(value: ArrayLike, shape: tuple[int, ...]) -> Array:
+    offset = as_array("offset", value)
+    if offset.shape not in ((), shape):
+        raise ValueError(f"`offset` must be one number or have shape {shape}, not {offset.shape}.")
+    finite = namespace(offset).isfinite(offset).ravel()
+    require_rows("offset", offset.ravel(), finite, None, "Fill it in, or leave such rows out.")
+    return offset
+
+
+def _device_scores(coef: Array, intercept: Any, rows: Any) -> jax.Array:
+    dtype = jax.dtypes.canonicalize_dtype(coef.dtype)
+    if is_sparse(rows):
+        times = EllMatrix.of(rows, rows.data.astype(dtype)).times
+        return jnp.vectorize(times, signature="(d)->(n)")(jnp.asarray(coef)) + intercept
+    wide = isinstance(rows, np.ndarray) and is_too_wide(rows)
+    if wide and rows.size and (origin := _far_origin(rows)).any():
+        rows, shift = difference(rows, origin), dot(coef, origin.astype(dtype))
+        intercept += shift.reshape(shift.shape + (1,) * (rows.ndim - 1))
+    product = jnp.tensordot(coef, jnp.asarray(rows, dtype), (-1, -1), precision="highest")
+    return product + intercept
+
+
+def _unless_rounded(scores: Array, size: Array, dtype: Any) -> Array:
+    """Refuse scores that come from terms of this `size`, if floats of that dtype spoil them."""
+    if not jnp.issubdtype(dtype, jnp.floating):
+        return scores
+    xp, rounding = namespace(scores, size), size * float(jnp.finfo(dtype).eps)
+    spoilt = rounding.astype(scores.dtype) > SCORE_ROUNDING * xp.maximum(1, xp.abs(scores) / 16)
+    message = (
+        "The model's columns lie so far from 0 that float32 would spoil its scores. Call the model "
+        "as it was fitted, without `jax.device_put`, on NumPy rows; or centre them, and fit again."
+    )
+    require(~spoilt, message)
+    return xp.where(spoilt, np.nan, scores)
 
 
 def _far_origin(rows: np.ndarray) -> np.ndarray:

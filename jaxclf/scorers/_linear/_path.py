@@ -166,7 +166,8 @@ def logistic_path(
             `min_ratio`.
         fit_intercept: if False, the intercept is 0.
         max_steps: the most Newton steps at each penalty.
-        offset: `(n,)`, added to the scores in the fits and the held-out loss. None adds nothing.
+        offset: `(n,)`, added to the scores in the fits and the held-out loss. The models'
+            probabilities then need the new rows' own `offset=`. None adds nothing.
         penalty_factor: `(d,)`, or for a frame a dict by name. It multiplies each coefficient's
             penalty, and is 1 where it is not given.
         encoder: for a frame, an `Encoder` with the options to use, which each fold learns again.
@@ -247,7 +248,7 @@ def logistic_path(
             f"logistic_path did not converge at {(~converged).sum()} penalties, first at index "
             f"{converged.argmin()}: {FAILURES.get(Reason(int(reasons[converged.argmin()])), '')}"
         )
-    models = dataclasses.replace(models, encoder=learnt)
+    models = dataclasses.replace(models, encoder=learnt, needs_offset=offset is not None)
     fields = {"penalties": penalties, "converged": converged} | scored
     return LogisticPath(models=models, **to_device(fields))
 

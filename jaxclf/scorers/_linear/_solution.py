@@ -1,5 +1,6 @@
 """From the solver's optimum back to the user's units."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -11,11 +12,7 @@ from jaxclf._core.base import Array, Fit, Reason, warn_unconverged
 from jaxclf._core.design import Scaled
 from jaxclf._core.inputs import nan_unless, refuse_far_origin, times_scale
 from jaxclf._core.solver import Iterate, first_reason, make_fit
-from jaxclf.scorers._linear._model import Linear
-
-_SCORE_ROUNDING = 0.02
-"""A traced model whose float32 scores would be rounded by more than this has not converged."""
-
+from jaxclf.scorers._linear._model import SCORE_ROUNDING, Linear, is_past_float32
 
 FAILURES = {
     Reason.MAX_STEPS: "it ran out of steps. Raise `max_steps`; if that fails too, raise `l2`.",
@@ -62,15 +59,19 @@ def as_fit(
     return make_fit(model, reason, solution.steps, times_scale(solution.objective, scale), **more)
 
 
+def with_fields(fit: Fit[Linear], **fields: Any) -> Fit[Linear]:
+    return dataclasses.replace(fit, model=dataclasses.replace(fit.model, **fields))
+
+
 def as_linear(solution: Solution, origin: Array) -> tuple[Linear, Array]:
     """A model, or a stack with one centre, at the user's origin; and why its fit stopped."""
-    coef, reason = solution.coef, solution.reason
+    coef, reason, far = solution.coef, solution.reason, False
     if is_traced(solution):
         centre = solution.centre + origin.astype(coef.dtype)
         terms = coef * jnp.broadcast_to(centre, coef.shape)
         at_centre, size = jnp.stack([terms, abs(terms)]).sum(axis=-1)
         rounding = jnp.finfo(centre.dtype).eps * size
-        spoilt = (reason == Reason.CONVERGED) & ~(rounding < _SCORE_ROUNDING)
+        spoilt = (reason == Reason.CONVERGED) & ~(rounding < SCORE_ROUNDING)
         reason = first_reason(True, (spoilt, Reason.ROUNDING), otherwise=reason)
         intercept = solution.score_at_centre - at_centre
     else:
@@ -78,6 +79,7 @@ def as_linear(solution: Solution, origin: Array) -> tuple[Linear, Array]:
         converged = np.abs(exact[np.asarray(reason) == Reason.CONVERGED])
         refuse_far_origin("x", centre, converged.max(axis=0, initial=0))
         intercept = np.asarray(solution.score_at_centre, float) - exact @ centre
+        far = is_past_float32(abs(exact) @ abs(centre))
         if (abs(intercept) < 256).all():  # Rounding to float32 then moves scores by less than 1e-5.
             intercept = to_device(np.asarray(intercept, coef.dtype))
-    return Linear(coef=to_device(coef), intercept=intercept), reason
+    return Linear(coef=to_device(coef), intercept=intercept, needs_float64=far), reason

@@ -30,7 +30,7 @@ def test_the_hinge_loss_gives_scikit_learns_svm(l2):
     x, weights = (x - x.mean(axis=0)) / x.std(axis=0), 1 + np.arange(len(x)) % 3
     peer = SVC(kernel="linear", C=1 / l2, tol=1e-7).fit(x, labels, sample_weight=weights)
     fit = fit_linear(x, labels, loss=losses.hinge_loss, l2=l2, weights=weights)
-    coef, intercept = (np.asarray(part, float) for part in jax.tree.leaves(fit.model))
+    coef, intercept = (np.asarray(part, float) for part in (fit.model.coef, fit.model.intercept))
     ours = svm_objective(x, labels, coef, intercept, l2, weights)
     theirs = svm_objective(x, labels, peer.coef_[0], peer.intercept_[0], l2, weights)
     assert fit.converged
