@@ -99,3 +99,21 @@ REFUSED = {
 def test_what_cannot_be_trained_rightly_is_refused(message):
     with pytest.raises(ValueError, match=message):
         run(REFUSED[message](), steps=1)
+
+
+class Sowing(LinenNet):
+    @linen.compact
+    def __call__(self, x, train=False):
+        x = linen.BatchNorm(use_running_average=not train, momentum=0.9)(x)
+        self.sow("intermediates", "x", x)
+        self.sow("losses", "size", jnp.mean(x**2))
+        self.sow("features", "last", x, reduce_fn=lambda _, new: new)
+        return linen.Dense(1)(x)
+
+
+@pytest.mark.ci
+def test_a_linen_module_may_sow():
+    network = Network.from_linen(Sowing(), Sowing().init(KEY, X[:1]))
+    trained = run(network, steps=300, validation=(X, LABELS)).model
+    assert metrics.roc_auc(trained(X), LABELS) > 0.95
+    assert_close(trained.state["batch_stats"]["BatchNorm_0"]["mean"], X.mean(axis=0), 0.1)

@@ -133,3 +133,26 @@ def test_what_cannot_be_trained_rightly_is_refused(message):
 def test_a_plain_module_may_end_in_a_column():
     column = run(nnx.Linear(X.shape[1], 1, rngs=nnx.Rngs(0)))
     assert metrics.roc_auc(column.model(X)[:, 0], LABELS) > 0.7
+
+
+class FineTuned(nnx.Module):
+    def __init__(self, backbone, norm):
+        self.backbone, self.head = backbone, nnx.Linear(4, 1, rngs=nnx.Rngs(0))
+        self.norm = nnx.BatchNorm(4, rngs=nnx.Rngs(0)) if norm else jnp.tanh
+
+    def __call__(self, x):
+        return self.head(self.norm(self.backbone(x)))[:, 0]
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("norm", [False, True])
+def test_a_frozen_layer_keeps_its_statistics_however_often_the_rest_trains(norm):
+    module = FineTuned(nnx.BatchNorm(4, use_running_average=True, rngs=nnx.Rngs(0)), norm)
+    first = run(module, steps=3).model
+    second = run(first, steps=3).model
+    assert_same(
+        nnx.state(second.backbone, nnx.BatchStat), nnx.state(module.backbone, nnx.BatchStat)
+    )
+    if norm:
+        assert second.norm.use_running_average
+        assert (second.norm.mean[...] != first.norm.mean[...]).all()

@@ -7,6 +7,7 @@ from typing import Any
 import chex
 import flax
 import jax
+import jax.numpy as jnp
 
 from jaxclf._core.loop._conventions import call_parameters, flatten_column, mode_options
 
@@ -43,11 +44,19 @@ class _Apply:
             {"mutable": list(state), "rngs": {"params": key}} if training else {"mutable": []}
         )
         try:
-            scores, state = module.apply({"params": params, **state}, x, **options)
+            scores, after = module.apply({"params": params, **state}, x, **options)
         except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError) as error:
             raise ValueError(
                 f"`module` draws random numbers or changes its state as it infers. {_FIX}"
             ) from error
         except flax.errors.ScopeCollectionNotFound as error:
             raise ValueError("`variables` must hold all that `module.init` gave.") from error
-        return flatten_column(scores), state
+        return flatten_column(scores), _without_sown(state, after)
+
+
+def _without_sown(old: Any, new: Any) -> Any:
+    """The next state. What `sow` gathers grows or changes its shape, and is left behind."""
+    if isinstance(old, Mapping):
+        return {name: _without_sown(part, new.get(name, part)) for name, part in old.items()}
+    before, after = (jax.tree.flatten(jax.tree.map(jnp.shape, each)) for each in (old, new))
+    return new if before == after else old

@@ -1,6 +1,7 @@
 """A Flax NNX module as a `Network`, and back."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 import chex
@@ -16,6 +17,10 @@ from jaxclf._core.loop._conventions import (
 )
 from jaxclf._core.loop._network import Network
 
+_FLAGS = "deterministic", "use_running_average"
+_NOTE = "_jaxclf_frozen"
+"""A trained module infers throughout, so it carries the flags that were frozen before that."""
+
 
 def from_nnx(module: nnx.Module) -> Network:
     parameters = call_parameters(module)
@@ -26,9 +31,11 @@ def from_nnx(module: nnx.Module) -> Network:
                 f"not infer. Make it `{name}={not parameter.default}`."
             )
     graph, params, *state = nnx.split(_in_mode(module, False), nnx.Param, nnx.RngState, ...)
+    frozen = getattr(module, _NOTE) if hasattr(module, _NOTE) and infers(module) else _set(module)
     apply = NNXApply(
         inference=graph,
-        training=nnx.graphdef(_in_mode(module, True)),
+        training=nnx.graphdef(_in_mode(module, True, frozen)),
+        frozen=frozen,
         may_vary="rngs" in parameters or bool(jax.tree.leaves(state)),
         given_inferring=infers(module),
     )
@@ -36,12 +43,32 @@ def from_nnx(module: nnx.Module) -> Network:
 
 
 def infers(module: nnx.Module) -> bool:
-    return nnx.graphdef(module) == nnx.graphdef(_in_mode(module, False))
+    return nnx.graphdef(_plain(module)) == nnx.graphdef(_in_mode(module, False))
 
 
-def _in_mode(module: nnx.Module, training: bool) -> nnx.Module:
-    module = nnx.clone(module)
+def _set(module: nnx.Module) -> frozenset[tuple]:
+    """The place and the name of each flag that puts a layer in inference mode."""
+    return frozenset(
+        (path, flag)
+        for path, layer in nnx.iter_modules(module)
+        for flag in _FLAGS
+        if getattr(layer, flag, None) is True
+    )
+
+
+def _in_mode(module: nnx.Module, training: bool, frozen: Collection[tuple] = ()) -> nnx.Module:
+    module = _plain(module)
     module.train() if training else module.eval()
+    for path, layer in nnx.iter_modules(module):
+        for flag in _FLAGS:
+            if (path, flag) in frozen:
+                setattr(layer, flag, True)
+    return module
+
+
+def _plain(module: nnx.Module) -> nnx.Module:
+    module = nnx.clone(module)
+    vars(module).pop(_NOTE, None)
     return module
 
 
@@ -54,6 +81,8 @@ def _copy(tree: Any) -> Any:
 class NNXApply:
     inference: Any
     training: Any
+    frozen: frozenset[tuple]
+    """The flags that stay in inference mode while it trains."""
     may_vary: bool
     """Whether a call has random numbers to draw, or state to change."""
     given_inferring: bool
@@ -61,7 +90,10 @@ class NNXApply:
 
     def module_of(self, network: Any) -> nnx.Module:
         """A module of the user's own class, in inference mode."""
-        return nnx.merge(self.inference, *_copy((network.params, *network.state)))
+        module = nnx.merge(self.inference, *_copy((network.params, *network.state)))
+        if self.training != self.inference:
+            vars(module)[_NOTE] = self.frozen
+        return module
 
     def __call__(
         self, params: Any, state: tuple, x: Any, *, key: chex.PRNGKey, training: bool
