@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +14,13 @@ from jaxtyping import Real
 from jaxclf._core.backend import default_float, on_mesh
 from jaxclf._core.base import PerRow
 from jaxclf._core.inputs import check_count, check_key, nan_unless
-from jaxclf._core.loop import check_network
+from jaxclf._core.loop import check_network, most_rows
 from jaxclf.gan import _images, _vectors
 from jaxclf.gan._classes import one_hot, with_class
 from jaxclf.gan._examples import read_classes
 from jaxclf.gan._units import Units
+
+_MOST_NUMBERS, _MOST_LATENT = 2**26, 2**13
 
 
 @jax.tree_util.register_dataclass
@@ -77,7 +80,7 @@ class GAN:
         (5, 2)
         """
         check_key(key)
-        n = check_count("n", n)
+        n = check_count("n", n, most=most_examples(self))
         return _sample(self, key, n, *read_classes(labels, self.classes, n))
 
     @on_mesh
@@ -106,7 +109,7 @@ class GAN:
         (5, 2)
         """
         check_key(key)
-        n = check_count("n", n, least=2)
+        n = check_count("n", n, least=2, most=most_examples(self))
         return _walk(self, key, n, *read_classes(labels, self.classes, 2))
 
 
@@ -167,8 +170,8 @@ def init_gan(
         A `GAN`, for `train_gan`.
 
     Raises:
-        ValueError: if `key` or a size is invalid, the built-in networks cannot take `shape`, or a
-            network of your own gives the wrong shape.
+        ValueError: if `key` is invalid, a size is invalid or too large, the built-in networks
+            cannot take `shape`, or a network of your own gives the wrong shape.
 
     >>> import jax
     >>> from jaxclf.gan import init_gan
@@ -177,9 +180,12 @@ def init_gan(
     """
     check_key(key)
     sides = shape if isinstance(shape, Sequence) else [shape]
-    shape = tuple(check_count("shape", side) for side in sides)
+    shape = ()
+    for side in sides:
+        shape += (check_count("shape", side, most=_MOST_NUMBERS // math.prod(shape)),)
     few = len(shape) == 1 and shape[0] <= _vectors.FEW_COLUMNS
-    latent = check_count("latent", (shape[0] + 2 if few else 32) if latent is None else latent)
+    latent = (shape[0] + 2 if few else 32) if latent is None else latent
+    latent = check_count("latent", latent, most=_MOST_LATENT)
     width = None if width is None else check_count("width", width)
     classes = None if classes is None else check_count("classes", classes, least=2, most=10_000)
     if generator is None or discriminator is None:
@@ -188,7 +194,7 @@ def init_gan(
             generator = ours[0] if generator is None else generator
             discriminator = ours[1] if discriminator is None else discriminator
         else:
-            _images.check_image(shape)
+            _images.check_image(shape, width)
             *keys, last = jax.random.split(key, 5)
             if generator is None:
                 generator = _images.init_autoencoder(keys, shape, latent, width or 16, classes)
@@ -203,6 +209,12 @@ def init_gan(
     )
     check_networks(gan)
     return gan
+
+
+def most_examples(gan: GAN) -> int:
+    """The limit on how many go through the networks at once. A convolution has 16 maps."""
+    cells = math.prod(gan.shape) if len(gan.shape) < 2 else 16 * math.prod(gan.shape[:2])
+    return most_rows(max(cells, math.prod(gan.shape)) + gan.latent, gan.discriminator)
 
 
 def check_networks(gan: GAN) -> None:

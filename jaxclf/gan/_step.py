@@ -86,14 +86,18 @@ class GameStep:
             return loss + _RECONSTRUCTION_WEIGHT * error.astype(loss.dtype), losses
 
         generator, _, losses = generator.descend(self.generator_optimizer, objective)
+        latest = generator.evaluated()
         if data.reference is not None:
             spread = next_spread(state.generator.network.spread, fake, real, data.reference)
             network = dataclasses.replace(generator.network, spread=spread)
             generator = generator._replace(network=network)
-        average = _averaged(state.average, generator.network, data.average, time)
+            latest = dataclasses.replace(latest, spread=spread)
+        average = _averaged(state.average, latest, data.average, time)
         losses = {"discriminator_loss": discriminator_loss} | losses
         record = {name: nan_unless(loss, data.valid) for name, loss in losses.items()}
         record["auc"] = roc_auc(*labelled(*scores))
+        forgiven = generator.skips_bad_steps or discriminator.skips_bad_steps
+        finite = data.valid if forgiven else all_finite(record, total)
         return Outcome(
             State(
                 generator,
@@ -105,7 +109,7 @@ class GameStep:
                 state.steps + 1,
             ),
             record,
-            all_finite(record, total, generator.network, discriminator.network),
+            finite & all_finite(generator.network, discriminator.network),
         )
 
     def _discriminator_step(

@@ -23,7 +23,7 @@ from jaxclf._core.loop import (
 )
 from jaxclf.gan._examples import read_classes, read_examples, require_every_class, scale_examples
 from jaxclf.gan._games import GAMES
-from jaxclf.gan._gan import GAN, check_networks
+from jaxclf.gan._gan import GAN, check_networks, most_examples
 from jaxclf.gan._images import is_autoencoder, reference_of, with_codes, without_codes
 from jaxclf.gan._step import Data, GameStep, State
 from jaxclf.gan._units import units_of
@@ -35,6 +35,8 @@ def _learning_rate(step: jax.Array) -> jax.Array:
 
 
 _ADAM = optax.adam(_learning_rate, b1=0.0, b2=0.99)
+_MOST_TURNS = 100
+"""Each is compiled on its own."""
 
 
 @on_mesh
@@ -77,7 +79,7 @@ def train_gan(
             and on generated examples. They are what keeps modes from being dropped.
         average: the returned generator is a moving average with this decay. 0 gives the last one.
         batch_size: real examples in a step, and as many generated ones.
-        discriminator_steps: how many for each generator step.
+        discriminator_steps: how many for each generator step, up to 100.
         generator_optimizer, discriminator_optimizer: optax optimisers. None means Adam with `b1=0`,
             `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`.
         callback: in an untraced run, `callback(step, gan)` is called now and then, to look at
@@ -119,14 +121,15 @@ def train_gan(
     check_choice("game", game, GAMES)
     steps = check_steps(steps)
     check_networks(gan)
+    turns = check_count("discriminator_steps", discriminator_steps, most=_MOST_TURNS)
     step = GameStep(
         game=game,
         generator_optimizer=check_optimizer("generator_optimizer", generator_optimizer or _ADAM),
         discriminator_optimizer=check_optimizer(
             "discriminator_optimizer", discriminator_optimizer or _ADAM
         ),
-        batch_size=check_count("batch_size", batch_size),
-        discriminator_steps=check_count("discriminator_steps", discriminator_steps),
+        batch_size=check_count("batch_size", batch_size, most=most_examples(gan) // turns // 2),
+        discriminator_steps=turns,
         latent=gan.latent,
         classes=gan.classes,
     )
@@ -146,7 +149,7 @@ def train_gan(
     def model(state: State) -> GAN:
         average = state.average
         generator = with_codes(average, x, labels, gan.classes) if has_codes else average
-        networks = {"generator": generator, "discriminator": state.discriminator.network}
+        networks = {"generator": generator, "discriminator": state.discriminator.evaluated()}
         return dataclasses.replace(gan, units=state.units, **networks)
 
     def finish(state: State, history: dict, diverged: Array) -> Run:

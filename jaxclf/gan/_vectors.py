@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf._core.backend import random_weights
+from jaxclf._core.inputs import check_count
 from jaxclf.gan._codes import pick
 from jaxclf.scorers import MLP, init_mlp
 
@@ -40,6 +41,9 @@ class CodedGenerator:
 def init_networks(
     key: chex.PRNGKey, columns: int, latent: int, width: int | None, classes: int | None
 ) -> tuple:
+    check_count("shape", columns, most=2**18)
+    if width is not None:
+        check_count("width", width, most=min(2**13, 2**26 // (columns + latent + (classes or 0))))
     keys, few = jax.random.split(key, 4), columns <= FEW_COLUMNS
     hidden = (width or 64,) * 3 if few else (width or 128,) * 2
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxclf._core.backend import random_weights, row_axes
+from jaxclf._core.inputs import check_count
 from jaxclf.scorers import MLP, init_mlp
 
 _SIDES, _MAX_CHANNELS = range(8, 65), 4
@@ -112,13 +113,16 @@ def is_image(shape: tuple[int, ...]) -> bool:
     )
 
 
-def check_image(shape: tuple[int, ...]) -> None:
+def check_image(shape: tuple[int, ...], width: int | None) -> None:
     if not is_image(shape):
         raise ValueError(
             "`shape` must be (columns,), (height, width) or (height, width, channels), with sides "
             f"from {_SIDES[0]} to {_SIDES[-1]} and at most {_MAX_CHANNELS} channels last, not "
             f"{shape}. For other shapes, pass your own `generator` and `discriminator`."
         )
+    if width is not None:  # The generator's stem has 16 x width inputs, for each coarsest cell.
+        cells = math.prod(_coarsest(shape)) * _channels(shape, 1)[-1]
+        check_count("width", width, most=min(512, math.isqrt(2**27 // (16 * cells))))
 
 
 def init_generator(
