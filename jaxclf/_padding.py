@@ -43,7 +43,9 @@ def pad_rows(
         shapes = [array.shape for array in given + masks]
         raise ValueError(f"The arrays must have one number of rows, but have shapes {shapes}.")
     rows = len(given[0])
-    more = -rows % check_count("multiple", multiple)
+    more = -rows % check_count(
+        "multiple", multiple, most=2**20, each=sum(a.size for a in given) // rows
+    )
 
     def padded(array: Array, mode: str) -> Any:
         return namespace(array).pad(array, [(0, more)] + [(0, 0)] * (array.ndim - 1), mode)

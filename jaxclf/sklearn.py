@@ -124,28 +124,6 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         with jax.enable_x64(True):
             return np.array(getattr(self.model_, method)(x))
 
-    def decision_function(self, X: Features | SciPySparse) -> np.ndarray:
-        """The log-odds of `classes_[1]`. For neighbours and trees they are kept within ±16.6.
-
-        Args:
-            X: `(n, d)` features, as an array or a frame of numbers. `LogisticRegression` also takes
-                a sparse matrix, and `DecisionTreeClassifier` NaN.
-
-        Returns:
-            Shape `(n,)`.
-
-        Raises:
-            ValueError: if `X` has other columns than in the fit, or a value that the model cannot
-                take.
-            NotFittedError: before `fit`.
-
-        >>> from jaxclf.sklearn import LogisticRegression
-        >>> model = LogisticRegression().fit([[-1.0], [1.0]], ["no", "yes"])
-        >>> print(model.decision_function([[1.0]]).round(3))
-        [0.675]
-        """
-        return self._apply("__call__", X)
-
     def predict_proba(self, X: Features | SciPySparse) -> np.ndarray:
         """The probability of each class, for each row.
 
@@ -212,7 +190,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         >>> print(model.predict([[-2.0], [2.0]]))
         ['no' 'yes']
         """
-        positive = self.decision_function(X) > 0
+        positive = self._apply("__call__", X) > 0
         return self.classes_[positive.astype(int)]
 
 
@@ -268,6 +246,26 @@ class LogisticRegression(_Classifier):
             max_steps=self.max_iter,
             weights=weights,
         )
+
+    def decision_function(self, X: Features | SciPySparse) -> np.ndarray:
+        """The log-odds of `classes_[1]`.
+
+        Args:
+            X: `(n, d)` features, as an array, a frame of numbers or a sparse matrix.
+
+        Returns:
+            Shape `(n,)`.
+
+        Raises:
+            ValueError: if `X` has other columns than in the fit, or is not finite.
+            NotFittedError: before `fit`.
+
+        >>> from jaxclf.sklearn import LogisticRegression
+        >>> model = LogisticRegression().fit([[-1.0], [1.0]], ["no", "yes"])
+        >>> print(model.decision_function([[1.0]]).round(3))
+        [0.675]
+        """
+        return self._apply("__call__", X)
 
     def predict_log_proba(self, X: Features | SciPySparse) -> np.ndarray:
         """The logarithm of each class's probability, taken from the log-odds to stay finite.

@@ -1,6 +1,7 @@
 """Isotonic regression: the slopes of the convex hull under the running count of positives."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from jaxclf._core.backend import (
     fetch,
     indexed,
     is_float,
+    is_too_wide,
     move,
     namespace,
     on_mesh,
@@ -33,6 +35,7 @@ from jaxclf._core.inputs import (
     is_wide_integer,
     nan_unless,
     refuse_wide_integers,
+    require,
     times_scale,
     weight_scale,
     without_underflow,
@@ -40,6 +43,8 @@ from jaxclf._core.inputs import (
 from jaxclf._core.order import Ranking, RunningCounts, running_max, running_total, score_keys, take
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.decisions._scores import check_one_scorer, read_scores
+
+_MOST_ROUNDED_RISE = 0.02
 
 
 @jax.tree_util.register_dataclass
@@ -75,7 +80,8 @@ class Isotonic(ShareModel):
             Probabilities in the shape of `x`, after the axes of a stack of models.
 
         Raises:
-            ValueError: if a score is NaN. Under `jit`, invalid values give NaN instead.
+            ValueError: if a score is NaN, or falls on knots that float32 has merged, as
+                `jax.device_put` can. Under `jit`, such scores give NaN instead.
 
         >>> from jaxclf.decisions import fit_isotonic
         >>> print(fit_isotonic([1, 2], [0, 1]).model.predict_proba([1.25, 9.0]))
@@ -86,6 +92,7 @@ class Isotonic(ShareModel):
         if isinstance(scores, np.ndarray):
             knots, heights = fetch((knots, heights))
         xp = namespace(scores, knots, heights)
+        narrowed = knots.dtype == np.float32 or (xp is jnp and is_too_wide(knots))
         if xp is np and not (is_float(scores) or is_float(knots)):
             limits = np.iinfo(knots.dtype)
             scores = (scores * 1).clip(limits.min, limits.max).astype(knots.dtype)
@@ -101,12 +108,27 @@ class Isotonic(ShareModel):
                 at, low, high = (xp.nan_to_num(part) / 4 for part in (at, low, high))
             share = difference(high, at) / xp.where(high > low, difference(high, low), np.inf)
             value = heights[right] - share * (heights[right] - heights[left])
-            return xp.where(flat == flat, value, np.nan)
+            known = flat == flat
+            if narrowed:
+                known &= _is_resolved(flat.astype(np.float32), knots.astype(np.float32), heights)
+            return xp.where(known, value, np.nan)
 
         values = xp.vectorize(interpolate, signature="(k),(k)->(n)")(
             knots, xp.asarray(heights, float)
         )
         return to_device(values.reshape(knots.shape[:-1] + scores.shape))
+
+
+def _is_resolved(scores: Array, knots: Array, heights: Array) -> Any:
+    """Whether the knots that each score equals, if any, are at about one height."""
+    xp = namespace(scores, knots)
+    first, end = (xp.searchsorted(knots, scores, side=side) for side in ("left", "right"))
+    rise = heights[xp.maximum(end - 1, 0)] - heights[first.clip(max=len(knots) - 1)]
+    return require(
+        ~(rise > _MOST_ROUNDED_RISE),
+        "This model's knots were rounded to float32, which merged some that `x` falls on. Keep the "
+        "model out of `jax.device_put`, switch x64 on, or calibrate log-odds or centred scores.",
+    )
 
 
 @on_mesh
@@ -132,7 +154,7 @@ def fit_isotonic(
         A `Fit` of an `Isotonic`, whose `objective` is that summed squared error.
 
     Raises:
-        ValueError: if no row is left, the shapes do not match, a score is NaN, a label is not
+        ValueError: if a class is missing, the shapes do not match, a score is NaN, a label is not
             binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN and
             `Reason.INVALID_INPUT` instead.
 

@@ -23,4 +23,8 @@ def check_one_scorer(
     mass = examples.mass()
     any_left = mass is None or any_of(mass.astype(bool))
     message = "No rows are left: all are masked or have zero weight."
-    return examples.also_valid(require(any_left, message))
+    examples = examples.also_valid(require(any_left, message))
+    live = True if mass is None else mass.astype(bool)
+    both = any_of(live & examples.positive) & any_of(live & ~examples.positive)
+    require(both, "`labels` holds one class only among the rows kept; both are needed.")
+    return examples

@@ -74,7 +74,8 @@ def cross_validate(
     """Fit without each fold, at each setting, and measure on that fold.
 
     Args:
-        fit: called as `fit(x, labels, weights=, where=, **setting)`. Bind its other options with
+        fit: called as `fit(x, labels, weights=, where=, **setting)`. It never sees a held-out row:
+            masked copies of training rows stand in their places. Bind its other options with
             `functools.partial`; a bound `offset` is added to the held-out scores. A small study
             calls it untraced, so wrap one that is written in JAX in `jax.jit`. A large one compiles
             the same `fit` and `metric` once. If it has the option `start=None` and one `x`, each
@@ -117,7 +118,6 @@ def cross_validate(
     >>> print(study.metrics.mean(axis=-1).argmax(), study.scores.shape)
     1 (3, 5822)
     """
-    check_count("batch_size", batch_size)
     frame = as_frame(x)
     parts = x if isinstance(x, tuple) else (x,) if frame is None else (np.zeros(len(frame)),)
     tables = [check_table(part, labels, weights, where, matrix=False) for part in parts]
@@ -135,12 +135,20 @@ def cross_validate(
         StaticFunction(each).refuse_overridden("metric", weights=weights, where=where)
     # A factorisation's optimum depends on its start, so its settings stay independent.
     warm = declared.defaults.get("start", False) is None and len(parts) == 1
+    batch_size = min(check_count("batch_size", batch_size), math.prod(map(len, numbers.values())))
     plan = StudyPlan(fit, named, tuple(values), fixed, batch_size, warm)
     live = np.ones(len(table.x), bool) if table.where is None else table.where
     offset: Any = declared.bound.get("offset")
     offset = as_array("offset", offset) if np.shape(offset) == live.shape else None
     rows = StudyRows((), table.positive, None if weights is None else table.weights, live, offset)
     fits = math.prod(map(len, values.values())) * math.prod(folds.test.shape[:-1])
+
+    check_count(
+        "grid",
+        math.prod(map(len, values.values())),
+        each=folds.test.size // folds.test.shape[-2],
+        advice="Try fewer settings at a time.",
+    )
 
     def run(rows: StudyRows, plan: StudyPlan) -> CrossValidation:
         with warnings_held():
@@ -199,7 +207,7 @@ def _explain(
     setting = {name: values[name][at] for name, at in zip(values, index, strict=False)}
     fold = jax.tree.map(lambda masks: masks[index[len(values) :]], fetch(folds))
     with warnings_held() as causes:
-        model = rows.fit_on(fold, plan.fit, setting).model
+        model = rows.training_part(fold).fit(plan.fit, setting).model
     place = f"first at fold {index[-1]}" + "".join(f", {k}={v}" for k, v in setting.items())
     if not converged.all():
         cause = causes[-1] if causes else "Standardise the columns, or switch x64 on."

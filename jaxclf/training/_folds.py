@@ -23,8 +23,6 @@ from jaxclf._core.base import Array, Ids, PerRow
 from jaxclf._core.inputs import check_count, check_key, check_rows, read_rows, require
 from jaxclf._core.order import read_groups, running_total, sort_by_key, unsort
 
-_MAX_CELLS = 2**33
-
 
 @on_mesh
 def stratified_folds(
@@ -68,9 +66,11 @@ def stratified_folds(
         raise ValueError(f"`labels` and `where` must have one shape (n,), not {shapes}.")
     positive, _, where, valid = check_rows(**arrays)
     rows = len(positive)
-    folds = check_count("folds", folds, least=2, most=max(rows, 2))
-    most = _MAX_CELLS // (folds * max(rows, 1))
-    count = check_count("repeats", 1 if repeats is None else repeats, most=most)
+    words = rows // 4 + 1  # Of a mask, which takes a byte for each row.
+    folds = check_count("folds", folds, least=2, most=max(rows, 2), each=words)
+    count = check_count(
+        "repeats", 1 if repeats is None else repeats, most=10_000, each=folds * words
+    )
     live = np.ones(rows, bool) if where is None else where
     groups = None if groups is None else read_groups(groups, rows, where)
     inputs = typed_key(key), positive, live, groups

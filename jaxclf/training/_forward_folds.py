@@ -37,7 +37,7 @@ def forward_folds(times: PerRow, *, folds: int = 5, gap: Any = 0) -> Folds:
     """
     values, gap = _read_times(times, gap)
     distinct, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    folds = check_count("folds", folds)
+    folds = check_count("folds", folds, each=len(values) // 2)
     if folds >= len(distinct):
         raise ValueError(f"{folds} `folds` need {folds + 1} distinct `times`, not {len(distinct)}.")
     order = np.arange(folds)

@@ -13,10 +13,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxclf._core.backend import (
+    IN_BOUNDS,
     Tile,
     as_float,
     default_float,
     fetch,
+    in_host_memory,
+    indexed,
     is_sharded,
     is_traced,
     is_transformed,
@@ -29,6 +32,7 @@ from jaxclf._core.backend import (
 from jaxclf._core.base import Array, Fit, Metric, sigmoid
 from jaxclf._core.inputs import Folds, StaticFunction, nan_unless
 from jaxclf._core.loop import progress_bar
+from jaxclf._core.order import running_total
 
 T = TypeVar("T")
 
@@ -78,8 +82,23 @@ class StudyRows(NamedTuple):
     where: Array
     offset: Array | None
 
-    def fit_on(self, fold: Folds, fit: Callable[..., Fit], setting: dict) -> Fit:
-        arrays = self.labels, self.weights, self.where & fold.train
+    def training_part(self, fold: Folds) -> "StudyRows":
+        """What a fold's fit sees. Copies of its own rows, masked, stand in for all the others.
+
+        Shapes then stay as they are, so one program serves every fold.
+        """
+        kept = fetch(self.where) & fold.train
+        index = _stand_ins(kept)
+        weights = self.weights
+        if weights is not None:
+            weights = namespace(kept, weights).where(kept, weights, 0)
+        inputs = tuple(_take_rows(part, index) for part in self.inputs)
+        return self._replace(
+            inputs=inputs, labels=_take_rows(self.labels, index), weights=weights, where=kept
+        )
+
+    def fit(self, fit: Callable[..., Fit], setting: dict) -> Fit:
+        arrays = self.labels, self.weights, self.where
         if isinstance(self.inputs[0], jax.Array):
             labels, weights, where = as_jax(arrays)
         else:  # A frame's library works with NumPy's arrays, which `fit` could change in place.
@@ -96,6 +115,29 @@ class StudyRows(NamedTuple):
         if self.offset is None:
             return model.predict_proba(*self.inputs)
         return sigmoid(self.scores(model))
+
+
+class Split(NamedTuple):
+    rows: StudyRows
+    training: StudyRows
+    held_out: Array
+
+
+def _stand_ins(kept: Array) -> Array:
+    """Each kept row's own number, and for the others, those of kept rows spread over the table."""
+    xp, rows = namespace(kept), len(kept)
+    own, before = xp.arange(rows, dtype=np.int32), running_total(kept)
+    listed = indexed(xp.zeros_like(own))[xp.where(kept, before[:-1], rows)].set(own, mode="drop")
+    turn = as_float(own - before[:-1]) / as_float(xp.maximum(rows - before[-1], 1))
+    return xp.where(kept, own, listed[(turn * as_float(before[-1] - 1)).astype(np.int32)])
+
+
+def _take_rows(rows: Any, index: Array) -> Any:
+    if isinstance(rows, jax.Array) and in_host_memory((rows, index)):
+        return as_jax(fetch(rows).take(fetch(index), axis=0))  # JAX would compile.
+    if isinstance(rows, jax.Array | np.ndarray):
+        return indexed(rows)[index].get(**IN_BOUNDS)
+    return rows.take(index) if hasattr(rows, "take") else rows[index]
 
 
 def as_jax(tree: T) -> T:
@@ -135,7 +177,9 @@ def _study(
 
     def trials(fixed: tuple) -> CrossValidation:
         def one_fold(scores: Array, fold: Folds) -> tuple[Array, tuple]:
-            own, *results = _try_settings(rows, fold, items, plan, fixed, tick)
+            own, *results = _try_settings(
+                Split(rows, rows.training_part(fold), fold.test), items, plan, fixed, tick
+            )
             return xp.where((fold.test & live)[None], own, scores), tuple(results)
 
         def one_repeat(masks: Folds) -> CrossValidation:
@@ -167,12 +211,12 @@ def _study(
 
 
 def _try_settings(
-    rows: StudyRows, fold: Folds, items: tuple, plan: StudyPlan, fixed: tuple, tick: Callable
+    split: Split, items: tuple, plan: StudyPlan, fixed: tuple, tick: Callable
 ) -> tuple:
     """The scores, metrics and verdicts of one fold, with an axis for the settings."""
-    xp, count = namespace(fold), len(items[0])
+    xp, count = namespace(split.held_out), len(items[0])
     run = _compiled_trial if plan.compiled else _trial
-    trial = functools.partial(run, rows, fold, plan=plan, fixed=fixed)
+    trial = functools.partial(run, split, plan=plan, fixed=fixed)
 
     def onward(start: Any, item: tuple) -> tuple[Any, tuple]:
         model, results = trial(item, start)
@@ -181,7 +225,7 @@ def _try_settings(
         return model, results
 
     def together(tile: Tile) -> tuple:
-        results = fetch(_trials_at_once(rows, fold, tile.of(items), plan=plan, fixed=fixed))
+        results = fetch(_trials_at_once(split, tile.of(items), plan=plan, fixed=fixed))
         tick(tile.size)
         return results
 
@@ -195,13 +239,13 @@ def _try_settings(
 
 
 def _trial(
-    rows: StudyRows, fold: Folds, item: tuple, start: Any, *, plan: StudyPlan, fixed: tuple
+    split: Split, item: tuple, start: Any, *, plan: StudyPlan, fixed: tuple
 ) -> tuple[Any, tuple]:
     """The model for the next fit to start from, if it can, and this fit's results."""
     warm = {} if start is None else {"start": start}
-    fit = rows.fit_on(fold, plan.fit, as_jax(item[1]) | dict(fixed) | warm)
+    rows, fit = split.rows, split.training.fit(plan.fit, as_jax(item[1]) | dict(fixed) | warm)
     scores = rows.scores(fit.model)
-    measured = measure_fold(plan, rows, fit.model, scores, fold.test & rows.where)
+    measured = measure_fold(plan, rows, fit.model, scores, split.held_out & rows.where)
     scores = fetch(scores).astype(default_float())
     return fit.model if plan.warm else None, (scores, measured, fit.converged)
 
@@ -210,8 +254,8 @@ _compiled_trial = jax.jit(_trial, static_argnames=("plan", "fixed"))
 
 
 @jax.jit(static_argnames=("plan", "fixed"))
-def _trials_at_once(rows: StudyRows, fold: Folds, items: tuple, **static: Any) -> tuple:
-    return jax.vmap(lambda item: _compiled_trial(rows, fold, item, None, **static)[1])(items)
+def _trials_at_once(split: Split, items: tuple, **static: Any) -> tuple:
+    return jax.vmap(lambda item: _compiled_trial(split, item, None, **static)[1])(items)
 
 
 def measure_fold(

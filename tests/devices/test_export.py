@@ -3,10 +3,12 @@
 import re
 
 import jax
+import numpy as np
 import pytest
 
 import jaxclf
 from tests.devices.jobs import JOBS, make_rows
+from tests.support import assert_close
 
 ROWS = make_rows(100_000)
 FULL_PRECISION = [
@@ -80,3 +82,38 @@ def test_a_second_untraced_call_compiles_nothing(name, caplog):
     with jax.log_compiles():
         JOBS[name](rows._replace(x=rows.x[::-1].copy(), labels=~rows.labels))
     assert "Compiling" not in caplog.text
+
+
+def fitted_models():
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    x, labels = rng.normal(size=(40, 2)).astype(np.float32), np.arange(40) % 3 == 0
+    cells = np.arange(40, dtype=np.int32) % 8, np.arange(40, dtype=np.int32) % 5
+    scorers, factorisation = jaxclf.scorers, jaxclf.factorisation
+    return {
+        "Linear": lambda: (scorers.fit_logistic(x, labels).model, x),
+        "Linear of a vector": lambda: (scorers.fit_logistic(x[:, 0], labels).model, x[:, 0]),
+        "Tree": lambda: (scorers.fit_tree(x, labels, max_depth=3).model, x),
+        "KNN": lambda: (scorers.fit_knn(x, labels, k=3).model, x),
+        "MLP": lambda: (scorers.init_mlp(key, inputs=2), x),
+        "Platt": lambda: (jaxclf.decisions.fit_platt(x[:, 0], labels).model, x[:, 1]),
+        "Isotonic": lambda: (jaxclf.decisions.fit_isotonic(x[:, 0], labels).model, x[:, 1]),
+        "ItemResponse": lambda: (
+            factorisation.fit_item_response(*cells, labels, shape=(8, 5)).model,
+            *cells,
+        ),
+        "LowRank": lambda: (
+            factorisation.fit_low_rank(key, *cells, labels, shape=(8, 5), rank=1, l2=1).model,
+            *cells,
+        ),
+    }
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("name", fitted_models())
+def test_a_model_is_jitted_and_exported_for_any_number_of_rows(name):
+    model, *inputs = fitted_models()[name]()
+    (rows,) = jax.export.symbolic_shape("rows")
+    shapes = [jax.ShapeDtypeStruct((rows, *each.shape[1:]), each.dtype) for each in inputs]
+    exported = jax.export.export(jax.jit(model))(*shapes)
+    assert_close(exported.call(*inputs), model(*inputs), 1e-5)
+    assert jax.eval_shape(model.predict, *shapes).shape == (rows,)

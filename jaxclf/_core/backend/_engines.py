@@ -59,8 +59,8 @@ class HostLimit:
 
 def choose_engine(work: float, limit: float, *inputs: Any) -> ModuleType:
     """`numpy` for small work on concrete data in host memory, and `jax.numpy` for all else."""
-    small = _is_small(work, limit) and in_host_memory(inputs)
-    return np if small and get_abstract_mesh().empty and not is_transformed() else jnp
+    concrete = in_host_memory(inputs) and get_abstract_mesh().empty and not is_transformed()
+    return np if concrete and _is_small(work, limit) else jnp
 
 
 def _is_small(work: float, limit: float) -> bool:

@@ -13,6 +13,7 @@ from jaxclf._core.base._results import (
     warn_unconverged,
     warnings_held,
 )
+from jaxclf._core.base._shares import share_to_log_odds
 from jaxclf._core.base._types import (
     Array,
     ArrayLike,
@@ -52,6 +53,7 @@ __all__ = [
     "Stacked",
     "has_declared",
     "keeps_conventions",
+    "share_to_log_odds",
     "sigmoid",
     "to_decisions",
     "to_log_odds",

@@ -61,6 +61,12 @@ def broadcast_examples(
         raise ValueError(
             f"Examples go on the last axis, but {found}. Flatten a column with `[:, 0]`."
         )
+    if axis is LAST and len(labels := arrays["labels"].shape) == 2 and labels[0] > labels[1] > 0:
+        raise ValueError(
+            f"`labels` has shape {labels}, so its examples could lie along either axis. If each "
+            "row is an example, pass `axis=0`, and otherwise `axis=-1`. Where there is no such "
+            "option, use `jax.vmap`."
+        )
     if not all(shapes) or len({shape[-1] for shape in shapes}) > 1:
         two_columns = len(shapes[0]) == 2 and shapes[0][1] == 2
         hint = " From a two-column `predict_proba`, pass `[:, 1]`." if two_columns else ""

@@ -7,18 +7,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import all_of, any_of, fetch, is_float, is_traced, namespace
+from jaxclf._core.backend import all_of, any_of, fetch, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerExample
 from jaxclf._core.inputs._reading import as_array
 
 MAX_ROWS = 2**31 - 2
+_MOST_CELLS = 2**29
+"""The most numbers that one option can ask for."""
 
 _LABELS = (
     "Labels must be bool, {0, 1} or {-1, +1}. Name the positive class, as in `y == 2`, "
     "and check that labels are the second argument."
 )
 _SOFT_LABELS = " For targets between 0 and 1, `logistic_loss` and `focal_loss` take `soft=True`."
-_NAMED_LABELS = 'Name the positive class, as in `y == "ill"`, and pass that as the second argument.'
+_MISSING_LABEL = "That label is missing. Leave such rows out, as with `where=`."
+_NAMED_LABELS = (
+    'Leave out any rows whose label is missing. Then name the positive class, as in `y == "ill"`, '
+    "and pass that as the second argument."
+)
 
 
 def require(ok: Array | np.bool | bool, message: str | Callable[[], str]) -> Any:
@@ -30,13 +36,20 @@ def require(ok: Array | np.bool | bool, message: str | Callable[[], str]) -> Any
     return True
 
 
-def require_rows(name: str, values: Array, ok: Array, where: Array | None, advice: str) -> Any:
-    """`require` for the rows that `where` keeps, naming the first one at fault."""
+def require_rows(
+    name: str, values: Array, ok: Array, where: Array | None, advice: str | Callable[[Any], str]
+) -> Any:
+    """`require` for the rows that `where` keeps, naming the first one at fault.
+
+    `advice` may be a function of that row's value.
+    """
     ok = ok if where is None else ok | ~where
 
     def message() -> str:
         index = np.unravel_index(np.argmin(ok), ok.shape)
-        return f"`{name}` holds {shown(values[index])} in row {index[-1]}. {advice}"
+        value = shown(values[index])
+        fix = advice(value) if callable(advice) else advice
+        return f"`{name}` holds {value} in row {index[-1]}. {fix}"
 
     return require(all_of(ok), message)
 
@@ -113,9 +126,8 @@ def check_rows(
         return labels, weights, where, valid
 
     positive, zero = labels == 1, labels == 0
-    advice = _LABELS + _SOFT_LABELS * is_float(labels)
     minus = namespace(labels).zeros_like(zero) if labels.dtype.kind == "u" else labels == -1
-    valid &= require_rows("labels", labels, positive | zero | minus, where, advice)
+    valid &= require_rows("labels", labels, positive | zero | minus, where, _label_advice)
     if where is not None:
         zero, minus = zero & where, minus & where
     mixed = any_of(zero) & any_of(minus)
@@ -123,16 +135,30 @@ def check_rows(
     return positive, weights, where, valid
 
 
+def _label_advice(label: Any) -> str:
+    return _MISSING_LABEL if label != label else _LABELS + _SOFT_LABELS * bool(0 < label < 1)
+
+
 def check_count(
-    name: str, value: Any, *, least: int = 1, most: int = MAX_ROWS, advice: str = "Make it static."
+    name: str, value: Any, *, least: int = 1, most: int = MAX_ROWS, each: int = 0, advice: str = ""
 ) -> int:
-    """Read a whole number that sets a shape, and so cannot be traced."""
+    """Read a whole number that sets a shape, and so cannot be traced.
+
+    If `each` unit of it takes that many numbers of memory, their total is limited too.
+    """
     if is_traced(value):
-        raise ValueError(f"`{name}` sets a shape, so it cannot be traced. {advice}")
+        raise ValueError(
+            f"`{name}` sets a shape, so it cannot be traced. {advice or 'Make it static.'}"
+        )
     number = as_array(name, value, advice="It must be a whole number.")
     if number.ndim or number.dtype == bool or not least <= number.item() <= most or number % 1:
         raise ValueError(
             f"`{name}` must be a whole number from {least} to {most:,}, not {value!r}."
+        )
+    if int(number) * each > _MOST_CELLS:
+        raise ValueError(
+            f"`{name}` of {int(number):,} asks for {int(number) * each:,} numbers here, and the "
+            f"limit is {_MOST_CELLS:,}. {advice or 'Lower it.'}"
         )
     return int(number)
 

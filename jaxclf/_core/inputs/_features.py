@@ -87,7 +87,7 @@ def read_features(x: ArrayLike | SciPySparse, columns: int, *, sparse: bool = Fa
     """A model's input, as `(..., columns)`."""
     x = read_sparse(x) if sparse and is_sparse(x) else as_array("x", x)
     # A traced vector of one is taken for a row, which is what `vmap` hands over.
-    if columns == 1 and x.ndim == 1 and (len(x) != 1 or not is_traced(x)):
+    if columns == 1 and x.ndim == 1 and (x.shape[0] != 1 or not is_traced(x)):
         x = x[:, None]
     if x.shape[-1:] != (columns,):
         raise ValueError(f"`x` must have the model's {columns} columns, not shape {x.shape}.")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -74,7 +75,7 @@ class CellModel(abc.ABC):
         columns, valid_columns = check_indices("columns", columns, shape[1])
         cells = self, rows, columns
         engine = choose_engine(
-            math.prod(np.broadcast_shapes(rows.shape, columns.shape)), HostLimit.ROWS, cells
+            math.prod(jnp.broadcast_shapes(rows.shape, columns.shape)), HostLimit.ROWS, cells
         )
         return to_device(nan_unless(_score(*move(cells, engine)), valid_rows & valid_columns))
 

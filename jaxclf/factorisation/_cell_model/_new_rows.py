@@ -152,11 +152,11 @@ def _read(
     weights: PerRow | None,
     where: PerRow | None,
 ) -> tuple[Any, Table, Any]:
-    shape = check_count("count", count, most=MAX_SIZE), check_model(model)
+    width, rank = check_model(model), jax.eval_shape(type(model)._column_terms, model)[0].shape[1]
+    shape = check_count("count", count, most=MAX_SIZE, each=8 * (rank + 1)), width
     if labels is None and not model._counts_unobserved():
         raise ValueError("`labels` can be None only for a model that was fitted to positives only.")
     responses, valid = check_responses(rows, columns, labels, shape, weights, where)
-    rank = jax.eval_shape(type(model)._column_terms, model)[0].shape[1]
     work = len(responses.rows) * (rank + 4) + math.prod(shape) / 64
     engine = choose_engine(work, HostLimit.LOW_RANK, model, responses, valid)
     # The result shares the model's columns, and must not share the caller's memory.

@@ -89,8 +89,8 @@ def item_fit(
         model: the fitted items, at most 1,000.
         rows, columns, labels: `(n,)`, each response's student, item and correctness, with no pair
             twice. They cannot be traced.
-        row_weights: `(students,)` counts of people. None counts each student once, with a warning
-            if `model` was fitted with other weights.
+        row_weights: `(students,)` counts of people. None takes those that `model` was fitted with,
+            so pass ones for other students.
         where: `(n,)`, True for the responses to keep. None keeps all.
 
     Returns:
@@ -113,14 +113,10 @@ def item_fit(
         raise ValueError("`model` must be an untraced `ItemResponse`, such as `fit.model`.")
     if (items := check_model(model)) > _MOST_ITEMS:
         raise ValueError(f"`item_fit` takes at most {_MOST_ITEMS:,} items, not {items:,}.")
+    if row_weights is None:
+        row_weights = _weights_of(model, rows, where)
     shape = MAX_SIZE if row_weights is None else as_array("row_weights", row_weights).size, items
     table, counts, _ = _complete_rows(rows, columns, labels, shape, row_weights, where)
-    fitted_with = 1 if model.row_weights is None else np.asarray(model.row_weights)
-    if row_weights is None and not np.isin(fitted_with, (0, 1)).all():
-        warn_caller(
-            "`model` was fitted with `row_weights`, but here each row counts once. Pass them to "
-            "`item_fit` too, or pass ones."
-        )
     right, sizes = (part[1:-1] for part in _by_total(table, counts))
     model = fetch(model)
     slopes, intercepts = (part.astype(float) for part in model._column_terms())
@@ -137,6 +133,21 @@ def item_fit(
     fitted = 1 + (np.ptp(slopes) > 0) + model.guessing_fitted
     df = np.maximum(cells - fitted, 0).astype(int)
     return ItemFit(statistic=statistic, df=df, p_value=np.where(df, chdtrc(df, statistic), np.nan))
+
+
+def _weights_of(model: ItemResponse, rows: PerRow, where: PerRow | None) -> Array | None:
+    """The model's own `row_weights`, unless it counted each student once."""
+    if model.row_weights is None or np.isin(weights := np.asarray(model.row_weights), (0, 1)).all():
+        return None
+    students = np.asarray(as_array("rows", rows))
+    if students.max(where=True if where is None else np.asarray(where, bool), initial=0) >= len(
+        weights
+    ):
+        raise ValueError(
+            f"`model` was fitted with `row_weights` for {len(weights):,} students, but `rows` "
+            "holds others. Pass their `row_weights`, or ones."
+        )
+    return weights
 
 
 def item_bias(

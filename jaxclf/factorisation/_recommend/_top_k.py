@@ -22,7 +22,6 @@ from jaxclf._core.base import Array, Indices, PerRow
 from jaxclf._core.inputs import check_count, nan_unless
 from jaxclf.factorisation._cell_model import CellModel, check_model, join_table_tiles
 from jaxclf.factorisation._responses import (
-    MAX_SIZE,
     Groups,
     check_indices,
     check_responses,
@@ -92,12 +91,13 @@ def recommend(
      [ 2 -1]]
     """
     check_model(model)
-    shape, k = model.shape, check_count("k", k, most=MAX_SIZE)
+    shape = model.shape
     if seen is not None and not (isinstance(seen, tuple | list) and len(seen) == 2):
         raise ValueError("`seen` must be a tuple of two arrays, `(rows, columns)`, or None.")
     rows = np.arange(shape[0]) if rows is None else read_indices("rows", rows)
-    if rows.size * k >= 2**31:
-        raise ValueError("The lists can hold fewer than 2^31 entries. Lower `k`, or pass `rows`.")
+    k = check_count(
+        "k", k, most=max(shape[1], 2**20), each=rows.size, advice="Lower it, or pass `rows`."
+    )
     rows, valid_rows = check_indices("rows", rows, shape[0])
     seen_rows, seen_columns = seen or ([], [])
     try:

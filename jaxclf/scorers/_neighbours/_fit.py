@@ -15,6 +15,7 @@ from jaxclf._core.inputs import (
     encode_for_fit,
     nan_unless,
     require,
+    require_both_classes,
     with_encoder,
 )
 from jaxclf._core.solver import first_reason, make_fit
@@ -59,8 +60,9 @@ def fit_knn(
 
     Raises:
         ValueError: if an option is invalid, fewer than `k` rows are left, the shapes do not match,
-            `x` is not finite, a label is not binary, or a weight is negative or not finite. Under
-            `jit`, invalid values give NaN and `Reason.INVALID_INPUT` instead.
+            `x` is not finite, a label is not binary, or a weight is negative or not finite; or if a
+            class is missing. Under `jit`, one class is valid, and invalid values give NaN and
+            `Reason.INVALID_INPUT`.
 
     References:
         Cover and Hart (1967), "Nearest neighbor pattern classification".
@@ -72,6 +74,9 @@ def fit_knn(
     """
     x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False)
     table = check_dense_table(x, labels, weights, where)
+    require_both_classes(
+        table
+    )  # Traced, one class is valid: a forest's resample may lack the other.
     advice = "`model.neighbours(x).probabilities` holds the result for every k up to the model's."
     k = check_count("k", k, advice=advice)
     check_choice("metric", metric, METRICS)

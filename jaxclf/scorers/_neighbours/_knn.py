@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -22,12 +23,13 @@ from jaxclf._core.backend import (
     to_device,
     without_compiling,
 )
-from jaxclf._core.base import Array, Queries
+from jaxclf._core.base import Array, Queries, share_to_log_odds
 from jaxclf._core.inputs import (
     Encoder,
     Parts,
     ShareModel,
     as_array,
+    check_count,
     encode_for_model,
     nan_unless,
     read_queries,
@@ -94,6 +96,28 @@ class KNN(ShareModel):
     metric: str = dataclasses.field(metadata={"static": True})
     vote: str = dataclasses.field(metadata={"static": True})
     encoder: Encoder | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
+        """The log-odds of the neighbours' votes, for each row of `x`.
+
+        Neighbours that all agree score `±log(2 k + 1)`, as if each class had half a vote more.
+
+        Args:
+            x: `(..., d)` features, or a frame if the model was fitted on one.
+
+        Returns:
+            Scores of shape `(...)`, after the axes of a stack of models.
+
+        Raises:
+            ValueError: if `x` has the wrong columns, or holds a value that is not finite. Under
+                `jit`, invalid values give NaN instead.
+
+        >>> from jaxclf.scorers import fit_knn
+        >>> model = fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model
+        >>> print(*(f"{score:.2f}" for score in model([1.0, 6.0])))
+        0.00 1.61
+        """
+        return without_compiling(lambda p: share_to_log_odds(p, self.k), self.predict_proba(x))
 
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
         """The share of the neighbours' votes that is positive, for each row of `x`.
@@ -179,6 +203,9 @@ def _find(model: KNN, queries: Parts | None) -> Neighbours:
     """Without queries, each training row asks about the others."""
     model = dataclasses.replace(model, encoder=None)  # Else each encoder would compile.
     count, columns = (queries or model.x)[0].shape[-2:]
+    if jax.export.is_symbolic_dim(count):  # Such a number of rows cannot be cut into tiles.
+        return _one_at_a_time(model, queries)
+    check_count("k", model.k, each=count, advice="Ask about fewer rows at a time.")
     work = search_work(count, model.weights.size, columns, model.metric)
     own = np.arange(count, dtype=np.int32) if queries is None else None
     if model.weights.ndim > 1:
@@ -189,6 +216,15 @@ def _find(model: KNN, queries: Parts | None) -> Neighbours:
     if work > _STAGE and not is_transformed() and in_host_memory((model, queries)):
         return _in_stages(move(model, engine), fetch((queries, own)), count, work)
     return _answer(*move((model, queries, own), engine))
+
+
+def _one_at_a_time(model: KNN, queries: Parts | None) -> Neighbours:
+    each = jax.lax.map(lambda row: _answer(model, tuple(part[None] for part in row), None), queries)
+    return Neighbours(
+        indices=jnp.moveaxis(each.indices[..., 0, :], 0, -2),
+        distances=jnp.moveaxis(each.distances[..., 0, :], 0, -2),
+        probabilities=jnp.moveaxis(each.probabilities[..., 0], 0, -1),
+    )
 
 
 def _in_stages(model: KNN, asking: tuple, count: int, work: int) -> Neighbours:

@@ -30,6 +30,7 @@ from jaxclf._core.inputs import (
     encode_for_fit,
     nan_unless,
     require,
+    require_both_classes,
     with_encoder,
     without_underflow,
 )
@@ -83,9 +84,9 @@ def fit_tree(
         A `Fit` of a `Tree`.
 
     Raises:
-        ValueError: if an option is invalid, no row is left, the shapes do not match, a label is not
-            binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN and
-            `Reason.INVALID_INPUT` instead.
+        ValueError: if an option is invalid, a class is missing, the shapes do not match, a label is
+            not binary, or a weight is negative or not finite. Under `jit`, one class gives a single
+            leaf, and invalid values give NaN and `Reason.INVALID_INPUT`.
 
     References:
         Breiman, Friedman, Olshen and Stone (1984), "Classification and Regression Trees".
@@ -97,6 +98,9 @@ def fit_tree(
     """
     x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False, takes_missing=True)
     table = check_dense_table(x, labels, weights, where)
+    require_both_classes(
+        table
+    )  # Traced, one class is valid: a forest's resample may lack the other.
     options: dict[str, Any] = {"criterion": criterion, "min_leaf": min_leaf, "bins": bins}
     fit = fit_checked_tree(table, max_depth=max_depth, whole=weights is None, **options)
     return with_encoder(fit, encoder)

@@ -23,7 +23,7 @@ from jaxclf._core.backend import (
     to_device,
     while_loop,
 )
-from jaxclf._core.base import Array, Queries
+from jaxclf._core.base import Array, Queries, share_to_log_odds
 from jaxclf._core.inputs import (
     MOST_PARTS,
     Encoder,
@@ -79,6 +79,29 @@ class Tree(ShareModel):
     encoder: Encoder | None = dataclasses.field(default=None, metadata={"static": True})
 
     @on_mesh
+    def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
+        """The log-odds of the leaf that each row of `x` reaches.
+
+        A pure leaf of n rows scores `±log(2 n + 1)`, as if it held half a row more of each class.
+
+        Args:
+            x: `(..., d)` features, or a frame if the model was fitted on one. NaN is a missing
+                value.
+
+        Returns:
+            Scores of shape `(...)`, after the axes of a stack of models.
+
+        Raises:
+            ValueError: if `x` has the wrong columns, or the model's `encoder` refuses the frame.
+
+        >>> from jaxclf.scorers import fit_tree
+        >>> tree = fit_tree([1.0, 2.0, 3.0], [0, 1, 1], max_depth=1).model
+        >>> print(*(f"{score:.2f}" for score in tree([0, 9])))
+        -1.10 1.61
+        """
+        return self._read_leaves(x, log_odds=True)
+
+    @on_mesh
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
         """The share of positives in the leaf that each row of `x` reaches.
 
@@ -96,14 +119,18 @@ class Tree(ShareModel):
         >>> print(fit_tree([1.0, 2.0, 3.0], [0, 1, 1], max_depth=1).model.predict_proba([0, 9]))
         [0. 1.]
         """
+        return self._read_leaves(x, log_odds=False)
+
+    def _read_leaves(self, x: Queries, *, log_odds: bool) -> jax.Array:
         x, shape = read_queries(encode_for_model(x, self.encoder), self.importances.shape[-1])
         coarse = not is_traced(self.remainder) and np.isinf(self.remainder).all()
         dtype = jax.dtypes.canonicalize_dtype(self.threshold.dtype)
         parts = to_parts(x, dtype, 1 if coarse else MOST_PARTS)
         stack = self.share.shape[:-1]
-        engine = choose_engine(len(x) * math.prod(stack), HostLimit.ROWS, self, parts)
+        engine = choose_engine(x.shape[0] * math.prod(stack), HostLimit.ROWS, self, parts)
         arrays = dataclasses.replace(self, encoder=None)  # Else each encoder would compile.
-        return to_device(_leaf_shares(*move((arrays, parts), engine)).reshape(stack + shape))
+        values = _leaf_values(*move((arrays, parts), engine), log_odds=log_odds)
+        return to_device(values.reshape(stack + shape))
 
     def to_text(self, names: Iterable[Any] | None = None) -> str:
         """Write out the tree's rules.
@@ -164,11 +191,11 @@ def _rules(tree: Tree, node: int, name: Any) -> list[str]:
     return rules
 
 
-@program()
-def _leaf_shares(tree: Tree, x: Parts) -> Array:
+@program("log_odds")
+def _leaf_values(tree: Tree, x: Parts, *, log_odds: bool) -> Array:
     def of_tree(tree: Tree, x: Parts) -> Array:
         xp = namespace(tree)
-        rows = xp.arange(len(x[0]))
+        rows = xp.arange(x[0].shape[0])
 
         def descend(node: Array) -> Array:
             feature = take(tree.feature, node)
@@ -182,6 +209,10 @@ def _leaf_shares(tree: Tree, x: Parts) -> Array:
         def unfinished(node: Array) -> Any:
             return (take(tree.feature, node) >= 0).any()
 
-        return tree.share[while_loop(unfinished, descend, xp.zeros(len(rows), np.int32))]
+        values = tree.share
+        if log_odds:  # Whatever the scale of the weights, the lightest leaf holds a row.
+            lightest = tree.weight.min(where=tree.weight > 0, initial=1)
+            values = share_to_log_odds(values, xp.maximum(tree.weight / lightest, 1))
+        return values[while_loop(unfinished, descend, xp.zeros(rows.shape, np.int32))]
 
     return over_stack(of_tree, tree.share.ndim - 1)(tree, x)

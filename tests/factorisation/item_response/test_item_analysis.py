@@ -183,13 +183,15 @@ def test_bad_options_are_refused(options):
         fit_item_response(*TRIPLES, shape=TABLE.shape, **options)
 
 
-def test_item_fit_warns_of_weights_left_behind():
+def test_item_fit_takes_the_models_weights():
     table = simulate(200, 5, 0)[0]
     triples, counts = to_triples(table), 1 + np.arange(200) % 3
     model = fit_item_response(*triples, shape=table.shape, row_weights=counts).model
-    item_fit(model, *triples, row_weights=counts)
-    with pytest.warns(UserWarning, match="fitted with `row_weights`"):
-        item_fit(model, *triples)
+    repeated = to_triples(np.repeat(table, counts, axis=0))
+    expected = item_fit(model, *repeated, row_weights=np.ones(counts.sum()))
+    assert_close(item_fit(model, *triples), expected)
+    with pytest.raises(ValueError, match="for 200 students"):
+        item_fit(model, *repeated)
 
 
 def test_no_degree_of_freedom_gives_no_p_value():
