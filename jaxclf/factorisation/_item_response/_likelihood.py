@@ -10,7 +10,7 @@ import numpy as np
 from jaxclf._core.backend import dot, namespace, softplus, sum_last
 from jaxclf._core.base import Array, sigmoid
 from jaxclf.factorisation._cell_model import newton
-from jaxclf.factorisation._responses import Cells, Table
+from jaxclf.factorisation._responses import Cells, Table, at_nodes, moments
 
 
 def guess_logs(items: Array) -> tuple[Array, Array]:
@@ -22,14 +22,15 @@ def log_joint(by_row: Table, items: Array, nodes: Array) -> Array:
     """The log of likelihood times prior at abilities `(students, nodes)`, less `log(2 pi) / 2`."""
 
     def visit(cells: Cells, nodes: Array) -> Array:
-        slopes, intercepts = (cells.lookup(part)[..., None] for part in items.T[:2])
-        scores = slopes * nodes[:, None] + intercepts
+        slopes, intercepts = map(cells.lookup, items.T[:2])
+        without_guessing = cells.log_likelihood(slopes, intercepts, nodes)
         if items.shape[1] == 2:
-            return cells.log_likelihood(scores)
+            return without_guessing
+        scores = at_nodes(slopes, intercepts, nodes)
         log_guess, log_rest = map(cells.lookup, guess_logs(items))
         right = dot(cells.positive[:, None], softplus(log_guess[..., None] - scores))[:, 0]
         wrong = cells.total(cells.negative * log_rest)[:, None]
-        return cells.log_likelihood(scores) + right + wrong
+        return without_guessing + right + wrong
 
     return by_row.sum(visit, nodes, depth=nodes.shape[1]) - nodes**2 / 2
 
@@ -87,13 +88,12 @@ def item_derivatives(
     xp = namespace(items)
     centre, width, shares = map(cells.lookup, (centre, width, shares))
     middle = items[:, :1] * centre + items[:, 1:2]
-    scores = (items[:, :1] * width)[..., None] * z[None, None] + middle[..., None]
-    basis, subgrids = xp.stack([z**0, z], axis=1), subgrids.astype(z.dtype)
+    stretch, subgrids = items[:, :1] * width, subgrids.astype(z.dtype)
     # The part of an ability that is unknown tells little about a slope.
     square = centre**2 + width**2 / 10
 
     if items.shape[1] == 2:
-        miss, tilt = xp.moveaxis(cells.expected_slopes(scores, shares, basis), 2, 0)
+        miss, tilt = cells.expected_slopes(stretch, middle, z, shares)
         # The weights of right and of wrong answers that the model expects.
         right, wrong = cells.positive + subgrids * miss, cells.negative - subgrids * miss
         curvature = right / xp.maximum(cells.weights, 1e-30) * wrong / subgrids
@@ -104,10 +104,11 @@ def item_derivatives(
 
     log_guess, log_rest = (part[:, None] for part in guess_logs(items))
     guess, rest, right, wrong = xp.exp(log_guess), xp.exp(log_rest), cells.positive, cells.negative
+    scores = at_nodes(stretch, middle, z[None])
     luck = sigmoid(log_guess[..., None] - scores)
     odds = xp.exp(xp.minimum(scores, 40))
     pull = (wrong[..., None] * odds - (right * rest)[..., None] * (1 - luck)) / (1 + odds)
-    miss, tilt = xp.moveaxis(dot(pull * shares, basis), 2, 0)
+    miss, tilt = moments(pull * shares, z)
     on_guess = wrong * guess * sum_last(shares) - right * rest * sum_last(luck * shares)
 
     # Fisher's information at each student's centre.

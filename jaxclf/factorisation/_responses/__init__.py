@@ -1,6 +1,6 @@
 """A table's responses: ids, checked triples, and their grouping by row or column."""
 
-from jaxclf.factorisation._responses._cells import Cells
+from jaxclf.factorisation._responses._cells import Cells, at_nodes, moments
 from jaxclf.factorisation._responses._groups import Groups, group
 from jaxclf.factorisation._responses._ids import IdMap
 from jaxclf.factorisation._responses._layout import Table, by_rows, by_rows_and_columns
@@ -26,6 +26,7 @@ __all__ = [
     "Responses",
     "Table",
     "Triples",
+    "at_nodes",
     "by_rows",
     "by_rows_and_columns",
     "check_indices",
@@ -34,6 +35,7 @@ __all__ = [
     "check_shape",
     "check_stopping",
     "group",
+    "moments",
     "read_indices",
     "read_responses",
     "require_some",

@@ -50,18 +50,22 @@ class FullCells(NamedTuple):
         pull = xp.where(scores < 0, -self.positive, self.negative)
         return Logistic(value + pull * scores, slope + pull, curvature)
 
-    def log_likelihood(self, scores: Array) -> Array:
-        """Each line's, `(lines, nodes)`, for scores `(lines, width, nodes)`."""
+    def log_likelihood(self, slope: Array, intercept: Array, nodes: Array) -> Array:
+        """Each line's, `(lines, nodes)`, where its cells score `slope * nodes + intercept`."""
+        scores = at_nodes(slope, intercept, nodes)
         xp, (positive, negative) = namespace(scores), (part[..., None] for part in self)
         terms = xp.minimum(positive * scores, -negative * scores)
         terms -= (positive + negative) * _log1p(xp.exp(-xp.abs(scores)))
         return dot(xp.ones((1, scores.shape[1]), scores.dtype), terms)[:, 0]
 
-    def expected_slopes(self, scores: Array, shares: Array, basis: Array) -> Array:
-        """The loss's slope at scores `(lines, width, nodes)`, times `shares`, times `basis`."""
+    def expected_slopes(
+        self, slope: Array, intercept: Array, nodes: Array, shares: Array
+    ) -> tuple[Array, Array]:
+        """The loss's slope at those scores, summed over `shares` and over `shares * nodes`."""
+        scores = at_nodes(slope, intercept, nodes[None])
         xp, (positive, negative) = namespace(scores), (part[..., None] for part in self)
         odds = xp.exp(xp.minimum(scores, 40))
-        return dot((negative * odds - positive) / (1 + odds) * shares, basis)
+        return moments((negative * odds - positive) / (1 + odds) * shares, nodes)
 
     def design(self, features: Array, ones: Array) -> "SharedDesign":
         """Each line's matrix of `[*features[partner], ones]`."""
@@ -97,20 +101,34 @@ class ListedCells(NamedTuple):
     def logistic(self, scores: Array) -> Logistic:
         return logistic_terms(scores, self.sign, self.weights)
 
-    def log_likelihood(self, scores: Array) -> Array:
-        xp = namespace(scores)
-        terms = xp.minimum(self.sign[..., None] * scores, 0) - _log1p(xp.exp(-xp.abs(scores)))
+    def log_likelihood(self, slope: Array, intercept: Array, nodes: Array) -> Array:
+        xp, margins = namespace(nodes), at_nodes(self.sign * slope, self.sign * intercept, nodes)
+        terms = xp.minimum(margins, 0) - _log1p(xp.exp(-xp.abs(margins)))
         return dot(self.weights[:, None], terms)[:, 0]
 
-    def expected_slopes(self, scores: Array, shares: Array, basis: Array) -> Array:
-        misses = shares / (1 + namespace(scores).exp(self.sign[..., None] * scores))
-        return -(self.sign * self.weights)[..., None] * dot(misses, basis)
+    def expected_slopes(
+        self, slope: Array, intercept: Array, nodes: Array, shares: Array
+    ) -> tuple[Array, Array]:
+        margins = at_nodes(self.sign * slope, self.sign * intercept, nodes[None])
+        miss, tilt = moments(shares / (1 + namespace(margins).exp(margins)), nodes)
+        return -self.sign * self.weights * miss, -self.sign * self.weights * tilt
 
     def design(self, features: Array, ones: Array) -> "GatheredDesign":
         return GatheredDesign(self.lookup(features), ones)
 
 
 Cells = FullCells | ListedCells
+
+
+def at_nodes(slope: Array, intercept: Array, nodes: Array) -> Array:
+    """Scores `(lines, width, nodes)`, for `nodes` of shape `(lines, nodes)`."""
+    return slope[..., None] * nodes[:, None] + intercept[..., None]
+
+
+def moments(values: Array, nodes: Array) -> tuple[Array, Array]:
+    """The sums over the last axis of `values`, and of `values * nodes`."""
+    sums = dot(values, namespace(nodes).stack([nodes**0, nodes], axis=1))
+    return sums[..., 0], sums[..., 1]
 
 
 def cells_at_once(most: int, depth: int, xp: Any) -> int:
