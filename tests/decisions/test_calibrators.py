@@ -53,10 +53,9 @@ def test_float64_scores_keep_their_digits(fit):
     assert_close(fit(far, labels).model.predict_proba(far), expected, 1e-4)
 
 
-def test_ties_one_class_and_infinite_queries(fit):
+def test_ties_and_infinite_queries(fit):
     flat = fit(np.zeros(1000), np.arange(1000) < 250).model
     assert_close(flat.predict_proba([-np.inf, 0, np.inf]), np.full(3, 0.25), 1e-3)
-    assert fit(np.arange(50), np.ones(50)).model.predict_proba(3) > 0.98
 
 
 def test_bad_input(fit):

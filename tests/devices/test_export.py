@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxclf
+from jaxclf.factorisation._responses import _layout
 from tests.devices.jobs import JOBS, make_rows
 from tests.support import assert_close
 
@@ -61,6 +62,16 @@ def test_a_small_tables_own_method_lowers_too():
     job = jax.jit(JOBS["fit_logistic"])
     text = jax.export.export(job, platforms=["cuda", "tpu"])(make_rows(404)).mlir_module()
     assert "xf64>" in text
+    assert not re.search(r"custom_call @\w*(callback|lapack)|bitcast_convert[^\n]*f64", text)
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("name", ["fit_low_rank", "fit_item_response"])
+def test_a_table_with_few_responses_lowers_too(name, monkeypatch):
+    monkeypatch.setattr(_layout, "_CELLS_PER_RESPONSE", 0)
+    job = jax.jit(lambda rows: JOBS[name](rows))
+    text = jax.export.export(job, platforms=["cuda", "tpu"])(make_rows(404)).mlir_module()
+    assert "stablehlo.sort" in text
     assert not re.search(r"custom_call @\w*(callback|lapack)|bitcast_convert[^\n]*f64", text)
 
 

@@ -85,7 +85,6 @@ def test_knots_that_float32_merged_give_no_answer(traced):
     [
         scorers.fit_logistic,
         partial(scorers.fit_tree, max_depth=2),
-        partial(scorers.fit_knn, k=1),
         decisions.fit_platt,
         decisions.fit_isotonic,
     ],
@@ -98,3 +97,9 @@ def test_one_class_and_a_missing_label_are_called_that(fit):
         with pytest.raises(ValueError, match="That label is missing"):
             fit(x, labels)
     assert fit(x, [True, None, False], where=[True, False, True]).converged
+
+
+def test_neighbours_of_one_class_can_still_be_searched():
+    with pytest.warns(UserWarning, match="one class"):
+        model = scorers.fit_knn([1.0, 2.0], [0, 0], k=1).model
+    assert model.neighbours([[3.0]]).indices == 1

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf._core.backend import default_float, on_mesh, to_device
-from jaxclf._core.base import Features, Fit, PerRow
+from jaxclf._core.backend import default_float, fetch, is_traced, on_mesh, to_device
+from jaxclf._core.base import Features, Fit, PerRow, warn_caller
 from jaxclf._core.inputs import (
     Encoder,
     Table,
@@ -15,7 +15,6 @@ from jaxclf._core.inputs import (
     encode_for_fit,
     nan_unless,
     require,
-    require_both_classes,
     with_encoder,
 )
 from jaxclf._core.solver import first_reason, make_fit
@@ -60,9 +59,11 @@ def fit_knn(
 
     Raises:
         ValueError: if an option is invalid, fewer than `k` rows are left, the shapes do not match,
-            `x` is not finite, a label is not binary, or a weight is negative or not finite; or if a
-            class is missing. Under `jit`, one class is valid, and invalid values give NaN and
-            `Reason.INVALID_INPUT`.
+            `x` is not finite, a label is not binary, or a weight is negative or not finite. Under
+            `jit`, invalid values give NaN and `Reason.INVALID_INPUT` instead.
+
+    Warns:
+        UserWarning: if untraced `labels` hold one class only.
 
     References:
         Cover and Hart (1967), "Nearest neighbor pattern classification".
@@ -74,9 +75,7 @@ def fit_knn(
     """
     x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False)
     table = check_dense_table(x, labels, weights, where)
-    require_both_classes(
-        table
-    )  # Traced, one class is valid: a forest's resample may lack the other.
+    _warn_of_one_class(table)
     advice = "`model.neighbours(x).probabilities` holds the result for every k up to the model's."
     k = check_count("k", k, advice=advice)
     check_choice("metric", metric, METRICS)
@@ -101,3 +100,12 @@ def _require_rows(table: Table, k: int) -> Any:
         count >= k,
         lambda: f"`k` is {k}, but masks and weights leave only {count:g} rows. Lower `k`.",
     )
+
+
+def _warn_of_one_class(table: Table) -> None:
+    """It is no error, because the model can still find neighbours."""
+    if is_traced(table.positive, table.weights):
+        return
+    kept = fetch(table.positive)[fetch(table.weights) > 0]
+    if kept.all() or not kept.any():
+        warn_caller("`labels` holds one class only among the rows kept, so every vote is the same.")

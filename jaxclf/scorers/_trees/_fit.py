@@ -98,9 +98,7 @@ def fit_tree(
     """
     x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False, takes_missing=True)
     table = check_dense_table(x, labels, weights, where)
-    require_both_classes(
-        table
-    )  # Traced, one class is valid: a forest's resample may lack the other.
+    require_both_classes(table)  # Traced, a forest's resample may lack one, and is still valid.
     options: dict[str, Any] = {"criterion": criterion, "min_leaf": min_leaf, "bins": bins}
     fit = fit_checked_tree(table, max_depth=max_depth, whole=weights is None, **options)
     return with_encoder(fit, encoder)

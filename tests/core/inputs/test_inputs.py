@@ -53,7 +53,7 @@ def test_missing_cells_are_named_and_can_be_masked(scores):
         (([[1, 2], [3]], [0, 1]), {}, "real numbers"),
         ((0.5, 1), {}, "last axis"),
         (([1, 2, 3], [0, 1, 1]), {"where": [0, 1, 2]}, "not a list of indices"),
-        ((np.zeros((2, 3)), np.zeros((4, 3))), {}, "must broadcast"),
+        ((np.zeros((2, 5)), np.zeros((4, 5))), {}, "must broadcast"),
     ],
 )
 def test_mistakes_are_explained(arguments, options, message):

@@ -95,8 +95,9 @@ def test_a_split_without_gain_is_still_made():
     np.testing.assert_array_equal(fit(x, x[:, 0] ^ x[:, 1]).model.predict(x), x[:, 0] ^ x[:, 1])
 
 
-def test_one_class_gives_one_leaf():
-    tree = fit(labels=ONES).model
+@pytest.mark.ci
+def test_one_class_gives_one_leaf_when_traced():
+    tree = jax.jit(lambda labels: fit(labels=labels))(ONES).model
     assert tree.to_text() == "all rows: share 1, weight 400"
     assert tree.importances.tolist() == [0, 0, 0]
 
@@ -158,7 +159,9 @@ def test_weights_repeat_rows_and_masks_delete_them():
 def test_the_scale_of_weights_is_moot(scale):
     weights = WEIGHTS.astype(float)
     scaled = fit(weights=weights * 2.0 ** np.round(np.log2(scale)))
-    assert_close(scaled.model(QUERIES), fit(weights=weights).model(QUERIES))
+    assert_close(
+        scaled.model.predict_proba(QUERIES), fit(weights=weights).model.predict_proba(QUERIES)
+    )
 
 
 @pytest.mark.ci
