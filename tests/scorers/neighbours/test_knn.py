@@ -100,7 +100,7 @@ def test_ties_go_to_the_earlier_live_row_in_a_search_of_any_size(rows):
         assert_exact(model.neighbours(queries), (np.flatnonzero(kept)[indices], distances))
 
     x, heavy = noise[70:].astype(np.float32), np.isin(np.arange(rows), [7, rows - 1])
-    found = jax.device_get(model_of(x, heavy, weights=3 * heavy).neighbours(queries))
+    found = jax.device_get(model_of(x, np.arange(rows) == 7, weights=3 * heavy).neighbours(queries))
     assert (np.sort(found.indices) == [-1, -1, -1, 7, rows - 1]).all()
 
 
