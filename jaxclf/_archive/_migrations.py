@@ -8,7 +8,7 @@ The first release's generator of images had no encoder, nor had the second's bel
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxclf._core.backend import namespace
 from jaxclf._core.base import Reason, Run
+from jaxclf._core.inputs import Source
 from jaxclf._core.loop import Network, came_from_nnx
 from jaxclf.gan._images import is_autoencoder, without_codes
 
@@ -27,9 +28,22 @@ def with_new_fields(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
         converged = fields["converged"]
         reason = np.where(converged, Reason.CONVERGED, Reason.UNKNOWN).astype(np.int32)
         return fields | {"reason": namespace(converged).asarray(reason)}
-    if tag == "IdMap":  # Its ids stand in the order of their indices.
-        return fields | {"sort": False}
+    if tag == "Encoder" and fields["_means"] is not None:
+        return fields | {"_sources": tuple(_with_shares(fields))}
     return fields
+
+
+def _with_shares(encoder: dict[str, Any]) -> Iterator[Source]:
+    """The second release kept no shares of levels, but if it scaled, its means are those."""
+    means, dropped = iter(encoder["_means"]), encoder["_drop_first"]
+    for source in encoder["_sources"]:
+        if source.levels is None:
+            next(means)
+        elif source.titles():
+            shares = [next(means) for _ in source.titles()[dropped:]]
+            if source.shares is None:
+                source = dataclasses.replace(source, shares=(*[1 - sum(shares)] * dropped, *shares))
+        yield source
 
 
 def with_generators_as_saved(node: Node, like: Any) -> Any:

@@ -18,6 +18,7 @@ from jaxclf._archive._types import TAGS, TYPES
 from jaxclf._core.backend import is_too_wide
 from jaxclf._core.base import Run
 from jaxclf._core.inputs import Encoder, restore_encoder
+from jaxclf.factorisation._responses._ids import restore_id_map
 
 Tensors = dict[str, np.ndarray]
 
@@ -27,6 +28,8 @@ _NATIVE = {
     *("bfloat16", "float16", "float32", "float64"),
 }
 _SEQUENCES = {"list": list, "tuple": tuple}
+_RESTORERS: dict[str, Any] = {"Encoder": restore_encoder, "IdMap": restore_id_map}
+"""For the types whose constructors learn from data."""
 
 
 _MOST_TEXT_BYTES = 99_900_000
@@ -137,8 +140,7 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
     if isinstance(like, dict | list | tuple) and (absent := guides.keys() - children.keys()):
         raise ValueError(f"`like` has {absent.pop()!r} at {path}, but the file does not.")
     if tag in TYPES:
-        build = restore_encoder if tag == "Encoder" else TYPES[tag]
-        return build(**with_new_fields(tag, children))
+        return _RESTORERS.get(tag, TYPES[tag])(**with_new_fields(tag, children))
     return children if tag == "dict" else _SEQUENCES.get(tag, tuple)(children.values())
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import ArrayLike
 from jaxclf._core.inputs import check_count, python_cells
+from jaxclf._core.inputs._frames import Spellings, find_twins, tidy
 from jaxclf.factorisation._responses._triples import check_indices, read_indices
 
 
@@ -15,13 +16,16 @@ class IdMap:
     """Numbers distinct ids from 0, to turn them into indices and back.
 
     An id that the map has not seen is an error, unless `encode` is told which index to give it.
+    Stray spaces and Unicode's normal form never make another id. Letter case does so only in a
+    categorical column, such as `pandas.Categorical(ids)`.
 
     Args:
         ids: strings or integers, in any shape. They may repeat.
         sort: number them in sorted order. If False, in the order in which they first occur.
 
     Raises:
-        ValueError: if the ids are traced, are not all strings or all integers, or one is missing.
+        ValueError: if the ids are traced, are not all strings or all integers, one is missing or
+            blank, or two differ only in case and `ids` is not categorical.
 
     >>> from jaxclf.factorisation import IdMap
     >>> students = IdMap(["bo", "al", "bo", "cy"])
@@ -31,14 +35,23 @@ class IdMap:
     [0 3]
     """
 
+    __slots__ = "__dict__", "__weakref__", "_spellings"  # A file holds `vars`, and not this cache.
+
     ids: np.ndarray
     """The distinct ids, in the order of their indices."""
 
     def __init__(self, ids: ArrayLike, *, sort: bool = True) -> None:
         cells = _read_ids(ids).ravel()
         first = None if sort else np.sort(np.unique(cells, return_index=True)[1])
-        self.ids = np.unique(cells) if first is None else cells[first]
+        distinct = np.unique(cells) if first is None else cells[first]
+        if distinct.dtype.kind == "U":
+            distinct = _one_spelling_each(distinct, sort, _is_categorical(ids))
+        self._hold(distinct)
+
+    def _hold(self, ids: np.ndarray) -> None:
+        self.ids = ids
         self.ids.flags.writeable = False
+        self._spellings: Spellings | None = None
 
     def __len__(self) -> int:
         """The number of distinct ids."""
@@ -51,7 +64,8 @@ class IdMap:
         """Turn ids into their indices.
 
         Fit with one spare row and pass its index as `unseen`, and newcomers get the prior's
-        prediction. Pass -1 to find them and build a `where=` mask.
+        prediction. Pass -1 to find them and build a `where=` mask. An id that differs only in case
+        from a known one is that one, unless `ids` is categorical or the map tells cases apart.
 
         Args:
             ids: strings or integers, in any shape.
@@ -68,8 +82,8 @@ class IdMap:
         >>> print(IdMap(["bo", "al"]).encode(["bo", "cy"], unseen=-1))
         [ 1 -1]
         """
-        ids = _read_ids(ids)
-        indices, found = self._find(ids)
+        any_case, ids = not _is_categorical(ids), _read_ids(ids)
+        indices, found = self._find(ids, any_case)
         if unseen is not None:
             return np.where(found, indices, np.int32(check_count("unseen", unseen, least=-1)))
         if not found.all():
@@ -100,7 +114,7 @@ class IdMap:
         ids = self.ids[check_indices("indices", indices, len(self), ~empty.ravel())[0]]
         return np.where(empty, np.array(None), ids) if empty.any() else ids
 
-    def _find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _find(self, ids: np.ndarray, any_case: bool) -> tuple[np.ndarray, np.ndarray]:
         if not (len(self) and ids.size):
             return np.zeros(ids.shape, np.int32), np.zeros(ids.shape, bool)
         if (ids.dtype.kind in "iu") != (self.ids.dtype.kind in "iu"):
@@ -113,7 +127,78 @@ class IdMap:
         order = np.argsort(self.ids) if (self.ids[1:] < self.ids[:-1]).any() else None
         indices = np.searchsorted(self.ids, alike, sorter=order).clip(max=len(self) - 1)
         indices = indices if order is None else order[indices]
-        return indices.astype(np.int32), self.ids[indices] == ids
+        found = self.ids[indices] == ids
+        if ids.dtype.kind == "U" and not found.all():
+            indices = np.where(found, indices, -1)
+            others, which = np.unique(ids[~found], return_inverse=True)
+            indices[~found] = self._find_respelt(others.tolist(), any_case)[which]
+            found = np.asarray(indices >= 0)
+        return indices.astype(np.int32), found
+
+    def _find_respelt(self, ids: list[str], any_case: bool) -> np.ndarray:
+        if self._spellings is None:
+            self._spellings = Spellings(self.ids.tolist())
+        known = self._spellings
+        any_case = any_case and not known.has_twins
+        matches = [known.matches(each, any_case=any_case) for each in ids]
+        return np.array([places[0] if len(places) == 1 else -1 for places in matches])
+
+
+def restore_id_map(ids: ArrayLike) -> IdMap:
+    """A map of exactly these ids, in this order."""
+    known = object.__new__(IdMap)
+    known._hold(np.array(_read_ids(ids)))
+    return known
+
+
+def number_ids(ids: ArrayLike, known: IdMap | None, sort: bool) -> tuple[IdMap, np.ndarray]:
+    """A map that starts with the `known` ids, and the index of each of `ids`."""
+    own = IdMap(ids, sort=sort)
+    places = own.encode(ids)
+    if known is None:
+        return own, places
+    indices, found = known._find(own.ids, any_case=not _is_categorical(ids))
+    if not found.all():
+        indices[~found] = len(known) + np.arange((~found).sum())
+        known = restore_id_map([*known.ids.tolist(), *own.ids[~found].tolist()])
+    return known, indices[places]
+
+
+def _is_categorical(ids: Any) -> bool:
+    kind = str(getattr(ids, "dtype", getattr(ids, "type", ""))).lower()
+    return kind.startswith(("categor", "enum", "dictionary"))
+
+
+def _one_spelling_each(distinct: np.ndarray, sort: bool, categorical: bool) -> np.ndarray:
+    """Each id keeps a spelling that the user has, so that decoded ids join their table."""
+    if _are_plain(texts := distinct.tolist()):
+        return distinct
+    spellings: dict[str, str] = {}
+    for text in texts:
+        if (name := tidy(text)) == text or name not in spellings:
+            spellings[name] = text
+    if "" in spellings:
+        raise _not_an_id(spellings[""])
+    if not categorical and (twins := find_twins(spellings)):
+        raise ValueError(
+            f"`ids` holds {twins[0]!r} and {twins[1]!r}, which differ only in case or typography. "
+            "Spell them alike or, if they are two ids, make the column categorical, as with "
+            "`pandas.Categorical(ids)`."
+        )
+    names = sorted(spellings) if sort else spellings
+    return np.array([spellings[name] for name in names], distinct.dtype)
+
+
+def _are_plain(texts: list[str]) -> bool:
+    """Most ids are, and this tells it without a Python call for each."""
+    whole = "|".join(texts) + "|"
+    if (
+        not (whole.isascii() and whole.isprintable() and all(texts))
+        or " " in whole
+        or ".|" in whole
+    ):
+        return False
+    return whole == whole.lower() or len(set(map(str.lower, texts))) == len(texts)
 
 
 def _read_ids(ids: ArrayLike) -> np.ndarray:
@@ -154,6 +239,7 @@ def _from_cells(cells: list) -> np.ndarray:
 
 def _not_an_id(value: Any) -> ValueError:
     return ValueError(
-        f"`ids` holds {value!r}. Ids must be all strings or all integers, with none missing; "
+        f"`ids` holds {value!r}. Ids must be all strings or all integers, with none missing or "
+        "blank; "
         "floats must be whole, and small enough to be exact."
     )

@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.inputs import NamedColumns, frame_columns
-from jaxclf.factorisation._responses._ids import IdMap
+from jaxclf._core.inputs._frames import find_twins
+from jaxclf.factorisation._responses._ids import IdMap, number_ids
 from jaxclf.factorisation._responses._wide_table import filled_cells
 
 
@@ -49,7 +50,8 @@ def read_responses(
 
     A label is bool, {0, 1} or {-1, +1}; a missing one is left out. A wide table keeps the order of
     its rows and columns, and a long one sorts its ids. Each entry that a sparse matrix stores is a
-    response, a 0 included. A pair that repeats is two responses.
+    response, a 0 included. A pair that repeats is two responses. Ids are matched as an `IdMap`
+    matches them, whatever their stray spaces and Unicode form.
 
     Args:
         table: a pandas, Polars or PyArrow frame, an array, or a SciPy sparse matrix.
@@ -144,12 +146,13 @@ def _index_of(frame: Any) -> Any:
 
 
 def _item_names(names: list) -> list:
-    if len(set(names)) < len(names):
-        twin = next(name for name in names if names.count(name) > 1)
+    names = names if all(isinstance(n, int | np.integer) for n in names) else list(map(str, names))
+    if twins := find_twins(names):
         raise ValueError(
-            f"`table` has several columns named {twin!r}. Give each item its own name."
+            f"`table` has several columns named {' or '.join(map(repr, dict.fromkeys(twins)))}. "
+            "Give each item its own name."
         )
-    return names if all(isinstance(n, int | np.integer) for n in names) else list(map(str, names))
+    return names
 
 
 def _cells_by_position(table: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, tuple[int, ...]]:
@@ -171,13 +174,9 @@ def _cells_by_position(table: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, 
 
 
 def _number(ids: Any, name: Any, known: IdMap | None, sort: bool) -> tuple[IdMap, np.ndarray]:
-    """A map that starts with the `known` ids, and the index of each of `ids`."""
+    """Its errors name the column."""
     try:
-        own = IdMap(ids, sort=sort)
-        if known is not None:
-            new = own.ids[known.encode(own.ids, unseen=-1) < 0]
-            own = IdMap([*known.ids.tolist(), *new.tolist()], sort=False) if len(new) else known
-        return own, own.encode(ids)
+        return number_ids(ids, known, sort)
     except ValueError as error:
         place = "the names or positions of `table`" if name is None else f"column {name!r}"
         raise ValueError(f"In {place}: {error}") from None

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Int, Shaped
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Array, Listed
 from jaxclf._core.inputs import as_array, check_rows, frame_columns
+from jaxclf.factorisation._responses._ids import IdMap
 
 
 def to_triples(
@@ -27,7 +28,8 @@ def to_triples(
         labels.
 
     Raises:
-        ValueError: if `table` is traced, sparse or not a matrix, or a cell holds anything else.
+        ValueError: if `table` is traced, sparse or not a matrix, a cell holds anything else, or
+            it is a frame whose columns or index an `IdMap` would number in another order.
 
     >>> from jaxclf.factorisation import to_triples
     >>> print(*to_triples([[1, None], [0, 1]]))
@@ -40,7 +42,26 @@ def to_triples(
             "`table` is sparse, so it holds triples already. `read_responses` reads them."
         )
     titles = [name for name, _ in frame_columns(table) or ()]
-    return filled_cells(table, titles)
+    triples = filled_cells(table, titles)
+    _refuse_unsorted("columns", titles)
+    frame: Any = table
+    if hasattr(frame, "iloc"):
+        _refuse_unsorted("rows", frame.index)
+    return triples
+
+
+def _refuse_unsorted(axis: str, names: Any) -> None:
+    """Triples go by position and an `IdMap` by sorted id, so together they would swap names."""
+    try:
+        numbers = IdMap(names).encode(names)
+    except ValueError:  # No map can be made of them.
+        return
+    if not np.array_equal(numbers, np.arange(len(names))):
+        raise ValueError(
+            f"The {axis} of `table` are not in the sorted order of their names, so an `IdMap` "
+            "would number them otherwise. Use `read_responses(table)`, which gives the triples "
+            "with their ids. To go by position alone, pass `np.asarray(table)`."
+        )
 
 
 def filled_cells(table: Any, titles: list) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,7 +1,12 @@
 """Data frames, read by name."""
 
 from jaxclf._core.inputs._frames._columns import FrameNeeded, as_frame
-from jaxclf._core.inputs._frames._encoder import Encoder, Source, restore_encoder, terms_by_column
+from jaxclf._core.inputs._frames._encoder import (
+    Encoder,
+    restore_encoder,
+    term_units,
+    terms_by_column,
+)
 from jaxclf._core.inputs._frames._fitting import (
     encode_for_fit,
     encode_for_model,
@@ -9,17 +14,23 @@ from jaxclf._core.inputs._frames._fitting import (
     term_names,
     with_encoder,
 )
+from jaxclf._core.inputs._frames._levels import Source
+from jaxclf._core.inputs._frames._spelling import Spellings, find_twins, tidy
 
 __all__ = [
     "Encoder",
     "FrameNeeded",
     "Source",
+    "Spellings",
     "as_frame",
     "encode_for_fit",
     "encode_for_model",
+    "find_twins",
     "learning_by_fold",
     "restore_encoder",
     "term_names",
+    "term_units",
     "terms_by_column",
+    "tidy",
     "with_encoder",
 ]

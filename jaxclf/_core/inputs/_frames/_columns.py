@@ -1,5 +1,6 @@
 """What a frame's columns hold: numbers, levels, or something that no model can read."""
 
+import collections
 import copy
 import datetime
 import functools
@@ -9,19 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxclf._core.inputs._frames._disguises import DATE_FIX
+from jaxclf._core.inputs._frames._spelling import tidy
 from jaxclf._core.inputs._reading import frame_columns, python_cells
 
 Level = str | int | float
 
-_NUMBER = re.compile(r"\s*[-+]?[$€£]?(\d[\d,]*\.?\d*|\.\d+)(e[-+]?\d+)?\s?[%€]?\s*", re.IGNORECASE)
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d"
-    rf"|\d\d?[- ]?{_MONTH}[- ]?\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([T ]\d.*)?",
-    re.IGNORECASE,
-)
-_GAP_MARKS = {"", "?", "-", ".", "na", "n/a", "nan", "null"}
-_DATE_FIX = "Turn it into numbers, such as days since a start, or into levels, such as the month."
+_NAMELESS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+"""What pandas, Polars and PyArrow call a column without a header."""
 
 
 class FrameNeeded(ValueError):
@@ -51,12 +47,12 @@ class Column:
         dates = datetime.date, datetime.time, datetime.timedelta, np.datetime64
         dated = any(isinstance(v, dates) or type(v).__name__ == "Period" for v in values)
         if self._series.dtype.is_temporal() or dated:
-            raise ValueError(f"Column {self.name!r} holds dates or times. {_DATE_FIX}")
+            raise ValueError(f"Column {self.name!r} holds dates or times. {DATE_FIX}")
         others = [value for value in values if not isinstance(value, str)]
         if others and len(others) < len(values):
             raise ValueError(
                 f"Column {self.name!r} mixes text with other values, such as {others[0]!r}. "
-                "Convert it to numbers, or to text."
+                "Convert it to numbers or, if they are codes, to text and then to categories."
             )
         return len(others) < len(values)
 
@@ -81,10 +77,16 @@ class Column:
         return values, np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
 
     def level_counts(self, rows: np.ndarray) -> dict[Level, int]:
-        """How often each level occurs in these rows, in the column's own order, or else sorted."""
+        """How often each level occurs in these rows, in the column's own order, or else sorted.
+
+        Levels are tidy, and blank text is none.
+        """
         values, codes = self.distinct
         counts = np.bincount(codes[rows] + 1, minlength=len(values) + 1)[1:].tolist()
-        found = {as_level(v): count for v, count in zip(values, counts, strict=True) if count}
+        found: collections.Counter[Level] = collections.Counter()
+        for value, count in zip(values, counts, strict=True):
+            if count and (level := tidy(as_level(value))) != "":
+                found[level] += count
         # A Polars Categorical sorts as text. Its codes are in the order that the process met them.
         if self._kind == "Enum":
             order = self._series.dtype.categories
@@ -94,19 +96,16 @@ class Column:
             order = python_cells(self._series.cat.get_categories().to_native())
         else:
             order = sorted(found)
-        return {level: found[level] for level in map(as_level, order) if level in found}
+        return {level: found[level] for level in map(tidy, map(as_level, order)) if level in found}
 
-    def refuse_disguised(self, levels: list) -> None:
-        """Numbers or dates that were read as text would each get an indicator."""
-        texts = [] if self.is_categorical else [t for t in levels if not _is_gap_mark(t)]
-        if _nearly_all(_DATE, texts):
-            raise ValueError(f"Column {self.name!r} holds dates as text. {_DATE_FIX}")
-        if _nearly_all(_NUMBER, texts):
-            odd = [text for text in levels if not _NUMBER.fullmatch(text)]
+    def refuse_row_numbers(self) -> None:
+        """In a file that is sorted by its labels, they would give the labels away."""
+        series = self._series
+        nameless = _NAMELESS.fullmatch(tidy(self.name)) and series.dtype.is_integer()
+        if nameless and series.n_unique() == len(series) > 1:
             raise ValueError(
-                f"Column {self.name!r} holds numbers stored as text, such as {texts[0]!r}"
-                + (f", beside {odd[0]!r}" if odd else "")
-                + ". Convert it to numbers or, if they are codes, make it categorical."
+                f"Column {self.name!r} has no name of its own, and seems to hold the row numbers "
+                "that were saved with the table. Drop it or, if it is a feature, rename it."
             )
 
 
@@ -129,8 +128,13 @@ class Frame:
     def select(self, names: list[str]) -> list[Column]:
         """A name that pandas repeats stands for each of its columns in turn."""
         found: dict[str, list[Column]] = {name: [] for name in names}
+        present = {column.name for column in self.columns}
+        respelt = {tidy(name): name for name in names if name not in present}
         for column in self.columns:
-            found.get(column.name, []).append(column)
+            if column.name in found:
+                found[column.name].append(column)
+            elif respelt and tidy(column.name) in respelt:
+                found[respelt[tidy(column.name)]].append(column)
         if absent := [repr(name) for name, columns in found.items() if not columns]:
             raise ValueError(
                 f"The frame lacks the column{'s' * (len(absent) > 1)} {', '.join(absent[:8])}, "
@@ -164,11 +168,3 @@ def as_level(value: Any) -> Level:
 
 def _is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or value != value
-
-
-def _is_gap_mark(text: str) -> bool:
-    return text.strip().lower() in _GAP_MARKS
-
-
-def _nearly_all(pattern: re.Pattern, texts: list[str]) -> bool:
-    return bool(texts) and sum(bool(pattern.fullmatch(t)) for t in texts) >= 0.9 * len(texts)

@@ -1,7 +1,8 @@
 """From a data frame to a matrix."""
 
 import dataclasses
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,35 +11,10 @@ from jaxtyping import Real
 from jaxclf._core.backend import is_float
 from jaxclf._core.inputs._checks import check_choice, check_count
 from jaxclf._core.inputs._digits import difference, is_wide_integer
-from jaxclf._core.inputs._frames._columns import (
-    Column,
-    Frame,
-    FrameNeeded,
-    Level,
-    as_frame,
-    as_level,
-)
+from jaxclf._core.inputs._frames._columns import Column, Frame, FrameNeeded, as_frame
+from jaxclf._core.inputs._frames._levels import Source, find_levels, indicators, learn_levels
+from jaxclf._core.inputs._frames._options import Options, all_missing
 from jaxclf._core.inputs._reading import NamedColumns, as_array
-
-_MOST_INDICATOR_CELLS = 2**30
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Source:
-    """One column of the frame."""
-
-    name: str
-    levels: tuple[Level, ...] | None = None
-    """None for numbers."""
-    pooled: bool = False
-    """Whether one more level, the last, stands for the rare ones."""
-    commonest: int = 0
-
-    def titles(self) -> list[str]:
-        if self.levels is None:
-            return [self.name]
-        pool = "(other)" if "other" in self.levels else "other"
-        return [f"{self.name}[{level}]" for level in (*self.levels, *[pool] * self.pooled)]
 
 
 @jax.tree_util.register_static
@@ -47,7 +23,9 @@ class Encoder:
     """Turns frames into matrices, by column name. A fit makes one itself, unless it is given one.
 
     Numbers and booleans stay as they are. A column of strings or categories gets an indicator for
-    each level that occurs, in the column's own order if it is categorical, and else sorted.
+    each level that occurs, in the column's own order if it is categorical, and else sorted. Stray
+    spaces and Unicode's normal form never make a level, and blank text is missing. A later value
+    that differs only in case from just one level is that level.
 
     Args:
         frame: a pandas, Polars or PyArrow frame, whose rows all count alike.
@@ -56,12 +34,13 @@ class Encoder:
         scale: give each column of the matrix mean 0 and variance 1, dividing by n.
         drop_first: make each first level the reference, which has no indicator.
         min_count: above 1, levels with fewer rows are pooled as `name[other]`. Unseen levels then
-            go with them; where none was rare, they set no indicator.
+            go with them; where none was rare, they get the mean of each of the column's indicators.
 
     Raises:
         ValueError: if `frame` is not a frame or has no rows, an option is invalid, a value is
-            missing or infinite where `missing` does not allow it, or a column has nearly as many
-            levels as rows, as ids do.
+            missing or infinite where `missing` does not allow it, a column has nearly as many
+            levels as rows, as ids do, or a column of text holds numbers, dates, or two levels that
+            differ only in case.
 
     >>> import jaxclf, pandas
     >>> encoder = jaxclf.Encoder(pandas.DataFrame({"age": [30, 40], "town": ["Ely", "Ayr"]}))
@@ -94,7 +73,7 @@ class Encoder:
         rows, least = np.ones(len(frame), bool), check_count("min_count", min_count)
         blank = blank_encoder(missing, bool(scale), bool(drop_first), least)
         vars(self).update(vars(learn(blank, frame, frame.columns, rows, rows)))
-        encode(self, frame)
+        _check_cells(self, frame, rows)
 
     @property
     def names(self) -> list[str]:
@@ -163,127 +142,126 @@ def terms_by_column(encoder: Encoder) -> list[tuple[str, list[str], str | None]]
     return [split(source) for source in encoder._sources]
 
 
+def term_units(encoder: Encoder | None) -> tuple[float, ...] | None:
+    """If it scales, what each column of the matrix is divided by."""
+    return None if encoder is None else encoder._deviations
+
+
 def learn(
     like: Encoder, frame: Frame, columns: list[Column], rows: np.ndarray, known: np.ndarray
 ) -> Encoder:
     """With the options of `like`. If none is pooled, levels are those of the `known` rows."""
-    least = like._min_count
-    sources = tuple(
-        _source(column, least, rows, rows if least > 1 else known) for column in columns
-    )
-    encoder = changed(like, _sources=sources, _medians=None, _means=None, _deviations=None)
-    if like._missing == "median":
-        matrix = _matrix(encoder, frame, rows)[rows].astype(float)
-        if (empty := np.isnan(matrix).all(axis=0)).any():
-            name = _column_of(encoder, empty.argmax())
-            raise ValueError(f"Column {name!r} is all missing, so it has no median. Drop it.")
-        encoder = changed(encoder, _medians=tuple(np.nanmedian(matrix, axis=0).tolist()))
-    if like._scale:
-        matrix = encode(encoder, frame, rows)[rows]
-        finite = np.isfinite(matrix)
-        first = np.nan_to_num(matrix[finite.argmax(axis=0), np.arange(matrix.shape[1])])
-        gaps: Any = np.ma.masked_array(
-            difference(matrix, first.astype(float)), ~finite, dtype=float
-        )
-        means, deviations = first + gaps.mean(axis=0).filled(0), gaps.std(axis=0).filled(0)
-        deviations = np.where(deviations > 0, deviations, 1)
-        return changed(
-            encoder, _means=tuple(means.tolist()), _deviations=tuple(deviations.tolist())
-        )
-    return encoder
-
-
-def _source(column: Column, least: int, rows: np.ndarray, known: np.ndarray) -> Source:
-    if not column.holds_levels():
-        return Source(name=column.name)
-    counts = column.level_counts(known)
-    column.refuse_disguised(list(counts))
-    levels = tuple(level for level, count in counts.items() if count >= least)
-    total = sum(counts.values())
-    if len(levels) >= max(10, 0.8 * total) or len(levels) * len(rows) > _MOST_INDICATOR_CELLS:
-        raise ValueError(
-            f"Column {column.name!r} has {len(levels):,} levels in {total:,} rows, as ids do. Drop "
-            "it, or pool the rare levels with `encoder=Encoder(frame, min_count=10)`."
-        )
-    own = counts if known is rows else column.level_counts(rows)
-    sizes = [own.get(level, 0) for level in levels]
-    commonest = int(np.argmax([*sizes, sum(own.values()) - sum(sizes)]))
-    return Source(
-        name=column.name, levels=levels, pooled=len(levels) < len(counts), commonest=commonest
+    options = _options(like)
+    known = rows if options.min_count > 1 else known
+    sources = tuple(_source(column, options, rows, known) for column in columns)
+    fills, scales = options.missing == "median", options.scale
+    terms = [
+        term
+        for source, column in (zip(sources, columns, strict=True) if fills or scales else ())
+        for term in _describe_terms(source, column, options, rows)
+    ]
+    return changed(
+        like,
+        _sources=sources,
+        _medians=tuple(term.median for term in terms) if fills else None,
+        _means=tuple(term.mean for term in terms) if scales else None,
+        _deviations=tuple(term.deviation or 1.0 for term in terms) if scales else None,
     )
 
 
-def encode(encoder: Encoder, frame: Frame, rows: np.ndarray | None = None) -> np.ndarray:
-    """Only `rows` are checked. Floats, unless they would round integers."""
-    matrix = _matrix(encoder, frame, rows)
-    if not (is_float(matrix) or is_wide_integer(matrix)):
-        matrix = matrix.astype(float)
-    if is_float(matrix) and encoder._missing != "keep" and not np.isfinite(matrix).all():
-        if encoder._medians is not None:
-            matrix = np.where(np.isnan(matrix), np.asarray(encoder._medians, matrix.dtype), matrix)
-        _refuse_gaps(encoder, matrix, rows)
-    if encoder._means is None:
-        return matrix
-    return np.asarray(difference(matrix, np.array(encoder._means))) / np.array(encoder._deviations)
+def _options(encoder: Encoder) -> Options:
+    return Options(encoder._missing, encoder._scale, encoder._drop_first, encoder._min_count)
 
 
-def _matrix(encoder: Encoder, frame: Frame, rows: np.ndarray | None) -> np.ndarray:
+def _source(column: Column, options: Options, rows: np.ndarray, known: np.ndarray) -> Source:
+    if column.holds_levels():
+        return learn_levels(column, options, rows, known)
+    column.refuse_row_numbers()
+    return Source(name=column.name)
+
+
+class _Term(NamedTuple):
+    median: float
+    mean: float
+    deviation: float
+
+
+def _describe_terms(
+    source: Source, column: Column, options: Options, rows: np.ndarray
+) -> list[_Term]:
+    """An indicator's figures follow from its share, so no matrix is built."""
+    if source.shares is not None:
+        shares = source.shares[options.drop_first :]
+        return [_Term(float(p > 0.5), p, math.sqrt(p * (1 - p))) for p in shares]
+    values, median = _numbers(column, rows)[rows], math.nan
+    if options.missing == "median":
+        if (gaps := np.isnan(values)).all():
+            raise all_missing(source.name)
+        median = float(np.median(values[~gaps].astype(float)))
+        values = np.where(gaps, median, values) if gaps.any() else values
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return [_Term(median, 0.0, 0.0)]
+    # Measured from a value of its own, a constant column has a deviation of exactly 0.
+    origin = values[:1].astype(float)
+    distances = np.asarray(difference(values, origin), float)
+    return [_Term(median, float(origin[0] + distances.mean()), float(distances.std()))]
+
+
+def _numbers(column: Column, rows: np.ndarray) -> np.ndarray:
+    return _joined([(column.name, column.native)], rows)[:, 0]
+
+
+def _joined(parts: list[tuple[str, Any]], rows: np.ndarray) -> np.ndarray:
+    advice = "The model reads that column as numbers, so convert it."
+    return np.asarray(as_array("x", NamedColumns(parts, len(rows)), advice=advice, kept=rows))
+
+
+def _check_cells(encoder: Encoder, frame: Frame, rows: np.ndarray) -> None:
+    """Refuse what `encode` would, a column at a time."""
+    options = _options(encoder)
+    for source, column in zip(encoder._sources, frame.columns, strict=True):
+        if source.levels is None:
+            _refuse_gaps(options, source.name, _numbers(column, rows), rows)
+        else:
+            find_levels(source, column, options, rows, unseen_as_mean=False)
+
+
+def encode(
+    encoder: Encoder, frame: Frame, rows: np.ndarray | None = None, *, unseen_as_mean: bool = False
+) -> np.ndarray:
+    """Only `rows` are checked. Floats, unless they would round integers.
+
+    With `unseen_as_mean`, no unseen level is refused. It goes with the pool if there is one, and
+    else gets the training rows' mean of each indicator.
+    """
+    options, rows = _options(encoder), np.ones(len(frame), bool) if rows is None else rows
     columns = frame.select([source.name for source in encoder._sources])
     parts: list[tuple[str, Any]] = []
     for source, column in zip(encoder._sources, columns, strict=True):
         if source.levels is None:
             parts.append((source.name, column.native))
         else:
-            parts += [(source.name, each) for each in _indicators(encoder, source, column, rows)]
-    advice = "The model reads that column as numbers, so convert it."
-    return np.asarray(as_array("x", NamedColumns(parts, len(frame)), advice=advice, kept=rows))
+            places = find_levels(source, column, options, rows, unseen_as_mean)
+            parts += [(source.name, t) for t in indicators(source, places, options.drop_first)]
+    matrix = _joined(parts, rows)
+    if not (is_float(matrix) or is_wide_integer(matrix)):
+        matrix = matrix.astype(float)
+    if is_float(matrix) and not (finite := np.isfinite(matrix).all(axis=0)).all():
+        for term in np.flatnonzero(~finite):
+            _refuse_gaps(options, parts[term][0], matrix[:, term], rows)
+        if encoder._medians is not None:
+            matrix = np.where(np.isnan(matrix), np.asarray(encoder._medians, matrix.dtype), matrix)
+    if encoder._means is None:
+        return matrix
+    return np.asarray(difference(matrix, np.array(encoder._means))) / np.array(encoder._deviations)
 
 
-def _indicators(
-    encoder: Encoder, source: Source, column: Column, rows: np.ndarray | None
-) -> np.ndarray:
-    """`(levels, n)`."""
-    levels, (values, codes) = source.levels or (), column.distinct
-    numbers = {level: number for number, level in enumerate(levels)}
-    places = [numbers.get(as_level(value), len(levels)) for value in values]
-    gap = source.commonest if encoder._missing == "median" else -1
-    found = np.array([*places, gap])[codes]
-    checked = np.ones(len(found), bool) if rows is None else rows
-    kinds = {isinstance(level, str) for level in levels}
-    pools = [
-        encoder._min_count > 1 and (not kinds or isinstance(as_level(value), str) in kinds)
-        for value in values
-    ]
-    if (unseen := (found == len(levels)) & ~np.array([*pools, True])[codes] & checked).any():
+def _refuse_gaps(options: Options, name: str, values: np.ndarray, rows: np.ndarray) -> None:
+    if options.missing == "refuse" and ((gaps := np.isnan(values)) & rows).any():
+        raise options.refusal_of_gaps(name, gaps, rows)
+    if options.missing != "keep" and (infinite := np.isinf(values) & rows).any():
+        row = infinite.argmax()
         raise ValueError(
-            f"Column {source.name!r} holds {values[codes[unseen.argmax()]]!r} in row "
-            f"{unseen.argmax()}, a level unseen in training, unlike {list(levels[:5])}. Correct "
-            "it, or fit with `encoder=Encoder(frame, min_count=2)` to pool rare and unseen levels."
+            f"Column {name!r} holds {values[row]} in row {row}. Clip it, or drop the row."
         )
-    if encoder._missing == "refuse" and (gaps := (found < 0) & checked).any():
-        raise _missing_value(source.name, gaps.argmax())
-    indicators = found[None] == np.arange(encoder._drop_first, len(levels) + source.pooled)[:, None]
-    if (found < 0).any():
-        return np.where(found < 0, np.float32(np.nan), indicators)
-    return indicators.view(np.uint8)
-
-
-def _refuse_gaps(encoder: Encoder, matrix: np.ndarray, rows: np.ndarray | None) -> None:
-    faults = ~np.isfinite(matrix) if rows is None else ~np.isfinite(matrix) & rows[:, None]
-    if faults.any():
-        row, column = np.unravel_index(faults.argmax(), faults.shape)
-        name, value = _column_of(encoder, column), matrix[row, column]
-        if np.isnan(value):
-            raise _missing_value(name, row)
-        raise ValueError(f"Column {name!r} holds {value} in row {row}. Clip it, or drop the row.")
-
-
-def _missing_value(name: str, row: Any) -> ValueError:
-    return ValueError(
-        f"Column {name!r} has a missing value in row {row}. Fill it in, leave the row out, or fit "
-        'with `encoder=Encoder(frame, missing="median")`. A tree also takes `missing="keep"`.'
-    )
-
-
-def _column_of(encoder: Encoder, term: Any) -> str:
-    return [name for name, titles, _ in terms_by_column(encoder) for _ in titles][term]

@@ -1,0 +1,153 @@
+"""A column's levels: learnt from their counts, and found again in later rows."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxclf._core.inputs._frames._columns import Column, Level, as_level
+from jaxclf._core.inputs._frames._disguises import refuse_disguised
+from jaxclf._core.inputs._frames._options import Options
+from jaxclf._core.inputs._frames._spelling import Spellings, find_twins, folded, tidy
+
+_MOST_INDICATOR_CELLS = 2**30
+_MISSING, _UNSEEN = -1, -2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Source:
+    """One column of the frame."""
+
+    name: str
+    levels: tuple[Level, ...] | None = None
+    """None for numbers."""
+    pooled: bool = False
+    """Whether one more level, the last, stands for the rare ones."""
+    commonest: int = 0
+    shares: tuple[float, ...] | None = None
+    """The training rows' mean of each level's indicator, the pool's last. A file may lack them."""
+    lookalikes: tuple[Level, ...] = ()
+    """Pooled levels that differ from one of `levels` only in case, and must not pass for it."""
+
+    def titles(self) -> list[str]:
+        if self.levels is None:
+            return [self.name]
+        pool = "(other)" if "other" in self.levels else "other"
+        return [f"{self.name}[{level}]" for level in (*self.levels, *[pool] * self.pooled)]
+
+
+def learn_levels(column: Column, options: Options, rows: np.ndarray, known: np.ndarray) -> Source:
+    """The levels of the `known` rows, with their shares in `rows`."""
+    counts = column.level_counts(known)
+    if not column.is_categorical:
+        refuse_disguised(column.name, counts)
+        _refuse_twins(column.name, counts)
+    levels = tuple(level for level, count in counts.items() if count >= options.min_count)
+    _refuse_ids(column.name, options, counts, len(levels), len(rows))
+    rare = [level for level, count in counts.items() if count < options.min_count]
+    own = counts if known is rows else column.level_counts(rows)
+    sizes = [own.get(level, 0) for level in levels]
+    sizes += [sum(own.values()) - sum(sizes)] * bool(rare)
+    commonest = int(np.argmax(sizes or [0]))
+    if options.missing == "median" and sizes:
+        sizes[commonest] += int(rows.sum()) - sum(sizes)
+    total, kept = max(sum(sizes), 1), set(map(folded, levels))
+    return Source(
+        name=column.name,
+        levels=levels,
+        pooled=bool(rare),
+        commonest=commonest,
+        shares=tuple(size / total for size in sizes),
+        lookalikes=tuple(level for level in rare if folded(level) in kept),
+    )
+
+
+def _refuse_twins(name: str, counts: dict[Level, int]) -> None:
+    if twins := find_twins(counts):
+        first, second = (f"{level!r} in {counts[level]:,}" for level in twins)
+        raise ValueError(
+            f"Column {name!r} holds {first} of its rows and {second}, which differ only in case or "
+            "typography. Spell them alike or, if they are two levels, make the column categorical."
+        )
+
+
+def _refuse_ids(
+    name: str, options: Options, counts: dict[Level, int], kept: int, rows: int
+) -> None:
+    total, room = sum(counts.values()), _MOST_INDICATOR_CELLS // max(rows, 1)
+    if kept >= max(10, 0.8 * total) or kept > room:
+        too_rare = sorted(counts.values(), reverse=True)[room:]
+        least = max(10, max(too_rare, default=0) + 1)
+        raise ValueError(
+            f"Column {name!r} has {kept:,} levels in {total:,} rows, as ids do, such as "
+            f"{next(iter(counts))!r}. Drop ids, convert measurements to numbers, or else pool the "
+            f"rare levels with {options.call(min_count=least)}."
+        )
+
+
+def find_levels(
+    source: Source, column: Column, options: Options, checked: np.ndarray, unseen_as_mean: bool
+) -> np.ndarray:
+    """Each row's place among the titles. It is negative if the level is missing or unseen."""
+    levels, (values, codes) = source.levels or (), column.distinct
+    known = Spellings((*levels, *source.lookalikes))
+
+    def place(value: Any) -> int:
+        found = known.matches(as_level(value))
+        if len(found) == 1:
+            return min(found[0], len(levels))
+        return _MISSING if tidy(value) == "" else _UNSEEN
+
+    places = np.array([*map(place, values), _MISSING])[codes]
+    if not unseen_as_mean:
+        unseen = np.flatnonzero((places == _UNSEEN) & checked)
+        kinds = {isinstance(level, str) for level in levels}
+        for row in unseen[np.sort(np.unique(codes[unseen], return_index=True)[1])]:
+            value = as_level(values[codes[row]])
+            if objection := _objection(value, source, options, known, kinds):
+                raise ValueError(
+                    f"Column {source.name!r} holds {value!r} in row {row}, {objection}"
+                )
+    gaps = places == _MISSING
+    if options.missing == "refuse" and (gaps & checked).any():
+        raise options.refusal_of_gaps(source.name, gaps, checked)
+    if options.missing == "median":
+        places[gaps] = source.commonest
+    if source.pooled:
+        places[places == _UNSEEN] = len(levels)
+    return places
+
+
+def _objection(
+    value: Level, source: Source, options: Options, known: Spellings, kinds: set[bool]
+) -> str | None:
+    """Why an unseen level cannot be scored."""
+    if ties := known.matches(value):
+        names = " or ".join(repr(known.names[place]) for place in ties)
+        return f"which could be {names}. Spell it as one of them."
+    examples = list(known.names[:5])
+    if kinds and isinstance(value, str) not in kinds:
+        kind = "text" if True in kinds else "numbers or booleans"
+        return f"but its levels are {kind}, as in {examples}. Read the column as that."
+    if options.min_count == 1:
+        return (
+            f"a level unseen in training, unlike {examples}. Correct it, or fit with "
+            f"{options.call(min_count=2)} to score rare and unseen levels."
+        )
+    if not source.pooled and source.shares is None:
+        return (
+            "a level unseen in training, and this saved encoder lacks the levels' shares that "
+            f"would score it. Correct it, or fit again with {options.call()}."
+        )
+    return None
+
+
+def indicators(source: Source, places: np.ndarray, drop_first: bool) -> np.ndarray:
+    """`(terms, n)`. A missing level gives NaN, and an unseen one each indicator's mean."""
+    terms = np.arange(drop_first, len(source.levels or ()) + source.pooled)
+    matrix = places[None] == terms[:, None]
+    if source.shares is not None and (places == _UNSEEN).any():
+        matrix = np.where(places == _UNSEEN, np.array(source.shares)[terms, None], matrix)
+    if (places == _MISSING).any():
+        matrix = np.where(places == _MISSING, np.float32(np.nan), matrix)
+    return matrix.view(np.uint8) if matrix.dtype == bool else matrix
