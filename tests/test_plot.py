@@ -1,7 +1,11 @@
 """What is drawn is read back from the axes, and compared with scikit-learn or a definition."""
 
+import html
+import io
 import itertools
+import re
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +18,7 @@ import jaxclf
 from jaxclf import Interval, Run, metrics, plot
 from jaxclf.factorisation import ItemResponse
 from jaxclf.uncertainty import RocBand
-from tests.support import assert_close, scored
+from tests.support import assert_close, quick, scored
 
 SCORES, LABELS, WEIGHTS, WHERE = scored(rows=300)
 CURVES = plot.roc, plot.precision_recall, plot.reliability, plot.decision_curve
@@ -133,3 +137,80 @@ def test_information_peaks_at_the_items_difficulty():
     items = jaxclf.factorisation.ItemResponse(discrimination=np.full(3, 2.0), difficulty=np.ones(3))
     points = plot.information(items, ax=Figure().subplots()).lines[0].get_xydata()
     np.testing.assert_allclose(points[points[:, 1].argmax()], [1, 3], rtol=1e-6)
+
+
+NAMES = "$x_$", "_q1", r"from $5 to \$9"
+ITEMS = ItemResponse(discrimination=np.ones(3), difficulty=np.arange(3.0))
+COUNTS = metrics.Confusion(tp=1, fp=2, fn=3, tn=4)
+
+
+def printed(ax):
+    """The text in the picture. Mathematics would come in pieces."""
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(file := io.StringIO(), format="svg")
+    return [html.unescape(text) for text in re.findall(r">([^<>]+)</text>", file.getvalue())]
+
+
+def each_label(draw, *arguments, **options):
+    return lambda ax: [draw(*arguments, label=name, ax=ax, **options) for name in NAMES] and NAMES
+
+
+def draw_history(ax):
+    history = dict.fromkeys((*NAMES, "my_sauce"), np.ones(2))
+    plot.history(Run(model=0, losses=0, history=history, steps=2, diverged=0, state=0), ax=ax)
+    return history
+
+
+def draw_path(ax):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=NAMES)
+    return plot.path(jaxclf.scorers.logistic_path(frame, LABELS, count=3), ax=ax) and NAMES
+
+
+NAMED = {
+    **{draw.__name__: each_label(draw, SCORES, LABELS) for draw in CURVES},
+    "cost_curve": lambda ax: (
+        plot.cost_curve(
+            SCORES, LABELS, cost=lambda c: c.fp, name=NAMES[0], label=NAMES[1], threshold=0.5, ax=ax
+        )
+        and NAMES[:2]
+    ),
+    "classes": lambda ax: (
+        plot.scores_by_class(SCORES, LABELS, names=NAMES[:2], ax=ax) and NAMES[:2]
+    ),
+    "confusion": lambda ax: plot.confusion_matrix(COUNTS, names=NAMES[:2], ax=ax) and NAMES[:2],
+    "items": lambda ax: plot.item_curves(ITEMS, names=NAMES, ax=ax) and NAMES,
+    "information": each_label(plot.information, ITEMS),
+    "history": draw_history,
+    "path": draw_path,
+}
+
+
+@pytest.mark.parametrize("kind", quick(NAMED, "roc", "confusion"))
+def test_names_are_shown_as_typed(kind, ax):
+    names = NAMED[kind](ax)
+    assert set(names) <= {text.partition(":")[0] for text in printed(ax)}
+
+
+def test_names_outlast_a_legend_of_the_users_own(ax):
+    plot.item_curves(ITEMS, names=NAMES, ax=ax).legend()
+    assert set(NAMES) <= {text.strip() for text in printed(ax)}
+
+
+@pytest.mark.parametrize(
+    ("draw", "arguments", "option"),
+    [
+        (plot.scores_by_class, (SCORES, LABELS), "bins"),
+        (plot.reliability, (SCORES, LABELS), "bins"),
+        (plot.samples, (np.ones((2, 4, 4)),), "columns"),
+    ],
+)
+def test_sizes_have_a_limit(draw, arguments, option, ax):
+    with pytest.raises(ValueError, match=f"`{option}` must be a whole number from 1 to"):
+        draw(*arguments, **{option: 10**6}, ax=ax)
+
+
+def test_a_grid_is_no_wider_than_its_images(ax):
+    assert plot.samples(np.ones((2, 4, 4)), columns=1024, ax=ax).images[0].get_array().shape == (
+        4,
+        9,
+    )

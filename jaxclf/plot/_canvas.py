@@ -9,12 +9,23 @@ from jaxclf._core.base import Array
 from jaxclf._core.inputs import missing_extra
 
 try:
+    from matplotlib import rcParams
     from matplotlib.axes import Axes
     from matplotlib.lines import Line2D
 except ImportError as error:
     raise missing_extra("plot", error) from error
 
-__all__ = ["COLOURS", "Axes", "guide", "labelled", "series", "thinned"]
+__all__ = [
+    "COLOURS",
+    "Axes",
+    "as_label",
+    "as_typed",
+    "guide",
+    "labelled",
+    "legend",
+    "series",
+    "thinned",
+]
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000"
@@ -22,12 +33,29 @@ _DASHES = "-", "--", "-."
 _CELLS = 2000
 
 
+def as_typed(name: Any) -> str:
+    """Matplotlib would read what lies between two dollar signs as mathematics."""
+    return str(name).replace("$", r"\$") if rcParams["text.parse_math"] else str(name)
+
+
+def as_label(name: Any) -> str | None:
+    """It would also leave out of a legend whatever starts with an underscore."""
+    return None if name is None else " " * str(name).startswith("_") + as_typed(name)
+
+
+def legend(ax: Axes, **look: Any) -> None:
+    if ax.get_legend_handles_labels()[0]:
+        for text in ax.legend(frameon=False, **look).get_texts():
+            if text.get_text().startswith(" _"):
+                text.set_text(text.get_text()[1:])
+
+
 def labelled(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     if ax is None:
         from matplotlib import pyplot  # Choosing a backend is left until one is needed.
 
         _, ax = pyplot.subplots(layout="constrained")
-    ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.set(xlabel=as_typed(xlabel), ylabel=as_typed(ylabel))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -46,9 +74,8 @@ def series(
         "linestyle": _DASHES[dash % len(_DASHES)],
         "gid": "series",
     }
-    (line,) = ax.plot(x, y, label=label, **look | style)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False)
+    (line,) = ax.plot(x, y, label=as_label(label), **look | style)
+    legend(ax)
     return line
 
 

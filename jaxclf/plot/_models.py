@@ -10,10 +10,11 @@ import numpy as np
 from jaxclf._core.base import ArrayLike, Fit, Run
 from jaxclf._core.inputs import as_array, check_count
 from jaxclf.factorisation import IdMap, ItemResponse
-from jaxclf.plot._canvas import Axes, labelled, series
+from jaxclf.plot._canvas import Axes, labelled, legend, series
 
 _MOST_NAMED = 21
 _MOST_POINTS = 1000
+_MOST_IMAGES = 1024
 
 
 def item_curves(
@@ -57,7 +58,7 @@ def item_curves(
     else:
         for title, curve in zip(titles, chances, strict=True):
             series(ax, ability, curve, title)
-        ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+        legend(ax, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     ax.set(xlim=(-4, 4), ylim=(0, 1))
     return ax
 
@@ -137,7 +138,7 @@ def history(result: Run | Fit, *, ax: Axes | None = None) -> Axes:
         window = np.arange(len(steps)) // max(1, math.ceil(len(steps) / _MOST_POINTS))
         points = steps + 1, np.asarray(values, float)[steps]
         x, y = (np.bincount(window, part) / np.bincount(window) for part in points)
-        series(ax, x, y, name.replace("_", " ").replace("auc", "AUC"))
+        series(ax, x, y, name)
     return ax
 
 
@@ -148,14 +149,14 @@ def samples(images: ArrayLike, *, columns: int | None = None, ax: Axes | None = 
 
     Args:
         images: `(n, height, width)`, or `(n, height, width, channels)` with 1, 3 or 4 channels.
-        columns: how many images in a row. None makes the grid about square.
+        columns: the most images in a row, up to 1,024. None makes the grid about square.
         ax: the Matplotlib axes to draw on. None makes a new figure.
 
     Returns:
         The Matplotlib axes.
 
     Raises:
-        ValueError: if `images` has another shape, or n is not from 1 to 1,024.
+        ValueError: if `images` has another shape, or n or `columns` is not from 1 to 1,024.
 
     >>> from matplotlib import pyplot
     >>> from jaxclf import datasets, plot
@@ -166,7 +167,7 @@ def samples(images: ArrayLike, *, columns: int | None = None, ax: Axes | None = 
     """
     images = np.asarray(as_array("images", images))
     images = images[..., None] if images.ndim == 3 else images
-    if images.ndim != 4 or images.shape[-1] not in (1, 3, 4) or not 0 < len(images) <= 1024:
+    if images.ndim != 4 or images.shape[-1] not in (1, 3, 4) or not 0 < len(images) <= _MOST_IMAGES:
         raise ValueError(
             f"`images` must be 1 to 1,024 images with 1, 3 or 4 channels last, not shape "
             f"{images.shape}. Reshape flat ones, as with `.reshape(-1, 8, 8)`."
@@ -174,7 +175,8 @@ def samples(images: ArrayLike, *, columns: int | None = None, ax: Axes | None = 
     count, height, width, channels = images.shape
     as_is = images.dtype == np.uint8 and channels > 1
     low, high = (0, 255) if as_is else (float(images.min()), float(images.max()))
-    columns = math.ceil(count**0.5) if columns is None else check_count("columns", columns)
+    columns = math.ceil(count**0.5) if columns is None else columns
+    columns = min(count, check_count("columns", columns, most=_MOST_IMAGES))
     shades = (images.astype(float) - low) / (high - low or 1)
     framed = np.pad(shades, [(0, -count % columns), (0, 1), (0, 1), (0, 0)], constant_values=0.25)
     rows = framed.reshape(-1, columns, height + 1, width + 1, channels)

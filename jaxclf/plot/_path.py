@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxclf._core.inputs import check_choice, term_names
-from jaxclf.plot._canvas import Axes, guide, labelled, series
+from jaxclf.plot._canvas import Axes, guide, labelled, legend, series
 from jaxclf.scorers import LogisticPath
 
 _MOST_NAMED = 14
@@ -54,14 +54,12 @@ def path(result: LogisticPath, *, show: str = "coefficients", ax: Axes | None = 
         if len(rest := order[_MOST_NAMED:][coef[:, order[_MOST_NAMED:]].any(axis=0)]):
             ax.plot(penalties, coef[:, rest], color="#bbbbbb", linewidth=0.5)
         for column in order[:_MOST_NAMED]:
-            # Matplotlib hides a label that starts with an underscore, and reads $ as mathematics.
-            name = " " * names[column].startswith("_") + names[column].replace("$", r"\$")
-            series(ax, penalties, coef[:, column], name)
+            series(ax, penalties, coef[:, column], names[column])
     limits = ax.get_ylim()
     for label, index, dash in ("best", result.best, "--"), ("simplest", result.simplest, ":"):
         if index is not None:
             guide(ax, penalties[np.array([index, index])], limits, label, dash)
     ax.set(xscale="log", ylim=limits)
     ax.xaxis.set_inverted(True)
-    ax.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
+    legend(ax, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
     return ax

@@ -11,10 +11,21 @@ from jaxclf._core.backend import as_float, ratio
 from jaxclf._core.base import Array, PerRow, Scalar
 from jaxclf._core.inputs import as_array, check_count, check_examples
 from jaxclf._core.order import curve_pieces
-from jaxclf.plot._canvas import COLOURS, Axes, guide, labelled, series, thinned
+from jaxclf.plot._canvas import (
+    COLOURS,
+    Axes,
+    as_label,
+    as_typed,
+    guide,
+    labelled,
+    legend,
+    series,
+    thinned,
+)
 from jaxclf.uncertainty import RocBand
 
 _CLASSES = "negative", "positive"
+_MOST_BINS = 10_000
 
 
 def roc(
@@ -65,7 +76,7 @@ def roc(
         ax.fill_between(band.fpr, *ends, color=line.get_color(), alpha=0.2, linewidth=0)
     _mark(line, rows, threshold, lambda counts: (counts.fpr, counts.tpr))
     ax.set(xlim=(-0.01, 1), ylim=(0, 1.01))
-    ax.legend(loc="lower right", frameon=False)
+    legend(ax, loc="lower right")
     return ax
 
 
@@ -183,7 +194,7 @@ def scores_by_class(
     Args:
         scores: `(n,)`, one model's scores, higher for likelier positives.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
-        bins: how many bins of equal width. Infinite scores go in the end bins.
+        bins: how many bins of equal width, up to 10,000. Infinite scores go in the end bins.
         threshold: a score at which to draw a vertical line. None draws none.
         names: what to call the negative and the positive class.
         ax: the Matplotlib axes to draw on. None makes a new figure.
@@ -194,8 +205,8 @@ def scores_by_class(
         The Matplotlib axes.
 
     Raises:
-        ValueError: if `bins` is below 1, the scores are not one model's, the shapes do not match, a
-            score is NaN, a label is not binary, or a weight is negative or not finite.
+        ValueError: if `bins` or `names` is invalid, the scores are not one model's, the shapes do
+            not match, a score is NaN, a label is not binary, or a weight is negative or not finite.
 
     >>> from matplotlib import pyplot
     >>> from jaxclf import plot
@@ -204,20 +215,21 @@ def scores_by_class(
     ['well', 'ill']
     >>> pyplot.close(ax.figure)
     """
+    bins, names = check_count("bins", bins, most=_MOST_BINS), _class_names(names)
     rows = _on_host(scores, labels, weights, where)
     values, positive, mass = as_float(rows["scores"]), rows["labels"], rows["weights"]
-    edges = np.histogram_bin_edges(values[np.isfinite(values)], check_count("bins", bins))
+    edges = np.histogram_bin_edges(values[np.isfinite(values)], bins)
     span = edges[0], edges[-1]
     ax = labelled(ax, "Score", "Share of the class")
     looks: list[dict[str, Any]] = [{"fill": True, "alpha": 0.4}, {"linewidth": 2}]
     for side, name, colour, look in zip((~positive, positive), names, COLOURS, looks, strict=False):
         own = None if mass is None else mass[side]
         totals, _ = np.histogram(values[side].clip(*span), len(edges) - 1, span, weights=own)
-        ax.stairs(ratio(totals, totals.sum()), edges, color=colour, label=name, **look)
+        ax.stairs(ratio(totals, totals.sum()), edges, color=colour, label=as_label(name), **look)
     if threshold is not None:
         ax.axvline(float(threshold), color="black", linestyle=":", label=_at(threshold))
     ax.margins(y=0.3)
-    ax.legend(frameon=False, loc="upper left")
+    legend(ax, loc="upper left")
     return ax
 
 
@@ -239,7 +251,7 @@ def reliability(
     Args:
         probabilities: `(n,)`, P(y = 1), in [0, 1].
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
-        bins: how many bins. Each includes its upper edge.
+        bins: how many bins, up to 10,000. Each includes its upper edge.
         strategy: `"uniform"` for bins of equal width, or `"quantile"` for equal weight. Tied
             probabilities always share a bin.
         label: the curve's name in the legend. None gives it no name.
@@ -261,6 +273,7 @@ def reliability(
     [0.5 1. ]
     >>> pyplot.close(ax.figure)
     """
+    bins = check_count("bins", bins, most=_MOST_BINS)
     rows = _on_host(probabilities, labels, weights, where, probabilities=True)
     curve = metrics.reliability_curve(rows.pop("scores"), **rows, bins=bins, strategy=strategy)
     ax = labelled(ax, "Mean predicted probability", "Share of positives")
@@ -341,7 +354,7 @@ def confusion_matrix(
         The Matplotlib axes.
 
     Raises:
-        ValueError: if `counts` is anything else.
+        ValueError: if `counts` is anything else, or `names` is not a pair.
 
     >>> from matplotlib import pyplot
     >>> from jaxclf import metrics, plot
@@ -352,6 +365,7 @@ def confusion_matrix(
     """
     if not isinstance(counts, metrics.Confusion) or np.ndim(counts.tp):
         raise ValueError("`counts` must be one `Confusion`, as `metrics.confusion` gives.")
+    ticks = list(map(as_typed, _class_names(names)))
     table = np.array([[counts.tn, counts.fp], [counts.fn, counts.tp]], float)
     shares = np.nan_to_num(ratio(table, table.sum(axis=1, keepdims=True)))
     ax = labelled(ax, "Decision", "Truth")
@@ -359,8 +373,14 @@ def confusion_matrix(
     for (row, column), share in np.ndenumerate(shares):
         text = f"{table[row, column].round(2):,.12g}\n{share:.1%}"
         ax.text(column, row, text, ha="center", va="center", color="w" if share > 0.6 else "k")
-    ax.set(xticks=[0, 1], yticks=[0, 1], xticklabels=names, yticklabels=names)
+    ax.set(xticks=[0, 1], yticks=[0, 1], xticklabels=ticks, yticklabels=ticks)
     return ax
+
+
+def _class_names(names: Any) -> tuple[Any, Any]:
+    if len(names := tuple(names)) != 2:
+        raise ValueError(f"`names` must name the negative and the positive class, not {names}.")
+    return names
 
 
 def _on_host(
@@ -391,7 +411,7 @@ def _mark(line: Any, rows: dict[str, Any], threshold: Any, place: Callable[..., 
         point = place(metrics.confusion(**rows, threshold=threshold))
         look = {"color": line.get_color(), "markeredgecolor": "black", "clip_on": False}
         line.axes.plot(*point, "o", label=_at(threshold), **look)
-        line.axes.legend(frameon=False)
+        legend(line.axes)
 
 
 def _at(threshold: Scalar) -> str:
