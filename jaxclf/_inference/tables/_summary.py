@@ -10,8 +10,10 @@ import numpy as np
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Fit, Reason
-from jaxclf._core.inputs import check_share, term_names
+from jaxclf._core.inputs import Encoder, check_share, term_names, terms_by_column
+from jaxclf._core.inputs._frames import term_units
 from jaxclf._inference.tables._table import Summary
+from jaxclf._inference.terms import MAX_COLUMNS
 from jaxclf.factorisation import IdMap, ItemResponse, Responses
 from jaxclf.scorers import Linear, Tree
 
@@ -23,8 +25,10 @@ def summary(
 
     For `fit_logistic`, each term has its `estimate`, `standard_error`, Wald's `z` and two-sided
     `p_value`, the interval from `low` to `high`, and `odds_ratio` with `odds_low` and `odds_high`.
-    A penalised fit gets no errors, tests or intervals. For a tree, each term has its `importance`.
-    For `fit_item_response`, each item has its parameters and any standard errors.
+    A penalised fit gets no errors, tests, intervals or odds ratios, and nor does a separated or
+    repeated term. The notes name each reference level. If the encoder scales, a term's figures are
+    `per` so many of its own units. For a tree, each term has its `importance`. For
+    `fit_item_response`, each item has its parameters and any standard errors.
 
     Args:
         fit: one untraced `Fit`. For errors, fit with `l2=0, standard_errors=True`.
@@ -84,32 +88,43 @@ def _of_linear(fit: Fit[Linear], level: float, names: list[str]) -> Summary:
     estimates, penalised = flat(fit.model), bool(details.get("penalised", True))
     spread = None if penalised else fit.standard_errors
     errors = np.full_like(estimates, np.nan) if spread is None else flat(spread)
-    unknown = np.isinf(errors) | (False if penalised else _held_at_zero(estimates, details))
+    estimated, lost = _estimated(fit, errors) if not penalised else np.zeros((2, len(errors)), bool)
     usable = np.where(np.isfinite(errors), errors, np.nan)
     reach = NormalDist().inv_cdf((1 + level) / 2) * usable
     columns: dict[str, Any] = {"term": np.array(["intercept", *names], object)}
+    if (units := term_units(fit.model.encoder)) is not None:
+        columns["per"] = np.append(np.nan, units)
     with np.errstate(all="ignore"):
         z, low, high = estimates / usable, estimates - reach, estimates + reach
         p = np.array([math.erfc(abs(each) / math.sqrt(2)) for each in z])
-        odds = np.exp([np.where(unknown, np.nan, estimates), low, high])
+        odds = np.exp(np.where(estimated, [estimates, low, high], np.nan))
     columns |= {"estimate": estimates, "standard_error": errors, "z": z, "p_value": p}
     columns |= {"low": low, "high": high}
-    odds = odds if details else odds * np.nan
     columns |= zip(("odds_ratio", "odds_low", "odds_high"), odds, strict=True)
     likelihood = -float(details.get("log_loss", math.nan))
     parameters = math.nan if penalised else float(details.get("parameters", math.nan))
+    notes = [
+        *_notes(fit, level),
+        *_meanings(fit.model.encoder, names, (lost & (estimates == 0))[1:]),
+    ]
+    if lost.any():
+        terms = ", ".join(columns["term"][lost])
+        notes.append(f"Repeated or separated, so the data give no estimate: {terms}.")
     return Summary(
         columns={name: values.tolist() for name, values in columns.items()},
         log_likelihood=likelihood,
         aic=2 * parameters - 2 * likelihood,
-        notes=tuple(_notes(fit, level, columns["term"][unknown].tolist())),
+        notes=tuple(notes),
     )
 
 
-def _held_at_zero(estimates: np.ndarray, details: dict[str, Any]) -> np.ndarray:
-    """A frame's repeated terms, which are exactly 0 and are not counted among the parameters."""
-    zero = np.append(False, estimates[1:] == 0)
-    return zero & (np.count_nonzero(estimates) == details.get("parameters"))
+def _estimated(fit: Fit[Linear], errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The terms that are known to have an estimate, and those that are known to have none."""
+    details: dict[str, Any] = fit.details or {}
+    if "estimated" not in details:
+        return np.isfinite(errors), np.isinf(errors)
+    lost = np.isinf(errors) | details["lost"]
+    return details["estimated"] & ~lost, lost
 
 
 def _of_items(fit: Fit[ItemResponse], names: list[str]) -> Summary:
@@ -133,22 +148,46 @@ def _failure(fit: Fit) -> Iterable[str]:
         yield f"The fit did not converge: {reason.name.lower().replace('_', ' ')}."
 
 
-def _notes(fit: Fit[Linear], level: float, unknown: list[str]) -> Iterable[str]:
+def _notes(fit: Fit[Linear], level: float) -> Iterable[str]:
     details: dict[str, Any] = fit.details or {}
     yield from _failure(fit)
     if not details:
         yield "This fit records no likelihood, which tests and odds need. Use `fit_logistic`."
     elif details["penalised"]:
         yield (
-            "The fit is penalised, which biases its estimates, so standard errors, tests and "
-            "intervals are left out. Fit with `l2=0` for those."
+            "The fit is penalised, which biases its estimates, so standard errors, tests, "
+            "intervals and odds ratios are left out. Fit with `l2=0, l1=0, standard_errors=True` "
+            "for those."
         )
-    elif fit.standard_errors is None:
+    elif fit.standard_errors is None and "estimated" in details:
         yield "For standard errors, tests and intervals, fit with `standard_errors=True`."
+    elif fit.standard_errors is None:
+        yield (
+            "This fit does not record which terms have an estimate. For odds ratios, standard "
+            f"errors, tests and intervals, fit a dense table of at most {MAX_COLUMNS:,} columns "
+            "with `standard_errors=True`."
+        )
     elif np.isnan(fit.standard_errors.coef).all() and not fit.converged:
         yield "The estimates are only where it stopped, so they have no errors, tests or intervals."
     else:
         kind = "clustered " * bool(details["clustered"]) + "sandwich " * bool(details["sandwich"])
         yield f"{100 * level:g}% Wald intervals, from {kind or 'classical '}standard errors."
-    if unknown:
-        yield f"Repeated or separated, so the data give no estimate: {', '.join(unknown)}."
+
+
+def _meanings(encoder: Encoder | None, names: list[str], held: np.ndarray) -> Iterable[str]:
+    """What the terms are measured against, and in which units. Those `held` were fixed at 0."""
+    references, end = [], 0
+    for _, titles, reference in terms_by_column(encoder) if encoder else ():
+        end += len(titles)
+        if reference is not None:
+            references.append(reference)
+        elif len(titles) > 1 and held[end - 1]:  # Its last level took that place.
+            references.append(names[end - 1])
+    if references:
+        yield f"Reference level{'s' * (len(references) > 1)}: {', '.join(references)}."
+    if term_units(encoder) is not None:
+        yield (
+            "The terms are scaled: each figure is per standard deviation, which `per` gives in the "
+            "term's own units, and the intercept is at their means. Divide an estimate by `per` "
+            "for one unit, or for a level against its reference."
+        )

@@ -44,9 +44,10 @@ class Summary:
         return {name: list(values) for name, values in self.columns.items()}
 
     def __repr__(self) -> str:
-        first, *others = self._cells()
-        padded = [[text.ljust(max(map(len, first))) for text in first]]
-        padded += [[text.rjust(max(map(len, column))) for text in column] for column in others]
+        padded: list[list[str]] = []
+        for column in self._cells():
+            pad, width = str.rjust if padded else str.ljust, max(map(len, column))
+            padded.append([pad(text, width) for text in column])
         lines = ["  ".join(line).rstrip() for line in zip(*padded, strict=True)]
         return "\n".join([*lines, "", *self._footer()]).rstrip()
 

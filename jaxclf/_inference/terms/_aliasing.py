@@ -14,6 +14,7 @@ Dependencies = dict[int, list[int]]
 
 _UNEXPLAINED = 1e-12
 """A share of a column's sum of squares that rounding alone leaves."""
+_LEAST_SAMPLE = 2048
 _MOST_NAMED = 12
 
 
@@ -43,9 +44,8 @@ def name_separation(table: Table, left: Array, encoder: Encoder | None, intercep
     x = fetch(table.x)
     if not isinstance(x, np.ndarray) or x.shape[1] > MAX_COLUMNS:
         return ""
-    live, left = np.asarray(table.weights) > 0, np.asarray(left)
-    if len(left) < len(live):
-        left = indexed(live.copy())[np.flatnonzero(live)].set(left)
+    live = np.asarray(table.weights) > 0
+    left = _among_all(left, live)
     if not (parted := (live & ~left).sum()):
         return ""
     terms = _describe_separated(x, live, left, encoder, intercept=intercept)
@@ -57,8 +57,49 @@ def name_separation(table: Table, left: Array, encoder: Encoder | None, intercep
     )
 
 
-def _dependencies(x: np.ndarray, rows: np.ndarray, *, intercept: bool) -> Dependencies:
-    """By a Cholesky factorisation in the columns' order, so the later of two twins is named."""
+def terms_without_estimate(table: Table, left: Array | None, intercept: bool) -> np.ndarray | None:
+    """Those that the rows `left`, or else all rows, cannot tell apart. The intercept is first.
+
+    None for a table that cannot be examined: one that is sparse, very wide, or not on this host.
+    """
+    x, weights = fetch((table.x, table.weights))
+    if (
+        not (isinstance(x, np.ndarray) and isinstance(weights, np.ndarray))
+        or x.shape[1] > MAX_COLUMNS
+    ):
+        return None
+    rows = weights > 0 if left is None else _among_all(left, weights > 0)
+    # What a sample of the rows tells apart, all of them do. That spares most tables a pass.
+    index, sample = np.flatnonzero(rows), np.zeros_like(rows)
+    sample[index[:: max(1, len(index) // max(_LEAST_SAMPLE, 4 * x.shape[1]))]] = True
+    suspects = _involved(_dependencies(x, sample, intercept=intercept, least=1e-8))
+    lost = np.zeros(1 + x.shape[1], bool)
+    if len(suspects):
+        x = x[:, suspects]
+        found = _dependencies(x, rows, intercept=intercept)
+        lost[1 + suspects[_involved(found)]] = True
+        if intercept and found:
+            lost[0] = len(_dependencies(x, rows, intercept=False)) < len(found)
+    return lost
+
+
+def _among_all(left: Array, live: np.ndarray) -> np.ndarray:
+    """The solver may have kept only the `live` rows."""
+    left = np.asarray(left)
+    return indexed(live.copy())[np.flatnonzero(live)].set(left) if len(left) < len(live) else left
+
+
+def _involved(dependencies: Dependencies) -> np.ndarray:
+    return np.array(sorted(set(dependencies).union(*dependencies.values())), int)
+
+
+def _dependencies(
+    x: np.ndarray, rows: np.ndarray, *, intercept: bool, least: float = 1e-4
+) -> Dependencies:
+    """By a Cholesky factorisation in the columns' order, so the later of two twins is named.
+
+    A column is needed if its weight, beside the columns' lengths, is above `least`.
+    """
     columns, index = x.shape[1], np.flatnonzero(rows)
     origin = x[index[0]] if intercept else np.zeros(columns, x.dtype)
     gram, totals = np.zeros((columns, columns)), np.zeros(columns)
@@ -70,6 +111,8 @@ def _dependencies(x: np.ndarray, rows: np.ndarray, *, intercept: bool) -> Depend
     gram -= intercept * np.outer(totals, totals) / len(index)
     lengths = np.where(lengths > 0, lengths, 1)
     gram /= np.outer(lengths, lengths)
+    if _is_clearly_regular(gram):
+        return {}
     found: Dependencies = {}
     inverse = np.zeros_like(gram)
     for column in range(columns):
@@ -77,10 +120,19 @@ def _dependencies(x: np.ndarray, rows: np.ndarray, *, intercept: bool) -> Depend
         projection = known @ gram[:column, column]
         recipe, rest = projection @ known, gram[column, column] - projection @ projection
         if rest <= _UNEXPLAINED * max(1, recipe @ recipe):
-            found[column] = np.flatnonzero(np.abs(recipe) > 1e-4).tolist()
+            found[column] = np.flatnonzero(np.abs(recipe) > least).tolist()
         else:
             inverse[column, : column + 1] = np.append(-recipe, 1) / np.sqrt(rest)
     return found
+
+
+def _is_clearly_regular(gram: np.ndarray) -> bool:
+    """LAPACK tells that far sooner than a loop over the columns."""
+    try:
+        np.linalg.cholesky(gram - 100 * _UNEXPLAINED * np.eye(len(gram)))
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def _describe_aliased(aliased: Dependencies, names: list[str]) -> str:

@@ -3,18 +3,21 @@
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxclf._core.backend import (
     hide_constants,
     is_float,
+    is_traced,
     namespace,
     program,
     stop_gradient,
     without_compiling,
 )
 from jaxclf._core.base import Array, Reason
-from jaxclf._core.inputs import nan_unless, times_scale
+from jaxclf._core.inputs import Table, nan_unless, times_scale
 from jaxclf._inference.terms import Errors, errors_at_optimum
+from jaxclf._inference.terms._aliasing import terms_without_estimate
 from jaxclf.scorers._linear._model import Linear
 from jaxclf.scorers._linear._objective import Objective, better_start
 from jaxclf.scorers._linear._separation import fit_the_rest
@@ -72,6 +75,24 @@ def find_optimum(
         spread,
         left if past_separation else None,
     )
+
+
+def what_is_estimated(optimum: Optimum, table: Table, intercept: bool) -> dict[str, Any]:
+    """For `Fit.details`: the terms that have an estimate, and those repeated or separated.
+
+    Each mask has the intercept first. Where there are none, only standard errors can tell.
+    """
+    if is_traced(optimum, vars(table)) or optimum.penalised:
+        return {}
+    reason, none = int(optimum.solution.reason), np.zeros(1 + table.x.shape[1], bool)
+    left = optimum.left if reason == Reason.SEPARATION else None
+    live = np.count_nonzero(np.asarray(table.weights))
+    # Rows are set aside only if the rest have an optimum.
+    if reason != Reason.CONVERGED and (left is None or np.asarray(left).sum() == live):
+        return {"estimated": none, "lost": none}
+    if (lost := terms_without_estimate(table, left, intercept)) is None:
+        return {}
+    return {"estimated": np.append(intercept and not lost[0], ~lost[1:]), "lost": lost}
 
 
 def inference_fields(

@@ -1,5 +1,6 @@
 """Offsets, penalty factors, sandwiches and the summary, against statsmodels."""
 
+import time
 import warnings
 
 import jax
@@ -10,7 +11,7 @@ import statsmodels.api as sm
 
 import jaxclf
 from jaxclf import ConvergenceWarning, Reason
-from jaxclf.scorers import fit_logistic, fit_tree
+from jaxclf.scorers import Linear, fit_logistic, fit_tree
 from tests.support import assert_close, call
 
 RNG = np.random.default_rng(0)
@@ -167,3 +168,106 @@ def test_a_summary_claims_no_intervals_that_it_lacks():
     with pytest.warns(ConvergenceWarning, match="separation"):
         fit = fit_logistic(X, X[:, 0] > 0, l2=0, standard_errors=True)
     assert "Wald" not in str(jaxclf.summary(fit))
+
+
+def odds(fit):
+    return np.array(jaxclf.summary(fit).to_dict()["odds_ratio"])
+
+
+def quietly(*arguments, **options):
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return fit_logistic(*arguments, **options)
+
+
+with_errors_or_not = pytest.mark.parametrize("errors", [False, True])
+
+
+@with_errors_or_not
+@pytest.mark.parametrize("options", [{}, {"l2": 0, "l1": 1}, {"l2": 0, "max_steps": 1}])
+def test_a_penalised_or_unfinished_fit_has_no_odds_ratios(options, errors):
+    fit = quietly(FRAME, LABELS, standard_errors=errors, **options)
+    assert np.isnan(odds(fit)).all()
+    assert "odds" not in str(jaxclf.summary(fit)).splitlines()[0]
+
+
+@with_errors_or_not
+def test_a_full_separation_has_no_odds_ratios(errors):
+    assert np.isnan(odds(quietly(X, X[:, 0] > 0, l2=0, standard_errors=errors))).all()
+
+
+@with_errors_or_not
+@pytest.mark.parametrize(
+    ("extra", "lost"),
+    [
+        (np.zeros((400, 0)), []),
+        (X[:, 0], [1, 4]),
+        (X[:, 0] - 2 * X[:, 2], [1, 3, 4]),
+        (X[:, 1] + 7, [0, 2, 4]),
+        (np.full(400, 3.0), [0, 4]),
+        (np.zeros(400), [4]),
+    ],
+    ids=["none", "twice", "a sum", "shifted", "constant", "zero"],
+)
+def test_an_arrays_collinear_columns_have_no_odds_ratios(extra, lost, errors):
+    found = odds(fit_logistic(np.column_stack([X, extra]), LABELS, l2=0, standard_errors=errors))
+    assert np.flatnonzero(np.isnan(found)).tolist() == lost
+    kept = np.flatnonzero(~np.isnan(found))
+    assert_close(found[kept], np.exp(np.roll(peer(X).params, 1))[kept], 1e-3)
+
+
+def test_a_rare_column_of_a_long_array_has_its_odds_ratio_unless_it_is_repeated():
+    x, labels = np.zeros((9000, 4)), np.arange(9000) % 3 == 0
+    x[[1, 3, 5], 0], x[[7, 9], 1:3], x[:, 3] = 1, 1, np.sin(np.arange(9000))
+    assert np.isnan(odds(fit_logistic(x, labels, l2=0))).tolist() == [0, 0, 1, 1, 0]
+
+
+@with_errors_or_not
+@pytest.mark.parametrize(
+    ("level", "scale", "lost"), [("z", False, [6]), ("z", True, [0, 6]), ("a", False, [0, 4, 5, 6])]
+)
+def test_a_separated_level_has_no_odds_ratio(level, scale, lost, errors):
+    frame = FRAME.copy()
+    frame.loc[np.flatnonzero(~LABELS)[:3], "job"] = level
+    options = {"encoder": jaxclf.Encoder(frame, scale=scale), "where": np.arange(400) < 390}
+    fit = quietly(frame, LABELS, l2=0, standard_errors=errors, **options)
+    assert np.flatnonzero(np.isnan(odds(fit))).tolist() == lost
+
+
+def test_an_intercept_that_was_not_fitted_has_no_odds():
+    table = jaxclf.summary(fit_logistic(X, LABELS, l2=0, fit_intercept=False))
+    assert np.isnan(table.to_dict()["odds_ratio"]).tolist() == [True, False, False, False]
+    assert "Repeated" not in str(table)
+
+
+@pytest.mark.ci
+@with_errors_or_not
+def test_a_traced_fit_has_odds_ratios_only_where_its_errors_vouch_for_them(errors):
+    x = np.column_stack([X, X[:, 0]])
+    fit = call(fit_logistic, x, LABELS, l2=0, standard_errors=errors, traced=True)
+    assert np.flatnonzero(~np.isnan(odds(fit))).tolist() == [0, 2, 3] * errors
+
+
+def test_the_summary_names_each_reference_level():
+    frame = FRAME.assign(shift=np.where(np.arange(400) % 2, "day", "night"))
+    for l2 in 0, 1:
+        notes = jaxclf.summary(fit_logistic(frame, LABELS, l2=l2)).notes
+        assert "Reference levels: job[p], shift[day]." in notes
+    fit = quietly(frame, LABELS, l2=0, encoder=jaxclf.Encoder(frame, drop_first=False))
+    assert "Reference levels: job[r], shift[night]." in jaxclf.summary(fit).notes
+
+
+def test_a_scaled_summary_says_per_what():
+    table = jaxclf.summary(
+        fit_logistic(FRAME, LABELS, l2=0, encoder=jaxclf.Encoder(FRAME, scale=True))
+    )
+    assert "per standard deviation" in str(table)
+    per_unit = np.divide(table.to_dict()["estimate"], table.to_dict()["per"])[1:]
+    assert_close(per_unit, peer(jaxclf.Encoder(FRAME)(FRAME)).params[:-1], 1e-3)
+
+
+def test_a_long_summary_prints_in_linear_time():
+    model = Linear(coef=np.linspace(-1, 1, 15_000), intercept=np.zeros(()))
+    fit = jaxclf.Fit(model=model, converged=True, steps=1, objective=0.0, reason=0)
+    start = time.process_time()
+    assert str(jaxclf.summary(fit)).count("\nx[") == 15_000
+    assert time.process_time() - start < 2
