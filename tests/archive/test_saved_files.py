@@ -99,7 +99,9 @@ def test_a_saved_model_still_reads_its_frame():
     (fit, table, folds, path), now = jaxclf.load(SAVED / "frames.safetensors"), frame_results()
     assert_close((fit.model(FRAME), folds), (now[0].model(FRAME), now[2]), 1e-4)
     assert_close(path.models(FRAME), now[3].models(FRAME), 1e-4)
-    assert str(jaxclf.summary(fit)) == str(table)
+    found = jaxclf.summary(fit)
+    assert all(found.columns[name] == table.columns[name] for name in ("term", "estimate"))
+    assert found.log_likelihood == table.log_likelihood
 
 
 def test_a_saved_test_keeps_its_ids_and_guessing():

@@ -42,7 +42,12 @@ from jaxclf.scorers._linear._checks import (
 )
 from jaxclf.scorers._linear._model import Linear
 from jaxclf.scorers._linear._objective import Objective
-from jaxclf.scorers._linear._optimum import Optimum, find_optimum, inference_fields
+from jaxclf.scorers._linear._optimum import (
+    Optimum,
+    find_optimum,
+    inference_fields,
+    what_is_estimated,
+)
 from jaxclf.scorers._linear._solution import as_fit
 
 
@@ -161,5 +166,6 @@ def fit_logistic(
         assert optimum.left is not None
         advice = name_separation(table, optimum.left, encoder, intercept)
     reported = inference_fields(optimum, scale, kind, groups is not None, aliased, intercept)
+    reported["details"] |= what_is_estimated(optimum, table, intercept)
     fit = as_fit("fit_logistic", optimum.solution, data.origin, scale, advice, **reported)
     return with_encoder(fit, encoder)

@@ -16,8 +16,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.inputs import Table, nan_unless, times_scale
-from jaxclf._inference.terms import Errors, errors_at_optimum
-from jaxclf._inference.terms._aliasing import terms_without_estimate
+from jaxclf._inference.terms import Errors, errors_at_optimum, terms_without_estimate
 from jaxclf.scorers._linear._model import Linear
 from jaxclf.scorers._linear._objective import Objective, better_start
 from jaxclf.scorers._linear._separation import fit_the_rest
