@@ -68,9 +68,13 @@ def test_a_fit_that_changes_the_frame_and_the_mask_takes_held_out_levels(make):
 
     frame, kept = make({"a": SCORES, "town": TOWNS}), np.arange(93) != 1
     found = np.asarray(study(fit, frame, where=kept).scores)
-    matrix = np.column_stack([SCORES, *(np.equal(TOWNS, town) for town in ("Ely", "Rye"))])
     for test in FOLDS:
-        model = scorers.fit_logistic(matrix, LABELS, where=kept & ~test & (SCORES < 2)).model
+        train, towns = kept & ~test & (SCORES < 2), np.array(TOWNS)
+        levels = sorted(set(towns[train]))
+        indicators = 1.0 * (towns[:, None] == levels[1:])
+        indicators[~np.isin(towns, levels)] = indicators[train].mean(axis=0)
+        matrix = np.column_stack([SCORES, indicators])
+        model = scorers.fit_logistic(matrix, LABELS, where=train).model
         assert_close(found[test & kept], np.asarray(model(matrix))[test & kept], 1e-4)
 
 
@@ -80,10 +84,13 @@ def test_a_fit_that_changes_the_frame_and_the_mask_takes_held_out_levels(make):
         lambda where: {"where": jnp.asarray(where)},
         lambda where: {"where": np.asarray(where)},
         lambda where: {"weights": np.where(where, 1.0, 0.0)},
+        None,
     ],
 )
 def test_a_fold_learns_its_encoder_whatever_the_fit_does_with_the_mask(rows):
     def fit(x, labels, *, weights, where):
+        if rows is None:
+            return scorers.fit_logistic(x[where], labels[where], l2=30.0, encoder=encoder)
         return scorers.fit_logistic(x, labels, l2=30.0, encoder=encoder, **rows(where))
 
     frame = pd.DataFrame({"a": SCORES + 20 * FOLDS[0]})
@@ -94,14 +101,14 @@ def test_a_fold_learns_its_encoder_whatever_the_fit_does_with_the_mask(rows):
     assert_close(found[~train], model(scaled[~train]), 1e-4)
 
 
-def test_a_fit_that_names_an_encoder_gets_the_frame_itself():
+def test_a_fit_that_names_an_encoder_gets_a_frame():
     def fit(x, labels, *, encoder=None, **rows):
         given.append(x)
         return scorers.fit_knn(x, labels, k=3, encoder=encoder, **rows)
 
     frame, given = pd.DataFrame(CELLS), []
     assert_close(study(fit, frame), study(partial(scorers.fit_knn, k=3), frame))
-    assert [each is frame for each in given] == [True] * 3
+    assert [type(each) for each in given] == [pd.DataFrame] * 3
 
 
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
@@ -111,7 +118,8 @@ def test_a_column_that_the_fit_changes_in_place_is_read_again(dtype):
 
     def fit(x, labels, *, weights, where):
         x.loc[:, "town"] = towns(where)
-        return scorers.fit_logistic(x, labels, where=where)
+        fitted = scorers.fit_logistic(x, labels, where=where)
+        return dataclasses.replace(fitted, model=lambda _: fitted.model(x))
 
     found = study(fit, pd.DataFrame({"town": towns(LABELS)}, dtype=dtype)).scores
     for test in FOLDS:
@@ -121,7 +129,8 @@ def test_a_column_that_the_fit_changes_in_place_is_read_again(dtype):
 
 
 def test_a_weightless_row_of_a_frame_gets_its_own_score():
-    frame, weights = pd.DataFrame({"a": SCORES, "town": TOWNS}).fillna("Ely"), np.arange(93) % 4
+    towns, weights = ["Ely", "Rye", *TOWNS[2:]], np.arange(93) % 4
+    frame = pd.DataFrame({"a": SCORES, "town": towns})
     matrix = np.column_stack([SCORES, frame.town == "Rye"])
     expected = study(scorers.fit_logistic, matrix, weights=weights)
     assert_close(study(scorers.fit_logistic, frame, weights=weights), expected, 1e-4)

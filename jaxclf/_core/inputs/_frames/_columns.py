@@ -28,8 +28,8 @@ class Column:
     def __init__(self, name: str, series: Any) -> None:
         self.name, self.native, self._series = name, series.to_native(), series
         self._kind = type(series.dtype).__name__
-        self.earlier: dict[str, tuple] | None = None
-        """If the frame is read many times, each name's last cells and their `distinct`."""
+        self.earlier: list[tuple] | None = None
+        """If the frame is read many times, this name's latest cells, each with its `distinct`."""
 
     @property
     def is_categorical(self) -> bool:
@@ -61,10 +61,12 @@ class Column:
         """The values that occur, and each row's place among them: -1 if it is missing."""
         if self.earlier is None:
             return self._find_distinct()
-        cells, _ = self.earlier.get(self.name, (None, None))
-        if type(cells) is not type(self.native) or not self.native.equals(cells):
-            self.earlier[self.name] = copy.copy(self.native), self._find_distinct()
-        return self.earlier[self.name][1]
+        for cells, distinct in self.earlier:
+            if type(cells) is type(self.native) and self.native.equals(cells):
+                return distinct
+        # A study reads its whole frame and one fold's rows in turn.
+        self.earlier[:] = [*self.earlier[-1:], (copy.copy(self.native), self._find_distinct())]
+        return self.earlier[-1][1]
 
     def _find_distinct(self) -> tuple[list, np.ndarray]:
         cells = python_cells(self.native).tolist()

@@ -72,7 +72,7 @@ class Encoder:
             raise ValueError("The frame has no rows to learn from.")
         rows, least = np.ones(len(frame), bool), check_count("min_count", min_count)
         blank = blank_encoder(missing, bool(scale), bool(drop_first), least)
-        vars(self).update(vars(learn(blank, frame, frame.columns, rows, rows)))
+        vars(self).update(vars(learn(blank, frame.columns, rows)))
         _check_cells(self, frame, rows)
 
     @property
@@ -147,13 +147,10 @@ def term_units(encoder: Encoder | None) -> tuple[float, ...] | None:
     return None if encoder is None else encoder._deviations
 
 
-def learn(
-    like: Encoder, frame: Frame, columns: list[Column], rows: np.ndarray, known: np.ndarray
-) -> Encoder:
-    """With the options of `like`. If none is pooled, levels are those of the `known` rows."""
+def learn(like: Encoder, columns: list[Column], rows: np.ndarray) -> Encoder:
+    """From these `rows`, with the options of `like`."""
     options = _options(like)
-    known = rows if options.min_count > 1 else known
-    sources = tuple(_source(column, options, rows, known) for column in columns)
+    sources = tuple(_source(column, options, rows) for column in columns)
     fills, scales = options.missing == "median", options.scale
     terms = [
         term
@@ -173,9 +170,9 @@ def _options(encoder: Encoder) -> Options:
     return Options(encoder._missing, encoder._scale, encoder._drop_first, encoder._min_count)
 
 
-def _source(column: Column, options: Options, rows: np.ndarray, known: np.ndarray) -> Source:
+def _source(column: Column, options: Options, rows: np.ndarray) -> Source:
     if column.holds_levels():
-        return learn_levels(column, options, rows, known)
+        return learn_levels(column, options, rows)
     column.refuse_row_numbers()
     return Source(name=column.name)
 

@@ -28,7 +28,7 @@ _LARGEST_SCORED = 1e30
 
 class _Study(NamedTuple):
     taking_part: np.ndarray
-    columns_read: dict[str, tuple]
+    columns_read: dict[str, list]
 
 
 # No argument could carry this, since a user's fit may rebuild both the frame and the mask.
@@ -39,7 +39,7 @@ _study: contextvars.ContextVar[_Study | None] = contextvars.ContextVar("study", 
 def learning_by_fold(taking_part: np.ndarray) -> Iterator[None]:
     """In this block a fit learns its encoder again, from its own training rows.
 
-    It knows the levels of all rows `taking_part`, so that none is refused for being held out.
+    No level is refused for being held out. Rows that are not `taking_part` may hold anything.
     """
     token = _study.set(_Study(taking_part, {}))
     try:
@@ -64,15 +64,15 @@ def encode_for_fit(
     if frame is None:
         return x, None
     live, checked = _live_rows(len(frame), weights, where)
-    known = _join_study(frame)
-    if encoder is None or known is not None:
+    in_study = _join_study(frame) is not None
+    if encoder is None or in_study:
         like = encoder or blank_encoder("refuse", False, drop_first, 1)
         names = [source.name for source in like._sources]
         columns = frame.columns if encoder is None else frame.select(names)
-        encoder = learn(like, frame, columns, live, live if known is None else known | live)
+        encoder = learn(like, columns, live)
     if takes_missing and encoder._missing == "refuse":
         encoder = changed(encoder, _missing="keep")
-    return encode(encoder, frame, checked), encoder
+    return encode(encoder, frame, checked, unseen_as_mean=in_study), encoder
 
 
 def _live_rows(count: int, *masks: PerRow | None) -> tuple[np.ndarray, np.ndarray]:
@@ -89,13 +89,12 @@ def _live_rows(count: int, *masks: PerRow | None) -> tuple[np.ndarray, np.ndarra
 
 
 def _join_study(frame: Frame) -> np.ndarray | None:
-    """If a study is under way on these rows, share its reading, and give those that take part."""
-    study = _study.get()
-    if study is None or len(study.taking_part) != len(frame):
+    """If a study is under way, share its reading, and give the frame's rows that take part."""
+    if (study := _study.get()) is None:
         return None
     for column in frame.columns:
-        column.earlier = study.columns_read
-    return study.taking_part
+        column.earlier = study.columns_read.setdefault(column.name, [])
+    return study.taking_part if len(study.taking_part) == len(frame) else np.ones(len(frame), bool)
 
 
 def encode_for_model(x: Any, encoder: Encoder | None) -> Any:
@@ -107,7 +106,8 @@ def encode_for_model(x: Any, encoder: Encoder | None) -> Any:
             return encoder(x.to_frame().T)[0]
     if (frame := as_frame(x)) is None:
         return x
-    matrix = encode(encoder, frame, rows := _join_study(frame))
+    rows = _join_study(frame)
+    matrix = encode(encoder, frame, rows, unseen_as_mean=rows is not None)
     if rows is None or rows.all():
         return matrix
     # A row that takes no part may hold what no model can score, such as NaN.

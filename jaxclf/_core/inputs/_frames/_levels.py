@@ -36,18 +36,17 @@ class Source:
         return [f"{self.name}[{level}]" for level in (*self.levels, *[pool] * self.pooled)]
 
 
-def learn_levels(column: Column, options: Options, rows: np.ndarray, known: np.ndarray) -> Source:
-    """The levels of the `known` rows, with their shares in `rows`."""
-    counts = column.level_counts(known)
+def learn_levels(column: Column, options: Options, rows: np.ndarray) -> Source:
+    """The levels of these `rows`, with their shares."""
+    counts = column.level_counts(rows)
     if not column.is_categorical:
         refuse_disguised(column.name, counts)
         _refuse_twins(column.name, counts)
     levels = tuple(level for level, count in counts.items() if count >= options.min_count)
     _refuse_ids(column.name, options, counts, len(levels), len(rows))
     rare = [level for level, count in counts.items() if count < options.min_count]
-    own = counts if known is rows else column.level_counts(rows)
-    sizes = [own.get(level, 0) for level in levels]
-    sizes += [sum(own.values()) - sum(sizes)] * bool(rare)
+    sizes = [counts[level] for level in levels]
+    sizes += [sum(counts.values()) - sum(sizes)] * bool(rare)
     commonest = int(np.argmax(sizes or [0]))
     if options.missing == "median" and sizes:
         sizes[commonest] += int(rows.sum()) - sum(sizes)
