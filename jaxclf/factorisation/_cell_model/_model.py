@@ -82,6 +82,9 @@ class CellModel(abc.ABC):
     def predict_proba(self, rows: Indices, columns: Indices) -> Float[jax.Array, "..."]:
         """P(y = 1) for each cell, which is `sigmoid(model(rows, columns))`.
 
+        After a fit to positives only, the scores are first shifted, so that the mean probability is
+        the share of cells that were listed.
+
         Args:
             rows: row indices, in any shape.
             columns: column indices that pair up with `rows`. Either may be a single index. For a
@@ -102,7 +105,9 @@ class CellModel(abc.ABC):
         >>> print(*(f"{p:.2f}" for p in model.predict_proba(0, [0, 1])))
         0.50 0.88
         """
-        return without_compiling(sigmoid, self(rows, columns))
+        return without_compiling(
+            lambda model, scores: sigmoid(model._calibrated(scores)), self, self(rows, columns)
+        )
 
     def predict(
         self,
@@ -165,6 +170,9 @@ class CellModel(abc.ABC):
 
     def _log_odds(self, scores: Array, columns: Any) -> Array:
         """From the scores that the terms give these columns."""
+        return scores
+
+    def _calibrated(self, scores: Array) -> Array:
         return scores
 
     def _counts_unobserved(self) -> bool:

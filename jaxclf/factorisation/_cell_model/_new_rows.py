@@ -181,7 +181,7 @@ def _standardise(model: CellModel, by_row: Table, valid: Array) -> StandardisedS
     (modes, design), offsets, guess = model._modes(by_row), model._column_terms()[1], model._guess()
 
     def average(tile: Tile) -> tuple[Array, Array]:
-        chances = sigmoid(dot(tile.of(modes), design.T) + offsets[None])
+        chances = sigmoid(model._calibrated(dot(tile.of(modes), design.T) + offsets[None]))
         slopes = chances * (1 - chances)
         if guess is not None:
             chances, slopes = guess[None] + (1 - guess[None]) * chances, (1 - guess[None]) * slopes

@@ -87,7 +87,7 @@ def fit_item_response(
         start: an `ItemResponse` to begin from, such as that of an `Interrupted` fit. None starts
             afresh.
         row_weights: `(students,)`, such as the counts of patterns. Weight 2 is a repeated student.
-            None counts each once.
+            Standard errors take any that are not whole for a survey's. None counts each once.
         weights: `(n,)`. Weight 2 equals a repeated response, not a second student.
             None gives each weight 1.
         where: `(n,)`, True for the responses to keep. None keeps all.

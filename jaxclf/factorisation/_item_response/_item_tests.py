@@ -17,6 +17,7 @@ from jaxclf.factorisation._responses import (
     check_responses,
     check_row_weights,
     check_shape,
+    people_per_weight,
 )
 
 _MOST_ITEMS = 1000
@@ -89,8 +90,8 @@ def item_fit(
         model: the fitted items, at most 1,000.
         rows, columns, labels: `(n,)`, each response's student, item and correctness, with no pair
             twice. They cannot be traced.
-        row_weights: `(students,)` counts of people. None takes those that `model` was fitted with,
-            so pass ones for other students.
+        row_weights: `(students,)` counts of people or, if not all whole, a survey's weights. None
+            takes those that `model` was fitted with, so pass ones for other students.
         where: `(n,)`, True for the responses to keep. None keeps all.
 
     Returns:
@@ -171,7 +172,8 @@ def item_bias(
             twice. They cannot be traced.
         shape: the numbers of students and items.
         focal: `(students,)`, True for the focal group and False for the reference group.
-        row_weights: `(students,)` counts of people. None counts each student once.
+        row_weights: `(students,)` counts of people or, if not all whole, a survey's weights. None
+            counts each student once.
         where: `(n,)`, True for the responses to keep. None keeps all.
 
     Returns:
@@ -248,7 +250,8 @@ def _complete_rows(
         )
     table, kept = np.zeros((complete.sum(), shape[1]), bool), complete[places]
     table[(np.cumsum(complete) - 1)[places[kept]], items[kept]] = signed[kept] > 0
-    return table, counts[complete], students[complete]
+    counts = counts[complete]
+    return table, counts * people_per_weight(counts), students[complete]
 
 
 def _by_total(table: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -22,6 +22,7 @@ from jaxclf._core.base import Array, sigmoid
 from jaxclf.factorisation._item_response._likelihood import guess_logs
 from jaxclf.factorisation._item_response._marginal import ItemProblem, Point
 from jaxclf.factorisation._item_response._quadrature import SUBGRID_NODES
+from jaxclf.factorisation._responses import people_per_weight
 
 _MAX_COLUMNS, _MAX_WORK = 2000, 10**11
 
@@ -53,7 +54,7 @@ def item_errors(problem: ItemProblem, point: Point) -> list[Array]:
     identity = xp.eye(len(scale), dtype=scale.dtype)
     scaled = xp.where(identity == 1, 1, information * xp.outer(scale, scale))
     root = invert_upper(cholesky(scaled).T).T
-    covariance = dot(root.T, root) * xp.outer(scale, scale)
+    covariance = dot(root.T, root) * xp.outer(scale, scale) / people_per_weight(problem.row_weights)
 
     difficulty = -intercepts / slopes
     variance = covariance[intercept, intercept] + difficulty**2 * covariance[slope, slope]

@@ -1,5 +1,6 @@
 """Fitting a `LowRank`: read, check, group, solve and return."""
 
+import dataclasses
 from typing import Any
 
 import chex
@@ -35,6 +36,7 @@ from jaxclf.factorisation._low_rank._alternation import (
     sweep,
 )
 from jaxclf.factorisation._low_rank._balancing import Parameters
+from jaxclf.factorisation._low_rank._calibration import shift_to_density
 from jaxclf.factorisation._low_rank._model import LowRank
 from jaxclf.factorisation._low_rank._search import choose_penalty
 from jaxclf.factorisation._responses import (
@@ -92,7 +94,8 @@ def fit_low_rank(
         bias_l2: above 0. By default 1, or 20 with weak negatives. At rank 0 a given `l2` is the
             default, there being nothing else for it to penalise.
         negatives: weak negatives for each response, spread evenly over its row's cells. By default
-            24 if `labels` is None, and otherwise none. Scores then rank, but are not calibrated.
+            24 if `labels` is None, and otherwise none. A probability is then that of a listed
+            positive.
         max_steps: the most sweeps to take, and the length of `Fit.history`.
         tol: stop once a sweep can gain no more than this share of the objective.
         start: a `LowRank` to begin from, such as that of an `Interrupted` fit; None starts from
@@ -145,7 +148,13 @@ def fit_low_rank(
         first = resume(fresh, problem, _parameters_of(start, shape, rank, engine))
 
     def as_fit(problem: LowRankProblem, end: Descent) -> Fit[LowRank]:
-        return to_device(_as_fit(problem, end, bounded, valid, biases=bool(biases)))
+        fit = _as_fit(problem, end, bounded, valid, biases=bool(biases))
+        if problem.negatives is not None:
+            shift = shift_to_density(fit.model, move(responses, engine))
+            fit = dataclasses.replace(
+                fit, model=dataclasses.replace(fit.model, probability_shift=shift)
+            )
+        return to_device(fit)
 
     with interruptible(lambda *work: cut_short(as_fit(*work))) as keep:
         if l2 is None and rank:

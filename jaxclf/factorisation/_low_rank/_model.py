@@ -32,6 +32,8 @@ class LowRank(CellModel):
         row_biases, column_biases, intercept: `(rows,)`, `(columns,)` and `()`.
         l2, bias_l2: the penalties on factors and on biases, which `fold_in` keeps to.
         negatives: the fit's weak negatives for each response, or None if it had none.
+        probability_shift: after weak negatives, what is added to a score to give the log-odds of a
+            listed positive. None adds nothing.
         biases: whether biases were fitted, and so whether `fold_in` fits them.
 
     >>> import numpy as np
@@ -52,6 +54,7 @@ class LowRank(CellModel):
     l2: Scalar = 1.0
     bias_l2: Scalar = 1.0
     negatives: Scalar | None = None
+    probability_shift: Scalar | None = None
     biases: bool = dataclasses.field(default=True, metadata={"static": True})
 
     def _row_terms(self) -> tuple[Array, Array]:
@@ -67,6 +70,12 @@ class LowRank(CellModel):
             + xp.asarray(self.intercept, default_float())[..., None]
         )
         return xp.asarray(self.column_factors, default_float()), offsets
+
+    def _calibrated(self, scores: Array) -> Array:
+        if self.probability_shift is None:
+            return scores
+        shift = namespace(self).asarray(self.probability_shift, scores.dtype)
+        return scores + shift.reshape(shift.shape + (1,) * (scores.ndim - shift.ndim))
 
     def _counts_unobserved(self) -> bool:
         return self.negatives is not None

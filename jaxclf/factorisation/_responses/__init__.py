@@ -13,6 +13,7 @@ from jaxclf.factorisation._responses._triples import (
     check_row_weights,
     check_shape,
     check_stopping,
+    people_per_weight,
     read_indices,
     require_some,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "check_stopping",
     "group",
     "moments",
+    "people_per_weight",
     "read_indices",
     "read_responses",
     "require_some",

@@ -147,3 +147,10 @@ def check_row_weights(row_weights: PerRow | None, count: int) -> tuple[Array, An
     advice = f"They count people, from 0 to {_WEIGHT_LIMIT:g}."
     valid = require_rows("row_weights", weights, ok, None, advice)
     return namespace(weights).where(ok, weights, 0).astype(default_float()), valid
+
+
+def people_per_weight(weights: Array) -> Array:
+    """1 for counts. Other weights are a survey's, and add up to Kish's effective sample size."""
+    xp, largest = namespace(weights), weights.max()
+    shares = weights / largest
+    return xp.where((weights % 1 == 0).all(), 1, shares.sum() / (shares**2).sum() / largest)

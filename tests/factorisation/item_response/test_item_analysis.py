@@ -209,10 +209,22 @@ def test_a_light_total_does_not_swamp_item_bias():
 
     assert_close(result(0.5001).statistic[0], result(0.4999).statistic[0], 1e-2)
     assert result(0.5001).statistic[0] > 50
-    np.testing.assert_array_equal(result(1, 1 / 62).odds_ratio, result(1).odds_ratio)
+    assert_close(result(1, 1 / 62), result(1))
 
 
 def test_a_summary_takes_its_names_from_responses():
     test = jaxclf.factorisation.read_responses(simulate(50, 3, 0)[0])
     fit = fit_item_response(*test.triples, shape=test.shape)
     assert jaxclf.summary(fit, names=test).to_dict()["item"] == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("weight", [0.01, 400.5])
+def test_a_surveys_equal_weights_change_no_error_or_test(weight):
+    table = simulate(400, 5, 0)[0]
+
+    def results(**weights):
+        options = {"shape": table.shape, "l2": 0, "standard_errors": True}
+        fit = fit_item_response(*to_triples(table), **options, **weights)
+        return fit.standard_errors, item_fit(fit.model, *to_triples(table)).p_value
+
+    assert_close(results(row_weights=np.full(400, weight)), results(), 0.01)

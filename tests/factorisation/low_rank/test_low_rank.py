@@ -284,3 +284,14 @@ def test_progress_can_be_switched_off(progress, monkeypatch, capsys):
     assert bool(capsys.readouterr().err) == progress
     fit_item_response(*triples, shape=(30, 8), progress=progress)
     assert bool(capsys.readouterr().err) == progress
+
+
+@pytest.mark.parametrize(("shape", "share"), [((60, 40), 0.3), ((3000, 200), 0.004)])
+def test_probabilities_of_positives_only_match_their_density(shape, share):
+    rng = np.random.default_rng(0)
+    table = rng.random(shape) < share * rng.exponential(size=shape[1])
+    model = fit_low_rank(
+        jax.random.key(0), *np.nonzero(table), None, shape=shape, rank=2, l2=5
+    ).model
+    grid = np.arange(shape[0])[:, None], np.arange(shape[1])[None]
+    assert abs(np.mean(np.asarray(model.predict_proba(*grid))) / table.mean() - 1) < 0.05
