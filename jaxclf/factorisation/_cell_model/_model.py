@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -74,12 +75,15 @@ class CellModel(abc.ABC):
         columns, valid_columns = check_indices("columns", columns, shape[1])
         cells = self, rows, columns
         engine = choose_engine(
-            math.prod(np.broadcast_shapes(rows.shape, columns.shape)), HostLimit.ROWS, cells
+            math.prod(jnp.broadcast_shapes(rows.shape, columns.shape)), HostLimit.ROWS, cells
         )
         return to_device(nan_unless(_score(*move(cells, engine)), valid_rows & valid_columns))
 
     def predict_proba(self, rows: Indices, columns: Indices) -> Float[jax.Array, "..."]:
         """P(y = 1) for each cell, which is `sigmoid(model(rows, columns))`.
+
+        After a fit to positives only, the scores are first shifted, so that the mean probability is
+        the share of cells that were listed.
 
         Args:
             rows: row indices, in any shape.
@@ -101,7 +105,9 @@ class CellModel(abc.ABC):
         >>> print(*(f"{p:.2f}" for p in model.predict_proba(0, [0, 1])))
         0.50 0.88
         """
-        return without_compiling(sigmoid, self(rows, columns))
+        return without_compiling(
+            lambda model, scores: sigmoid(model._calibrated(scores)), self, self(rows, columns)
+        )
 
     def predict(
         self,
@@ -164,6 +170,9 @@ class CellModel(abc.ABC):
 
     def _log_odds(self, scores: Array, columns: Any) -> Array:
         """From the scores that the terms give these columns."""
+        return scores
+
+    def _calibrated(self, scores: Array) -> Array:
         return scores
 
     def _counts_unobserved(self) -> bool:

@@ -1,6 +1,6 @@
 """A table's responses: ids, checked triples, and their grouping by row or column."""
 
-from jaxclf.factorisation._responses._cells import Cells
+from jaxclf.factorisation._responses._cells import Cells, at_nodes, moments
 from jaxclf.factorisation._responses._groups import Groups, group
 from jaxclf.factorisation._responses._ids import IdMap
 from jaxclf.factorisation._responses._layout import Table, by_rows, by_rows_and_columns
@@ -13,6 +13,7 @@ from jaxclf.factorisation._responses._triples import (
     check_row_weights,
     check_shape,
     check_stopping,
+    people_per_weight,
     read_indices,
     require_some,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "Responses",
     "Table",
     "Triples",
+    "at_nodes",
     "by_rows",
     "by_rows_and_columns",
     "check_indices",
@@ -34,6 +36,8 @@ __all__ = [
     "check_shape",
     "check_stopping",
     "group",
+    "moments",
+    "people_per_weight",
     "read_indices",
     "read_responses",
     "require_some",

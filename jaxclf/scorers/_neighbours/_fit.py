@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf._core.backend import default_float, on_mesh, to_device
-from jaxclf._core.base import Features, Fit, PerRow
+from jaxclf._core.backend import default_float, fetch, is_traced, on_mesh, to_device
+from jaxclf._core.base import Features, Fit, PerRow, warn_caller
 from jaxclf._core.inputs import (
     Encoder,
     Table,
@@ -62,6 +62,9 @@ def fit_knn(
             `x` is not finite, a label is not binary, or a weight is negative or not finite. Under
             `jit`, invalid values give NaN and `Reason.INVALID_INPUT` instead.
 
+    Warns:
+        UserWarning: if untraced `labels` hold one class only.
+
     References:
         Cover and Hart (1967), "Nearest neighbor pattern classification".
 
@@ -72,6 +75,7 @@ def fit_knn(
     """
     x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False)
     table = check_dense_table(x, labels, weights, where)
+    _warn_of_one_class(table)
     advice = "`model.neighbours(x).probabilities` holds the result for every k up to the model's."
     k = check_count("k", k, advice=advice)
     check_choice("metric", metric, METRICS)
@@ -96,3 +100,12 @@ def _require_rows(table: Table, k: int) -> Any:
         count >= k,
         lambda: f"`k` is {k}, but masks and weights leave only {count:g} rows. Lower `k`.",
     )
+
+
+def _warn_of_one_class(table: Table) -> None:
+    """It is no error, because the model can still find neighbours."""
+    if is_traced(table.positive, table.weights):
+        return
+    kept = fetch(table.positive)[fetch(table.weights) > 0]
+    if kept.all() or not kept.any():
+        warn_caller("`labels` holds one class only among the rows kept, so every vote is the same.")
