@@ -18,8 +18,8 @@ from jaxclf._core.inputs import (
     check_rows,
     check_table,
     encode_for_fit,
+    paired,
     read_rows,
-    refuse_reordered_columns,
     require,
     rescale,
 )
@@ -66,8 +66,8 @@ class Dataset(NamedTuple):
         return require(both, "`labels` holds one class only among the rows kept; both are needed.")
 
 
-def name_parts(name: str, parts: Any) -> dict[str, Any]:
-    """A batch or a validation set, as the arguments of `read_dataset`."""
+def name_parts(name: str, parts: Any) -> tuple:
+    """A batch or a validation set, as the first arguments of `read_dataset`."""
     if isinstance(parts, tuple | list) and 2 <= len(parts) <= len(PARTS):
         parts = dict(zip(PARTS, parts, strict=False))
     if not isinstance(parts, Mapping) or not {"x", "labels"} <= parts.keys() <= set(PARTS):
@@ -76,9 +76,10 @@ def name_parts(name: str, parts: Any) -> dict[str, Any]:
             f"{name} must be `(x, labels)`, perhaps with `weights` and then `where`, or a dict "
             f"with those keys, but found {found}."
         )
-    return dict(parts)
+    return tuple(map(parts.get, PARTS))
 
 
+@paired
 def read_dataset(
     x: Any,
     labels: Any,
@@ -90,8 +91,6 @@ def read_dataset(
     columns: Encoder | Columns | None,
 ) -> Dataset:
     """Labels may be soft if all `judges` allow it. With `listed_rows`, `x` may list its rows."""
-    if hasattr(labels, "columns"):
-        refuse_reordered_columns(labels=labels, weights=weights, where=where)
     if isinstance(columns, Columns):
         columns.check_labels(labels)
         x = columns.arranged(x)

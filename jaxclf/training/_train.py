@@ -140,8 +140,7 @@ def train(
         state=state,
     )
     judges, sampler = (trainer.step.loss,), None
-    parts = {"x": x, "labels": labels, "weights": weights, "where": where}
-    dataset = trainer.read(parts, listed_rows=True)
+    dataset = trainer.read((x, labels, weights, where), listed_rows=True)
     table = dataset.table
     positive_share, valid_share = _check_share(positive_share, batch_size, dataset)
     if batch_size is None:

@@ -113,14 +113,15 @@ class Trainer:
         judges = () if self.validation is None else (self.validation_loss, *self.metrics.values())
         return takes_calibration(self.network) or any(j.takes_probabilities for j in judges)
 
-    def read(self, parts: Mapping[str, Any], *, listed_rows: bool) -> Dataset:
+    def read(self, parts: tuple, *, listed_rows: bool) -> Dataset:
         """Training rows. The first frames among them set the order of all columns."""
-        if self.columns is None and not all(type(each) is np.ndarray for each in parts.values()):
-            self.columns = self._columns_of(parts["x"], parts["labels"], parts.get("where"))
+        x, labels, _, where = parts
+        if self.columns is None and not type(x) is type(labels) is np.ndarray:
+            self.columns = self._columns_of(x, labels, where)
             if self.columns is not None and self.review is not None:
                 self.review.rows = self._read_validation(None)[0]
         judges = (self.step.loss,)
-        return read_dataset(**parts, judges=judges, listed_rows=listed_rows, columns=self.columns)
+        return read_dataset(*parts, judges=judges, listed_rows=listed_rows, columns=self.columns)
 
     def _columns_of(self, x: Any, labels: Any, where: Any) -> Encoder | Columns | None:
         if isinstance(self.network, Linear) and as_frame(x) is not None:
@@ -197,7 +198,7 @@ class Trainer:
         judges = self.validation_loss, *self.metrics.values()
         try:
             listed = like is not None and jax.tree_util.all_leaves([like])
-            dataset = read_dataset(**parts, judges=judges, listed_rows=listed, columns=self.columns)
+            dataset = read_dataset(*parts, judges=judges, listed_rows=listed, columns=self.columns)
             if like is not None and self.step.augment is None:
                 wanted, found = (jax.tree.map(_row_shape, each) for each in (like, dataset.table.x))
                 if jax.tree.leaves(wanted) != jax.tree.leaves(found):

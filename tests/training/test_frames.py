@@ -73,3 +73,15 @@ def test_many_labels_in_another_order_are_refused():
         run(model, X, labels=labels, validation=(X, labels[["b", "a"]]))
     with pytest.raises(ValueError, match="same columns in another order"):
         run(model, X, labels=labels, where=labels[["b", "a"]] | True)
+
+
+def test_rows_whose_index_is_in_another_order_are_refused():
+    x, labels = FRAME[::-1], pd.Series(LABELS)
+    for call in (
+        lambda: run(MLP, {"table": x}, labels=labels),
+        lambda: run(MLP, FRAME, validation=(x, labels)),
+        lambda: stream(MLP, [{"x": x, "labels": labels}]),
+        lambda: LINE(x, offset=FRAME["a"]),
+    ):
+        with pytest.raises(ValueError, match="same index in another order"):
+            call()

@@ -53,6 +53,7 @@ from jaxclf._core.inputs._frames import (
 )
 from jaxclf._core.inputs._loss import StaticFunction, StaticLoss
 from jaxclf._core.inputs._models import Calibration, LogOddsModel, ShareModel, decide
+from jaxclf._core.inputs._pairing import paired
 from jaxclf._core.inputs._reading import (
     NamedColumns,
     as_array,
@@ -117,6 +118,7 @@ __all__ = [
     "merges",
     "missing_extra",
     "nan_unless",
+    "paired",
     "python_cells",
     "read_features",
     "read_folds",

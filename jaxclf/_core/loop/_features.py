@@ -42,7 +42,8 @@ class Columns:
             if (names := dict(self.names).get(_leaf_name(path))) is None:
                 return leaf
             is_series = hasattr(leaf, "iloc") and leaf.ndim == 1
-            if is_series and leaf.index.dtype.kind not in "iu" and names[0] in map(str, leaf.index):
+            named = is_series and leaf.index.dtype.kind not in "iu"
+            if named and not set(names).isdisjoint(map(str, leaf.index)):
                 return as_array("x", arrange(path, leaf.to_frame().T))[0]  # A row of a frame.
             if (frame := as_frame(leaf)) is None:
                 return leaf

@@ -34,6 +34,7 @@ from jaxclf._core.inputs import (
     flattened_columns,
     is_sparse,
     is_wide_integer,
+    paired,
     read_features,
     refuse_far_origin,
     require,
@@ -84,6 +85,7 @@ class Linear(LogOddsModel):
         if wide and is_past_float32(self.intercept):
             object.__setattr__(self, "needs_float64", True)
 
+    @paired
     @on_input_device
     def __call__(
         self, x: Queries | SciPySparse, *, offset: ArrayLike | None = None
