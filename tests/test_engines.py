@@ -275,7 +275,7 @@ def test_padding_leaves_rows_that_a_loss_has_bound_alone(option):
     penalty = 400 / rows.kept[option].sum()
     actual = scorers.fit_linear(rows.x, rows.labels, loss=bound, l2=penalty).model
     expected = scorers.fit_logistic(rows.x, rows.labels, **{option: rows.kept[option]}).model
-    assert_close(actual, expected, 1e-3)
+    assert_close((actual.coef, actual.intercept), expected, 1e-3)
     run = training.train(KEY, expected, rows.x, rows.labels, loss=bound, optimizer=SGD, steps=1)
     assert_close(run.losses[0], bound(expected(rows.x), rows.labels), 1e-5)
 

@@ -19,6 +19,8 @@ from jaxclf._core.base import Reason, Run
 from jaxclf._core.inputs import Source
 from jaxclf._core.loop import Network, came_from_nnx
 from jaxclf.gan._images import is_autoencoder, without_codes
+from jaxclf.training._step import State
+from jaxclf.training._stream import StreamState
 
 Node = dict[str, Any]
 
@@ -44,6 +46,20 @@ def _with_shares(encoder: dict[str, Any]) -> Iterator[Source]:
             if source.shares is None:
                 source = dataclasses.replace(source, shares=(*[1 - sum(shares)] * dropped, *shares))
         yield source
+
+
+def with_learnt_parts_as_saved(node: Node, like: Any) -> tuple[Node, Any]:
+    """`like` cannot know what a network or a run learnt of its rows, and older files lack it."""
+    if not isinstance(like, Network | State | StreamState) or node["type"] != "foreign":
+        return node, like
+    learnt = (name for name in ("calibration", "columns", "sample") if hasattr(like, name))
+    blank: dict[str, Any] = dict.fromkeys(learnt)
+    saved = {name for name, _ in node["children"]}
+    absent = [[name, {"type": "value", "value": None}] for name in blank if name not in saved]
+    like = (
+        dataclasses.replace(like, **blank) if isinstance(like, Network) else like._replace(**blank)
+    )
+    return node | {"children": node["children"] + absent}, like
 
 
 def with_generators_as_saved(node: Node, like: Any) -> Any:

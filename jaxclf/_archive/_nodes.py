@@ -11,6 +11,7 @@ from jaxclf._archive._migrations import (
     Node,
     parts_of_module,
     predates_network,
+    with_learnt_parts_as_saved,
     with_model_as_given,
     with_new_fields,
 )
@@ -112,6 +113,7 @@ def decode(node: Node, tensors: Tensors, like: Any, path: str = "tree", bare: bo
     if like is not None and _is_foreign(like):
         if predates_network(node, like):
             return parts_of_module(node, like, lambda at, *rest: decode(at, tensors, *rest), path)
+        node, like = with_learnt_parts_as_saved(node, like)
         return _fill(node, tensors, like, path)
     if "tensor" in node:
         shape = node["shape"][:-1] if tag == "key" else node["shape"]

@@ -42,8 +42,7 @@ def auc_loss(
     - `"logistic"`: `log(1 + exp(z))`
     - `"sigmoid"`: `1 / (1 + exp(-z))`
 
-    Adding a constant to all scores changes nothing, so their offset is arbitrary. Choose a
-    threshold or fit a calibrator after training.
+    Adding a constant to all scores changes nothing, so a score of 0 marks no boundary.
 
     Args:
         scores: `(..., n)`, any real numbers, higher for likelier positives.
@@ -98,8 +97,7 @@ def partial_auc_loss(
     It is the weighted mean of a surrogate of `z = margin - (positive's score - negative's)`, over
     the pairs whose negative lies in the top `max_fpr` share of the negatives' weight.
 
-    Adding a constant to all scores changes nothing, so their offset is arbitrary. Choose a
-    threshold or fit a calibrator after training.
+    Adding a constant to all scores changes nothing, so a score of 0 marks no boundary.
 
     Args:
         scores: `(..., n)`, any real numbers, higher for likelier positives.
@@ -152,8 +150,7 @@ def average_precision_loss(
     A positive i counts itself once, and each other row j as ranked above it to the degree
     `sigmoid((score[j] - score[i]) / temperature)`.
 
-    Adding a constant to all scores changes nothing, so their offset is arbitrary. Choose a
-    threshold or fit a calibrator after training.
+    Adding a constant to all scores changes nothing, so a score of 0 marks no boundary.
 
     Args:
         scores: `(..., n)`, any real numbers, higher for likelier positives.
@@ -200,8 +197,7 @@ def auc_margin_loss(
     That is `var(positives) + var(negatives) + max(0, margin - gap) ** 2`, where the gap is the
     positives' mean score less the negatives'.
 
-    Adding a constant to all scores changes nothing, so their offset is arbitrary. Choose a
-    threshold or fit a calibrator after training.
+    Adding a constant to all scores changes nothing, so a score of 0 marks no boundary.
 
     Args:
         scores: `(..., n)`, any real numbers, higher for likelier positives.

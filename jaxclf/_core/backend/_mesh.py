@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import numpy as np
 from jax import lax
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec, get_abstract_mesh
 
@@ -24,11 +25,23 @@ _LONGEST_PYTREE_LIST = 256
 
 
 def on_input_device(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
-    """Return results on the one device that the arguments were put on, even if NumPy made them."""
+    """Return results on the one device that the arguments were put on, even if NumPy made them.
+
+    JAX reads a host array after its call has returned, and the caller may refill it by then. So a
+    call that is given one waits for its results.
+    """
 
     @functools.wraps(function)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
-        placed = [leaf for leaf in jax.tree.leaves((args, kwargs), _is_data) if _is_placed(leaf)]
+        leaves = jax.tree.leaves((args, kwargs), _is_data)
+        result = call(list(filter(_is_placed, leaves)), args, kwargs)
+        if any(map(_is_borrowed, leaves)):
+            for leaf in jax.tree.leaves(result, _is_data):
+                if isinstance(leaf, jax.Array) and not is_traced(leaf):
+                    leaf.block_until_ready()
+        return result
+
+    def call(placed: list, args: Any, kwargs: Any) -> T:
         if not placed or any(not _mesh_of(x).empty or len(x.devices()) > 1 for x in placed):
             return function(*args, **kwargs)
         if is_compiling():
@@ -41,6 +54,11 @@ def on_input_device(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
         )
 
     return wrapper
+
+
+def _is_borrowed(leaf: Any) -> bool:
+    """Whether it may be the caller's own memory. Columns and frames can be read without a copy."""
+    return hasattr(leaf, "__array__") and not isinstance(leaf, jax.Array | np.generic)
 
 
 def _is_placed(leaf: Any) -> bool:
