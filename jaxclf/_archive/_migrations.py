@@ -52,7 +52,7 @@ def with_learnt_parts_as_saved(node: Node, like: Any) -> tuple[Node, Any]:
     """`like` cannot know what a network or a run learnt of its rows, and older files lack it."""
     if not isinstance(like, Network | State | StreamState) or node["type"] != "foreign":
         return node, like
-    learnt = (name for name in ("calibration", "columns", "sample") if hasattr(like, name))
+    learnt = (name for name in ("calibration", "columns") if hasattr(like, name))
     blank: dict[str, Any] = dict.fromkeys(learnt)
     saved = {name for name, _ in node["children"]}
     absent = [[name, {"type": "value", "value": None}] for name in blank if name not in saved]

@@ -1,5 +1,6 @@
 """`train_stream`: the training loop, fed by any iterable of batches."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,8 +13,8 @@ from jaxclf._core.backend import fetch, is_transformed, on_mesh, to_device
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer
 from jaxclf._core.inputs import Calibration, NoRowsLeft
 from jaxclf._core.loop import Cursor, Learner, Rows, check_steps
-from jaxclf.training._calibration import Calibrator, StreamSample, sample_of, takes_calibration
-from jaxclf.training._dataset import Dataset, name_parts, try_soft_labels
+from jaxclf.training._calibration import Calibrator, sample_of
+from jaxclf.training._dataset import name_parts, try_soft_labels
 from jaxclf.training._models import check_inference
 from jaxclf.training._step import Best, Data
 from jaxclf.training._trainer import Trainer
@@ -22,7 +23,6 @@ Model = TypeVar("Model", bound=Scorer)
 
 _LEAST_GROWN_SIZE = 64
 _MOST_SHAPES = 64
-_LARGEST_SAMPLED = 1e15
 
 
 class StreamState(NamedTuple):
@@ -35,8 +35,6 @@ class StreamState(NamedTuple):
     usual_rows: jax.Array
     """The size of the first batch, or 0 before it."""
     columns: Any = None
-    sample: Any = None
-    """The rows that calibrate the model, and the last calibration. The loop leaves them out."""
 
 
 @on_mesh
@@ -66,8 +64,7 @@ def train_stream(
     leaves them unbiased if the rows come in random order.
 
     The trained model's `predict_proba` is calibrated on `validation`, whose share of positives may
-    differ from the batches'. Without that it is calibrated on a bounded sample of the stream's
-    rows, which `Run.state` holds.
+    differ from the batches'. Without that, only the log loss gives it probabilities.
 
     Args:
         key: a JAX random key, for dropout and `augment`.
@@ -143,63 +140,48 @@ def train_stream(
         state=state,
     )
     usual = getattr(state, "usual_rows", to_device(np.int32(0)))
-    trainer.state = StreamState._make((*trainer.state[:4], usual, None, None))
-    seen = _RowsSeen(trainer, getattr(state, "sample", None), getattr(model, "calibration", None))
-    stream = _padded_batches(trainer, batches, seen)
+    trainer.state = StreamState._make((*trainer.state[:4], usual, None))
+    population = _HeldOut(trainer, getattr(model, "calibration", None))
+    stream = _padded_batches(trainer, batches, population)
     return trainer.run(
-        "train_stream", lambda valid: stream, seen, steps=steps, progress=progress, x=None
+        "train_stream", lambda valid: stream, population, steps=steps, progress=progress, x=None
     )
 
 
-class _RowsSeen:
-    """The `Population` of a stream: its validation rows, or else its own."""
+class _HeldOut:
+    """The `Population` of a stream, which keeps none of its own rows: the validation rows."""
 
-    def __init__(self, trainer: Trainer, earlier: dict | None, given: Calibration | None) -> None:
-        earlier = earlier or {"rows": [], "calibration": given}
-        self._trainer, self._last = trainer, earlier["calibration"]
-        self._samples = trainer.validation is None and takes_calibration(trainer.network)
-        self._sample = StreamSample(earlier["rows"] if self._samples else [])
-        self._layout: Any = None
-        self._known: Calibrator | None = None
+    def __init__(self, trainer: Trainer, given: Calibration | None) -> None:
+        self._trainer, self._given = trainer, given
         self.usual = 0 if is_transformed() else int(trainer.state.usual_rows)
-
-    def add(self, step: int, dataset: Dataset, x: Any) -> None:
-        if self._samples:
-            self._layout = jax.tree.structure(x)
-            self._sample.add(step, dataset.population(x))
+        self.row: tuple[int, ...] = ()
+        """The shape of a row's labels."""
 
     def calibration(self, network: Any, state: Any) -> Calibration | None:
-        if is_transformed():  # It can then take no step.
-            return self._last
-        held_out, steps = self._trainer.held_out, int(state.steps)
-        if held_out is not None and steps:
-            parts = [sample_of(held_out)]
-        elif self._layout is not None and (parts := self._sample.parts(steps)):
-            parts = [part._replace(x=jax.tree.unflatten(self._layout, part.x)) for part in parts]
-        else:
-            return self._last
-        return self._calibrator(parts[0].labels.shape[1:])(network, parts)
+        if is_transformed() or not int(state.steps):  # Transformed, it can take no step.
+            return self._given
+        if (held_out := self._trainer.held_out) is not None:
+            return self._calibrator(network, sample_of(held_out))
+        if self.gives_log_odds():
+            return None
+        unknown, by_sign = np.full((), np.nan), self._calibrator.traits.has_margin
+        return to_device(Calibration(slope=unknown, intercept=unknown, by_sign=1.0 * by_sign))
 
     def gives_log_odds(self) -> Any:
-        assert self._trainer.held_out is not None
-        return self._calibrator(self._trainer.held_out.labels.shape[1:]).traits.is_log_loss
+        return self._calibrator.traits.is_log_loss
 
-    def _calibrator(self, row: tuple) -> Calibrator:
-        if self._known is None:
-            step, shape = self._trainer.step, (self.usual or 2, *row)
-            self._known = Calibrator.of(step.loss, step.augment if self._samples else None, shape)
-        return self._known
-
-    def finished(self, state: Any, calibration: Calibration | None) -> Any:
-        if is_transformed():
-            return state
-        rows = [tuple(part) for part in self._sample.parts(int(state.steps))]
-        return state._replace(sample={"rows": rows, "calibration": calibration} if rows else None)
+    @functools.cached_property
+    def _calibrator(self) -> Calibrator:
+        held_out = self._trainer.held_out
+        row = self.row if held_out is None else held_out.labels.shape[1:]
+        return Calibrator.of(self._trainer.step.loss, None, (self.usual or 2, *row))
 
 
-def _padded_batches(trainer: Trainer, batches: Iterable[Any], seen: _RowsSeen) -> Iterator[Data]:
+def _padded_batches(
+    trainer: Trainer, batches: Iterable[Any], population: _HeldOut
+) -> Iterator[Data]:
     usual_rows, loss = trainer.state.usual_rows, trainer.step.loss
-    first, forgiving = int(trainer.state.steps), trainer.state.learner.skips_bad_steps
+    forgiving = trainer.state.learner.skips_bad_steps
     shapes: set[tuple] = set()
     number, took_soft = -1, False
     for number, batch in enumerate(batches):
@@ -207,13 +189,18 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any], seen: _RowsSeen) -
             dataset = trainer.read(name_parts("each batch", batch), listed_rows=False)
             weighted = dataset.table.weighted or loss.invites_weights
             rows, _ = dataset.rows(weighted=weighted, finite=not forgiving)
-            if not forgiving or _is_tame(rows.x):
-                seen.add(first + number, dataset, rows.x)
             live, count = np.flatnonzero(fetch(dataset.table.weights)), len(rows.labels)
-            if not seen.usual:
-                seen.usual, usual_rows = count, to_device(np.int32(count))
+            population.row = rows.labels.shape[1:]
+            if not population.usual:
+                population.usual, usual_rows = count, to_device(np.int32(count))
             grown = max(_LEAST_GROWN_SIZE, 2 ** (count - 1).bit_length())
-            size = count if rows.weights is None else seen.usual if count <= seen.usual else grown
+            size = (
+                count
+                if rows.weights is None
+                else population.usual
+                if count <= population.usual
+                else grown
+            )
             rows = _filled(rows, live, size)
             took_soft = took_soft or (dataset.soft and try_soft_labels(rows, (loss,)))
             if (shape := tuple((a.shape, a.dtype) for a in jax.tree.leaves(rows))) not in shapes:
@@ -226,11 +213,6 @@ def _padded_batches(trainer: Trainer, batches: Iterable[Any], seen: _RowsSeen) -
         yield Data(rows, usual_rows=usual_rows)
     if number < 0:
         raise ValueError("`batches` gave none. A generator can be read only once, so make it anew.")
-
-
-def _is_tame(x: Any) -> bool:
-    """Rows that the optimiser may have skipped must not calibrate the model."""
-    return all((abs(np.asarray(a, float)) < _LARGEST_SAMPLED).all() for a in jax.tree.leaves(x))
 
 
 def _filled(rows: Rows, live: np.ndarray, size: int) -> Rows:

@@ -184,13 +184,10 @@ class _TrainingRows:
             self._sample, self._resampled = sample_of(rows), resampled
 
     def calibration(self, network: Any, state: Any) -> Calibration:
-        return self._calibrator(network, [self._sample])
+        return self._calibrator(network, self._sample)
 
     def gives_log_odds(self) -> Any:
         return not self._resampled and self._calibrator.traits.is_log_loss
-
-    def finished(self, state: Any, calibration: Calibration | None) -> Any:
-        return state
 
 
 def _check_share(share: Scalar | None, batch_size: int | None, dataset: Dataset) -> tuple[Any, Any]:

@@ -61,9 +61,6 @@ class Population(Protocol):
     def gives_log_odds(self) -> Any:
         """Whether the steps take the log loss of rows that are drawn as they come."""
 
-    def finished(self, state: Any, calibration: Calibration | None) -> Any:
-        """The state, with what a resumed run needs to calibrate as an unbroken one would."""
-
 
 class Trainer:
     """The checked options of a run. `train` documents them."""
@@ -161,13 +158,12 @@ class Trainer:
             valid &= valid_rows
 
         def finish(state: State, history: dict, diverged: Array) -> Run:
-            model, calibration = state.learner.evaluated(), None
+            model = state.learner.evaluated()
             if state.best is not None:
                 model = select(fetch(state.best.loss) < np.inf, state.best.model, model)
             if takes_calibration(model):
-                calibration = population.calibration(model, state)
-                model = self._completed(model, calibration)
-            state = population.finished(state._replace(columns=self.columns), calibration)
+                model = self._completed(model, population.calibration(model, state))
+            state = state._replace(columns=self.columns)
             history = {"loss": to_device(np.zeros(0))} | history
             run = finish_run(name, model, history["loss"], history, state, diverged, valid)
             return dataclasses.replace(run, model=as_model(run.model))

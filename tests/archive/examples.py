@@ -106,7 +106,7 @@ NUMBERS = pd.DataFrame(X, columns=["z", "a", "m"])
 
 
 def calibrated_results():
-    options = {"loss": losses.hinge_loss, "optimizer": ADAM}
+    options = {"loss": losses.hinge_loss, "optimizer": ADAM, "validation": (NUMBERS, LABELS)}
     run = training.train_stream(KEY, start_network(), [(NUMBERS, LABELS)] * 2, **options)
     return run, scorers.fit_logistic(X, LABELS, offset=X[:, 1])
 

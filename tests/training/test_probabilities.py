@@ -160,28 +160,25 @@ def test_validation_gets_the_models_probabilities():
     assert_close(run(plain, **options).history["log"][-1], expected, 1e-4)
 
 
-def test_a_long_stream_is_calibrated_on_a_bounded_sample_and_resumes_exactly(tmp_path):
-    given = batches(600)
-    whole, first = stream(LINE, given), stream(LINE, given[:301])
-    mean = np.asarray(whole.model.predict_proba(ALL[:76_800])).mean()
-    assert_close(mean / OUTCOMES[:76_800].mean(), 1, 0.02)
-    assert max(leaf.size for leaf in jax.tree.leaves(whole.state)) <= 4 * 2**15
-    jaxclf.save(tmp_path / "run", first)
-    state = jaxclf.load(tmp_path / "run", like=stream(LINE, [], steps=0)).state
-    assert_same(stream(LINE, [], steps=0, state=state).model, first.model)
-    assert_same(stream(LINE, given[301:], state=state).model, whole.model)
-
-
 def test_a_stream_of_other_shares_is_calibrated_on_its_validation_rows():
     rows = np.stack([np.flatnonzero(each)[:3000] for each in (OUTCOMES, ~OUTCOMES)], axis=1).ravel()
     assert_calibrated(stream(LINE, batches(40, rows) * 5, validation=(X, LABELS)).model)
 
 
-def test_a_stream_of_one_class_has_no_probabilities_until_the_advice_is_taken():
-    negatives = batches(2, ~OUTCOMES)
-    model = stream(LINE, negatives).model
-    with pytest.raises(ValueError, match=r"only one class.*`validation=`.*fit_platt"):
+def test_a_stream_keeps_no_rows_and_so_has_no_probabilities_until_the_advice_is_taken():
+    given = batches(40)
+    result = stream(LINE, given)
+    model = result.model
+    assert max(leaf.size for leaf in jax.tree.leaves(result.state)) <= 4
+    np.testing.assert_array_equal(model.predict(X), np.asarray(model(X)) > 0)
+    with pytest.raises(ValueError, match=r"not log-odds.*`validation=`.*fit_platt"):
         model.predict_proba(X)
-    mended = stream(LINE, negatives, validation=(X, LABELS)).model.predict_proba(X)
+    mended = stream(LINE, given, validation=(X, LABELS)).model.predict_proba(X)
     platt = decisions.fit_platt(model(X), LABELS).model.predict_proba(model(X))
     assert_close([np.asarray(each).mean() for each in (mended, platt)], [LABELS.mean()] * 2, 1e-3)
+
+
+@pytest.mark.ci
+def test_a_stream_under_the_log_loss_needs_no_rows_for_its_probabilities():
+    model = stream(LINE, batches(600), loss=losses.logistic_loss).model
+    assert_close(np.asarray(model.predict_proba(ALL)).mean() / OUTCOMES.mean(), 1, 0.15)

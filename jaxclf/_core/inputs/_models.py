@@ -34,8 +34,9 @@ class Calibration:
             unknown = np.isnan(fetch(self.intercept)).all()
             if unknown and np.isfinite(fetch(scores)).any():
                 raise ValueError(
-                    "This model has no probabilities, because it met only one class. Train it with "
-                    "`validation=` rows of both, or give its scores to `decisions.fit_platt`."
+                    "This model's scores are not log-odds, and no rows of both classes were kept "
+                    "to calibrate them. Train it with `validation=`, give its scores to "
+                    "`decisions.fit_platt`, or decide with `score_threshold=`."
                 )
         return without_compiling(Calibration.applied, self, scores)
 

@@ -1,7 +1,6 @@
 """The calibration of a network as it stands, in inference mode."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,7 +15,6 @@ from jaxclf._core.backend import (
     is_transformed,
     map_in_turn,
     move,
-    namespace,
     program,
     to_device,
 )
@@ -57,12 +55,9 @@ class Calibrator:
         with np.errstate(all="ignore"):
             return cls(probe_loss(value, sign, labels.mean()), augment, shape[0])
 
-    def __call__(self, network: Any, parts: Sequence[Rows]) -> Calibration:
-        """`parts` stand for the rows that the model will meet. Their weights are not None."""
-        pieces = [(self._scores(network, part), *part[1:]) for part in parts]
-        scores, labels, weights = (
-            namespace(each).concatenate(each) for each in zip(*fetch(pieces), strict=True)
-        )
+    def __call__(self, network: Any, rows: Rows) -> Calibration:
+        """`rows` stand for those that the model will meet. Their weights are not None."""
+        scores, labels, weights = fetch((self._scores(network, rows), *rows[1:]))
         arrays = scores, labels, weights / weights.max()
         arrays = jax.tree.map(lambda array: array.astype(default_float()), arrays)
         engine = choose_engine(labels.size, HostLimit.ROWS, arrays)
