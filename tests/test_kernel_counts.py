@@ -37,7 +37,7 @@ FITS = {
     "fit_linear": (hinge, (X, LABELS), {"l2": 1.0}, 270, 283),
     "fit_tree": (partial(scorers.fit_tree, max_depth=8), (X, LABELS), {}, 140, 147),
     "fit_knn": (knn, (X, LABELS), {}, 99, 99),
-    "fit_platt": (decisions.fit_platt, (SCORES, LABELS), {}, 82, 84),
+    "fit_platt": (decisions.fit_platt, (SCORES, LABELS), {}, 51, 54),
     "fit_isotonic": (decisions.fit_isotonic, (SCORES, LABELS), {}, 73, 73),
     "fit_item_response": (item_response, (IDS, IDS, LABELS), {"l2": 1.0}, 171, 172),
     "fit_low_rank": (low_rank, (IDS, IDS, LABELS), {"l2": 1.0}, 186, 198),

@@ -1,7 +1,7 @@
 """Platt scaling."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,6 @@ from jaxclf._core.backend import (
     program,
     stop_gradient,
     to_device,
-    while_loop,
 )
 from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Reason, warn_unconverged
 from jaxclf._core.inputs import (
@@ -37,15 +36,18 @@ from jaxclf._core.inputs import (
     require,
     require_rows,
     times_scale,
-    warn_unless_counts,
     weight_scale,
     without_underflow,
 )
-from jaxclf._core.solver import first_reason, logistic_terms, make_fit, newton
+from jaxclf._core.solver import (
+    Line,
+    LineProblem,
+    first_reason,
+    make_fit,
+    smoothed_logistic_terms,
+)
 from jaxclf.decisions._scores import check_one_scorer, read_scores
 
-_MAX_STEPS = 200
-_STEPS_PER_ROUND = 20
 _MOST_ROUNDING = 0.02
 _TOO_FAR = (
     "The calibrator's scores lie so far from 0 that float32 would spoil its log-odds. Fit and call "
@@ -120,19 +122,17 @@ def fit_platt(
     Args:
         scores: `(n,)`, finite, of rows that the scorer was not trained on.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
-        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        weights: `(n,)`. Weight 2 equals a repeated row. Weights too small to be counts, such as
+            shares, count as `sum(w)**2 / sum(w**2)` rows. None gives each row weight 1.
         where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:
         A `Fit` of a `Platt`, whose `objective` is that summed log loss.
 
     Raises:
-        ValueError: if no row is left, the shapes do not match, a score is not finite, a label is
-            not binary, or a weight is negative or not finite. Under `jit`, invalid values give NaN
-            and `Reason.INVALID_INPUT` instead.
-
-    Warns:
-        UserWarning: if `weights` cannot be counts of rows, as when they sum to 1.
+        ValueError: if a class is missing, the shapes do not match, a score is not finite, a label
+            is not binary, or a weight is negative or not finite. Under `jit`, invalid values give
+            NaN and `Reason.INVALID_INPUT` instead.
 
     References:
         Platt (1999), "Probabilistic outputs for support vector machines and comparisons to
@@ -148,9 +148,6 @@ def fit_platt(
     finite = require_rows(
         "scores", scores, namespace(scores).abs(scores) < 1e30, examples.where, advice
     )
-    if weights is not None:
-        harm = "That pulls the probabilities towards 0.5."
-        warn_unless_counts(examples.mass(), examples.positive, "Scale them to a mean of 1.", harm)
     refuse_wide_integers("scores", scores)
     mass = np.ones(len(scores)) if (mass := examples.mass()) is None else mass.astype(float)
     scale = weight_scale(mass)[0] if isinstance(mass, np.ndarray) else 1.0
@@ -167,7 +164,7 @@ def fit_platt(
         if reason != Reason.CONVERGED:
             message = "fit_platt did not converge: rounding errors stopped it. Clip the outliers."
             warn_unconverged(message)
-    intercept = line.at_centre - line.slope * (line.centre + origin)
+    intercept = line.level - line.slope * (line.centre + origin)
     if is_traced(line):
         far = abs(intercept) * float(np.finfo(x.dtype).eps) > _MOST_ROUNDING
         reason = first_reason(True, (far, Reason.ROUNDING), otherwise=reason)
@@ -187,61 +184,27 @@ def _near_zero(scores: Array, live: Array) -> tuple[Array, np.float64]:
         return scores.astype(dtype), origin
 
 
-class _Line(NamedTuple):
-    slope: Array
-    centre: Array
-    at_centre: Array
-
-
-class _Round(NamedTuple):
-    theta: Array
-    centre: Array
-    curvature: Array
-    objective: Array
-    steps: Any
-    done: Any
-
-
 @program()
-def _fit_line(*arrays: Any) -> tuple[_Line, Array, Array, Array]:
+def _fit_line(*arrays: Any) -> tuple[Line, Array, Array, Array]:
     """The line, why the fit stopped, its steps and its loss. A weight counts `scale` rows."""
     x, positive, weights, scale, valid = hide_constants(arrays)
-    xp, unit = namespace(x), weights.max()
-    weights, unit = (weights / unit).astype(x.dtype), unit.astype(x.dtype)
-    sign = 2 * positive.astype(x.dtype) - 1
-    negatives, positives = dot(xp.stack([1 - sign, 1 + sign]) / 2, weights)
-
-    # Platt's targets move each label towards the other, which adds a linear term to the loss.
-    counts = scale.astype(x.dtype) * unit * xp.where(positive, positives, negatives)
-    pull = weights * sign / (counts + 2)
-
-    def loss(scores: Array) -> tuple[Array, Array, Array]:
-        value, slope, curvature = logistic_terms(scores, sign, weights)
-        return value + pull * scores, slope + pull, curvature
-
+    xp, heaviest = namespace(x), weights.argmax()
     # Measured from one of their own, equal scores are exactly 0, and get no slope.
-    first = x[weights.argmax()]
-    x = xp.where(weights > 0, x, first)
-    spread = xp.maximum(dot(weights, abs(x - first)) / (positives + negatives), 1e-30)
-    eps, zeros = float(np.finfo(x.dtype).eps), xp.zeros(2, x.dtype)
-    of_intercept = xp.arange(2, dtype=x.dtype)
+    unit, centre = weights[heaviest], x[heaviest]
+    x, weights = xp.where(weights > 0, x, centre), (weights / unit).astype(x.dtype)
+    sign, unit = 2 * positive.astype(x.dtype) - 1, unit.astype(x.dtype)
+    negatives, positives, squares = dot(
+        xp.stack([(1 - sign) / 2, (1 + sign) / 2, weights]), weights
+    )
+    # Weights too small to be counts stand for Kish's effective number of rows.
+    rows = xp.maximum(scale.astype(x.dtype) * unit, (positives + negatives) / squares)
+    doubt = 1 / (rows * xp.where(positive, positives, negatives) + 2)
 
-    def centre_and_solve(was: _Round) -> _Round:
-        """Far from the rows that have curvature, slope and intercept are too alike to solve for."""
-        centre = was.centre + dot(was.curvature / was.curvature.sum(), x - was.centre)
-        design = xp.where(of_intercept[:, None] == 0, ((x - centre) / spread)[None], 1).T
-        theta = was.theta + of_intercept * was.theta[0] * ((centre - was.centre) / spread)
-        end = newton(loss, design, zeros, theta, max_steps=_STEPS_PER_ROUND, eps=eps)
-        values, _, curvature = loss(dot(design, end.theta))
-        done = (end.status == Reason.CONVERGED) & (end.hessian.sizes[0] > 0.01)
-        steps = was.steps + xp.maximum(end.steps, 1)
-        return _Round(end.theta, centre, curvature, values.sum(), steps, done)
-
+    problem = LineProblem(lambda z: smoothed_logistic_terms(z, sign, weights, doubt), x)
     prior = xp.log((positives + 1) / (negatives + 1))
-    start = _Round(of_intercept * prior, first, weights, zeros[0], xp.int32(0), ~xp.asarray(valid))
-    end = while_loop(lambda now: ~now.done & (now.steps < _MAX_STEPS), centre_and_solve, start)
-    slope, at_centre = nan_unless(end.theta, valid)
-    largest = np.finfo(x.dtype).max
-    reason = first_reason(valid, (~end.done | xp.isinf(slope / spread), Reason.ROUNDING))
-    line = _Line((slope / spread).clip(-largest, largest), end.centre, at_centre)
-    return line, reason, end.steps, nan_unless(end.objective * unit, valid)
+    end, steps = problem.minimise(Line(xp.zeros_like(prior), centre, prior), valid)
+    finite = xp.isfinite(end.turn)
+    line = end._replace(turn=xp.where(finite, end.turn, 0)).taken()
+    line = jax.tree.map(lambda part: nan_unless(part, valid), line)
+    reason = first_reason(valid, (~(end.converged & finite), Reason.ROUNDING))
+    return line, reason, steps, nan_unless(end.objective * unit, valid)

@@ -109,11 +109,6 @@ def test_shift_prior_is_bayes_rule(traced):
         shift_prior(ratios, source=0.5, target=5)
 
 
-def test_platt_warns_of_weights_that_cannot_be_counts():
-    with pytest.warns(UserWarning, match="towards 0.5"):
-        fit_platt([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1], weights=[0.25] * 4)
-
-
 @pytest.mark.parametrize("outlier", [1e7, 1e8, 1e9])
 def test_platt_solves_for_its_slope_when_an_outlier_drags_the_mean(outlier, traced):
     rng = np.random.default_rng(0)
@@ -141,3 +136,11 @@ def test_platt_blames_rounding_for_what_its_floats_cannot_hold():
         with pytest.warns(ConvergenceWarning, match="rounding"):
             result = fit_platt(size * scores, labels, weights=np.full(4, weight))
         assert result.reason == Reason.ROUNDING
+
+
+def test_weights_that_sum_to_one_pull_no_probability_towards_a_half():
+    scores, labels, _, _ = scored()
+    shares = np.full(len(scores), 1 / len(scores))
+    assert_close(
+        fit_platt(scores, labels, weights=shares).model, fit_platt(scores, labels).model, 1e-4
+    )

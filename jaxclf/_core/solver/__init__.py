@@ -4,7 +4,13 @@ from jaxclf._core.solver._batched_newton import approach_batch, safe_length, sol
 from jaxclf._core.solver._calibration import LossTraits, fit_calibration, probe_loss
 from jaxclf._core.solver._diagnostics import separating_move, separation_test, verify_optimum
 from jaxclf._core.solver._implicit import implicit_optimum
-from jaxclf._core.solver._logistic import Logistic, logistic_curvature, logistic_terms
+from jaxclf._core.solver._line import Line, LineProblem
+from jaxclf._core.solver._logistic import (
+    Logistic,
+    logistic_curvature,
+    logistic_terms,
+    smoothed_logistic_terms,
+)
 from jaxclf._core.solver._newton import RUNNING, newton
 from jaxclf._core.solver._newton_cg import Expansion, Iterate, Problem, minimise
 from jaxclf._core.solver._outcome import cut_short, first_reason, make_fit
@@ -16,6 +22,8 @@ __all__ = [
     "Curvature",
     "Expansion",
     "Iterate",
+    "Line",
+    "LineProblem",
     "Logistic",
     "LossTraits",
     "Problem",
@@ -34,6 +42,7 @@ __all__ = [
     "safe_length",
     "separating_move",
     "separation_test",
+    "smoothed_logistic_terms",
     "solve_batch",
     "solve_small",
     "verify_optimum",

@@ -38,3 +38,10 @@ def logistic_terms(scores: Array, sign: Array, weights: Array) -> Logistic:
         slope=-sign * weights * xp.maximum(tail, (margin <= 0).astype(tail.dtype)) * likelier,
         curvature=weights * tail * likelier**2,
     )
+
+
+def smoothed_logistic_terms(scores: Array, sign: Array, weights: Array, doubt: Array) -> Logistic:
+    """Each label is moved by `doubt` towards the other, which adds a linear term to the loss."""
+    value, slope, curvature = logistic_terms(scores, sign, weights)
+    pull = weights * sign * doubt
+    return Logistic(value + pull * scores, slope + pull, curvature)

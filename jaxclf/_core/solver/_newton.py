@@ -88,7 +88,7 @@ def newton(
         idle = xp.where(objective < was.objective - slack, 0, was.idle + 1)
         onward = State(
             theta=xp.where(converged, theta + move, theta),
-            move=move / _overreach(scores, slope, shift),
+            move=move / overreach(scores, slope, shift),
             objective=objective,
             hessian=hessian,
             steps=was.steps + 1,
@@ -130,7 +130,7 @@ def solve(hessian: Hessian, vector: Array) -> Array:
     return dot(directions, along)
 
 
-def _overreach(scores: Array, slope: Array, shift: Array) -> Array:
+def overreach(scores: Array, slope: Array, shift: Array) -> Array:
     """What to divide a step by.
 
     A few rows could be thrown far out, where they have no curvature to come back by, while the
