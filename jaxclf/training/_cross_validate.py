@@ -44,6 +44,7 @@ from jaxclf._core.inputs import (
     learning_by_fold,
     read_folds,
     refuse_beyond_jax,
+    refuse_crossed,
 )
 from jaxclf.metrics import roc_auc
 from jaxclf.training._study import (
@@ -130,6 +131,7 @@ def cross_validate(
     numbers = {name: each for name, each in values.items() if not isinstance(each, tuple)}
     named = tuple(metric.items()) if isinstance(metric, Mapping) else metric
     declared = StaticFunction(fit)
+    refuse_crossed({"x": x, "labels": labels, **declared.bound})
     declared.refuse_overridden("fit", weights=weights, where=where)
     for each in metric.values() if isinstance(metric, Mapping) else [metric]:
         StaticFunction(each).refuse_overridden("metric", weights=weights, where=where)

@@ -29,8 +29,8 @@ from jaxclf._core.backend import (
     scan,
     to_device,
 )
-from jaxclf._core.base import Array, Fit, Metric, sigmoid
-from jaxclf._core.inputs import Folds, StaticFunction, nan_unless
+from jaxclf._core.base import Array, Fit, Metric
+from jaxclf._core.inputs import Folds, ShareModel, StaticFunction, nan_unless
 from jaxclf._core.loop import progress_bar
 from jaxclf._core.order import running_total
 
@@ -106,15 +106,20 @@ class StudyRows(NamedTuple):
         return fit(*self.inputs, labels, weights=weights, where=where, **setting)
 
     def scores(self, model: Any) -> Array:
+        if self.offset is None and getattr(model, "needs_offset", False):
+            raise ValueError(
+                "`fit` gave its model an `offset`, which the held-out scores need too. Bind it to "
+                "`fit`, as in `functools.partial(fit_logistic, offset=offset)`."
+            )
         scores = model(*self.inputs)
-        if self.offset is None:
-            return scores
-        return fetch(scores) + self.offset.astype(scores.dtype)
+        return scores if self.offset is None else fetch(scores) + self.offset.astype(scores.dtype)
 
-    def probabilities(self, model: Any) -> Array:
-        if self.offset is None:
-            return model.predict_proba(*self.inputs)
-        return sigmoid(self.scores(model))
+    def log_odds(self, model: Any, scores: Array) -> Array | None:
+        """None for a model whose probabilities come first, or are its user's own."""
+        if self.offset is not None:
+            return scores
+        has_own = hasattr(model, "_calibrated") and not isinstance(model, ShareModel)
+        return model._calibrated(scores) if has_own else None
 
 
 class Split(NamedTuple):
@@ -262,10 +267,15 @@ def measure_fold(
     plan: StudyPlan, rows: StudyRows, model: Any, scores: Array, held_out: Array
 ) -> Any:
     def one(metric: Callable[..., Any]) -> Any:
-        given = rows.probabilities(model) if StaticFunction(metric).takes_probabilities else scores
-        given, labels, weights, where = as_jax((given, rows.labels, rows.weights, held_out))
+        declared, given, options = StaticFunction(metric), as_jax(scores), {}
+        if declared.takes_probabilities:
+            if (log_odds := rows.log_odds(model, given)) is None:
+                given = model.predict_proba(*rows.inputs)
+            else:
+                given, options = declared.as_probabilities(log_odds)
+        labels, weights, where = as_jax((rows.labels, rows.weights, held_out))
         try:
-            return metric(given, labels, weights=weights, where=where)
+            return metric(given, labels, weights=weights, where=where, **options)
         except ValueError as error:
             advice = "A metric gets scores, unless its first argument is named `probabilities`."
             raise ValueError(f"In `metric`: {error} {advice}") from None

@@ -20,7 +20,7 @@ from jaxclf._core.backend import (
     typed_key,
     without_compiling,
 )
-from jaxclf._core.base import Array, Loss, Metric, Run, Scalar, sigmoid
+from jaxclf._core.base import Array, Loss, Metric, Run, Scalar
 from jaxclf._core.inputs import (
     Calibration,
     Encoder,
@@ -154,7 +154,7 @@ class Trainer:
         if self.validation is not None:
             rows, valid_rows = self._read_validation(x)
             judging = self.validation_loss, self.metrics, self.patience
-            self.review = Validation(rows, *judging, partial(_probabilities, population))
+            self.review = Validation(rows, *judging, partial(_log_odds, population))
             valid &= valid_rows
 
         def finish(state: State, history: dict, diverged: Array) -> Run:
@@ -227,13 +227,14 @@ class Trainer:
         return State(state.learner, state.cursors, state.steps, best)
 
 
-def _probabilities(population: Population, network: Any, state: State, scores: Array) -> Array:
-    """What `predict_proba` would give. A model without it keeps scores that are log-odds."""
-    plain = without_compiling(sigmoid, scores)
+def _log_odds(population: Population, network: Any, state: State, scores: Array) -> Array:
+    """Those of `predict_proba`. A model without it keeps scores that are log-odds."""
     if (calibration := population.calibration(network, state)) is None:
-        return plain
+        return scores
     calibrated = without_compiling(Calibration.applied, calibration, scores)
-    return select(not takes_calibration(network) and population.gives_log_odds(), plain, calibrated)
+    return select(
+        not takes_calibration(network) and population.gives_log_odds(), scores, calibrated
+    )
 
 
 def _row_shape(array: Array) -> str:

@@ -33,7 +33,7 @@ class Validation:
     loss: StaticLoss
     metrics: dict[str, StaticLoss]
     patience: Array | None
-    probabilities: Callable[[Any, State, Array], Array]
+    log_odds: Callable[[Any, State, Array], Array]
     """Of a network, the state that it comes from, and its scores."""
 
     @property
@@ -43,10 +43,10 @@ class Validation:
     def __call__(self, state: State) -> tuple[State, dict[str, Any]]:
         network, (x, labels, weights) = state.learner.evaluated(), self.rows
         scores = to_device(score_rows(network, x, labels.shape[1:], rows_at_once(x)))
-        probabilities = functools.cache(lambda: self.probabilities(network, state, scores))
+        log_odds = functools.cache(lambda: self.log_odds(network, state, scores))
 
         def given(judge: StaticLoss) -> Array:
-            return probabilities() if judge.takes_probabilities else scores
+            return log_odds() if judge.takes_probabilities else scores
 
         loss = fetch(_compiled_mean(self.loss, given(self.loss), labels, weights))
         record = {"validation_loss": loss}
@@ -89,7 +89,7 @@ def check_patience(patience: Any, loss: StaticLoss) -> tuple[Array | None, Any]:
 
 @jax.jit(static_argnums=0)
 def _compiled_mean(loss: StaticLoss, scores: Array, labels: Array, weights: Array | None) -> Array:
-    return _mean(loss.of_each_label(scores, labels, weights))
+    return _mean(loss.of_each_label(scores, labels, weights, log_odds=loss.takes_probabilities))
 
 
 def _measure(name: str, metric: StaticLoss, scores: Array, rows: Rows) -> Array:
@@ -97,7 +97,8 @@ def _measure(name: str, metric: StaticLoss, scores: Array, rows: Rows) -> Array:
     if not is_traced(scores) and np.isnan(fetch(scores)).any():
         return _mean(np.nan)
     try:
-        return _mean(fetch(metric.of_each_label(scores, rows.labels, rows.weights)))
+        values = metric.of_each_label(scores, *rows[1:], log_odds=metric.takes_probabilities)
+        return _mean(fetch(values))
     except ValueError as error:
         raise ValueError(f"In `metrics[{name!r}]`: {error}") from None
 

@@ -14,14 +14,14 @@ CLASSES = np.arange(24) % 3
 NEW_ROWS = FRAME.assign(size=-FRAME["size"])[["job", "size"]]
 
 
-def outputs(name, model):
+def outputs(name, model, face="__call__"):
     if isinstance(model, gan.GAN):
         return model.sample(KEY, 2, labels=model.classes and [2, 0])
     if name.startswith(("low_rank", "item_response")):
         return model.predict_proba(*CELLS)
     if name in ("platt", "isotonic"):
         return model.predict_proba(X[:, 1])
-    return model(-X if getattr(model, "encoder", None) is None else NEW_ROWS)
+    return getattr(model, face)(-X if getattr(model, "encoder", None) is None else NEW_ROWS)
 
 
 def play(start, x, state=None):

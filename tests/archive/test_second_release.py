@@ -3,8 +3,10 @@
 from functools import partial
 
 import jax
+import numpy as np
 import pytest
 import safetensors.numpy
+from scipy.special import expit
 
 import jaxclf
 from tests.archive import image_runs
@@ -33,7 +35,11 @@ def test_no_array_is_lost(name, tmp_path):
 def test_each_fit_gives_its_recorded_outputs():
     fits, expected = read("fits")
     for name, fit in fits.items():
-        assert_close(outputs(name, fit.model).tolist(), expected["outputs"][name], 1e-5)
+        recorded = np.array(expected["outputs"][name])
+        if name.startswith(("knn", "tree")):  # The file has the log-odds of their probabilities.
+            assert_close(outputs(name, fit.model, "predict_proba"), expit(recorded), 1e-5)
+        else:
+            assert_close(outputs(name, fit.model), recorded, 1e-5)
         assert fit.converged
         assert fit.reason == jaxclf.Reason.CONVERGED
     for name, text in expected["summaries"].items():

@@ -129,3 +129,28 @@ def test_rows_bound_to_the_fit_or_the_metric_are_never_dropped(folds, option):
         study(fit_logistic, metric={"auc": partial(metrics.roc_auc, **bound)})
     both = study(partial(fit_logistic, **bound), **bound)
     assert_close(both.metrics, study(fit_logistic, **bound).metrics)
+
+
+def test_an_offset_that_the_study_cannot_see_is_refused(folds):
+    def fit(x, labels, **rows):
+        return fit_logistic(x, labels, offset=X[:, 0], **rows)
+
+    with pytest.raises(ValueError, match=r"functools.partial\(fit_logistic, offset="):
+        cross_validate(fit, X[:, 1:], LABELS, folds=folds)
+
+
+@pytest.mark.parametrize("outlier", [25, 150])
+def test_a_far_held_out_row_has_its_finite_log_loss(folds, outlier, engine):
+    def own(probabilities, labels, **rows):
+        return metrics.log_loss(probabilities, labels, **rows)
+
+    x, row = X.copy(), np.flatnonzero(folds[0] & ~LABELS)[0]
+    x[row, 0], both = outlier, {"log_loss": metrics.log_loss, "own": own}
+    study = cross_validate(fit_logistic, x, LABELS, folds=folds, metric=both)
+    scores = np.asarray(study.scores, float)[folds[0]]
+    assert scores.max() > 17
+    losses = np.logaddexp(0, np.where(LABELS[folds[0]], -scores, scores))
+    assert_close(study.metrics["log_loss"][0], losses.mean(), 1e-5)
+    assert np.isfinite(study.metrics["own"]).all()
+    model = fit_logistic(x, LABELS, where=~folds[0]).model
+    assert np.isfinite(metrics.log_loss(model.predict_proba(x), LABELS))

@@ -1,6 +1,12 @@
 """The types that all other code shares: arrays, protocols, results and a model's three faces."""
 
-from jaxclf._core.base._faces import sigmoid, to_decisions, to_log_odds
+from jaxclf._core.base._faces import (
+    share_to_log_odds,
+    sigmoid,
+    to_decisions,
+    to_log_odds,
+    to_probabilities,
+)
 from jaxclf._core.base._protocols import Loss, Metric, Scorer, has_declared, keeps_conventions
 from jaxclf._core.base._results import (
     ConvergenceWarning,
@@ -13,7 +19,6 @@ from jaxclf._core.base._results import (
     warn_unconverged,
     warnings_held,
 )
-from jaxclf._core.base._shares import share_to_log_odds
 from jaxclf._core.base._types import (
     Array,
     ArrayLike,
@@ -57,6 +62,7 @@ __all__ = [
     "sigmoid",
     "to_decisions",
     "to_log_odds",
+    "to_probabilities",
     "warn_caller",
     "warn_unconverged",
     "warnings_held",

@@ -53,7 +53,7 @@ from jaxclf._core.inputs._frames import (
 )
 from jaxclf._core.inputs._loss import StaticFunction, StaticLoss
 from jaxclf._core.inputs._models import Calibration, LogOddsModel, ShareModel, decide
-from jaxclf._core.inputs._pairing import paired
+from jaxclf._core.inputs._pairing import paired, refuse_crossed
 from jaxclf._core.inputs._reading import (
     NamedColumns,
     as_array,
@@ -125,6 +125,7 @@ __all__ = [
     "read_queries",
     "read_rows",
     "refuse_beyond_jax",
+    "refuse_crossed",
     "refuse_far_origin",
     "refuse_reordered_columns",
     "refuse_wide_integers",

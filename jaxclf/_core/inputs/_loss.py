@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.base import Array, has_declared
+from jaxclf._core.backend import as_float, fetch
+from jaxclf._core.base import Array, has_declared, to_probabilities
 
 
 class StaticFunction:
@@ -49,6 +50,15 @@ class StaticFunction:
     @property
     def takes_probabilities(self) -> bool:
         return "probabilities" in self.defaults
+
+    def as_probabilities(self, log_odds: Array) -> tuple[Array, dict[str, Any]]:
+        """What a function that `takes_probabilities` is given, with any options that say so.
+
+        Log-odds lose no digits near 1. Failing those, host probabilities are float64.
+        """
+        if "log_odds" in self.defaults:
+            return log_odds, {"log_odds": True}
+        return to_probabilities(as_float(fetch(log_odds))), {}
 
     @property
     def keeps_conventions(self) -> bool:
@@ -102,10 +112,16 @@ class StaticLoss(StaticFunction):
     ) -> jax.Array:
         return jnp.asarray(self._evaluate(scores, labels, weights, (), options))
 
-    def of_each_label(self, scores: Array, labels: Array, weights: Array | None) -> Array:
-        """One value, or for labels `(n, labels)` perhaps one for each."""
+    def of_each_label(
+        self, scores: Array, labels: Array, weights: Array | None, *, log_odds: bool = False
+    ) -> Array:
+        """One value, or for labels `(n, labels)` perhaps one for each.
+
+        With `log_odds`, the scores stand for the probabilities that the function takes.
+        """
         by_label = labels.ndim > 1 and "axis" in self.defaults and "axis" not in self.bound
-        options = {"axis": 0} if by_label else {}
+        scores, options = self.as_probabilities(scores) if log_odds else (scores, {})
+        options |= {"axis": 0} if by_label else {}
         return self._evaluate(scores, labels, weights, labels.shape[1:], options)
 
     def _evaluate(

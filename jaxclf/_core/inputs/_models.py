@@ -9,7 +9,14 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxclf._core.backend import fetch, is_traced, namespace, narrow_upwards, without_compiling
-from jaxclf._core.base import Array, Queries, Scalar, sigmoid, to_decisions, to_log_odds
+from jaxclf._core.base import (
+    Array,
+    Queries,
+    Scalar,
+    to_decisions,
+    to_log_odds,
+    to_probabilities,
+)
 from jaxclf._core.inputs._checks import check_option
 
 
@@ -29,7 +36,7 @@ class Calibration:
     per_label: bool = dataclasses.field(default=False, metadata={"static": True})
     """Whether these arrays go with the scores' last axis. If not, they go with a stack's."""
 
-    def probabilities(self, scores: Array) -> Array:
+    def log_odds(self, scores: Array) -> Array:
         if not is_traced(self, scores):
             unknown = np.isnan(fetch(self.intercept)).all()
             if unknown and np.isfinite(fetch(scores)).any():
@@ -42,16 +49,16 @@ class Calibration:
 
     def applied(self, scores: Array) -> Array:
         slope, intercept = (self._beside(scores, part) for part in (self.slope, self.intercept))
-        return sigmoid(slope * scores.astype(slope.dtype) + intercept)
+        return slope * scores.astype(slope.dtype) + intercept
 
     def decisions(self, scores: Array) -> Array:
         if is_traced(self) or not np.all(fetch(self.by_sign) > 0):
-            return without_compiling(Calibration._either, self, scores, self.probabilities(scores))
+            return without_compiling(Calibration._either, self, scores, self.log_odds(scores))
         return without_compiling(lambda scores: scores > 0, scores)
 
-    def _either(self, scores: Array, probabilities: Array) -> Array:
+    def _either(self, scores: Array, log_odds: Array) -> Array:
         by_sign = self._beside(scores, self.by_sign) > 0
-        return namespace(by_sign, scores).where(by_sign, scores > 0, probabilities > 0.5)
+        return namespace(by_sign, scores).where(by_sign, scores > 0, log_odds > 0)
 
     def _beside(self, scores: Array, part: Array) -> Array:
         ones = (1,) * (scores.ndim - part.ndim)
@@ -91,9 +98,11 @@ class LogOddsModel(abc.ABC):
         return self._probabilities(self(x))
 
     def _probabilities(self, scores: Array) -> Any:
-        if (calibration := getattr(self, "calibration", None)) is not None:
-            return calibration.probabilities(scores)
-        return without_compiling(sigmoid, scores)
+        return without_compiling(to_probabilities, self._calibrated(scores))
+
+    def _calibrated(self, scores: Array) -> Array:
+        calibration = getattr(self, "calibration", None)
+        return scores if calibration is None else calibration.log_odds(scores)
 
     def predict(
         self,
@@ -150,9 +159,9 @@ class ShareModel(LogOddsModel):
             ValueError: if the model refuses `x`, such as one with the wrong columns. Under `jit`,
                 invalid values give NaN instead.
 
-        >>> from jaxclf.scorers import fit_knn
-        >>> model = fit_knn([0.0, 4.0, 7.0], [0, 1, 1], k=2).model
-        >>> print(*(f"{score:.1f}" for score in model([1.0, 6.0])))
+        >>> from jaxclf.decisions import fit_isotonic
+        >>> model = fit_isotonic([0.0, 4.0], [0, 1]).model
+        >>> print(*(f"{score:.1f}" for score in model([2.0, 6.0])))
         0.0 16.6
         """
         return without_compiling(to_log_odds, self.predict_proba(x))

@@ -25,7 +25,7 @@ from jaxclf._core.backend import (
     to_device,
     without_compiling,
 )
-from jaxclf._core.base import Array, Indices, Scalar, sigmoid
+from jaxclf._core.base import Array, Indices, Scalar, to_probabilities
 from jaxclf._core.inputs import as_array, decide, nan_unless, require
 from jaxclf.factorisation._responses import Table, check_indices, read_indices
 
@@ -105,9 +105,7 @@ class CellModel(abc.ABC):
         >>> print(*(f"{p:.2f}" for p in model.predict_proba(0, [0, 1])))
         0.50 0.88
         """
-        return without_compiling(
-            lambda model, scores: sigmoid(model._calibrated(scores)), self, self(rows, columns)
-        )
+        return without_compiling(to_probabilities, self._calibrated(self(rows, columns)))
 
     def predict(
         self,

@@ -4,9 +4,10 @@ import dataclasses
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import default_float, namespace
+from jaxclf._core.backend import default_float, namespace, without_compiling
 from jaxclf._core.base import Array, Scalar
 from jaxclf._core.inputs import nan_unless
 from jaxclf._core.solver import solve_batch
@@ -74,8 +75,14 @@ class LowRank(CellModel):
     def _calibrated(self, scores: Array) -> Array:
         if self.probability_shift is None:
             return scores
-        shift = namespace(self).asarray(self.probability_shift, scores.dtype)
-        return scores + shift.reshape(shift.shape + (1,) * (scores.ndim - shift.ndim))
+
+        def add(scores: Array, shift: Any) -> Array:
+            shift = namespace(scores, shift).asarray(shift, scores.dtype)
+            return scores + shift.reshape(shift.shape + (1,) * (scores.ndim - shift.ndim))
+
+        if isinstance(scores, np.ndarray):
+            return add(scores, self.probability_shift)
+        return without_compiling(add, scores, self.probability_shift)
 
     def _counts_unobserved(self) -> bool:
         return self.negatives is not None

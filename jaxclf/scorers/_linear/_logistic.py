@@ -26,6 +26,7 @@ from jaxclf._core.inputs import (
     Encoder,
     check_table,
     encode_for_fit,
+    require_both_classes,
     warn_unless_counts,
     with_encoder,
 )
@@ -104,7 +105,7 @@ def fit_logistic(
         A `Fit` of a `Linear`, which `jaxclf.summary` prints.
 
     Raises:
-        ValueError: if an option is invalid, no row is left, the shapes do not match, `x` is not
+        ValueError: if an option is invalid, a class is missing, the shapes do not match, `x` is not
             finite, a label is not binary, or a weight is negative or not finite. Under `jit`,
             invalid values give NaN and `Reason.INVALID_INPUT` instead.
 
@@ -119,6 +120,8 @@ def fit_logistic(
     given = encoder
     x, encoder = encode_for_fit(x, given, weights, where)
     table, intercept = check_table(x, labels, weights, where, sparse=True), bool(fit_intercept)
+    if intercept:  # Traced, this ends as SEPARATION. Without an intercept it has an optimum.
+        require_both_classes(table)
     kind, groups, valid_groups = check_errors(standard_errors, groups, table)
     if kind and groups is None and weights is not None:
         warn_unless_counts(table.weights, table.positive, "Scale them to a mean of 1.")

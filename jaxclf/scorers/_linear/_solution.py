@@ -18,7 +18,7 @@ FAILURES = {
     Reason.MAX_STEPS: "it ran out of steps. Raise `max_steps`; if that fails too, raise `l2`.",
     Reason.SEPARATION: (
         "the data show separation. Some direction parts rows of one class from all of the other, "
-        "or there is only one class, so no finite optimum exists. With both classes, set `l2` > 0."
+        "so no finite optimum exists. Set `l2` > 0."
     ),
     Reason.ROUNDING: (
         "rounding errors stopped it. If columns are nearly collinear or the data near separation, "
