@@ -146,8 +146,9 @@ class Confusion:
         """
         counts = self._floats()
         tp, fp, fn, tn = (ratio(count, sum(counts)) for count in counts)
-        spread = ((tp + fp) * (fn + tn)) ** 0.5 * ((tp + fn) * (fp + tn)) ** 0.5
-        return ratio(tp * tn - fp * fn, spread)
+        of_calls, of_labels = (tp + fp) * (fn + tn), (tp + fn) * (fp + tn)
+        # In this order, perfect decisions give exactly 1.
+        return ratio(ratio(tp * tn - fp * fn, of_calls), ratio(of_labels, of_calls) ** 0.5)
 
     @property
     @eager_on_host

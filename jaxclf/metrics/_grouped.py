@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -103,21 +102,24 @@ def _each_group(keys: Array, groups: Array, positive: Array, mass: Array | None 
     totals = [
         segments.totals(each if is_float(each) else each.astype(np.int32)) for each in classes
     ]
-    units: list = totals
-    if is_float(classes[0]):  # As shares, the products of faint weights do not vanish.
+    weighted = is_float(classes[0])
+    if weighted:  # As shares, the products of faint weights do not vanish.
         pairs = zip(classes, totals, strict=True)
-        classes, units = tuple(own / xp.where(whole > 0, whole, 1) for own, whole in pairs), [1, 1]
+        classes = tuple(own / xp.where(whole > 0, whole, 1) for own, whole in pairs)
     # Pairs in the right order less those in the wrong order, so that ties count for neither.
     tie_starts = Segments(segments.first | changes(keys)).starts()
-    hits_below, misses_below = (take(segments.before(each), tie_starts) for each in classes)
-    lead = as_float(xp.where(positive, misses_below, -hits_below))
-    lead *= as_float(classes[0] + classes[1])
+    hits_before, misses_before = map(segments.before, classes)
+    own = as_float(classes[0] + classes[1])
+    below = xp.where(positive, take(misses_before, tie_starts), -take(hits_before, tie_starts))
 
-    def of_groups(values: Any) -> Any:
+    def of_groups(values: Array) -> Array:
         if xp is np:
-            return as_float(values[segments.first]) if np.ndim(values) else values
-        return xp.where(segments.first, as_float(xp.asarray(values)), 0)
+            return as_float(values[segments.first])
+        return xp.where(segments.first, as_float(values), 0)
 
-    pairs_in_all = of_groups(units[0]) * of_groups(units[1])
-    auc = (1 + of_groups(segments.totals(lead)) / xp.where(pairs_in_all > 0, pairs_in_all, 1)) / 2
-    return auc, *map(of_groups, totals)
+    lead = of_groups(segments.totals(own * as_float(below)))
+    if weighted:  # Summed as the lead is, the pairs of a perfect ranking round as it does.
+        in_all = of_groups(segments.totals(own * xp.where(positive, misses_before, hits_before)))
+    else:
+        in_all = of_groups(totals[0]) * of_groups(totals[1])
+    return (1 + lead / xp.where(in_all > 0, in_all, 1)) / 2, *map(of_groups, totals)

@@ -109,7 +109,9 @@ class ScoreHistogram:
         negatives, positives = shares[..., 0, :], shares[..., 1, :]
         right = (positives * running_total(negatives)[..., :-1]).sum(axis=-1)
         open_ = (positives * negatives).sum(axis=-1)
-        return self._bounds(right, right + open_)
+        wrong = (negatives * running_total(positives)[..., :-1]).sum(axis=-1)
+        pairs = right + open_ + wrong  # 1 but for rounding, which a perfect ranking must not show.
+        return self._bounds(ratio(right, pairs), ratio(right + open_, pairs))
 
     @on_mesh
     def average_precision(self) -> Interval:
@@ -137,7 +139,8 @@ class ScoreHistogram:
             best = positives * over(hits[..., 1:], hits[..., 1:] + misses[..., :-1])
             ahead = hits[..., :-1] + misses[..., 1:]
             worst = positives - misses[..., 1:] * xp.log1p(over(positives, ahead))
-        return self._bounds(worst.sum(axis=-1), best.sum(axis=-1))
+        total = positives.sum(axis=-1)
+        return self._bounds(ratio(worst.sum(axis=-1), total), ratio(best.sum(axis=-1), total))
 
     def _bounds(self, low: Array, high: Array) -> Interval:
         rounding = 16 * np.finfo(np.float32).eps.item()

@@ -21,8 +21,8 @@ def log_loss(
     """The mean of `-log(p)` over positives and `-log(1 - p)` over negatives, in nats.
 
     Nothing is clipped: a row that was given probability 0 of its own label makes the result
-    infinite. float32 probabilities reach 1 at log-odds of 17, so prefer `losses.logistic_loss`
-    where you have the log-odds.
+    infinite. float32 probabilities reach 1 at log-odds of 17. `losses.logistic_loss` gives the same
+    measure from the log-odds themselves.
 
     Args:
         probabilities: `(..., n)`, P(y = 1), in [0, 1].

@@ -217,7 +217,7 @@ def _partial_auc(examples: Examples, max_fpr: Array) -> Array:
 
 def _mcclish_auc(examples: Examples, max_fpr: Array) -> Array:
     chance = max_fpr**2 / 2
-    return (1 + (_partial_auc(examples, max_fpr) - chance) / (max_fpr - chance)) / 2
+    return (1 + ratio(_partial_auc(examples, max_fpr) - chance, max_fpr - chance)) / 2
 
 
 def _average_precision(examples: Examples) -> Array:

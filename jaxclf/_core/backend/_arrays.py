@@ -92,8 +92,10 @@ def with_zero_rows(rows: Array, count: int) -> np.ndarray:
 
 
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:
-    """Divide as floats. 0/0 is the NaN of an undefined result, and no cause for a warning."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        if namespace(numerator, denominator) is np:
+    """Divide as floats. x/x is exactly 1, and 0/0 the NaN of an undefined result, unwarned."""
+    if namespace(numerator, denominator) is np:
+        with np.errstate(invalid="ignore", divide="ignore"):
             return np.divide(numerator, denominator, dtype=float)  # Makes no float64 copies.
-        return as_float(numerator) / as_float(denominator)
+    # XLA may multiply by the reciprocal, and 41 * (1 / 41) is not 1.
+    part, whole = jnp.broadcast_arrays(as_float(numerator), as_float(denominator))
+    return jnp.where(part == whole, 1 + (part - whole) / whole, part / whole)
