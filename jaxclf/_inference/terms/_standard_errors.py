@@ -20,6 +20,10 @@ from jaxclf._core.design import DenseDesign, NarrowDesign, Scaled, StoredDesign
 from jaxclf._core.solver import Iterate, Problem
 
 MAX_COLUMNS = 2000
+_MOST_MISSED = 0.6
+"""Of a variance. Two equal clusters miss a half of an intercept's, which G / (G - 1) restores."""
+_CANCELLED = 1e-8
+"""Clusters that leave this little of the rows' variance have left only rounding."""
 
 
 class Errors(NamedTuple):
@@ -70,6 +74,7 @@ def _standard_errors(
 
     A QR factorisation of the rows keeps twice the digits that inverting the Hessian would.
     Parameters that are not `fitted` get NaN, and those that the data cannot tell apart get inf.
+    Those whose variance the clusters cannot show get NaN.
     """
     xp = namespace(curvature)
     eps = float(jnp.finfo(curvature.dtype).eps)
@@ -108,13 +113,15 @@ def _standard_errors(
     # A separated term that is not 0 in the rows that are left takes the intercept with it.
     adrift = ((fitted & ~seen & (theta != 0))[:-1] & (centre != 0)).any()
     known = indexed(known)[-1].set(known[-1] & ~adrift)
-    unit_spread = spread / errors[:, None]
+    unit_spread, hidden = spread / errors[:, None], xp.zeros_like(known)
     if residuals is None:
         products = dot(unit_spread, unit_spread.T)
     else:
         whitened = dot(design.dense() * unit[None], inverse)
         products = dot(dot(unit_spread, _meat(whitened, residuals)), unit_spread.T)
-    ratios = xp.sqrt(xp.diagonal(products))
+        if residuals.groups is not None:
+            hidden = _hidden_by_clusters(whitened, unit_spread, curvature, residuals, products)
+    ratios = xp.where(hidden, np.nan, xp.sqrt(xp.diagonal(products)))
     correlations = products * (1 / xp.where(ratios > 0, ratios, 1))[None]
     correlations = correlations.T * (1 / xp.where(ratios > 0, ratios, 1))[None]
     unseen = xp.round(xp.sum(xp.where(seen[:, None], ridge * inverse, 0) ** 2))
@@ -135,3 +142,29 @@ def _meat(rows: Array, residuals: Residuals) -> Array:
     totals = indexed(xp.zeros_like(rows))[groups].add(rows * slope[:, None])
     count = (bincount(groups, weights > 0, size) > 0).sum().astype(rows.dtype)
     return dot(totals.T, totals) * xp.where(count > 1, count / (count - 1), np.nan)
+
+
+def _hidden_by_clusters(
+    rows: Array, directions: Array, curvature: Array, residuals: Residuals, products: Array
+) -> Array:
+    """Which parameters have a clustered variance of 0, or nearly, whatever the labels are.
+
+    The fit sets a cluster's residuals to 0 along any column that the cluster has to itself, such as
+    its own indicator. The sandwich then misses the share `sum(|H[g] @ direction|^2)` of a
+    parameter's variance, where `H[g]` is a cluster's part of the whitened Hessian. Each term has
+    two cheap lower bounds: along the cluster's mean row, and along the direction itself.
+    """
+    xp, influence = namespace(rows), dot(rows, directions.T)
+
+    def by_cluster(values: Array) -> Array:
+        return indexed(xp.zeros_like(values))[residuals.groups].add(curvature[:, None] * values)
+
+    sizes = by_cluster(xp.ones_like(rows[:, :1]))
+    means = by_cluster(rows) / xp.sqrt(xp.where(sizes > 0, sizes, 1))
+    along_means = (means**2).sum(axis=1, keepdims=True) * dot(means, directions.T) ** 2
+    shares = by_cluster(influence**2)
+    missed = xp.maximum(along_means, shares**2).sum(axis=0)
+    unclustered = ((influence * residuals.slope[:, None]) ** 2).sum(axis=0)
+    return (missed > _MOST_MISSED * shares.sum(axis=0)) | (
+        xp.diagonal(products) < _CANCELLED * unclustered
+    )
