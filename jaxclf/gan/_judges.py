@@ -24,6 +24,7 @@ from jaxclf.scorers import fit_knn, fit_logistic, init_mlp
 from jaxclf.training import train
 
 _ADAM = optax.adam(1e-3)
+_FLAT_JUDGES = "mlp", "linear", "nearest", "forest"
 
 
 @jax.tree_util.register_dataclass
@@ -76,19 +77,21 @@ class CopyingTest:
 
 @on_mesh
 def two_sample_test(
-    key: chex.PRNGKey, real: Stacked, generated: Stacked, *, classifier: Any = "mlp"
+    key: chex.PRNGKey, real: Stacked, generated: Stacked, *, classifier: Any = "all"
 ) -> TwoSampleTest:
     """Test whether real and generated examples come from one distribution.
 
     A fresh classifier is trained on half of each sample, and measured on the other halves. The
-    p-value is Mann and Whitney's one-sided one for its AUC.
+    p-value is Mann and Whitney's one-sided one for its AUC. By default every built-in classifier
+    that suits the examples is tried. The result is then that of the one with the smallest p-value,
+    which is multiplied by their number (Bonferroni's correction).
 
     Args:
         key: a JAX random key.
         real: `(n, ...)`, four or more examples that the generator was not trained on.
         generated: `(m, ...)`, four or more of its samples, in the same units.
-        classifier: "mlp", "linear", "nearest" for 1-NN, or "forest", the keenest for tables, which
-            all see flat, scaled examples; or "convolutional", for images with sides of 8 to 64.
+        classifier: "all", or one of them: "mlp", "linear", "nearest" for 1-NN and "forest", which
+            see flat, scaled examples, and "convolutional", for images with sides of 8 to 64.
             Or a function `(x, labels) -> Fit`, such as `partial(fit_tree, max_depth=4)`, which is
             given equally many of each. Or your own untrained network, as a callable pytree; it
             sees the examples scaled, in their own shape.
@@ -124,10 +127,19 @@ def two_sample_test(
         seen.append(first)
         unseen.append(second)
     x, labels = labelled(*unseen)
-    scores = _fit_and_score(for_fit, classifier, seen, x)
-    accuracy = 1 - confusion(scores, labels, threshold=0).balanced_error
-    results = (nan_unless(r, valid & valid_real) for r in (accuracy, *_rank_test(scores, labels)))
-    return TwoSampleTest(**dict(zip(("accuracy", "auc", "p_value"), results, strict=True)))
+    judges = [classifier]
+    if isinstance(classifier, str) and classifier == "all":
+        judges = [*_FLAT_JUDGES, *["convolutional"] * is_image(x.shape[1:])]
+    verdicts = [_verdict(_fit_and_score(for_fit, judge, seen, x), labels) for judge in judges]
+    accuracy, auc, p_value = (jnp.stack(each) for each in zip(*verdicts, strict=True))
+    # Several p-values may have underflowed to 0.
+    keenest = jnp.nanargmax(jnp.where(p_value == jnp.nanmin(p_value), auc, -1))
+    found = TwoSampleTest(
+        accuracy=accuracy[keenest],
+        auc=auc[keenest],
+        p_value=jnp.minimum(len(judges) * p_value[keenest], 1),
+    )
+    return jax.tree.map(lambda value: nan_unless(value, valid & valid_real), found)
 
 
 @on_mesh
@@ -206,9 +218,7 @@ def _fit_and_score(
             64,
         )
     elif isinstance(classifier, str):
-        check_choice(
-            "classifier", classifier, ("mlp", "linear", "nearest", "forest", "convolutional")
-        )
+        check_choice("classifier", classifier, ("all", *_FLAT_JUDGES, "convolutional"))
         x, unseen = _flat(x), _flat(unseen)
         if classifier == "forest":
             arrays = x, labels, unseen, draw_trees(for_rows, x, labels)
@@ -239,6 +249,10 @@ def _fit_and_score(
 
 def _fit_nearest(x: jax.Array, labels: jax.Array) -> Any:
     return fit_knn(x, labels, k=1)
+
+
+def _verdict(scores: jax.Array, labels: jax.Array) -> tuple[Array, Array, Array]:
+    return 1 - confusion(scores, labels, threshold=0).balanced_error, *_rank_test(scores, labels)
 
 
 def _rank_test(scores: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:

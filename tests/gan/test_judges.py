@@ -63,10 +63,10 @@ def test_a_shift_is_found_and_its_absence_is_not(classifier):
 
 
 @pytest.mark.ci
-def test_only_the_mlp_sees_a_change_of_spread():
+def test_the_mlp_sees_a_change_of_spread_that_a_line_misses():
     real, other = samples()
     test = partial(two_sample_test, KEY, real, other * [4, 1, 1])
-    assert test().auc > 0.7 > test(classifier="linear").auc
+    assert test(classifier="mlp").auc > 0.7 > test(classifier="linear").auc
 
 
 def test_identical_constants_cannot_be_told_apart():
@@ -106,7 +106,7 @@ def test_an_outlier_does_not_hide_a_difference():
     a, b = np.random.default_rng(0).normal(size=(2, 300, 4))
     b[:, 0] += 3
     b[0, 0] = 9999
-    assert two_sample_test(jax.random.key(0), a, b).accuracy > 0.85
+    assert two_sample_test(jax.random.key(0), a, b, classifier="mlp").accuracy > 0.85
 
 
 @pytest.mark.ci
@@ -115,6 +115,23 @@ def test_the_forest_sees_one_rounded_column():
     assert two_sample_test(KEY, real, other, classifier="forest").p_value > 0.01
     other[:, 7] = other[:, 7].round()
     assert two_sample_test(KEY, real, other, classifier="forest").auc > 0.9
+
+
+@pytest.mark.release
+def test_the_default_is_the_keenest_judge_with_bonferronis_correction():
+    real, other = samples()
+    for generated in other, np.column_stack([other[:, 0].round(), other[:, 1:]]):
+        test = partial(two_sample_test, KEY, real, generated)
+        each = [test(classifier=name) for name in ("mlp", "linear", "nearest", "forest")]
+        keenest, found = min(each, key=lambda result: float(result.p_value)), test()
+        assert (found.auc, found.p_value) == (keenest.auc, min(4 * float(keenest.p_value), 1))
+    assert found.p_value < 1e-6 < each[0].p_value
+
+
+@pytest.mark.ci
+def test_the_default_tells_whole_numbers_from_fractions():
+    real, other = np.random.default_rng(0).normal(0, 5, (2, 1000, 10))
+    assert two_sample_test(KEY, real.round(), other).p_value < 1e-9
 
 
 @pytest.mark.ci
