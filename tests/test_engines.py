@@ -295,7 +295,9 @@ def test_a_bootstrap_takes_a_fit_or_a_single_row():
     rows = make_rows(40)
     fit = uncertainty.bootstrap(KEY, decisions.fit_isotonic, rows.scores, rows.labels, resamples=9)
     assert fit.low.objective < fit.high.objective
-    assert_close(uncertainty.bootstrap(KEY, metrics.brier_score, [0.3], [1], resamples=9).low, 0.49)
+    assert_close(
+        uncertainty.bootstrap(KEY, metrics.brier_score, [0.3], [1], resamples=9).high, 0.49
+    )
 
 
 def test_a_folded_in_model_owns_its_columns():

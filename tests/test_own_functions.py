@@ -209,8 +209,9 @@ def test_a_metric_of_one_vector_of_weights_is_never_given_a_stack(disguise, tota
     def recall(scores, labels, weights):
         return (weights * labels * (scores > 0)).sum(axis=-1) / total(weights * labels)
 
-    counts = interval(partial(metrics.confusion, threshold=0.0))
-    found, ill = interval(recall), float(LABELS.sum())
+    options = {"stratified": True, "method": "percentile"}
+    counts = interval(partial(metrics.confusion, threshold=0.0), **options)
+    found, ill = interval(recall, **options), float(LABELS.sum())
     assert_close([found.low, found.high], [counts.low.tp / ill, counts.high.tp / ill])
 
 
@@ -222,7 +223,7 @@ def test_a_metric_that_declares_the_conventions_gets_stacks():
 
     shapes = []
     assert_close(interval(auc), interval(metrics.roc_auc))
-    assert shapes[-1] == (30, 93)
+    assert (30, 93) in shapes
 
 
 def in_place(scores, labels, weights):
@@ -241,7 +242,7 @@ def test_a_metric_may_be_written_for_jax_arrays(metric):
         return metrics.roc_auc(scores, labels, weights=weights * (np.arange(93) > 0))
 
     scores = np.float32(SCORES)
-    assert_close(interval(metric, scores=scores), interval(plain, scores=scores))
+    assert_close(interval(metric, scores=scores), interval(plain, scores=scores), 1e-5)
 
 
 @pytest.mark.ci
@@ -251,7 +252,7 @@ def test_a_resample_that_makes_a_metrics_input_invalid_is_undefined():
         shares = ill / (weights * ill).sum() + (1 - ill) / (weights * (1 - ill)).sum()
         return metrics.roc_auc(scores, labels, weights=weights * shares)
 
-    options = {"labels": np.arange(93) < 2, "stratified": False}
+    options = {"labels": np.arange(93) < 2}
     expected = interval(metrics.roc_auc, **options)
     assert expected.undefined > 0
     assert_close(interval(balanced, **options), expected, 1e-5)

@@ -64,9 +64,11 @@ def test_the_share_of_positives_is_uncertain_too():
     assert (error.high - error.low) / 2 == pytest.approx(spread, rel=0.15)
 
 
-@pytest.mark.parametrize("sampling", [{"groups": np.arange(300) // 3}, {"weights": 1 + LABELS}])
+@pytest.mark.parametrize(
+    "sampling", [{}, {"groups": np.arange(300) // 3}, {"weights": 1 + LABELS}, {"weights": 9 + P}]
+)
 def test_each_interval_is_that_of_its_own_bootstrap(sampling):
-    key, options = jax.random.key(1), {"resamples": 100, "stratified": False, **sampling}
+    key, options = jax.random.key(1), sampling
     table = jaxclf.report(P, LABELS, scale="probabilities", key=key, **options)["model"]
     for name in "average_precision", "brier_score":
         alone = jaxclf.uncertainty.bootstrap(
@@ -84,4 +86,5 @@ def test_copies_in_one_group_add_no_certainty():
 
 def test_a_single_row_is_measured():
     table = jaxclf.report([0.3], [1], scale="probabilities", resamples=9)["model"]
-    assert_close([table["brier_score"].low, table["error"].high], [0.49, 1])
+    assert_close([table["brier_score"].estimate, table["error"].high], [0.49, 1])
+    assert table["error"].low < 0.5

@@ -21,7 +21,8 @@ def bootstrap(rows: int) -> Job:
 
     def ours() -> tuple:
         key, metric = jax.random.key(0), metrics.roc_auc
-        interval = uncertainty.bootstrap(key, metric, scores, labels, resamples=RESAMPLES)
+        options = {"resamples": RESAMPLES, "stratified": True}
+        interval = uncertainty.bootstrap(key, metric, scores, labels, **options)
         return interval.low, interval.high
 
     def loop(module: str, name: str) -> np.ndarray:

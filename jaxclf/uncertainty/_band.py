@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import namespace, on_mesh, ratio, to_device
+from jaxclf._core.backend import namespace, on_mesh, ratio, to_device, without_compiling
 from jaxclf._core.base import Array, Ids, Interval, PerExample, PerRow, Scalar, keeps_conventions
 from jaxclf._core.inputs import Examples, check_count, check_examples, nan_unless
 from jaxclf._core.order import curve_pieces
@@ -50,7 +50,7 @@ def roc_band(
     weights: PerRow | None = None,
     where: PerRow | None = None,
 ) -> RocBand:
-    """A confidence band for the ROC curve, from a percentile bootstrap within each class.
+    """A confidence band for the ROC curve, from a `bootstrap` within each class.
 
     The band is pointwise: `level` holds at each rate, not for the whole curve at once.
 
@@ -59,11 +59,11 @@ def roc_band(
         scores: `(..., n)`, any real numbers, higher for likelier positives.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         points: how many evenly spaced false positive rates, from 2 to 10,000.
-        resamples: how many resamples to draw.
+        resamples: how many to draw, up to ten million.
         level: the confidence level, above 0 and below 1.
         groups: `(n,)` ids. Rows with one id are drawn together. None draws single rows.
-        weights: `(n,)`. They count rows. For sampling weights, pass `groups=np.arange(n)` too. None
-            gives each row weight 1.
+        weights: `(n,)`. Whole numbers count rows. Other weights, and any with `groups`, are
+            sampling weights. None counts each row once.
         where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:
@@ -83,8 +83,15 @@ def roc_band(
     """
     points = check_count("points", points, least=2, most=10_000)
     options: dict[str, Any] = {"resamples": resamples, "level": level, "groups": groups}
-    tpr = bootstrap(key, _heights(points), scores, labels, weights=weights, where=where, **options)
+    options |= {"stratified": True, "weights": weights, "where": where}
+    tpr = bootstrap(key, _heights(points), scores, labels, **options)
+    tpr = dataclasses.replace(tpr, low=without_compiling(_from_zero, tpr.low))
     return RocBand(fpr=to_device(np.linspace(0, 1, points)), tpr=tpr)
+
+
+def _from_zero(low: Array) -> Array:
+    """No sample shows that any positive outscores every negative that there could be."""
+    return namespace(low).concatenate([0 * low[..., :1], low[..., 1:]], axis=-1)
 
 
 @functools.cache

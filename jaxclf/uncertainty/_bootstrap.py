@@ -36,9 +36,9 @@ from jaxclf._core.inputs import (
     check_key,
     check_share,
     nan_unless,
-    warn_unless_counts,
 )
-from jaxclf._core.order import read_groups, score_keys
+from jaxclf._core.order import by_class, score_keys
+from jaxclf.uncertainty._adjusted import adjusted_ends
 from jaxclf.uncertainty._quantiles import acceleration_of, corrected_tails, quantiles
 from jaxclf.uncertainty._replicates import (
     Plan,
@@ -47,6 +47,8 @@ from jaxclf.uncertainty._replicates import (
     measure_resamples,
     prepare,
 )
+from jaxclf.uncertainty._units import Units
+from jaxclf.uncertainty._unseen import PROBES, measure_unseen
 
 _MOST_RESAMPLES, _MOST_RESULTS = 10**7, 2**27
 _ONLY_JIT_TAKES = AttributeError, IndexError, TypeError, ValueError
@@ -62,8 +64,8 @@ def bootstrap(
     *,
     resamples: int = 2000,
     level: Scalar = 0.95,
-    method: str = "percentile",
-    stratified: bool = True,
+    method: str = "adjusted",
+    stratified: bool = False,
     groups: Ids | None = None,
     baseline: PerExample | None = None,
     weights: PerRow | None = None,
@@ -72,8 +74,10 @@ def bootstrap(
 ) -> Interval:
     """A confidence interval for `metric(scores, labels)`, from resamples of the rows.
 
-    Each resample draws the rows with replacement. The percentile bounds are the `(1 - level) / 2`
-    and `(1 + level) / 2` quantiles of the resamples' metrics.
+    Each resample draws the rows with replacement, and the bounds are quantiles of the resamples'
+    metrics. No resample shows a kind of mistake that the sample lacks. So by default the metric
+    also gets the sample with a few rows added, each with a score from the other class, and the
+    bounds leave room for what those would change.
 
     Args:
         key: a JAX random key.
@@ -86,17 +90,17 @@ def bootstrap(
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         resamples: how many, up to ten million. Only their results are kept.
         level: the confidence level, above 0 and below 1.
-        method: `"percentile"`, or `"bca"` to correct for bias and skew. BCa's acceleration comes
-            from the metric's gradient in the weights.
-        stratified: keep each class's size; with `groups`, the number that hold a positive. Turn it
-            off if the share of positives is itself uncertain. That matters to error,
-            precision, log loss and Brier score, but not to AUC or recall.
+        method: `"adjusted"`, or a textbook interval for comparison with other software.
+            `"percentile"` takes the `(1 - level) / 2` and `(1 + level) / 2` quantiles. `"bca"`
+            corrects them for bias and skew, by the metric's gradient in the weights.
+        stratified: True if the sizes of the classes were fixed, as in a case-control study. Each
+            resample then keeps them; with `groups`, the number of groups that hold a positive.
         groups: `(n,)` ids. Rows with one id are drawn together, with their weights. None draws
             single rows.
         baseline: `(..., n)`, another model's scores. The interval is then for the paired
             difference, the metric of `scores` less that of `baseline`. None compares nothing.
-        weights: `(n,)`. They count rows. For sampling weights, pass `groups=np.arange(n)` too.
-            None gives each row weight 1.
+        weights: `(n,)`. Whole numbers count rows. Other weights, and any with `groups`, are
+            sampling weights: a row is drawn with its weight. None counts each row once.
         where: `(n,)`, True for the rows to keep. None keeps all.
         progress: show a bar if an untraced call takes more than two seconds.
 
@@ -118,13 +122,21 @@ def bootstrap(
     >>> scores = np.random.default_rng(0).normal(labels)
     >>> auc = uncertainty.bootstrap(jax.random.key(0), metrics.roc_auc, scores, labels)
     >>> print(f"{auc.low:.2f} {auc.estimate:.2f} {auc.high:.2f}", auc.undefined)
-    0.75 0.79 0.83 0
+    0.74 0.79 0.83 0
     """
     jobs = [(metric, each) for each in ([scores] if baseline is None else [scores, baseline])]
     sampling: dict[str, Any] = {"resamples": resamples, "method": method, "stratified": stratified}
     rows: dict[str, Any] = {"groups": groups, "weights": weights, "where": where}
     return bootstrap_together(
-        key, jobs, contrast, labels, level=level, progress=progress, **sampling, **rows
+        key,
+        jobs,
+        contrast,
+        labels,
+        level=level,
+        rivals=len(jobs),
+        progress=progress,
+        **sampling,
+        **rows,
     )
 
 
@@ -140,12 +152,16 @@ def bootstrap_together(
     groups: Ids | None,
     weights: PerRow | None,
     where: PerRow | None,
-    method: str = "percentile",
+    method: str = "adjusted",
+    rivals: int = 1,
     progress: bool = True,
 ) -> Interval:
-    """The interval of `combine([metric(scores, labels), ...])`. The jobs share each resample."""
+    """The interval of `combine([metric(scores, labels), ...])`. The jobs share each resample.
+
+    The first `rivals` jobs each have a model of their own, and any others follow the first's order.
+    """
     check_key(key)
-    check_choice("method", method, ["percentile", "bca"])
+    check_choice("method", method, ["adjusted", "percentile", "bca"])
     resamples = check_count("resamples", resamples, least=2, most=_MOST_RESAMPLES)
     level, valid = check_share("level", level)
     metrics, given = zip(*jobs, strict=True)
@@ -167,8 +183,6 @@ def bootstrap_together(
 
     labels = as_array("labels", labels)
     labels = rows.fill_masked(labels, labels.dtype.type(1))
-    if groups is None and weights is not None:
-        warn_unless_counts(mass, rows.positive)
     weights = np.ones(len(labels)) if mass is None else as_float(mass)
     # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
     dtype = default_float()
@@ -184,32 +198,41 @@ def bootstrap_together(
         )
     for each in models:
         valid &= namespace(each.valid).all(each.valid)
-    groups = None if groups is None else read_groups(groups, len(labels), rows.where)
     weighted = rows.weights is not None
     # The weights of several resamples of one row would be taken for a column.
     stacks = len(labels) > 1 and all(metric.keeps_conventions for metric in declared)
     plan = Plan(metrics, combine, by_weight, resamples, method, bool(stratified), weighted, stacks)
-    scored = [(_filled(each), score_keys(each.narrowed())) for each in models]
-    inputs = typed_key(key), scored, labels, weights, groups
+    inputs = typed_key(key), list(map(_filled, models)), labels, weights, Units.read(rows, groups)
+    keys = [score_keys(each.narrowed()) for each in models[:rivals]]
     # NumPy has no autodiff for BCa, and is no use to a metric that answers in JAX.
     in_numpy = method != "bca" and namespace(results) is np
-    work = resamples * max(plan.cost(each.scores) for each in models) if in_numpy else np.inf
+    cost = max(plan.cost(each.scores) for each in models) if in_numpy else np.inf
 
-    def run(engine: Any) -> Interval:
+    def run(stage: Callable[[Any], Any], measurements: int) -> Any:
         with jax.enable_x64(x64):
-            sample = prepare(*move(inputs, engine), plan=plan)
-            values = measure_resamples(sample, plan, "bootstrap" if progress else None)
-            *ends, undefined = _bounds(sample, values, *move((estimate, level), engine), plan=plan)
-            ends = jax.tree.map(lambda bound: bound.astype(dtype), ends)
-        low, high = jax.tree.map(lambda bound: nan_unless(bound, valid), ends)
-        low, high, undefined = to_device((low, high, undefined))
-        own = to_device(estimate) if isinstance(given[0], jax.Array) else estimate
-        return Interval(estimate=own, low=low, high=high, undefined=undefined)
+            if choose_engine(measurements * cost, HostLimit.RESAMPLES, inputs, level) is np:
+                with contextlib.suppress(*_ONLY_JIT_TAKES):
+                    return stage(np)
+            return stage(jnp)
 
-    if choose_engine(work, HostLimit.RESAMPLES, inputs, level) is np:
-        with contextlib.suppress(*_ONLY_JIT_TAKES):
-            return run(np)
-    return run(jnp)
+    def resample(engine: Any) -> tuple[Sample, Array]:
+        sample = prepare(*move(inputs, engine), plan=plan)
+        return sample, measure_resamples(sample, plan, "bootstrap" if progress else None)
+
+    resampled = run(resample, resamples)
+
+    def bound(engine: Any) -> tuple:
+        (sample, values), more = move((resampled, (estimate, level)), engine)
+        adjusted = method == "adjusted" and size > 0
+        probes = measure_unseen(sample, move(keys, engine), plan, size) if adjusted else None
+        *ends, undefined = _bounds(sample, values, probes, *more, plan=plan)
+        return jax.tree.map(lambda end: end.astype(dtype), ends), undefined
+
+    ends, undefined = run(bound, PROBES * rivals)
+    low, high = jax.tree.map(lambda end: nan_unless(end, valid), ends)
+    low, high, undefined = to_device((low, high, undefined))
+    own = to_device(estimate) if isinstance(given[0], jax.Array) else estimate
+    return Interval(estimate=own, low=low, high=high, undefined=undefined)
 
 
 def _estimate(metric: Metric, arrays: tuple, options: dict, x64: bool) -> Any:
@@ -231,22 +254,30 @@ def _filled(examples: Examples) -> Array:
 
 
 @program("plan")
-def _bounds(sample: Sample, values: Array, like: Any, level: Array, *, plan: Plan) -> tuple:
+def _bounds(
+    sample: Sample, values: Array, probes: Array | None, like: Any, level: Array, *, plan: Plan
+) -> tuple:
     """The two ends, and how many `values` are NaN, each in the structure of `like`."""
-    xp = namespace(values)
+    xp, (leaves, structure) = namespace(values), jax.tree.flatten(like)
     values, level = values.T, level.astype(float)
-    defined = xp.sum(values == values, axis=-1)
     tails = xp.broadcast_to(xp.stack([1 - level, 1 + level]) / 2, (len(values), 2))
     if plan.method == "bca":
-        measure = functools.partial(sample.measure, plan)
-        acceleration = acceleration_of(measure, sample.weights, sample.strata, sample.groups)
+        measure = functools.partial(plan.measure, sample.scores, sample.labels)
+        acceleration = acceleration_of(measure, sample.weights, sample.strata, sample.units)
         tails = corrected_tails(tails, values, measure(sample.weights), acceleration)
-    leaves, structure = jax.tree.flatten(like)
+    if probes is None:
+        ends = quantiles(values, tails)
+    else:
+        estimate = xp.concatenate([leaf.astype(values.dtype).ravel() for leaf in leaves])
+        classes = xp.stack(by_class(sample.labels == xp.ones_like(sample.labels), sample.weights))
+        counts = sample.units.effective_count(xp.concatenate([sample.weights[None], classes]))
+        ends = adjusted_ends(values, probes, estimate, level, counts, plan.stratified)
+    if sample.units.groups is not None:  # The resamples of one group show no spread.
+        ends = nan_unless(ends, sample.strata.both_strata > 1)
 
     def rebuild(flat: Array) -> Any:
         parts = xp.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
         shaped = (part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True))
         return jax.tree.unflatten(structure, shaped)
 
-    low, high = quantiles(values, defined, tails).T
-    return rebuild(low), rebuild(high), rebuild((plan.resamples - defined).astype(np.int32))
+    return rebuild(ends[:, 0]), rebuild(ends[:, 1]), rebuild(xp.isnan(values).sum(-1, np.int32))

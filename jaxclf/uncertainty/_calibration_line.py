@@ -1,26 +1,16 @@
 """The calibration slope and intercept, with their intervals."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import as_float, bincount, namespace, on_mesh, stop_gradient, while_loop
-from jaxclf._core.base import Array, Interval, PerExample, Scalar
-from jaxclf._core.inputs import (
-    Examples,
-    check_examples,
-    check_share,
-    nan_unless,
-    require_rows,
-    warn_unless_counts,
-)
-from jaxclf._core.solver import Logistic, logistic_terms, safe_length, solve_batch
-from jaxclf.uncertainty._delong import normal_reach
-
-_MAX_STEPS = 500
+from jaxclf._core.backend import as_float, namespace, on_mesh, stop_gradient
+from jaxclf._core.base import Array, Ids, Interval, PerExample, Reason, Scalar
+from jaxclf._core.inputs import Examples, check_examples, check_share, nan_unless, require_rows
+from jaxclf._core.solver import RUNNING, logistic_terms, newton
+from jaxclf.uncertainty._units import Units, normal_quantile, to_student
 
 
 @jax.tree_util.register_dataclass
@@ -48,6 +38,7 @@ def calibration_line(
     labels: PerExample,
     *,
     level: Scalar = 0.95,
+    groups: Ids | None = None,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> CalibrationLine:
@@ -55,13 +46,16 @@ def calibration_line(
 
     With `z = logit(probabilities)`, the slope is b in the logistic regression `a + b * z`. The
     intercept is a in a second one, `a + z`, whose slope is held at 1. That is the intercept which
-    clinical papers report, and not the one that goes with b.
+    clinical papers report, and not the one that goes with b. With `groups` or sampling weights,
+    the variances come from a sandwich.
 
     Args:
         probabilities: `(..., n)`, P(y = 1), above 0 and below 1.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         level: the confidence level, above 0 and below 1.
-        weights: `(..., n)`. They count rows. None gives each row weight 1.
+        groups: `(n,)` ids of rows that belong together. With None, the rows are independent.
+        weights: `(..., n)`. Whole numbers count rows. Other weights, and any with `groups`, are
+            sampling weights. None counts each row once.
         where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
@@ -92,103 +86,83 @@ def calibration_line(
     advice = "Its log-odds are infinite. Clip the probabilities, as to [1e-6, 1 - 1e-6]."
     live = None if mass is None else mass.astype(bool)
     valid &= require_rows("probabilities", p, (p > 0) & (p < 1), live, advice)
-    if weights is not None:
-        warn_unless_counts(mass, examples.positive, "Scale them to a mean of 1.")
     with np.errstate(all="ignore"):
         log_odds = namespace(p).log(p) - namespace(p).log1p(-p)
-    return examples.also_valid(valid).evaluate(fit_calibration_line, log_odds, level)
+    units = Units.read(examples, groups)
+    examples = units.in_range(examples).also_valid(valid)
+    return examples.evaluate(fit_calibration_line, units, log_odds, level)
 
 
-def fit_calibration_line(examples: Examples, log_odds: Array, level: Array) -> CalibrationLine:
-    """With `examples.groups`, the intervals come from a sandwich that is clustered by them."""
-    xp, mass, positive = namespace(examples), examples.mass(), examples.positive
+@np.errstate(all="ignore")
+def fit_calibration_line(
+    examples: Examples, units: Units, log_odds: Array, level: Array
+) -> CalibrationLine:
+    """The two regressions `a + b * x + offset` lie along a first axis. The second's x is 0."""
+    xp, mass, positive = namespace(examples, units), examples.mass(), examples.positive
     mass = xp.ones(log_odds.shape, float) if mass is None else as_float(mass)
-    live, total = mass > 0, mass.sum(axis=-1, keepdims=True)
-    with np.errstate(all="ignore"):
-        z, shares = xp.where(live, as_float(log_odds), 0), mass / total
-        centred = xp.where(live, z - (shares * z).sum(axis=-1, keepdims=True), 0)
-        lows, highs = (
-            [
-                extreme(z, axis=-1, where=live & side, initial=start)
-                for side in (positive, ~positive)
-            ]
-            for extreme, start in ((xp.min, np.inf), (xp.max, -np.inf))
-        )
-        overlap = (lows[0] < highs[1]) & (lows[1] < highs[0])
-        exists = xp.stack([overlap, (lows[0] < np.inf) & (lows[1] < np.inf)])
-        sign = 2 * as_float(positive) - 1
-        rows = _Rows(xp.stack([centred, 0 * z]), xp.stack([0 * z, z]), sign[None], shares[None])
-        theta = _minimise(rows, exists)
-        influence = _influence(rows, theta)
-        if examples.groups is None:
-            variance = (influence**2 * rows.terms(theta).curvature).sum(axis=-1) / total[
-                None, ..., 0
-            ]
-        else:
-            pulls = bincount(examples.groups, influence * rows.terms(theta).slope, z.shape[-1])
-            variance = (pulls**2).sum(axis=-1)
-        estimates, reach = (
-            xp.stack([theta[0, ..., 1], theta[1, ..., 0]]),
-            normal_reach(level, variance**0.5),
-        )
+    live, shares = mass > 0, mass / mass.sum(axis=-1, keepdims=True)
+    z, sign = xp.where(live, as_float(log_odds), 0), 2 * as_float(positive) - 1
+    centred = xp.where(live, z - (shares * z).sum(axis=-1, keepdims=True), 0)
+    x, offset = xp.stack([centred, 0 * z]), xp.stack([0 * z, z])
+    exists = _exist(z, positive, live)
+    regress = xp.vectorize(_regress, signature="(n),(n),(n),(n),()->(k)")
+    problems = stop_gradient((x, offset, sign[None], shares[None], exists))
+    theta = regress(*problems) if x.size else xp.full((*exists.shape, 2), np.nan, x.dtype)
+    fitted = theta[..., :1] + theta[..., 1:] * x + offset
+    _, residuals, curvature = logistic_terms(fitted, sign[None], xp.ones_like(fitted))
 
-    def interval(estimate: Array, reach: Array) -> Interval:
-        estimate = nan_unless(estimate, examples.valid)
+    def interval(which: int, estimate: Array, column: Array) -> Interval:
+        """Of the coefficient of `column`, which is orthogonal to any other."""
+        information = (shares * curvature[which] * column**2).sum(axis=-1)
+        pulls = column * residuals[which] / information[..., None]
+        # This Newton step is next to nothing, but has the derivatives of the optimum.
+        estimate = nan_unless(estimate - (shares * pulls).sum(axis=-1), examples.valid)
+        reach = _reach(units, mass, pulls, information, level)
         return Interval(estimate=estimate, low=estimate - reach, high=estimate + reach)
 
+    pivot = (shares * curvature[0] * centred).sum(axis=-1) / (shares * curvature[0]).sum(axis=-1)
     return CalibrationLine(
-        slope=interval(estimates[0], reach[0]), intercept=interval(estimates[1], reach[1])
+        slope=interval(0, theta[0, ..., 1], centred - pivot[..., None]),
+        intercept=interval(1, theta[1, ..., 0], xp.ones_like(z)),
     )
 
 
-class _Rows(NamedTuple):
-    """The two regressions `a + b * x + offset`, along a first axis. The second has an x of 0."""
-
-    x: Array
-    offset: Array
-    sign: Array
-    shares: Array
-
-    def terms(self, theta: Array) -> Logistic:
-        return logistic_terms(
-            theta[..., :1] + theta[..., 1:] * self.x + self.offset, self.sign, self.shares
-        )
-
-    def solve(self, curvature: Array, vectors: Array) -> Array:
-        """The inverse Hessians times `vectors`."""
-        xp = namespace(self)
-        level, mixed, steep = ((curvature * self.x**power).sum(axis=-1) for power in range(3))
-        hessians = xp.stack([level, mixed, mixed, xp.where(steep > 0, steep, 1)], axis=-1)
-        return solve_batch(hessians.reshape(-1, 2, 2), vectors.reshape(-1, 2)).reshape(
-            vectors.shape
-        )
+def _exist(z: Array, positive: Array, live: Array) -> Array:
+    """A slope needs classes that overlap, and an intercept both classes."""
+    xp, sides = namespace(z, live), (live & positive, live & ~positive)
+    lows = [xp.min(z, axis=-1, where=side, initial=np.inf) for side in sides]
+    highs = [xp.max(z, axis=-1, where=side, initial=-np.inf) for side in sides]
+    overlap = (lows[0] < highs[1]) & (lows[1] < highs[0])
+    return xp.stack([overlap, (lows[0] < np.inf) & (lows[1] < np.inf)])
 
 
-def _minimise(rows: _Rows, exists: Array) -> Array:
-    """`(2, ..., 2)`: each a and b, or NaN."""
-    xp, rows = namespace(rows), stop_gradient(rows)
-    tolerance = 2 * float(jnp.finfo(rows.x.dtype).eps) ** 0.5
-    longest = xp.abs(rows.x).max(axis=-1, initial=0)
-
-    def step(state: tuple) -> tuple:
-        _, slope, curvature = rows.terms(state[0])
-        move = -rows.solve(curvature, xp.stack([slope.sum(-1), (slope * rows.x).sum(-1)], axis=-1))
-        move = xp.where(exists[..., None], move, 0)
-        reach = xp.abs(move[..., 0]) + longest * xp.abs(move[..., 1])
-        return state[0] + safe_length(reach)[..., None] * move, reach, state[2] + 1
-
-    theta, reach, _ = while_loop(
-        lambda state: (state[1] > tolerance).any() & (state[2] < _MAX_STEPS),
-        step,
-        (xp.zeros((*longest.shape, 2), longest.dtype), xp.ones_like(longest), 0),
+def _regress(x: Array, offset: Array, sign: Array, shares: Array, exists: Array) -> Array:
+    """a and b, or NaN."""
+    xp = namespace(x)
+    zeros, status = xp.zeros(2, x.dtype), xp.where(exists, RUNNING, Reason.SEPARATION)
+    end = newton(
+        lambda scores: logistic_terms(scores, sign, shares),
+        xp.stack([xp.ones_like(x), x], axis=1),
+        zeros,
+        zeros,
+        offset=offset,
+        status=status,
+        eps=2.0**-40,
     )
-    return nan_unless(theta, exists & (reach <= tolerance))
+    return nan_unless(end.theta, xp.asarray(end.status == Reason.CONVERGED))
 
 
-def _influence(rows: _Rows, theta: Array) -> Array:
-    """How far the slope, and the intercept, move for a unit of each row's residual."""
-    xp = namespace(rows)
-    wanted = xp.asarray([[0, 1], [1, 0]], theta.dtype).reshape(2, *[1] * (theta.ndim - 2), 2)
-    wanted = xp.broadcast_to(wanted, theta.shape)
-    column = rows.solve(rows.terms(theta).curvature, wanted)
-    return column[..., :1] + column[..., 1:] * rows.x
+def _reach(units: Units, mass: Array, pulls: Array, information: Array, level: Array) -> Any:
+    """Half the interval's width."""
+    xp, total = namespace(units, mass), mass.sum(axis=-1)
+    z = normal_quantile(level).astype(pulls.dtype)
+    wald = z / xp.sqrt(information) / xp.sqrt(total)
+    if units.are_counted:
+        return wald
+    # The residuals of a lucky sample are smaller than the model expects, and so is its sandwich.
+    luck = xp.maximum(1 / information / ((mass * pulls**2).sum(axis=-1) / total), 1)
+    count = units.effective_count(mass * xp.abs(pulls))
+    sandwich = to_student(z, count - 1) * xp.sqrt(luck * units.variance(mass, pulls))
+    if units.groups is not None:
+        return xp.where(units.effective_count(mass) > 1.001, sandwich, np.nan)
+    return xp.where(units.sampled, sandwich, wald)

@@ -1,43 +1,21 @@
-"""The variance of AUCs, by DeLong, DeLong and Clarke-Pearson (1988).
-
-A row's placement is the share of the other class that it is ranked rightly against. The AUC is the
-mean placement of either class, and its variance is the sum of those two means' variances.
-"""
+"""Intervals and tests for AUCs, from DeLong's variance."""
 
 import dataclasses
-from typing import Any
 
 import jax
-import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import (
-    as_float,
-    bincount,
-    hide_constants,
-    namespace,
-    on_mesh,
-    ratio,
-    special_functions,
-)
+from jaxclf._core.backend import namespace, on_mesh, ratio, special_functions
 from jaxclf._core.base import Array, Ids, Interval, PerExample, Scalar
-from jaxclf._core.inputs import (
-    Examples,
-    check_examples,
-    check_share,
-    nan_unless,
-    read_rows,
-    warn_unless_counts,
+from jaxclf._core.inputs import Examples, check_examples, check_share, read_rows
+from jaxclf.uncertainty._placements import (
+    Placements,
+    covariance,
+    measure_auc,
+    measure_difference,
+    placements_of,
 )
-from jaxclf._core.order import (
-    Ranking,
-    RunningCounts,
-    curve_pieces,
-    read_groups,
-    score_keys,
-    tie_ends,
-    unsort,
-)
+from jaxclf.uncertainty._units import Units, from_student, normal_quantile, to_student
 
 
 @jax.tree_util.register_dataclass
@@ -71,25 +49,29 @@ def delong(
     labels: PerExample,
     *,
     level: Scalar = 0.95,
-    logit: bool = False,
+    logit: bool = True,
     groups: Ids | None = None,
     weights: PerExample | None = None,
     where: PerExample | None = None,
 ) -> Interval:
-    """The ROC AUC with DeLong's normal confidence interval, kept within [0, 1].
+    """The ROC AUC, with a confidence interval from DeLong's variance.
 
     A row's placement is the share of the other class that it is ranked rightly against. With P
     positives and N negatives, the AUC's variance is
-    `var(positives' placements) / P + var(negatives' placements) / N`.
+    `var(positives' placements) / P + var(negatives' placements) / N`. The interval is
+    Student's on the log-odds scale. It always leaves room for a few misplaced rows that the sample
+    may have missed, so a perfect ranking has a lower bound below 1.
 
     Args:
         scores: `(..., n)`, any real numbers, higher for likelier positives.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         level: the confidence level, above 0 and below 1.
-        logit: make the interval on the log-odds scale, which covers better near an AUC of 1.
+        logit: False gives the textbook interval that pROC prints, the AUC plus and minus a
+            multiple of its standard error, kept within [0, 1].
         groups: `(n,)` ids of rows that belong together, such as the images of one patient. The
             groups are then what is independent. With None, the rows are.
-        weights: `(..., n)`. They count rows, unless there are `groups`. None counts each once.
+        weights: `(..., n)`. Whole numbers count rows. Other weights, and any with `groups`, are
+            sampling weights, whose scale changes nothing. None counts each row once.
         where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
@@ -109,11 +91,12 @@ def delong(
     >>> from jaxclf.uncertainty import delong
     >>> auc = delong([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 0, 1, 0, 1, 1, 1])
     >>> print(f"{auc.estimate:.3f} {auc.low:.3f} {auc.high:.3f}")
-    0.938 0.764 1.000
+    0.938 0.297 0.998
     """
     level, valid = check_share("level", level)
-    examples = _check_counted(scores, labels, weights, where, groups).also_valid(valid)
-    return examples.evaluate(_logit_interval if logit else _interval, level)
+    examples, units = _read(scores, labels, weights, where, groups)
+    interval = _logit_interval if logit else _plain_interval
+    return examples.also_valid(valid).evaluate(interval, units, level)
 
 
 @on_mesh
@@ -130,7 +113,9 @@ def delong_test(
     """DeLong's paired test of whether two scorers have the same ROC AUC on the same rows.
 
     The statistic `z = (auc_a - auc_b) / sqrt(var_a + var_b - 2 * cov)` is taken to be standard
-    normal. It allows for the luck of the test rows, and not for that of the training rows.
+    normal, or with `groups` to be Student's. Its denominator is at least the change that one more
+    misplaced row would make, which matters only in small or nearly perfect samples. The test allows
+    for the luck of the test rows, and not for that of the training rows.
 
     Args:
         scores_a: `(..., n)`, the first scorer's scores.
@@ -139,7 +124,8 @@ def delong_test(
         level: the confidence level, above 0 and below 1.
         groups: `(n,)` ids of rows that belong together, such as the images of one patient. The
             groups are then what is independent. With None, the rows are.
-        weights: `(..., n)`. They count rows, unless there are `groups`. None counts each once.
+        weights: `(..., n)`. Whole numbers count rows. Other weights, and any with `groups`, are
+            sampling weights, whose scale changes nothing. None counts each row once.
         where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
@@ -162,11 +148,9 @@ def delong_test(
     0.333 0.221
     """
     level, valid = check_share("level", level)
-    a = _check_counted(scores_a, labels, weights, where, groups)
-    b = check_examples(scores_b, labels, weights, where)
-    return a.also_valid(valid).evaluate(
-        _compare, b.evaluate_mean(_placements, by_class=True), level
-    )
+    a, units = _read(scores_a, labels, weights, where, groups)
+    b = check_examples(scores_b, labels, weights, where).evaluate_mean(placements_of, by_class=True)
+    return a.also_valid(valid).evaluate(_compare, units, b, level)
 
 
 @on_mesh
@@ -189,8 +173,8 @@ def delong_covariance(
         labels: `(n,)` or `(..., 1, n)`: bool, {0, 1} or {-1, +1}.
         groups: `(n,)` ids of rows that belong together, such as the images of one patient. The
             groups are then what is independent. With None, the rows are.
-        weights: shaped like `labels`. They count rows, unless there are `groups`. None gives each
-            row weight 1.
+        weights: shaped like `labels`. Whole numbers count rows. Other weights, and any with
+            `groups`, are sampling weights. None counts each row once.
         where: shaped like `labels`, True for the rows to keep. None keeps all.
 
     Returns:
@@ -211,146 +195,59 @@ def delong_covariance(
     [[0.125 0.   ]
      [0.    0.   ]]
     """
-    examples = _check_counted(scores, labels, weights, where, groups)
+    examples, units = _read(scores, labels, weights, where, groups)
     shared = all(a.shape[-2:-1] in ((), (1,)) for a in read_rows(labels, weights, where).values())
     if examples.scores.ndim < 2 or not shared:
         raise ValueError(
             f"`scores` must have shape (models, n), not {examples.scores.shape}, and the models "
             "must share their labels, weights and mask."
         )
-    return examples.evaluate(_covariance)
+    return examples.evaluate(covariance, units)
 
 
-def _check_counted(
+def _read(
     scores: PerExample,
     labels: PerExample,
     weights: PerExample | None,
     where: PerExample | None,
     groups: Ids | None,
-) -> Examples:
+) -> tuple[Examples, Units]:
     examples = check_examples(scores, labels, weights, where)
-    if groups is not None:
-        kept = (
-            None
-            if examples.where is None
-            else examples.where.reshape(-1, examples.where.shape[-1]).any(axis=0)
-        )
-        numbers = read_groups(groups, examples.scores.shape[-1], kept)
-        return dataclasses.replace(examples, groups=numbers).rescaled(by_class=True)
-    if weights is not None:
-        warn_unless_counts(examples.mass(), examples.positive)
-    return examples
+    units = Units.read(examples, groups)
+    return units.in_range(examples, by_class=True), units
 
 
-def _auc_and_error(examples: Examples) -> tuple[Array, Array]:
-    """Rows that tie share a placement, so without groups the ROC curve's steps are enough."""
-
-    if examples.groups is not None:
-        auc, deviations = _deviations(examples, _placements(examples))
-        return auc, (deviations**2).sum(axis=-1) ** 0.5
-
-    def steps(own: Array, other: Array, others: Array) -> tuple[Array, Array]:
-        above = ratio(as_float(other[..., 1:]) + as_float(other[..., :-1]), 2 * as_float(others))
-        return above, as_float(own[..., 1:] - own[..., :-1])
-
-    def mean_and_variance(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-        total: Any = sum(mass.sum(axis=-1) for _, mass in parts)
-        mean = ratio(sum((values * mass).sum(axis=-1) for values, mass in parts), total)
-        squares: Any = sum(((v - mean[..., None]) ** 2 * mass).sum(axis=-1) for v, mass in parts)
-        return mean, _of_mean(squares, total)
-
-    curve = list(curve_pieces(examples))
-    auc, of_negatives = mean_and_variance([steps(s.fp, s.tp, s.positives) for s in curve])
-    _, of_positives = mean_and_variance([steps(s.tp, s.fp, s.negatives) for s in curve])
-    return nan_unless(auc, examples.valid), (of_negatives + of_positives) ** 0.5
-
-
-def _of_mean(squares: Array, rows: Array) -> Array:
-    """From a sum of squared deviations to the variance of their mean."""
-    xp = namespace(rows)
-    rows = xp.where(rows > 1, rows, np.nan)
-    return hide_constants(squares / rows) / (rows - 1)  # XLA would square `rows`, and overflow.
-
-
-def normal_reach(level: Array, error: Array) -> Array:
-    return -special_functions(level).ndtri((1 - level) / 2).astype(error.dtype) * error
-
-
-def _interval(examples: Examples, level: Array) -> Interval:
-    auc, error = _auc_and_error(examples)
-    reach = normal_reach(level, error)
+def _plain_interval(examples: Examples, units: Units, level: Array) -> Interval:
+    auc, error, *_ = measure_auc(examples, units)
+    reach = normal_quantile(level).astype(error.dtype) * error
     return Interval(estimate=auc, low=(auc - reach).clip(0, 1), high=(auc + reach).clip(0, 1))
 
 
-def _logit_interval(examples: Examples, level: Array) -> Interval:
-    auc, error = _auc_and_error(examples)
+def _logit_interval(examples: Examples, units: Units, level: Array) -> Interval:
+    auc, error, row_share, freedom = measure_auc(examples, units)
     xp, on = namespace(auc), special_functions(auc)
-    reach = normal_reach(level, error) / xp.where(error > 0, auc * (1 - auc), 1)
+    z = normal_quantile(level).astype(error.dtype)
+    reach = to_student(z, freedom) * error / xp.where(error > 0, auc * (1 - auc), 1)
     centre = on.logit(auc.clip(0, 1))
-    return Interval(estimate=auc, low=on.expit(centre - reach), high=on.expit(centre + reach))
+    # As in Wilson's interval, z^2 rows of a kind can go unseen. At random, half their pairs err.
+    unseen = z * z * row_share / 2
+    low = xp.minimum(on.expit(centre - reach), auc / (1 + unseen))
+    high = xp.maximum(on.expit(centre + reach), 1 - (1 - auc) / (1 + unseen))
+    return Interval(estimate=auc, low=low, high=high)
 
 
-def _placements(examples: Examples) -> Array:
-    ranking = Ranking.of(score_keys(examples), examples.positive)
-    running = RunningCounts.of(*ranking.class_mass(examples.mass()))
-    before, after = (jax.tree.map(as_float, running.at(end)) for end in tie_ends(ranking.keys))
-    positives_above = ratio(before.tp + after.tp, 2 * after.positives)
-    negatives_above = ratio(before.fp + after.fp, 2 * after.negatives)
-    placed = namespace(examples).where(ranking.positive, 1 - negatives_above, positives_above)
-    return nan_unless(unsort(placed, ranking.order), examples.valid)
-
-
-def _deviations(examples: Examples, placements: Array) -> tuple[Array, Array]:
-    """The mean placement, and deviations scaled so that their squares sum to its variance."""
-    xp, mass, classes = namespace(examples), examples.mass(), []
-    for rows in examples.positive, ~examples.positive:
-        own = rows if mass is None else mass * rows.astype(mass.dtype)
-        own = xp.broadcast_to(own.astype(placements.dtype), placements.shape)
-        total = own.sum(axis=-1, keepdims=True)
-        mean = ratio((own * placements).sum(axis=-1, keepdims=True), total)
-        classes.append((placements - mean, own, total))
-    if examples.groups is not None:
-        return mean[..., 0], _of_groups(examples.groups, classes)
-    hits, misses = (gaps * _of_mean(own, total) ** 0.5 for gaps, own, total in classes)
-    return mean[..., 0], hits + misses
-
-
-def _of_groups(groups: Array, classes: list[tuple]) -> Array:
-    """Obuchowski's variance as a sum of squares, of each group's pull on the two class means."""
-    xp, size = namespace(groups, classes), groups.shape[-1]
-    pulls = [bincount(groups, gaps * ratio(own, total), size) for gaps, own, total in classes]
-    present = [bincount(groups, own > 0, size) > 0 for _, own, _ in classes]
-
-    def correction(held: Array) -> Array:
-        count = as_float(held.sum(axis=-1, keepdims=True))
-        return 1 + 1 / xp.where(count > 1, count - 1, np.nan)
-
-    shared = correction(present[0] | present[1])
-    own = (
-        pull * (correction(held) - shared) ** 0.5 for pull, held in zip(pulls, present, strict=True)
-    )
-    return xp.concatenate([(pulls[0] + pulls[1]) * shared**0.5, *own], axis=-1)
-
-
-def _compare(examples: Examples, others: Array, level: Array) -> Comparison:
+def _compare(examples: Examples, units: Units, others: Placements, level: Array) -> Comparison:
     xp = namespace(examples, others)
-    ours, others = xp.broadcast_arrays(_placements(examples), others)
-    difference, deviations = _deviations(examples, ours - others)
-    error = (deviations**2).sum(axis=-1) ** 0.5
-    z, reach = (
-        xp.where((difference == 0) & (error == 0), 0, ratio(difference, error)),
-        normal_reach(level, error),
-    )
+    difference, error, count = measure_difference(examples, units, others)
+    z = xp.where((difference == 0) & (error == 0), 0, ratio(difference, error))
+    normal, multiple = abs(z), normal_quantile(level).astype(error.dtype)
+    if units.groups is not None:
+        normal, multiple = from_student(normal, count - 1), to_student(multiple, count - 1)
+    reach = multiple * error
     return Comparison(
         difference=difference,
-        low=difference - reach,
-        high=difference + reach,
+        low=(difference - reach).clip(-1, 1),
+        high=(difference + reach).clip(-1, 1),
         z=z[()],
-        p_value=2 * special_functions(z).ndtr(-abs(z)),
+        p_value=2 * special_functions(z).ndtr(-normal),
     )
-
-
-def _covariance(examples: Examples) -> Array:
-    _, deviations = _deviations(examples, _placements(examples))
-    with jax.default_matmul_precision("highest"):
-        return deviations @ deviations.mT

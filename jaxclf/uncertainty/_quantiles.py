@@ -12,30 +12,37 @@ from jaxclf._core.backend import as_float, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.order import order_keys, sort_by_key, take
 from jaxclf.uncertainty._resampling import Strata
+from jaxclf.uncertainty._units import Units
 
 
 def acceleration_of(
     measure: Callable[[Array], Array],
     weights: Array,
     strata: Strata,
-    groups: Array | None,
+    units: Units,
 ) -> Array:
     """A sixth of the skewness of each result's linear part: Efron's (1987) formula."""
     results, pull_back = jax.vjp(measure, weights)
     # Each row holds an equal part of its group, which counts as one unit.
     live = (weights > 0).astype(weights.dtype)
-    units = weights if groups is None else live / jnp.maximum(_by_group(live, groups), 1)
+    groups, sampled = units.groups, False if units.sampled is None else units.sampled
+    if groups is None:
+        parts = jnp.where(sampled, live, weights)
+    else:
+        parts = live / jnp.maximum(_by_group(live, groups), 1)
 
     def of_result(number: Array) -> Array:
         (influence,) = pull_back(as_float(jnp.arange(len(results)) == number))
         influence = jnp.where(weights > 0, influence, 0)
-        if groups is not None:
+        if groups is None:
+            influence *= jnp.where(sampled, weights, 1)
+        else:
             influence = _by_group(influence * weights, groups)
         influence -= jnp.nan_to_num(
-            strata.stratum_totals(units * influence) / strata.stratum_totals(units)
+            strata.stratum_totals(parts * influence) / strata.stratum_totals(parts)
         )
         influence /= jnp.abs(influence).max()
-        return jnp.sum(units * influence**3) / (6 * jnp.sum(units * influence**2) ** 1.5)
+        return jnp.sum(parts * influence**3) / (6 * jnp.sum(parts * influence**2) ** 1.5)
 
     return jnp.nan_to_num(lax.map(of_result, jnp.arange(len(results))))
 
@@ -54,9 +61,9 @@ def corrected_tails(tails: Array, values: Array, estimate: Array, acceleration: 
     return ndtr(bias + z / jnp.maximum(1 - acceleration[:, None] * z, 1e-6))
 
 
-def quantiles(values: Array, defined: Array, tails: Array) -> Array:
+def quantiles(values: Array, tails: Array) -> Array:
     """As `nanquantile`, but each result has its own levels, and may be infinite."""
-    xp = namespace(values)
+    xp, defined = namespace(values), (values == values).sum(axis=-1)
     keys = order_keys(values)
     _, order = sort_by_key(xp.where(values == values, keys, jnp.iinfo(keys.dtype).max))
     place = tails * as_float(xp.maximum(defined - 1, 0))[:, None]

@@ -12,6 +12,7 @@ from jaxclf._core.backend import (
     Tile,
     TileCells,
     as_float,
+    cond,
     fetch,
     is_traced,
     is_transformed,
@@ -22,16 +23,21 @@ from jaxclf._core.backend import (
     move,
     namespace,
     program,
-    seed_pairs,
+    random_bits,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import known_curve
 from jaxclf._core.loop import progress_bar
-from jaxclf._core.order import Ranking, take, unsort
+from jaxclf._core.order import take, unsort
 from jaxclf.uncertainty._resampling import Strata
+from jaxclf.uncertainty._units import Units
 
 _MOST_IN_A_STAGE = 64
 """On a CPU, so that even a slow metric hears Ctrl-C soon."""
+_SHARING_A_SORT, _CACHED_CELLS = (2, 8), 2**20
+"""On a CPU, the fewest and the most resamples under one `vmap`, and the cells that they aim for.
+
+What a metric does with its scores alone, it does once for them all.
+"""
 _CALL_COST = 10_000
 """Calling a metric takes about as long as drawing this many rows."""
 
@@ -52,51 +58,63 @@ class Plan(NamedTuple):
         """Of a resample in NumPy. Drawing the rows is most of it, and several scores share that."""
         return max(scores.shape[-1], scores.size // 8) + (0 if self.stacks else _CALL_COST)
 
+    def measure(self, models: list[Array], labels: Array, mass: Array) -> Array:
+        """The metrics' results in one vector. For a stack, `mass` and they have a leading axis."""
+        xp, options = namespace(mass), {}
+        if self.by_weight:
+            # The stack's axis must lead in every model's results, or `combine` would mix them up.
+            stack = (-1, *[1] * max(s.ndim - 1 for s in models)) if mass.ndim > 1 else ()
+            options["weights"] = as_float(mass.reshape(*stack, len(labels)))
+        pairs = zip(self.metrics, models, strict=True)
+        results = [metric(scores, labels, **options) for metric, scores in pairs]
+        leaves = jax.tree.leaves(self.combine(move(results, xp)))
+        return xp.concatenate([leaf.reshape(*mass.shape[:-1], -1) for leaf in leaves], axis=-1)
+
 
 class Sample(NamedTuple):
     """The rows, with all that their resamples share."""
 
     seeds: Array
-    models: list[tuple[Array, Ranking]]
+    scores: list[Array]
     labels: Array
     weights: Array
-    groups: Array | None
+    units: Units
     strata: Strata
 
-    def measure(self, plan: Plan, mass: Array, drawn: Array | None = None) -> Array:
-        """The metric's results in one vector. For a stack, `mass` and they have a leading axis."""
-        xp, results, rows = namespace(mass), [], len(self.labels)
-        # The resamples' axis must lead in every model's results, or `combine` would mix them up.
-        stack_axes = max(scores.ndim for scores, _ in self.models) - 1
-        own = mass if mass.ndim == 1 else mass.reshape(-1, *[1] * stack_axes, rows)
-        weights = as_float(own)
-        if not plan.by_weight:
-            picked = unsort(xp.arange(rows, dtype=np.int32), self.strata.place)[drawn]
-        for metric, (scores, ranking) in zip(plan.metrics, self.models, strict=True):
-            if plan.by_weight:
-                arrays: tuple = scores, self.labels, weights
-            else:
-                arrays = scores[..., picked], self.labels[picked], None
-            options = {"weights": arrays[2]} if plan.by_weight else {}
-            with known_curve(jax.tree_util.Partial(Ranking.curve, ranking, own), *arrays):
-                results.append(metric(*arrays[:2], **options))
-        leaves = jax.tree.leaves(plan.combine(move(results, xp)))
-        return xp.concatenate([leaf.reshape(*mass.shape[:-1], -1) for leaf in leaves], axis=-1)
-
     def largest_scores(self) -> Array:
-        return max((scores for scores, _ in self.models), key=lambda scores: scores.size)
+        return max(self.scores, key=lambda scores: scores.size)
+
+    def draw_weights(self, plan: Plan, number: Array) -> Array:
+        strata, weights, seeds = self.strata, self.weights, self.seeds[number]
+
+        def by_unit() -> Array:
+            counts = take(strata.counts(strata.draw(seeds)), strata.place)
+            return counts.astype(weights.dtype) * weights[(None,) * (counts.ndim - 1)]
+
+        def by_count() -> Array:
+            return strata.reweigh(seeds, weights)
+
+        if not plan.weighted or self.units.groups is not None:
+            return by_unit()
+        sampled = self.units.sampled
+        return by_count() if sampled is None else cond(sampled, by_unit, by_count)
 
     def resample(self, plan: Plan, number: Array) -> Array:
-        strata, weights, drawn = self.strata, self.weights, None
-        if plan.weighted and self.groups is None:
-            mass = strata.reweigh(self.seeds[number], weights)
+        """The results for one number, or in NumPy for a vector of them."""
+        xp = namespace(self)
+
+        def of_weights(drawn: Array) -> Array:
+            return plan.measure(self.scores, self.labels, drawn)
+
+        def of_rows(drawn: Array) -> Array:
+            return plan.measure([s[..., drawn] for s in self.scores], self.labels[drawn], drawn)
+
+        if plan.by_weight:
+            measure, drawn = of_weights, self.draw_weights(plan, number)
         else:
-            drawn = strata.draw(self.seeds[number])
-            counts = take(strata.counts(drawn), strata.place) * (weights > 0).astype(np.int32)
-            mass = counts.astype(weights.dtype) * weights if plan.weighted else counts
-        if mass.ndim == 1 or plan.stacks:
-            return self.measure(plan, mass, drawn)
-        return map_in_turn(lambda one: self.measure(plan, *one), (mass, drawn))
+            lined_up = unsort(xp.arange(len(self.labels), dtype=np.int32), self.strata.place)
+            measure, drawn = of_rows, lined_up[self.strata.draw(self.seeds[number])]
+        return measure(drawn) if drawn.ndim == 1 or plan.stacks else map_in_turn(measure, drawn)
 
 
 def contrast(results: list[Any]) -> Any:
@@ -108,21 +126,21 @@ def contrast(results: list[Any]) -> Any:
 @program("plan")
 def prepare(
     key: chex.PRNGKey,
-    scored: list[tuple[Array, Array]],
+    scores: list[Array],
     labels: Array,
     weights: Array,
-    groups: Array | None,
+    units: Units,
     *,
     plan: Plan,
 ) -> Sample:
     positive = labels == namespace(labels).ones_like(labels)
     return Sample(
-        seeds=seed_pairs(key, plan.resamples),
-        models=[(scores, Ranking.of(keys, positive).at_corners()) for scores, keys in scored],
+        seeds=random_bits(key, (plan.resamples, 2)),
+        scores=scores,
         labels=labels,
         weights=weights.astype(float),
-        groups=groups,
-        strata=Strata.of(positive & plan.stratified, weights > 0, groups),
+        units=units,
+        strata=Strata.of(positive & plan.stratified, weights > 0, units.groups),
     )
 
 
@@ -134,7 +152,7 @@ def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
     if (xp := namespace(sample)) is np:
         most = TileCells.HOST_RESAMPLES // plan.cost(scores)
     elif lies_on_cpu(sample):
-        most = min(_MOST_IN_A_STAGE, TileCells.RESAMPLES.accelerator // 16 // scores.size)
+        most = min(_MOST_IN_A_STAGE, TileCells.RESAMPLES.accelerator // scores.size)
     else:
         most = TileCells.RESAMPLES.accelerator // scores.size
     with progress_bar(title, plan.resamples, "resample") as bar:
@@ -151,5 +169,8 @@ def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
 def _measure_block(sample: Sample, numbers: Array, *, plan: Plan) -> Array:
     if isinstance(numbers, np.ndarray):
         return sample.resample(plan, numbers)
-    resample = functools.partial(sample.resample, plan)
-    return map_rows(resample, numbers, TileCells.RESAMPLES, sample.largest_scores().size)
+    budget, width = TileCells.RESAMPLES, sample.largest_scores().size
+    if plan.by_weight:
+        fewest, most = _SHARING_A_SORT
+        budget = budget._replace(cpu=min(max(fewest * width, _CACHED_CELLS), most * width))
+    return map_rows(functools.partial(sample.resample, plan), numbers, budget, width)

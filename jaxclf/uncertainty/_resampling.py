@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import IN_BOUNDS, indexed, namespace, special_functions
+from jaxclf._core.backend import (
+    IN_BOUNDS,
+    by_platform,
+    indexed,
+    namespace,
+    special_functions,
+    unbatched,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.loop import hash_bits
 from jaxclf._core.order import running_total
@@ -61,7 +68,8 @@ class Strata(NamedTuple):
             for row, each in zip(counts, drawn, strict=True):
                 row[:] = np.bincount(each, minlength=len(each))
             return counts
-        return jnp.zeros_like(drawn).at[drawn].add(1, **IN_BOUNDS)
+        # On a CPU, a batch of scatters takes twice as long as one after another.
+        return by_platform(unbatched(_tally), _tally, drawn)
 
     def stratum_totals(self, values: Array) -> Array:
         """For each row, the sum of `values` over the rows of its stratum."""
@@ -75,6 +83,10 @@ class Strata(NamedTuple):
         counts = poisson_quantiles((bits.astype(weights.dtype) + 0.5) * 2.0**-23, weights)
         drawn = self.stratum_totals(counts)
         return counts * (self.stratum_totals(weights) / namespace(drawn).where(drawn > 0, drawn, 1))
+
+
+def _tally(drawn: jax.Array) -> jax.Array:
+    return jnp.zeros_like(drawn).at[drawn].add(1, **IN_BOUNDS)
 
 
 def poisson_quantiles(shares: Array, means: Array) -> Array:

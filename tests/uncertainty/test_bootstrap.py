@@ -50,20 +50,20 @@ def test_every_way_to_state_a_metric_gets_the_same_resamples(engine):
     assert_close(run(lambda s, y, weights: several(s + 0, y, weights=weights)), expected)
 
 
-def test_ranking_metrics_sort_outside_the_loop():
-    def sorts_in_loops(jaxpr, inside=False):
+def test_resamples_share_a_sort():
+    def sorted_shapes(jaxpr):
         for equation in jaxpr.eqns:
-            name = equation.primitive.name
-            yield inside and name == "sort"
+            if equation.primitive.name == "sort":
+                yield equation.invars[0].aval.shape
             for inner in jax.extend.core.jaxprs_in_params(equation.params):
-                yield from sorts_in_loops(inner, inside or name == "scan")
+                yield from sorted_shapes(inner)
 
-    def count(metric):
-        program = jax.make_jaxpr(lambda s: bootstrap(KEY, metric, s, LABELS))(SCORES)
-        return sum(sorts_in_loops(program.jaxpr))
+    def metric(scores, labels, weights):
+        return metrics.average_precision(-scores, labels, weights=weights)
 
-    assert count(lambda s, y: metrics.average_precision(s, y)) == 0
-    assert count(lambda s, y: metrics.average_precision(-s, y)) > 0
+    program = jax.make_jaxpr(lambda s: bootstrap(KEY, metric, s, LABELS))(SCORES)
+    assert "f32[8,400]" in str(program)
+    assert {shape for shape in sorted_shapes(program.jaxpr) if 400 in shape} == {(400,)}
 
 
 @pytest.mark.release
@@ -72,7 +72,7 @@ def test_it_matches_scipy_on_a_skewed_mean(method):
     values = np.random.default_rng(1).lognormal(size=40)
     options = {"n_resamples": 200_000, "method": method, "random_state": 0}
     expected = stats.bootstrap([values], np.mean, **options).confidence_interval
-    options = {"resamples": 200_000, "method": method, "stratified": False}
+    options = {"resamples": 200_000, "method": method}
     assert_close(
         bounds(bootstrap(KEY, mean, values, LABELS[:40], **options)), np.array(expected), 0.01
     )
@@ -90,7 +90,8 @@ def test_bca_of_the_auc_matches_scipy():
 
     expected = stats.bootstrap([positives, negatives], auc, n_resamples=20_000, random_state=0)
     scores, labels = np.append(positives, negatives), np.arange(65) < 25
-    ours = bootstrap(KEY, metrics.roc_auc, scores, labels, method="bca", resamples=20_000)
+    options = {"method": "bca", "stratified": True, "resamples": 20_000}
+    ours = bootstrap(KEY, metrics.roc_auc, scores, labels, **options)
     assert_close(bounds(ours), np.array(expected.confidence_interval), 0.004)
 
 
@@ -107,9 +108,9 @@ def test_strata_keep_their_sizes_and_undefined_resamples_are_counted(engine):
         return labels.sum(), metrics.roc_auc(scores, labels)
 
     labels = np.arange(400) < 1
-    fixed = bootstrap(KEY, positives_and_auc, SCORES, labels)
+    fixed = bootstrap(KEY, positives_and_auc, SCORES, labels, stratified=True)
     assert (fixed.low[0], fixed.high[0], fixed.undefined[1]) == (1, 1, 0)
-    free = bootstrap(KEY, positives_and_auc, SCORES, labels, stratified=False)
+    free = bootstrap(KEY, positives_and_auc, SCORES, labels)
     assert abs(free.undefined[1] / 2000 - np.exp(-1)) < 0.04
     assert free.low[1] < free.high[1]
 
@@ -131,7 +132,7 @@ def test_it_compiles_once(engine):
 
 
 @pytest.mark.release
-@pytest.mark.parametrize("method", ["percentile", "bca"])
+@pytest.mark.parametrize("method", ["adjusted", "percentile", "bca"])
 def test_intervals_cover(method):
     labels = np.arange(300) < 100
     scores = np.random.default_rng(0).normal(labels, size=(1000, 300)).astype(np.float32)
@@ -172,7 +173,8 @@ def test_float64_scores_stay_on_their_side_of_a_threshold(engine):
     def recall(scores, labels):
         return metrics.confusion(scores, labels, threshold=0.7).tpr
 
-    interval = bootstrap(KEY, recall, np.where(labels, 0.7, 0.1), labels, resamples=9)
+    options = {"resamples": 9, "method": "percentile"}
+    interval = bootstrap(KEY, recall, np.where(labels, 0.7, 0.1), labels, **options)
     assert (interval.low, interval.estimate, interval.high) == (0, 0, 0)
 
 

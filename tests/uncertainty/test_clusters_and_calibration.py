@@ -1,5 +1,6 @@
 import io
 
+import jax
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -33,7 +34,7 @@ def test_clustered_variances_are_obuchowskis(traced):
     models, options = np.stack([SCORES, OTHER]), {"groups": GROUPS, "traced": traced}
     expected = obuchowski(models, LABELS, GROUPS)
     assert_close(call(uncertainty.delong_covariance, models, LABELS, **options), expected, 1e-8)
-    auc = call(uncertainty.delong, SCORES, LABELS, **options)
+    auc = call(uncertainty.delong, SCORES, LABELS, logit=False, **options)
     assert_close(auc.high - auc.estimate, stats.norm.ppf(0.975) * expected[0, 0] ** 0.5)
     test = call(uncertainty.delong_test, SCORES, OTHER, LABELS, **options)
     assert_close(test.z, test.difference / (np.array([1, -1]) @ expected @ [1, -1]) ** 0.5, 1e-5)
@@ -84,7 +85,54 @@ def test_the_report_shows_the_line(groups):
     found = jaxclf.report(log_odds, LABELS, scale="log_odds", **options)["model"]
     clustered = {"cov_type": "cluster", "cov_kwds": {"groups": groups, "use_correction": False}}
     expected = regressions(log_odds, None if groups is None else clustered)
-    assert_close([found["calibration_slope"], found["calibration_intercept"]], expected, 1e-5)
+    found = [found["calibration_slope"], found["calibration_intercept"]]
+    if groups is None:
+        assert_close(found, expected, 1e-5)
+    for ours, (estimate, low, high) in zip(found, expected, strict=True):
+        assert_close([ours.estimate, (ours.low + ours.high) / 2], [estimate] * 2, 1e-5)
+        assert 0.999 < (ours.high - ours.low) / (high - low) < 1.12
     jaxclf.report(SCORES > 0.5, LABELS, scale="probabilities", **options)
     assert "Calibration slope" in file.getvalue()
     assert "no probability of 0 or 1" in file.getvalue()
+
+
+def test_many_groups_give_statsmodels_clustered_line():
+    rng, groups = np.random.default_rng(0), np.arange(8000) // 4
+    log_odds = rng.normal(size=2000)[groups] + rng.normal(0, 0.1, 8000)
+    labels = rng.logistic(size=2000)[groups] < log_odds
+    peer = sm.GLM(labels, sm.add_constant(log_odds), family=sm.families.Binomial())
+    low, high = peer.fit(cov_type="cluster", cov_kwds={"groups": groups}).conf_int()[1]
+    slope = uncertainty.calibration_line(special.expit(log_odds), labels, groups=groups).slope
+    assert slope.high - slope.low == pytest.approx(high - low, rel=0.02)
+
+
+@pytest.mark.ci
+def test_the_slope_has_its_derivative():
+    def slope(power):
+        probabilities = jax.nn.sigmoid(power * special.logit(SCORES))
+        return uncertainty.calibration_line(probabilities, LABELS).slope.estimate
+
+    value, derivative = jax.jit(jax.value_and_grad(slope))(1.0)
+    assert_close(derivative, -value, 1e-4)
+
+
+@pytest.mark.parametrize("l2", [0, 1])
+@pytest.mark.parametrize("sites", [2, 5])
+def test_a_variance_that_clusters_cannot_show_is_nan(sites, l2):
+    site = np.arange(50 * sites) // 50
+    labels, noise = np.arange(len(site)) % 50 < 24 + 2 * site, np.sin(np.arange(len(site)))
+    indicators = site[:, None] == np.arange(1, sites)
+    options = {"groups": site, "standard_errors": "sandwich", "l2": l2}
+    errors = jaxclf.scorers.fit_logistic(indicators, labels, **options).standard_errors
+    assert np.isnan([*errors.coef, errors.intercept]).all()
+    both = np.column_stack([indicators, noise])
+    errors = jaxclf.scorers.fit_logistic(both, labels, **options).standard_errors
+    assert np.isnan(errors.coef).tolist() == [True] * (sites - 1) + [False]
+
+
+def test_one_treated_cluster_has_no_error_and_several_have():
+    options = {"groups": GROUPS // 2, "standard_errors": "sandwich", "l2": 0}
+    for treated, unknown in (GROUPS < 2, True), (GROUPS < 20, False):
+        fit = jaxclf.scorers.fit_logistic(np.column_stack([treated, SCORES]), LABELS, **options)
+        assert np.isnan(fit.standard_errors.coef).tolist() == [unknown, False]
+        assert np.isnan(jaxclf.summary(fit).columns["p_value"][1]) == unknown

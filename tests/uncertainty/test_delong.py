@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from jaxclf.uncertainty import delong, delong_covariance, delong_test
 from tests.support import assert_close, call, scored
@@ -23,7 +23,7 @@ def test_all_three_match_the_definition(traced, ties):
     options = {"weights": weights, "where": where, "traced": traced}
     assert_close(1e3 * call(delong_covariance, models, labels, **options), 1e3 * covariance, 1e-5)
 
-    interval = call(delong, models, labels, level=0.9, **options)
+    interval = call(delong, models, labels, level=0.9, logit=False, **options)
     bounds = stats.norm.interval(0.9, auc, covariance.diagonal() ** 0.5)
     assert_close([interval.estimate, interval.low, interval.high], [auc, *bounds])
 
@@ -56,8 +56,11 @@ def test_small_and_degenerate_samples(traced):
     lone = call(delong, [0.0, 1.0], [0, 1], traced=traced)
     assert lone.estimate == 1
     assert np.isnan([lone.low, lone.high]).all()
-    perfect = call(delong, [0.0, 1, 2, 3], [0, 0, 1, 1], logit=True, traced=traced)
-    assert perfect.low == perfect.high == 1
+    perfect = call(delong, [0.0, 1, 2, 3], [0, 0, 1, 1], traced=traced)
+    assert perfect.low < 0.5 < perfect.high == 1
+    tied = call(delong_test, [1.0, 2, 3, 4], [0.0] * 4, [0, 0, 1, 1], traced=traced)
+    assert tied.p_value > 0.1
+    assert tied.low < 0 < tied.high <= 1
     scores, labels, _, _ = scored()
     same = call(delong_test, scores, 2 * scores, labels, traced=traced)
     assert (same.difference, same.z, same.p_value) == (0, 0, 1)
@@ -72,3 +75,20 @@ def test_bad_arguments_are_named():
         delong_covariance(scores, labels)
     with pytest.raises(ValueError, match="share their labels"):
         delong_covariance(scores, np.stack([labels, 1 - labels]))
+
+
+def test_the_default_is_students_interval_on_the_log_odds():
+    scores, labels, _, _ = scored(rows=200)
+    (auc, _), variances = by_definition(np.stack([scores] * 2), labels)
+    freedom = 4 / (1 / labels.sum() + 1 / (1 - labels).sum()) - 1
+    error = variances[0, 0] ** 0.5 / (auc * (1 - auc))
+    expected = special.expit(stats.t.interval(0.95, freedom, special.logit(auc), error))
+    interval = delong(scores, labels)
+    assert_close([interval.low, interval.high], list(expected), 1e-5)
+
+
+def test_few_groups_get_students_p_value():
+    rng, groups = np.random.default_rng(0), np.arange(600) // 50
+    labels = groups < 6
+    test = delong_test(*rng.normal([labels, 0.7 * labels]), labels, groups=groups)
+    assert test.p_value == pytest.approx(2 * stats.t.sf(abs(test.z), 5), rel=0.05)

@@ -70,7 +70,6 @@ from jaxclf._core.backend._platform import by_platform, lies_on_cpu, loop_on_cpu
 from jaxclf._core.backend._random import (
     random_bits,
     random_normal,
-    seed_pairs,
     shuffle_rows,
     split_key,
     typed_key,
@@ -154,7 +153,6 @@ __all__ = [
     "row_axes",
     "scan",
     "searchsorted",
-    "seed_pairs",
     "select",
     "shard_count",
     "shuffle_rows",

@@ -43,13 +43,6 @@ def random_bits(key: Array, shape: tuple[int, ...]) -> Array:
     return np.bitwise_xor(*_threefry(key, math.prod(shape))).reshape(key.shape[:-1] + shape)
 
 
-def seed_pairs(key: Array, count: int) -> Array:
-    """`(count, 2)`: two words from `fold_in(key, i)` for each i."""
-    if isinstance(key, jax.Array):
-        return jax.vmap(lambda i: random_bits(jax.random.fold_in(key, i), (2,)))(jnp.arange(count))
-    return random_bits(split_key(key, count), (2,))
-
-
 def random_normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """The engines differ by the rounding of the inverse error function."""
     if isinstance(key, jax.Array):

@@ -25,7 +25,7 @@ from jaxclf._core.inputs._digits import (
     refuse_far_origin,
     refuse_wide_integers,
 )
-from jaxclf._core.inputs._examples import Examples, check_examples, known_curve
+from jaxclf._core.inputs._examples import Examples, check_examples
 from jaxclf._core.inputs._features import (
     NoRowsLeft,
     Table,
@@ -111,7 +111,6 @@ __all__ = [
     "frame_columns",
     "is_sparse",
     "is_wide_integer",
-    "known_curve",
     "learning_by_fold",
     "merges",
     "missing_extra",

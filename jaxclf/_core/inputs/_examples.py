@@ -1,10 +1,8 @@
 """Checked scores and labels: what every metric and loss starts from."""
 
-import contextlib
-import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -47,8 +45,6 @@ class Examples:
     """Soft labels in [0, 1], which then stand in for `positive`."""
     groups: Array | None = None
     """An integer for each row's group."""
-    curve: Any = None
-    """A callable pytree that gives the whole curve as one `Counts`, if that needs no sort."""
     wants_jax: bool = dataclasses.field(metadata={"static": True})
     """Whether the caller's scores were a JAX array, so that results should be too."""
 
@@ -76,7 +72,7 @@ class Examples:
 
     def rescaled(self, *, by_class: bool = False) -> "Examples":
         """For a mean, with weights that float32 can hold. A mean over pairs may go `by_class`."""
-        if self.weights is None or self.curve is not None:
+        if self.weights is None:
             return self
         weights = rescale(self.weights, self.where, self.positive if by_class else None)
         return dataclasses.replace(self, weights=weights)
@@ -111,17 +107,6 @@ def _after_rescaling(arithmetic: Callable[..., T], by_class: bool) -> Callable[.
 
 
 _compiled = functools.cache(jax.jit)
-_known: contextvars.ContextVar[tuple] = contextvars.ContextVar("known", default=((), None))
-
-
-@contextlib.contextmanager
-def known_curve(curve: Any, scores: Array, labels: Array, weights: Array | None) -> Iterator[None]:
-    """Spare the sort to any metric that is called on these very arrays, whoever wraps it."""
-    token = _known.set(((scores, labels, weights, None), curve))
-    try:
-        yield
-    finally:
-        _known.reset(token)
 
 
 def check_examples(
@@ -139,9 +124,6 @@ def check_examples(
     """Read, broadcast and check the usual arguments; `batch` is one more leading shape."""
     name = "probabilities" if probabilities else "scores"
     wants_jax = isinstance(scores, jax.Array)
-    owners, curve = _known.get()
-    is_known = list(map(id, owners)) == list(map(id, (scores, labels, weights, where)))
-    is_known &= isinstance(axis, int) and axis == -1
     advice = f"Check that {name} are the first argument, and labels the second."
     kept = None if where is None else as_array("where", where)
     along = 0 if isinstance(axis, int) and axis == 0 else -1
@@ -176,7 +158,6 @@ def check_examples(
         valid=valid,
         targets=targets,
         groups=groups,
-        curve=curve if is_known else None,
         wants_jax=wants_jax,
     )
 

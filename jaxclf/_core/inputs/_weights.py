@@ -45,12 +45,12 @@ def rescale(weights: Array, where: Array | None = None, classes: Array | None = 
 
 def _clearly_large_enough(weights: np.ndarray, where: Array | None, classes: Array | None) -> Any:
     """The first rows usually show it, which spares a pass for each class."""
-    if namespace(where, classes) is np and weights.ndim == 1:
-        large = (weights[:1024] >= _SMALL) & (True if where is None else where[..., :1024])
+    if namespace(where, classes) is np:
+        large = (weights[..., :1024] >= _SMALL) & (True if where is None else where[..., :1024])
         sides = [True] if classes is None else [classes[..., :1024], ~classes[..., :1024]]
         if all((large & side).any(axis=-1).all() for side in sides):
             return True
-    return weights.min(initial=1) >= _SMALL
+    return not ((weights > 0) & (weights < _SMALL)).any()
 
 
 def without_underflow(weights: Array) -> Array:
@@ -84,7 +84,7 @@ def refuse_beyond_jax(weights: Array | None) -> None:
 def warn_unless_counts(
     weights: Array | None,
     positive: Array,
-    advice: str = "For sampling weights, pass `groups=np.arange(n)` as well.",
+    advice: str,
     harm: str = "The uncertainty comes out too large, or NaN.",
 ) -> None:
     """Warn of weights that cannot be counts of rows, such as shares that sum to 1."""

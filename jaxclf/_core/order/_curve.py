@@ -81,16 +81,6 @@ class Ranking(NamedTuple):
         """What each row adds to the positives and to the negatives. `mass` is not yet sorted."""
         return by_class(self.positive, None if mass is None else take(mass, self.order))
 
-    def at_corners(self) -> "Ranking":
-        """For NumPy, without the cuts that change no curve, whatever the weights."""
-        if not isinstance(self.keys, np.ndarray) or self.keys.ndim > 1:
-            return self
-        return self._replace(cuts=np.flatnonzero(_is_corner(self.keys, self.positive)))
-
-    def curve(self, mass: Array | None) -> Counts:
-        """The counts at each of the n + 1 places where a threshold can fall."""
-        return RunningCounts.of(*self.class_mass(mass)).at(self.cuts)
-
 
 def score_keys(examples: Examples) -> Array:
     """Integers in the order of the scores."""
@@ -99,8 +89,8 @@ def score_keys(examples: Examples) -> Array:
 
 def curve_pieces(examples: Examples) -> Iterator[Counts]:
     """The curve, for sums along it. Each piece starts where the last one ended."""
-    if examples.curve is not None:
-        yield examples.curve()
+    if _only_weights_differ(examples):
+        yield _for_each_weighting(examples)
         return
     keys, tags, classes = _sort_classes(examples)
     keys, tags = jax.tree.map(lambda rows: rows[..., ::-1], (keys, tags))
@@ -108,6 +98,29 @@ def curve_pieces(examples: Examples) -> Iterator[Counts]:
         yield from _corners_by_tile(keys, tags, classes)
     else:
         yield RunningCounts.of(*classes(*tags)).at(cuts(keys))
+
+
+def _only_weights_differ(examples: Examples) -> bool:
+    """Along the first axis of host arrays. One sort then serves them all, as under `vmap`."""
+    scores, positive = examples.scores, examples.positive
+    if namespace(examples) is jnp or scores.ndim == 1 or len(scores) < 2 or not scores.size:
+        return False
+    repeated = np.asarray(scores).strides[0] == 0
+    return repeated and examples.mass() is not None and bool((positive == positive[0]).all())
+
+
+def _for_each_weighting(examples: Examples) -> Counts:
+    ranking = Ranking.of(order_keys(examples.scores[0]), examples.positive[0])
+    mass = np.asarray(examples.mass())
+    if mass.ndim > 2:
+        return RunningCounts.of(*ranking.class_mass(mass)).at(ranking.cuts)
+    # Each class is summed over its own rows alone, and read only where the curve turns.
+    corners = np.flatnonzero(_is_corner(ranking.keys, ranking.positive))
+    tp, fp = (
+        take(running_total(take(mass, ranking.order[rows])), running_total(rows)[corners])
+        for rows in (ranking.positive, ~ranking.positive)
+    )
+    return Counts(tp, fp, tp[:, -1:], fp[:, -1:])
 
 
 def _sort_classes(examples: Examples) -> tuple[Array, tuple, Callable[..., tuple]]:

@@ -3,11 +3,12 @@
 import itertools
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend import is_float, loop_on_cpu, namespace
+from jaxclf._core.backend import is_float, loop_on_cpu, namespace, with_x64
 from jaxclf._core.base import Array
 from jaxclf._core.order._cpu_kernels import accumulate
 
@@ -38,12 +39,26 @@ def running_total(values: Array) -> Array:
         totals[..., 1:] = values
         return np.cumsum(totals, axis=-1, out=totals)
     values = _pad(values.astype(jnp.int32) if values.dtype == bool else values, 0, 1, 0)
-    if not is_float(values):
-        return running_sum(values)
-    # XLA sums in a tree, whose rounding could make a total fall, or rise where nothing was added.
-    rounded = jnp.cumsum(values, axis=-1, dtype=values.dtype)
-    mended = running_max(lax.stop_gradient(jnp.where(values == 0, 0, rounded)))
-    return mended + (rounded - lax.stop_gradient(rounded))
+    return _running_weight(values) if is_float(values) else running_sum(values)
+
+
+@jax.custom_jvp
+def _running_weight(weights: jax.Array) -> jax.Array:
+    """A total that never falls, and rises only where something was added."""
+
+    def in_a_tree(weights: jax.Array) -> jax.Array:
+        rounded = jnp.cumsum(weights, axis=-1, dtype=weights.dtype)
+        return lax.cummax(jnp.where(weights == 0, 0, rounded), axis=weights.ndim - 1)
+
+    return loop_on_cpu(_one_by_one, in_a_tree, weights)
+
+
+_running_weight.defjvps(lambda tangent, *_: jnp.cumsum(tangent, axis=-1, dtype=tangent.dtype))
+
+
+@with_x64
+def _one_by_one(weights: jax.Array) -> jax.Array:
+    return accumulate(jnp.add, weights.astype(np.float64)).astype(weights.dtype)
 
 
 def cuts(sorted_keys: Array) -> Array:

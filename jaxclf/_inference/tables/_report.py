@@ -1,6 +1,5 @@
 """One table of a model's three faces, with intervals."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, TextIO
 
@@ -8,14 +7,24 @@ import chex
 import jax
 import numpy as np
 
-from jaxclf._core.backend import as_float, dot, fetch, is_traced, namespace, on_mesh, ratio
+from jaxclf._core.backend import (
+    as_float,
+    dot,
+    fetch,
+    is_traced,
+    namespace,
+    on_mesh,
+    ratio,
+    softplus,
+)
 from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar, keeps_conventions
 from jaxclf._core.inputs import Examples, check_choice, check_examples
-from jaxclf._core.order import exceeds, read_groups
-from jaxclf.metrics import Confusion, average_precision, confusion, roc_auc
+from jaxclf._core.order import exceeds
+from jaxclf.metrics import Confusion, average_precision, confusion
 from jaxclf.uncertainty import delong
 from jaxclf.uncertainty._bootstrap import bootstrap_together
 from jaxclf.uncertainty._calibration_line import fit_calibration_line
+from jaxclf.uncertainty._units import Units
 
 _EVEN_ODDS = {"log_odds": 0.0, "probabilities": 0.5}
 _RATES = {
@@ -38,7 +47,7 @@ def report(
     scale: str | None = None,
     threshold: Scalar | Mapping[str, Scalar] | None = None,
     level: float = 0.95,
-    resamples: int = 1000,
+    resamples: int = 2000,
     stratified: bool = False,
     groups: Ids | None = None,
     key: chex.PRNGKey | None = None,
@@ -49,9 +58,8 @@ def report(
     """Print ranking, probability and decision measures, beside the trivial classifier's.
 
     The trivial classifier gives every row the share of positives, and calls the larger class. The
-    AUC's interval is DeLong's unless there are `groups`, those of the calibration slope and
-    intercept are `uncertainty.calibration_line`'s, and the others come from
-    `uncertainty.bootstrap`.
+    AUC's interval is `uncertainty.delong`'s, those of the calibration slope and intercept are
+    `uncertainty.calibration_line`'s, and the others are `uncertainty.bootstrap`'s.
 
     Args:
         scores: `(n,)`, or a dict or frame of them by model name.
@@ -62,11 +70,11 @@ def report(
         level: the confidence level, above 0 and below 1.
         resamples: how many the bootstrap draws.
         stratified: True if the sizes of the classes were fixed, as in a case-control study.
-        groups: `(n,)` ids of rows that belong together. With sampling weights, pass `np.arange(n)`.
-            None takes the rows as independent.
+        groups: `(n,)` ids of rows that belong together. None takes the rows as independent.
         key: a JAX random key for the bootstrap. None uses a fixed one, so a report repeats.
         file: where to print; by default, standard output.
-        weights: `(n,)`. They count rows. None gives each row weight 1.
+        weights: `(n,)`. Whole numbers count rows. Other weights, and any with `groups`, are
+            sampling weights. None counts each row once.
         where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:
@@ -131,8 +139,8 @@ def report(
         notes.append('For probability measures, pass `scale="log_odds"` or `"probabilities"`.')
     if called is None:
         notes.append("For decision measures, pass `threshold=`.")
-    if weights is not None and groups is None:
-        notes.append("Weights counted as rows. If they do not, pass `groups=np.arange(n)`.")
+    if weights is not None and Units.read(rows, groups).are_counted:
+        notes.append("Whole weights count rows. For sampling weights, pass `groups=np.arange(n)`.")
     count = len(rows.scores) if rows.where is None else rows.where.sum()
     title = f"{count:,} rows, {share:.1%} positive; {100 * level:g}% intervals"
     print(title, "", *_lines(table), *[""][: len(notes)], *notes, sep="\n", file=file)
@@ -154,26 +162,20 @@ def _measure(
     sampling: dict[str, Any],
 ) -> dict[str, Interval]:
     options: dict[str, Any] = {"level": level, "weights": rows.weights, "where": rows.where}
+    auc = delong(rows.scores, rows.positive, groups=sampling["groups"], **options)
     jobs: list[tuple] = [(average_precision, rows.scores)]
-    ranked, measures = ["average_precision"], {}
-    if sampling["groups"] is None:
-        auc = delong(rows.scores, rows.positive, **options)
-        measures["roc_auc"] = _as_floats(auc.estimate, auc.low, auc.high)
-    else:
-        ranked, jobs = ["roc_auc", *ranked], [(roc_auc, rows.scores), *jobs]
-    names: list[str] = []
-    terms: list[Array] = []
+    names = ["average_precision"]
     if scale is not None:
-        names, terms = ["log_loss", "brier_score"], _row_losses(rows, scale)
+        jobs.append((_LOSSES[scale], rows.scores))
+        names += ["log_loss", "brier_score"]
     if called is not None:
-        outcomes = [(called == call) & (rows.positive == truth) for call, truth in _OUTCOMES]
-        names, terms = [*names, *_RATES], [*terms, *outcomes]
-    if terms:
-        # Without the middle axis, the terms of a single row would be refused as a column.
-        jobs.append((_from_means, np.array(terms, float)[:, None]))
+        jobs.append((_rates_of_calls, np.asarray(called, np.float32)))
+        names += list(_RATES)
     found = bootstrap_together(key, jobs, jax.tree.leaves, rows.positive, **sampling, **options)
-    intervals = map(_as_floats, found.estimate, found.low, found.high)
-    return measures | dict(zip([*ranked, *names], intervals, strict=True))
+    intervals = dict(
+        zip(names, map(_as_floats, found.estimate, found.low, found.high), strict=True)
+    )
+    return {"roc_auc": _as_floats(auc.estimate, auc.low, auc.high)} | intervals
 
 
 def _calibration(
@@ -182,40 +184,49 @@ def _calibration(
     z = as_float(rows.scores)
     with np.errstate(all="ignore"):
         z = z if scale == "log_odds" else np.log(z) - np.log1p(-z)
-    if groups is not None:
-        rows = dataclasses.replace(rows, groups=fetch(read_groups(groups, len(z), rows.where)))
-    line = fit_calibration_line(rows, np.where(np.isfinite(z), z, np.nan), np.asarray(level))
+    units, z = fetch(Units.read(rows, groups)), np.where(np.isfinite(z), z, np.nan)
+    line = fit_calibration_line(units.in_range(rows), units, z, np.asarray(level))
     return {
         f"calibration_{k}": _as_floats(v.estimate, v.low, v.high) for k, v in vars(line).items()
     }
 
 
-def _row_losses(rows: Examples, scale: str) -> list[Array]:
-    """Taken in float64, before a probability near 1 can be rounded to it.
-
-    Returns each row's log loss if that is finite, whether it is not, and its squared error.
-    """
-    scores = as_float(rows.fill_masked(rows.scores, 0))
-    if scale == "log_odds":
-        losses = np.logaddexp(0, np.where(rows.positive, -scores, scores))
-    else:
-        with np.errstate(divide="ignore"):
-            losses = -np.where(rows.positive, np.log(scores), np.log1p(-scores))
-    infinite = np.isinf(losses)
-    return [np.where(infinite, 0, losses), infinite, np.expm1(-losses) ** 2]
+@keeps_conventions
+def _losses_of_log_odds(scores: Array, positive: Array, weights: Array) -> list[Array]:
+    scores = as_float(scores)
+    return _mean_losses(softplus(namespace(scores).where(positive, -scores, scores)), weights)
 
 
 @keeps_conventions
-def _from_means(terms: Array, labels: Array, weights: Array) -> list[Array]:
-    """`terms` holds the `_row_losses`, the `_OUTCOMES` or both, and one product sums them all."""
-    xp, shape = namespace(terms, weights), weights.shape[:-3]
-    weights = xp.asarray(weights, float).reshape(*shape, -1)
-    means = list(ratio(dot(xp.asarray(terms[:, 0], float), weights.T), weights.sum(axis=-1)[None]))
-    measures = []
-    if len(means) != len(_OUTCOMES):
-        log_loss, infinite, brier_score, *means = means
-        measures = [xp.where(infinite > 0, np.inf, log_loss), brier_score]
-    return measures + (_rates(*means) if means else [])
+def _losses_of_probabilities(scores: Array, positive: Array, weights: Array) -> list[Array]:
+    xp, scores = namespace(scores), as_float(scores)
+    return _mean_losses(-xp.where(positive, xp.log(scores), xp.log1p(-scores)), weights)
+
+
+_LOSSES = {"log_odds": _losses_of_log_odds, "probabilities": _losses_of_probabilities}
+
+
+def _mean_losses(losses: Array, weights: Array) -> list[Array]:
+    """The log loss and the Brier score. A row with an infinite loss may have no weight."""
+    xp = namespace(losses, weights)
+    infinite = xp.isinf(losses)
+    terms = [xp.where(infinite, 0, losses), infinite, xp.expm1(-losses) ** 2]
+    log_loss, any_infinite, brier_score = _means(terms, weights)
+    return [xp.where(any_infinite > 0, np.inf, log_loss), brier_score]
+
+
+@keeps_conventions
+def _rates_of_calls(called: Array, positive: Array, weights: Array) -> list[Array]:
+    outcomes = [((called > 0) == call) & (positive == truth) for call, truth in _OUTCOMES]
+    return _rates(*_means(outcomes, weights))
+
+
+def _means(terms: list[Array], weights: Array) -> list[Array]:
+    """One product takes them all, for a stack of weights too."""
+    xp = namespace(terms, weights)
+    weights = xp.asarray(weights, float)
+    totals = dot(xp.stack([xp.asarray(term, float) for term in terms]), weights.T)
+    return list(ratio(totals, weights.sum(axis=-1)[None]))
 
 
 def _rates(tp: Array, fp: Array, fn: Array, tn: Array) -> list[Array]:

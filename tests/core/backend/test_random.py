@@ -6,12 +6,11 @@ import pytest
 
 from jaxclf._core.backend import (
     in_host_memory,
+    move,
     random_bits,
     random_normal,
-    seed_pairs,
     shuffle_rows,
     split_key,
-    to_host,
 )
 
 KEYS = [0, 2**31 - 1, 123_456_789]
@@ -23,7 +22,6 @@ KEYS = [0, 2**31 - 1, 123_456_789]
         lambda key: split_key(key, 5),
         lambda key: random_bits(key, ()),
         lambda key: random_bits(key, (3, 7)),
-        lambda key: seed_pairs(key, 9),
         lambda key: shuffle_rows(key, np.arange(3000, dtype=np.int32)),
         lambda key: shuffle_rows(key, np.arange(60, dtype=np.int32).reshape(12, 5)),
     ],
@@ -31,14 +29,14 @@ KEYS = [0, 2**31 - 1, 123_456_789]
 def test_integers_are_equal(draw):
     for seed in KEYS:
         key = jax.random.split(jax.random.key(seed))[1]
-        np.testing.assert_array_equal(draw(to_host(key)), to_host(draw(key)), strict=True)
+        np.testing.assert_array_equal(draw(move(key, np)), move(draw(key), np), strict=True)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-12)])
 def test_normal_numbers_differ_by_rounding(dtype, tolerance):
     with jax.enable_x64(dtype is np.float64):
         key = jax.random.key(7)
-        actual = random_normal(to_host(key), (100, 50), dtype)
+        actual = random_normal(move(key, np), (100, 50), dtype)
         expected = np.asarray(jax.random.normal(key, (100, 50), dtype))
     np.testing.assert_allclose(actual, expected, rtol=tolerance, strict=True)
 
