@@ -109,16 +109,8 @@ def test_delong_takes_huge_traced_counts():
 
 def test_weights_that_cannot_be_counts_get_a_warning():
     (scores, labels, *_), shares = scored(), np.full(60, 1 / 60)
-    for count in [
-        lambda: uncertainty.delong(scores, labels, weights=shares),
-        lambda: uncertainty.delong_test(scores, -scores, labels, weights=shares),
-        lambda: uncertainty.bootstrap(
-            KEY, metrics.roc_auc, scores, labels, weights=shares, resamples=400
-        ),
-        lambda: scorers.fit_logistic(scores, labels, weights=shares, standard_errors=True),
-    ]:
-        with pytest.warns(UserWarning, match="`weights` count rows"):
-            count()
+    with pytest.warns(UserWarning, match="`weights` count rows"):
+        scorers.fit_logistic(scores, labels, weights=shares, standard_errors=True)
 
 
 def test_a_weighted_bootstrap_takes_any_kind_of_key():

@@ -100,7 +100,7 @@ def evaluate(
     if isinstance(scores, np.ndarray) or not is_float(scores):
         with np.errstate(over="ignore"):
             scores = scores.astype(default_float() if scores.itemsize > 4 else np.float32)
-    examples = dataclasses.replace(examples, scores=scores, curve=None)
+    examples = dataclasses.replace(examples, scores=scores)
     if not static.get("reduce", True):
         refuse_beyond_jax(examples.weights)
     elif isinstance(examples.weights, np.ndarray):

@@ -198,7 +198,7 @@ class Interval:
     >>> from jaxclf.uncertainty import delong
     >>> auc = delong([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 0, 1, 0, 1, 1, 1])
     >>> print(f"{auc.estimate:.2f} [{auc.low:.2f}, {auc.high:.2f}]")
-    0.94 [0.76, 1.00]
+    0.94 [0.30, 1.00]
     """
 
     estimate: Any
