@@ -7,9 +7,10 @@ from jaxtyping import Shaped
 
 from jaxclf._core.backend import namespace, on_mesh
 from jaxclf._core.base import Array, PerRow, Stacked
-from jaxclf._core.inputs import as_array, check_count
+from jaxclf._core.inputs import as_array, check_count, paired
 
 
+@paired
 @on_mesh
 def pad_rows(
     *arrays: Stacked, multiple: int, where: PerRow | None = None

@@ -16,6 +16,7 @@ from jaxclf._core.inputs import (
     check_dense_table,
     check_option,
     missing_extra,
+    paired,
     refuse_wide_integers,
 )
 from jaxclf.scorers._trees import fit_checked_tree
@@ -58,6 +59,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         tags.input_tags.sparse = "accept_sparse" in self._reading
         return tags
 
+    @paired
     def fit(self, X: Features | SciPySparse, y: Ids, sample_weight: PerRow | None = None) -> Self:
         """Fit to any two class values. The greater, `classes_[1]`, is the positive one.
 

@@ -103,3 +103,15 @@ def test_the_advice_pairs_rows_and_other_indexes_pair_by_position(index):
         metrics.roc_auc(x, labels)
     assert metrics.roc_auc(x, labels.loc[x.index]) == 1
     assert metrics.roc_auc(ordered.set_axis(range(500, 300, -1)), labels) == 1
+
+
+def test_a_stray_space_splits_no_group_and_letter_case_is_asked_about():
+    names = np.array([f"Zoë {row // 5}" for row in range(100)], object)
+    untidy = names.copy()
+    untidy[::3] = [f" {name.replace('ë', 'e' + chr(0x308))} " for name in names[::3]]
+    folds = partial(training.stratified_folds, KEY, LABELS)
+    np.testing.assert_array_equal(folds(groups=untidy), folds(groups=names))
+    untidy[1] = "ZOË 0"
+    with pytest.raises(ValueError, match="both 'ZOË 0' and 'Zoë 0'"):
+        folds(groups=untidy)
+    assert folds(groups=pd.Series(untidy, dtype="category")).shape == (5, 100)

@@ -34,6 +34,7 @@ from jaxclf._core.inputs import (
     float64_spoils,
     is_wide_integer,
     nan_unless,
+    paired,
     refuse_wide_integers,
     require,
     times_scale,
@@ -131,6 +132,7 @@ def _is_resolved(scores: Array, knots: Array, heights: Array) -> Any:
     )
 
 
+@paired
 @on_mesh
 def fit_isotonic(
     scores: PerRow,

@@ -31,6 +31,7 @@ from jaxclf._core.inputs import (
     LogOddsModel,
     as_array,
     nan_unless,
+    paired,
     refuse_far_origin,
     refuse_wide_integers,
     require,
@@ -106,6 +107,7 @@ class Platt(LogOddsModel):
         return to_device(xp.where(spoilt, np.nan, log_odds).astype(default_float()))
 
 
+@paired
 @on_mesh
 def fit_platt(
     scores: PerRow,

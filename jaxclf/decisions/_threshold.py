@@ -17,11 +17,12 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, PerExample
-from jaxclf._core.inputs import as_array, difference, require
+from jaxclf._core.inputs import as_array, difference, paired, require
 from jaxclf._core.order import exceeds, order_keys, take
 from jaxclf.metrics import Confusion, confusion_curve
 
 
+@paired
 @on_mesh
 def best_threshold(
     scores: PerExample,

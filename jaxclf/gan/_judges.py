@@ -6,13 +6,14 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.scipy.special import ndtr
 from jaxtyping import Float
 
 from jaxclf._core.backend import fetch, is_sharded, is_transformed, namespace, on_mesh
 from jaxclf._core.base import Array, Stacked
-from jaxclf._core.inputs import check_choice, check_key, nan_unless, refuse_reordered_columns
+from jaxclf._core.inputs import check_choice, check_key, nan_unless, refuse_crossed
 from jaxclf.gan._examples import read_examples, scale_examples
 from jaxclf.gan._forest import draw_trees, forest_scores
 from jaxclf.gan._games import labelled
@@ -117,7 +118,7 @@ def two_sample_test(
     True
     """
     check_key(key)
-    refuse_reordered_columns(real=real, generated=generated)
+    refuse_crossed({"real": real, "generated": generated}, rows=False)
     real, valid_real = read_examples("real", real, fewest=4)
     generated, valid = read_examples("generated", generated, real.shape[1:], fewest=4)
     *keys, for_fit = jax.random.split(key, 3)
@@ -169,13 +170,13 @@ def copying_test(generated: Stacked, *, training: Stacked, held_out: Stacked) ->
     >>> print(result.distance_ratio, result.too_close)
     0.0 1.0
     """
-    refuse_reordered_columns(training=training, held_out=held_out, generated=generated)
+    refuse_crossed({"training": training, "held_out": held_out, "generated": generated}, rows=False)
     training, valid = read_examples("training", training)
     generated, valid_generated = read_examples("generated", generated, training.shape[1:])
     held_out, valid_held_out = read_examples("held_out", held_out, training.shape[1:])
     valid &= valid_generated & valid_held_out
     rows, *others = map(_flat, _on_one_scale(training, held_out, generated, by=1))
-    model = fit_knn(rows, jnp.zeros(len(rows), bool), k=1).model
+    model = fit_knn(rows, np.arange(len(rows)) % 2, k=1).model
     usual, found = (model.neighbours(queries).distances[:, 0] for queries in others)
     limit = jnp.quantile(usual, 0.05, method="lower")
     # In discrete data many distances tie at the limit. They count in part, as if broken at random.

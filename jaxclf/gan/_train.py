@@ -11,7 +11,14 @@ import optax
 
 from jaxclf._core.backend import is_traced, on_mesh
 from jaxclf._core.base import Array, PerRow, Run, Scalar, Stacked
-from jaxclf._core.inputs import check_choice, check_count, check_key, check_option, check_penalty
+from jaxclf._core.inputs import (
+    check_choice,
+    check_count,
+    check_key,
+    check_option,
+    check_penalty,
+    paired,
+)
 from jaxclf._core.loop import (
     Cursor,
     Learner,
@@ -39,6 +46,7 @@ _MOST_TURNS = 100
 """Each is compiled on its own."""
 
 
+@paired
 @on_mesh
 def train_gan(
     key: chex.PRNGKey,

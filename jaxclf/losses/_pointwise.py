@@ -12,11 +12,12 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import on_mesh
 from jaxclf._core.base import PerExample, Scalar, keeps_conventions
-from jaxclf._core.inputs import LAST, Examples, as_array, check_examples, check_penalty
+from jaxclf._core.inputs import LAST, Examples, as_array, check_examples, check_penalty, paired
 from jaxclf.losses._batch import Batch, check_smoothing, evaluate
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def logistic_loss(
     scores: PerExample,
@@ -59,6 +60,7 @@ def logistic_loss(
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def hinge_loss(
     scores: PerExample,
@@ -106,6 +108,7 @@ def hinge_loss(
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def focal_loss(
     scores: PerExample,

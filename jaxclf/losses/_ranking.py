@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import on_mesh
 from jaxclf._core.base import Array, Ids, PerExample, Scalar, keeps_conventions
-from jaxclf._core.inputs import LAST, check_choice, check_examples, check_option
+from jaxclf._core.inputs import LAST, check_choice, check_examples, check_option, paired
 from jaxclf._core.order import group_codes
 from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
 from jaxclf.losses._hardest import keep_hardest
@@ -18,6 +18,7 @@ from jaxclf.losses._surrogates import DEFAULT_MARGINS, SIGMOID, margin_objective
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def auc_loss(
     scores: PerExample,
@@ -79,6 +80,7 @@ def auc_loss(
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def partial_auc_loss(
     scores: PerExample,
@@ -135,6 +137,7 @@ def partial_auc_loss(
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def average_precision_loss(
     scores: PerExample,
@@ -182,6 +185,7 @@ def average_precision_loss(
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def auc_margin_loss(
     scores: PerExample,

@@ -18,6 +18,7 @@ from jaxclf._core.inputs import (
     check_count,
     check_examples,
     nan_unless,
+    paired,
 )
 from jaxclf._core.order import cuts, running_total, score_keys, sort_by_key, take, unsort
 
@@ -47,6 +48,7 @@ class Reliability:
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def reliability_curve(
     probabilities: PerExample,
@@ -92,6 +94,7 @@ def reliability_curve(
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def calibration_error(
     probabilities: PerExample,

@@ -16,6 +16,7 @@ from jaxclf._core.inputs import (
     check_examples,
     check_option,
     nan_unless,
+    paired,
     require,
 )
 from jaxclf._core.order import exceeds
@@ -273,6 +274,7 @@ def mark_invalid_counts(counts: Confusion, valid: Any) -> Confusion:
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def confusion(
     scores: PerExample,

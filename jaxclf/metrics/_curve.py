@@ -9,7 +9,15 @@ from jaxtyping import Float, Real
 
 from jaxclf._core.backend import as_float, eager_on_host, is_float, is_traced, namespace, on_mesh
 from jaxclf._core.base import Array, ArrayLike, PerExample, keeps_conventions
-from jaxclf._core.inputs import LAST, Examples, as_array, check_examples, nan_unless, require
+from jaxclf._core.inputs import (
+    LAST,
+    Examples,
+    as_array,
+    check_examples,
+    nan_unless,
+    paired,
+    require,
+)
 from jaxclf._core.order import Ranking, RunningCounts, score_keys, take
 from jaxclf.metrics._confusion import Confusion, mark_invalid_counts
 
@@ -139,6 +147,7 @@ _OPERATING_POINTS = {"fpr": _at_fpr, "tpr": _at_tpr, "top": _at_top}
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def confusion_curve(
     scores: PerExample,

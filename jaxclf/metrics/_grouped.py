@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import as_float, is_float, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, Ids, PerExample, keeps_conventions
-from jaxclf._core.inputs import LAST, Examples, check_choice, check_examples, nan_unless
+from jaxclf._core.inputs import LAST, Examples, check_choice, check_examples, nan_unless, paired
 from jaxclf._core.order import (
     Segments,
     by_class,
@@ -23,6 +23,7 @@ _WEIGHTINGS = "rows", "groups", "pairs"
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def grouped_auc(
     scores: PerExample,

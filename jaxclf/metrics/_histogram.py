@@ -25,6 +25,7 @@ from jaxclf._core.inputs import (
     check_count,
     check_examples,
     nan_unless,
+    paired,
     refuse_beyond_jax,
 )
 from jaxclf._core.order import order_keys, running_total
@@ -153,6 +154,7 @@ class ScoreHistogram:
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def score_histogram(
     scores: PerExample,

@@ -3,17 +3,19 @@
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import namespace, on_mesh
+from jaxclf._core.backend import as_float, namespace, on_mesh, softplus
 from jaxclf._core.base import Array, PerExample, keeps_conventions
-from jaxclf._core.inputs import LAST, Examples, check_examples, nan_unless
+from jaxclf._core.inputs import LAST, Examples, check_examples, nan_unless, paired
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def log_loss(
     probabilities: PerExample,
     labels: PerExample,
     *,
+    log_odds: bool = False,
     axis: int | None = LAST,
     weights: PerExample | None = None,
     where: PerExample | None = None,
@@ -21,12 +23,13 @@ def log_loss(
     """The mean of `-log(p)` over positives and `-log(1 - p)` over negatives, in nats.
 
     Nothing is clipped: a row that was given probability 0 of its own label makes the result
-    infinite. float32 probabilities reach 1 at log-odds of 17. `losses.logistic_loss` gives the same
-    measure from the log-odds themselves.
+    infinite.
 
     Args:
         probabilities: `(..., n)`, P(y = 1), in [0, 1].
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
+        log_odds: True if the first argument holds log-odds, which keep the digits that a float32
+            probability loses near 1. `cross_validate` and `train` pass them so.
         axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
             pools all axes.
         weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
@@ -44,12 +47,17 @@ def log_loss(
     >>> print(f"{log_loss([0.5, 0.5], [0, 1]):.4f}")
     0.6931
     """
-    examples = check_examples(probabilities, labels, weights, where, axis=axis, probabilities=True)
+    examples = check_examples(
+        probabilities, labels, weights, where, axis=axis, probabilities=not log_odds
+    )
+    if log_odds:
+        return examples.evaluate_mean(_log_loss_of_log_odds)
     # The complement is taken first, while host probabilities are still float64.
     return examples.evaluate_mean(_log_loss, 1 - examples.scores)
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def brier_score(
     probabilities: PerExample,
@@ -97,6 +105,12 @@ def _log_loss(examples: Examples, complement: Array) -> Array:
         right = xp.where((right == 0) & (examples.weights == 0), 1, right)
     with np.errstate(divide="ignore"):
         losses = xp.where(wrong < 0.5, -xp.log1p(-xp.minimum(wrong, 0.5)), -xp.log(right))
+    return nan_unless(examples.mean(losses), examples.valid)
+
+
+def _log_loss_of_log_odds(examples: Examples) -> Array:
+    log_odds = as_float(examples.fill_masked(examples.scores, 0))
+    losses = softplus(namespace(examples).where(examples.positive, -log_odds, log_odds))
     return nan_unless(examples.mean(losses), examples.valid)
 
 

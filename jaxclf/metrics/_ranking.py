@@ -7,11 +7,12 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import as_float, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, PerExample, Scalar, keeps_conventions
-from jaxclf._core.inputs import LAST, Examples, check_examples, check_option, nan_unless
+from jaxclf._core.inputs import LAST, Examples, check_examples, check_option, nan_unless, paired
 from jaxclf._core.order import Counts, curve_pieces
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def roc_auc(
     scores: PerExample,
@@ -52,6 +53,7 @@ def roc_auc(
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def pairwise_disagreement(
     scores: PerExample,
@@ -90,6 +92,7 @@ def pairwise_disagreement(
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def partial_auc(
     scores: PerExample,
@@ -137,6 +140,7 @@ def partial_auc(
 
 
 @keeps_conventions
+@paired
 @on_mesh
 def average_precision(
     scores: PerExample,

@@ -9,7 +9,7 @@ import numpy as np
 from jaxclf import metrics
 from jaxclf._core.backend import as_float, ratio
 from jaxclf._core.base import Array, PerRow, Scalar
-from jaxclf._core.inputs import as_array, check_count, check_examples
+from jaxclf._core.inputs import as_array, check_count, check_examples, paired
 from jaxclf._core.order import curve_pieces
 from jaxclf.plot._canvas import (
     COLOURS,
@@ -28,6 +28,7 @@ _CLASSES = "negative", "positive"
 _MOST_BINS = 10_000
 
 
+@paired
 def roc(
     scores: PerRow,
     labels: PerRow,
@@ -80,6 +81,7 @@ def roc(
     return ax
 
 
+@paired
 def precision_recall(
     scores: PerRow,
     labels: PerRow,
@@ -128,6 +130,7 @@ def precision_recall(
     return ax
 
 
+@paired
 def cost_curve(
     scores: PerRow,
     labels: PerRow,
@@ -178,6 +181,7 @@ def cost_curve(
     return ax
 
 
+@paired
 def scores_by_class(
     scores: PerRow,
     labels: PerRow,
@@ -233,6 +237,7 @@ def scores_by_class(
     return ax
 
 
+@paired
 def reliability(
     probabilities: PerRow,
     labels: PerRow,
@@ -284,6 +289,7 @@ def reliability(
     return ax
 
 
+@paired
 def decision_curve(
     probabilities: PerRow,
     labels: PerRow,

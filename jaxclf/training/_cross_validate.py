@@ -42,6 +42,7 @@ from jaxclf._core.inputs import (
     check_table,
     fit_for_jax,
     learning_by_fold,
+    paired,
     read_folds,
     refuse_beyond_jax,
     refuse_crossed,
@@ -57,6 +58,7 @@ from jaxclf.training._study import (
 )
 
 
+@paired
 @on_mesh
 def cross_validate(
     fit: Callable[..., Fit],

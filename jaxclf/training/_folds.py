@@ -20,10 +20,11 @@ from jaxclf._core.backend import (
     typed_key,
 )
 from jaxclf._core.base import Array, Ids, PerRow
-from jaxclf._core.inputs import check_count, check_key, check_rows, read_rows, require
+from jaxclf._core.inputs import check_count, check_key, check_rows, paired, read_rows, require
 from jaxclf._core.order import read_groups, running_total, sort_by_key, unsort
 
 
+@paired
 @on_mesh
 def stratified_folds(
     key: chex.PRNGKey,

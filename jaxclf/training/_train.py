@@ -15,6 +15,7 @@ from jaxclf._core.inputs import (
     as_array,
     check_count,
     check_option,
+    paired,
     require_both_classes,
 )
 from jaxclf._core.loop import (
@@ -35,6 +36,7 @@ from jaxclf.training._trainer import Trainer
 Model = TypeVar("Model", bound=Scorer)
 
 
+@paired
 @on_mesh
 def train(
     key: chex.PRNGKey,

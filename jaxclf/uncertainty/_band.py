@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import namespace, on_mesh, ratio, to_device, without_compiling
 from jaxclf._core.base import Array, Ids, Interval, PerExample, PerRow, Scalar, keeps_conventions
-from jaxclf._core.inputs import Examples, check_count, check_examples, nan_unless
+from jaxclf._core.inputs import Examples, check_count, check_examples, nan_unless, paired
 from jaxclf._core.order import curve_pieces
 from jaxclf.uncertainty._bootstrap import bootstrap
 
@@ -37,6 +37,7 @@ class RocBand:
     tpr: Interval
 
 
+@paired
 @on_mesh
 def roc_band(
     key: chex.PRNGKey,

@@ -36,6 +36,7 @@ from jaxclf._core.inputs import (
     check_key,
     check_share,
     nan_unless,
+    paired,
 )
 from jaxclf._core.order import by_class, score_keys
 from jaxclf.uncertainty._adjusted import adjusted_ends
@@ -55,6 +56,7 @@ _ONLY_JIT_TAKES = AttributeError, IndexError, TypeError, ValueError
 """A metric need only work under `jit`, where arrays have `.at` and invalid values give NaN."""
 
 
+@paired
 @on_mesh
 def bootstrap(
     key: chex.PRNGKey,

@@ -8,7 +8,14 @@ import numpy as np
 
 from jaxclf._core.backend import as_float, namespace, on_mesh, stop_gradient
 from jaxclf._core.base import Array, Ids, Interval, PerExample, Reason, Scalar
-from jaxclf._core.inputs import Examples, check_examples, check_share, nan_unless, require_rows
+from jaxclf._core.inputs import (
+    Examples,
+    check_examples,
+    check_share,
+    nan_unless,
+    paired,
+    require_rows,
+)
 from jaxclf._core.solver import RUNNING, logistic_terms, newton
 from jaxclf.uncertainty._units import Units, normal_quantile, to_student
 
@@ -32,6 +39,7 @@ class CalibrationLine:
     intercept: Interval
 
 
+@paired
 @on_mesh
 def calibration_line(
     probabilities: PerExample,

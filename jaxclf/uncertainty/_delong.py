@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import namespace, on_mesh, ratio, special_functions
 from jaxclf._core.base import Array, Ids, Interval, PerExample, Scalar
-from jaxclf._core.inputs import Examples, check_examples, check_share, read_rows
+from jaxclf._core.inputs import Examples, check_examples, check_share, paired, read_rows
 from jaxclf.uncertainty._placements import (
     Placements,
     covariance,
@@ -43,6 +43,7 @@ class Comparison:
     p_value: Float[Array, "*batch"]
 
 
+@paired
 @on_mesh
 def delong(
     scores: PerExample,
@@ -99,6 +100,7 @@ def delong(
     return examples.also_valid(valid).evaluate(interval, units, level)
 
 
+@paired
 @on_mesh
 def delong_test(
     scores_a: PerExample,
@@ -153,6 +155,7 @@ def delong_test(
     return a.also_valid(valid).evaluate(_compare, units, b, level)
 
 
+@paired
 @on_mesh
 def delong_covariance(
     scores: PerExample,

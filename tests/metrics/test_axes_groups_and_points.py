@@ -28,9 +28,9 @@ def test_many_labels_as_in_scikit_learn(name, axis, average):
         )
 
 
-def test_a_tall_table_or_a_frame_gets_a_warning_unless_the_axis_is_stated():
-    for scores, labels in (SCORES, LABELS), (pl.DataFrame(SCORES[:4]), LABELS[:4]):
-        with pytest.warns(UserWarning, match="`axis=0`"):
+def test_a_tall_table_or_a_frame_is_refused_unless_the_axis_is_stated():
+    for scores, labels in (SCORES, LABELS), (SCORES[:4], pl.DataFrame(LABELS[:4])):
+        with pytest.raises(ValueError, match="`axis=0`"):
             metrics.roc_auc(scores, labels)
         assert metrics.roc_auc(scores, labels, axis=-1).shape == (len(scores),)
     with pytest.raises(ValueError, match="one of 2 axes"):

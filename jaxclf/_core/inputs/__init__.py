@@ -54,20 +54,13 @@ from jaxclf._core.inputs._frames import (
 from jaxclf._core.inputs._loss import StaticFunction, StaticLoss
 from jaxclf._core.inputs._models import Calibration, LogOddsModel, ShareModel, decide
 from jaxclf._core.inputs._pairing import paired, refuse_crossed
-from jaxclf._core.inputs._reading import (
-    NamedColumns,
-    as_array,
-    frame_columns,
-    python_cells,
-    refuse_reordered_columns,
-)
+from jaxclf._core.inputs._reading import NamedColumns, as_array, frame_columns, python_cells
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
 from jaxclf._core.inputs._weights import (
     beyond_jax,
     refuse_beyond_jax,
     rescale,
     times_scale,
-    warn_unless_counts,
     weight_scale,
     without_underflow,
 )
@@ -126,7 +119,6 @@ __all__ = [
     "refuse_beyond_jax",
     "refuse_crossed",
     "refuse_far_origin",
-    "refuse_reordered_columns",
     "refuse_wide_integers",
     "require",
     "require_both_classes",
@@ -138,7 +130,6 @@ __all__ = [
     "terms_by_column",
     "times_scale",
     "to_parts",
-    "warn_unless_counts",
     "weight_scale",
     "with_encoder",
     "without_underflow",

@@ -1,11 +1,9 @@
 """Lining arrays up, with the examples on their last axis."""
 
-from typing import Any
-
 import numpy as np
 
-from jaxclf._core.backend import is_traced, namespace
-from jaxclf._core.base import Array, warn_caller
+from jaxclf._core.backend import namespace
+from jaxclf._core.base import Array
 
 
 class _Unstated(int):
@@ -62,11 +60,7 @@ def broadcast_examples(
             f"Examples go on the last axis, but {found}. Flatten a column with `[:, 0]`."
         )
     if axis is LAST and len(labels := arrays["labels"].shape) == 2 and labels[0] > labels[1] > 0:
-        raise ValueError(
-            f"`labels` has shape {labels}, so its examples could lie along either axis. If each "
-            "row is an example, pass `axis=0`, and otherwise `axis=-1`. Where there is no such "
-            "option, use `jax.vmap`."
-        )
+        raise ambiguous_axis(labels)
     if not all(shapes) or len({shape[-1] for shape in shapes}) > 1:
         two_columns = len(shapes[0]) == 2 and shapes[0][1] == 2
         hint = " From a two-column `predict_proba`, pass `[:, 1]`." if two_columns else ""
@@ -82,16 +76,13 @@ def broadcast_examples(
     return {name: namespace(array).broadcast_to(array, shape) for name, array in lined_up.items()}
 
 
-def warn_of_columns(name: str, given: Any, array: Array) -> None:
-    """A frame or a tall table is more likely (examples, labels) than (models, examples)."""
-    if array.ndim != 2 or is_traced(array):
-        return
-    if hasattr(given, "columns") or len(array) >= max(16, 4 * array.shape[1] + 1):
-        warn_caller(
-            f"`{name}` has shape {array.shape}, and its last axis is read as the examples. If each "
-            "row is an example, pass `axis=0`, or transpose it where there is no such option. To "
-            "keep this reading, pass `axis=-1`."
-        )
+def ambiguous_axis(shape: tuple[int, ...]) -> ValueError:
+    """A frame or a tall table may be (examples, labels), or (models, examples)."""
+    return ValueError(
+        f"`labels` has shape {shape}, so its examples could lie along either axis. If each row is "
+        "an example, pass `axis=0`, and otherwise `axis=-1`. Where there is no such option, use "
+        "`jax.vmap`."
+    )
 
 
 def _shapes(arrays: dict[str, Array]) -> str:

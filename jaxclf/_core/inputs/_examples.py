@@ -19,10 +19,10 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, PerExample
-from jaxclf._core.inputs._axes import LAST, broadcast_examples, warn_of_columns
+from jaxclf._core.inputs._axes import LAST, ambiguous_axis, broadcast_examples
 from jaxclf._core.inputs._checks import check_rows, read_rows, require_rows
 from jaxclf._core.inputs._digits import is_wide_integer
-from jaxclf._core.inputs._reading import as_array, refuse_reordered_columns
+from jaxclf._core.inputs._reading import as_array
 from jaxclf._core.inputs._weights import beyond_jax, refuse_beyond_jax, rescale
 
 T = TypeVar("T")
@@ -132,9 +132,8 @@ def check_examples(
     arrays = broadcast_examples(
         arrays | ({} if groups is None else {"groups": groups}), batch, axis
     )
-    refuse_reordered_columns(**{name: scores}, labels=labels, weights=weights, where=where)
-    if axis is LAST:
-        warn_of_columns(name, scores, array)
+    if axis is LAST and hasattr(labels, "columns"):
+        raise ambiguous_axis(np.shape(labels))
     scores, groups, targets = arrays.pop(name), arrays.pop("groups", None), None
     if soft:
         targets = as_float(arrays["labels"])

@@ -1,7 +1,6 @@
 """How a user's array, list, column or frame becomes an array."""
 
 import dataclasses
-import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -91,18 +90,6 @@ def frame_columns(value: Any) -> list[tuple[Any, Any]] | None:
     if not isinstance(frame, nw.DataFrame):
         return None
     return list(zip(names or frame.columns, frame.iter_columns(), strict=True))
-
-
-def refuse_reordered_columns(**tables: Any) -> None:
-    """For tables that pair up by position, where frames with the same names must not cross."""
-    frames = {name: frame_columns(table) for name, table in tables.items()}
-    titles = {name: [title for title, _ in frame] for name, frame in frames.items() if frame}
-    for (first, own), (second, other) in itertools.combinations(titles.items(), 2):
-        if own != other and set(own) == set(other):
-            raise ValueError(
-                f"`{first}` and `{second}` have the same columns in another order, but columns "
-                f"pair up by position. Pass `{second}[{first}.columns]`."
-            )
 
 
 def python_cells(column: Any) -> np.ndarray:

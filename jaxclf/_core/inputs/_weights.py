@@ -9,12 +9,10 @@ from jaxclf._core.backend import (
     as_float,
     fetch,
     is_too_wide,
-    is_traced,
-    is_transformed,
     namespace,
     stop_gradient,
 )
-from jaxclf._core.base import Array, warn_caller
+from jaxclf._core.base import Array
 
 _SMALL, _LARGE = 2.0**-20, 2.0**40
 """A largest weight between these leaves float32 room for sums, and for far smaller weights."""
@@ -78,27 +76,6 @@ def refuse_beyond_jax(weights: Array | None) -> None:
         raise ValueError(
             "This call keeps totals of `weights` in float32, so the largest must lie between "
             "1e-28 and 1e28. Rescale them, or switch x64 on."
-        )
-
-
-def warn_unless_counts(
-    weights: Array | None,
-    positive: Array,
-    advice: str,
-    harm: str = "The uncertainty comes out too large, or NaN.",
-) -> None:
-    """Warn of weights that cannot be counts of rows, such as shares that sum to 1."""
-    if weights is None or is_traced(weights, positive) or is_transformed():
-        return
-    xp = namespace(weights, positive)
-    shares = (weights > 0).any(axis=-1) & (weights < 1).all(axis=-1)
-    for side in positive, ~positive:
-        own = xp.where(side, weights, 0)
-        shares |= ((own > 0).sum(axis=-1) > 1) & (own.sum(axis=-1) <= 1 + 1e-6)
-    if shares.any():
-        warn_caller(
-            "Here `weights` count rows, but these are all below 1, or add up to a single row of a "
-            f"class. {harm} {advice}"
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Array, Ids, PerExample
 from jaxclf._core.inputs import as_array, python_cells
+from jaxclf._core.inputs._frames import find_twins, tidy
 from jaxclf._core.order._running import cuts
 from jaxclf._core.order._sort import order_keys, sort_by_key, unsort
 
@@ -45,7 +46,25 @@ def _read_ids(groups: Any) -> Any:
     ids = np.asarray(groups)
     mixed_list = isinstance(groups, list | tuple) and ids.dtype.kind == "U"
     rounded = ids.dtype == np.float64 and (abs(ids) >= 2**53).any()
-    return python_cells(groups) if mixed_list or rounded else ids
+    ids = python_cells(groups) if mixed_list or rounded else ids
+    if ids.dtype.kind not in "OUT":
+        return ids
+    kind = str(getattr(groups, "dtype", getattr(groups, "type", ""))).lower()
+    return _respelt(ids, categorical=kind.startswith(("categor", "enum", "dictionary")))
+
+
+def _respelt(ids: np.ndarray, *, categorical: bool) -> np.ndarray:
+    """Names are matched as a frame's levels are, or a stray space would split a group."""
+    cells = ids.ravel().tolist()
+    names = {cell: tidy(cell) or None for cell in {cell for cell in cells if isinstance(cell, str)}}
+    if not categorical and (twins := find_twins(sorted(filter(None, set(names.values()))))):
+        raise ValueError(
+            f"`groups` holds both {twins[0]!r} and {twins[1]!r}. Spell them alike or, if they are "
+            "two groups, pass numbers or a categorical column."
+        )
+    if all(cell == name for cell, name in names.items()):
+        return ids
+    return np.array([names.get(cell, cell) for cell in cells], object).reshape(ids.shape)
 
 
 def _ranks(ids: Any, where: Array | None) -> Array:

@@ -18,7 +18,7 @@ from jaxclf._core.backend import (
     softplus,
 )
 from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar, keeps_conventions
-from jaxclf._core.inputs import Examples, check_choice, check_examples
+from jaxclf._core.inputs import Examples, check_choice, check_examples, paired
 from jaxclf._core.order import exceeds
 from jaxclf.metrics import Confusion, average_precision, confusion
 from jaxclf.uncertainty import delong
@@ -39,6 +39,7 @@ _OUTCOMES = (True, True), (True, False), (False, True), (False, False)
 _TITLES = {"roc_auc": "ROC AUC", "brier_score": "Brier score", "f1": "F1"}
 
 
+@paired
 @on_mesh
 def report(
     scores: PerRow | Mapping[str, PerRow],

@@ -172,6 +172,8 @@ def _notes(fit: Fit[Linear], level: float) -> Iterable[str]:
     else:
         kind = "clustered " * bool(details["clustered"]) + "sandwich " * bool(details["sandwich"])
         yield f"{100 * level:g}% Wald intervals, from {kind or 'classical '}standard errors."
+        if details["clustered"] and np.isnan(fit.standard_errors.coef).any():
+            yield "A term whose variance the clusters cannot show has no error."
 
 
 def _meanings(encoder: Encoder | None, names: list[str], held: np.ndarray) -> Iterable[str]:

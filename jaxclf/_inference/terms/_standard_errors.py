@@ -1,6 +1,6 @@
 """Standard errors of a linear model, from the curvature of its objective."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,12 +39,25 @@ class Residuals(NamedTuple):
     slope: Array
     weights: Array
     groups: Array | None
+    sampled: Any
+    """Whether a row is one unit, whatever its weight."""
+    wanted: Any
+    """If not, the errors come from the Hessian alone."""
 
 
 def errors_at_optimum(
-    problem: Problem, data: Scaled, end: Iterate, left: Array, kind: str, groups: Array | None
+    problem: Problem,
+    data: Scaled,
+    end: Iterate,
+    left: Array,
+    kind: str,
+    groups: Array | None,
+    sampled: Array | None,
 ) -> Errors:
-    """In the user's units, from the rows that are `left`. The `kind` is "hessian" or "sandwich"."""
+    """In the user's units, from the rows that are `left`. The `kind` is "hessian" or "sandwich".
+
+    Weights that are `sampled` always get the sandwich. None stands for False.
+    """
     xp, design, dtype = namespace(end.theta), problem.design, end.theta.dtype
     assert isinstance(design, DenseDesign | StoredDesign)
     fitted = indexed(xp.ones(design.width, bool))[-1].set(design.ones != 0)
@@ -53,11 +66,13 @@ def errors_at_optimum(
     centre = (design.centre + data.origin.astype(dtype)) / design.scale
     curvature = xp.where(left, problem.curvature(end.scores).diagonal, 0)
     residuals = None
-    if kind == "sandwich":
-        residuals = Residuals(end.loss.slope * left.astype(dtype), data.weights, groups)
+    by_row = False if sampled is None else sampled
+    if kind == "sandwich" or sampled is not None:
+        slope = end.loss.slope * left.astype(dtype)
+        residuals = Residuals(slope, data.weights, groups, by_row, by_row | (kind == "sandwich"))
     scaled = _standard_errors(design, curvature, problem.l2, fitted, end.theta, centre, residuals)
     errors = scaled.errors / xp.pad(design.scale, (0, 1), constant_values=1)
-    unit = 1 if groups is not None else (1 / xp.sqrt(data.unit)).astype(dtype)
+    unit = xp.where(by_row | (groups is not None), 1, 1 / xp.sqrt(data.unit)).astype(dtype)
     return scaled._replace(errors=errors * unit)
 
 
@@ -114,11 +129,11 @@ def _standard_errors(
     adrift = ((fitted & ~seen & (theta != 0))[:-1] & (centre != 0)).any()
     known = indexed(known)[-1].set(known[-1] & ~adrift)
     unit_spread, hidden = spread / errors[:, None], xp.zeros_like(known)
-    if residuals is None:
-        products = dot(unit_spread, unit_spread.T)
-    else:
+    products = dot(unit_spread, unit_spread.T)
+    if residuals is not None:
         whitened = dot(design.dense() * unit[None], inverse)
-        products = dot(dot(unit_spread, _meat(whitened, residuals)), unit_spread.T)
+        sandwich = dot(dot(unit_spread, _meat(whitened, residuals)), unit_spread.T)
+        products = xp.where(residuals.wanted, sandwich, products)
         if residuals.groups is not None:
             hidden = _hidden_by_clusters(whitened, unit_spread, curvature, residuals, products)
     ratios = xp.where(hidden, np.nan, xp.sqrt(xp.diagonal(products)))
@@ -134,9 +149,10 @@ def _standard_errors(
 
 def _meat(rows: Array, residuals: Residuals) -> Array:
     """The sum of the outer products of the rows' gradients, or of the clusters'."""
-    xp, (slope, weights, groups) = namespace(rows), residuals
+    xp, (slope, weights, groups, sampled, _) = namespace(rows), residuals
     if groups is None:
-        gradients = rows * xp.where(weights > 0, slope / xp.sqrt(weights), 0)[:, None]
+        counts = xp.where(sampled | (weights == 0), 1, weights)
+        gradients = rows * (slope / xp.sqrt(counts))[:, None]
         return dot(gradients.T, gradients)
     size = len(groups)
     totals = indexed(xp.zeros_like(rows))[groups].add(rows * slope[:, None])

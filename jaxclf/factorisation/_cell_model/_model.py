@@ -26,7 +26,7 @@ from jaxclf._core.backend import (
     without_compiling,
 )
 from jaxclf._core.base import Array, Indices, Scalar, to_probabilities
-from jaxclf._core.inputs import as_array, decide, nan_unless, require
+from jaxclf._core.inputs import as_array, decide, nan_unless, paired, require
 from jaxclf.factorisation._responses import Table, check_indices, read_indices
 
 
@@ -45,6 +45,7 @@ class CellModel(abc.ABC):
         rows, columns = jax.eval_shape(_biases, self)
         return rows.shape[-1], columns.shape[-1]
 
+    @paired
     @on_mesh
     def __call__(self, rows: Indices, columns: Indices) -> Float[jax.Array, "..."]:
         """The log-odds that the cells `(rows, columns)` are positive.

@@ -20,7 +20,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, PerRow, sigmoid, warn_unconverged
-from jaxclf._core.inputs import check_count, nan_unless
+from jaxclf._core.inputs import check_count, nan_unless, paired
 from jaxclf.factorisation._cell_model._model import CellModel, check_model, join_table_tiles
 from jaxclf.factorisation._responses import MAX_SIZE, Table, by_rows, check_responses
 
@@ -48,6 +48,7 @@ class StandardisedScores:
     standard_error: Float[Array, " count"]
 
 
+@paired
 @on_mesh
 def fold_in(
     model: Model,
@@ -94,6 +95,7 @@ def fold_in(
     return folded
 
 
+@paired
 @on_mesh
 def standardised_scores(
     model: CellModel,

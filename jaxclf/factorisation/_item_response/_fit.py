@@ -21,7 +21,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, sigmoid, warn_unconverged
-from jaxclf._core.inputs import as_array, check_choice, check_option, nan_unless, require
+from jaxclf._core.inputs import as_array, check_choice, check_option, nan_unless, paired, require
 from jaxclf._core.loop import interruptible
 from jaxclf._core.solver import cut_short, first_reason, make_fit
 from jaxclf.factorisation._cell_model import check_model, iterate
@@ -46,6 +46,7 @@ from jaxclf.factorisation._responses import (
 )
 
 
+@paired
 @on_mesh
 def fit_item_response(
     rows: PerRow,

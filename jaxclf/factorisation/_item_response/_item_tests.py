@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from jaxclf._core.backend import fetch, is_traced, ratio
 from jaxclf._core.base import Array, PerRow, warn_caller
-from jaxclf._core.inputs import as_array
+from jaxclf._core.inputs import as_array, paired
 from jaxclf.factorisation._cell_model import check_model
 from jaxclf.factorisation._item_response._model import ItemResponse
 from jaxclf.factorisation._responses import (
@@ -71,6 +71,7 @@ class ItemBias:
     p_value: Float[Array, " columns"]
 
 
+@paired
 def item_fit(
     model: ItemResponse,
     rows: PerRow,
@@ -151,6 +152,7 @@ def _weights_of(model: ItemResponse, rows: PerRow, where: PerRow | None) -> Arra
     return weights
 
 
+@paired
 def item_bias(
     rows: PerRow,
     columns: PerRow,

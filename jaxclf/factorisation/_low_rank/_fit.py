@@ -23,7 +23,7 @@ from jaxclf._core.backend import (
     typed_key,
 )
 from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, warn_unconverged
-from jaxclf._core.inputs import check_count, check_key, check_option, nan_unless
+from jaxclf._core.inputs import check_count, check_key, check_option, nan_unless, paired
 from jaxclf._core.loop import interruptible
 from jaxclf._core.solver import cut_short, first_reason, make_fit
 from jaxclf.factorisation._cell_model import check_model, iterate, row_discounts
@@ -52,6 +52,7 @@ _MAX_RANK, _MAX_PARAMETERS = 256, 2**30
 _NEGATIVES, _BIAS_L2_AMONG_NEGATIVES = 24.0, 20.0
 
 
+@paired
 @on_mesh
 def fit_low_rank(
     key: chex.PRNGKey,

@@ -12,6 +12,7 @@ from jaxclf._core.inputs import (
     StaticLoss,
     check_table,
     encode_for_fit,
+    paired,
     require_both_classes,
     with_encoder,
 )
@@ -21,6 +22,7 @@ from jaxclf.scorers._linear._model import Linear
 from jaxclf.scorers._linear._solution import as_fit, with_fields
 
 
+@paired
 @on_mesh
 def fit_linear(
     x: Features | SciPySparse,

@@ -164,6 +164,12 @@ def check_errors(choice: Any, groups: Ids | None, table: Table) -> tuple[str, An
     return kind, ids, require(several, "`groups` must hold two clusters or more.")
 
 
+def are_sampled(table: Table) -> Array | None:
+    """Whether some weight is not whole, and so counts no rows. None if that is sure to be False."""
+    sampled = fetch((table.weights % 1 > 0).any())
+    return sampled if is_traced(sampled) or sampled else None
+
+
 def check_start(start: Linear | None, columns: int) -> Linear | None:
     if start is None:
         return None

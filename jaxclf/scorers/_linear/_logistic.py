@@ -26,12 +26,13 @@ from jaxclf._core.inputs import (
     Encoder,
     check_table,
     encode_for_fit,
+    paired,
     require_both_classes,
-    warn_unless_counts,
     with_encoder,
 )
 from jaxclf._inference.terms import name_separation, without_aliased
 from jaxclf.scorers._linear._checks import (
+    are_sampled,
     check_columns,
     check_errors,
     check_max_steps,
@@ -52,6 +53,7 @@ from jaxclf.scorers._linear._optimum import (
 from jaxclf.scorers._linear._solution import as_fit, with_fields
 
 
+@paired
 @on_mesh
 def fit_logistic(
     x: Features | SciPySparse,
@@ -98,7 +100,8 @@ def fit_logistic(
         groups: `(n,)` ids of G clusters for the sandwich, which is then multiplied by G / (G - 1).
             None takes the rows as independent.
         encoder: for a frame, an `Encoder` with the options to use. None takes its defaults.
-        weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        weights: `(n,)`. Weight 2 equals a repeated row. If not all are whole, they are sampling
+            weights, and any standard errors are the sandwich's. None gives each row weight 1.
         where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:
@@ -123,8 +126,7 @@ def fit_logistic(
     if intercept:  # Traced, this ends as SEPARATION. Without an intercept it has an optimum.
         require_both_classes(table)
     kind, groups, valid_groups = check_errors(standard_errors, groups, table)
-    if kind and groups is None and weights is not None:
-        warn_unless_counts(table.weights, table.positive, "Scale them to a mean of 1.")
+    sampled = are_sampled(table) if kind and groups is None and weights is not None else None
     table, scale = table.rescaled()
     l2, valid_l2 = check_scaled_penalty("l2", l2, scale)
     l1, valid_l1 = check_scaled_penalty("l1", l1, scale)
@@ -154,6 +156,7 @@ def fit_logistic(
             valid,
             move(start, namespace(data)),
             groups,
+            sampled,
             fit_intercept=intercept,
             penalised=any(not is_traced(p) and bool((p > 0).all()) for p in (l2, l1)),
             errors=kind,
@@ -168,7 +171,9 @@ def fit_logistic(
         optimum = run(past_separation=True) if optimum.left is None else optimum
         assert optimum.left is not None
         advice = name_separation(table, optimum.left, encoder, intercept)
-    reported = inference_fields(optimum, scale, kind, groups is not None, aliased, intercept)
+    reported = inference_fields(
+        optimum, scale, kind, groups is not None, sampled, aliased, intercept
+    )
     reported["details"] |= what_is_estimated(optimum, table, intercept)
     fit = as_fit("fit_logistic", optimum.solution, data.origin, scale, advice, **reported)
     return with_encoder(with_fields(fit, needs_offset=offset is not None), encoder)

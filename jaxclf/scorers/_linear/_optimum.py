@@ -39,6 +39,7 @@ def find_optimum(
     valid: Array,
     start: Linear | None,
     groups: Array | None,
+    sampled: Array | None,
     *,
     fit_intercept: bool,
     penalised: bool,
@@ -63,7 +64,9 @@ def find_optimum(
         theta, value = given.follow_inputs(problem, end)
     spread = None
     if errors:
-        sizes, correlations, rank = errors_at_optimum(problem, data, end, left, errors, groups)
+        sizes, correlations, rank = errors_at_optimum(
+            problem, data, end, left, errors, groups, sampled
+        )
         # A separated term was fitted too, but the rows that are left cannot count it.
         rank = nan_unless(rank, end.status == Reason.CONVERGED)
         spread = Errors(nan_unless(sizes, settled), correlations, rank)
@@ -95,7 +98,13 @@ def what_is_estimated(optimum: Optimum, table: Table, intercept: bool) -> dict[s
 
 
 def inference_fields(
-    optimum: Optimum, scale: Any, kind: str, clustered: bool, aliased: int | None, intercept: bool
+    optimum: Optimum,
+    scale: Any,
+    kind: str,
+    clustered: bool,
+    sampled: Any,
+    aliased: int | None,
+    intercept: bool,
 ) -> dict[str, Any]:
     """The fields that `Fit` has for inference."""
     details: dict[str, Any] = {
@@ -107,7 +116,8 @@ def inference_fields(
     if optimum.errors is None:
         return {"details": details}
     errors, correlations, rank = optimum.errors
-    errors = errors if clustered else times_scale(errors, scale**-0.5)
+    if scale != 1 and not (clustered or sampled):
+        errors = times_scale(errors, scale**-0.5)
 
     def arrange(errors: Array, correlations: Array) -> dict[str, Any]:
         xp = namespace(errors)
@@ -117,5 +127,6 @@ def inference_fields(
             "covariance": errors[:, None] * correlations * errors[None],
         }
 
-    details = {"parameters": rank, "sandwich": kind == "sandwich", "clustered": clustered} | details
+    sandwich = kind == "sandwich" or (sampled is not None and sampled)
+    details = {"parameters": rank, "sandwich": sandwich, "clustered": clustered} | details
     return {"details": details, **without_compiling(arrange, errors, correlations)}

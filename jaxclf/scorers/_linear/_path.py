@@ -47,6 +47,7 @@ from jaxclf._core.inputs import (
     encode_for_fit,
     learning_by_fold,
     nan_unless,
+    paired,
     read_folds,
     require,
     require_both_classes,
@@ -127,6 +128,7 @@ class LogisticPath:
         return jax.tree.map(own, self.models)
 
 
+@paired
 @on_mesh
 def logistic_path(
     x: Features | SciPySparse,

@@ -14,6 +14,7 @@ from jaxclf._core.inputs import (
     check_dense_table,
     encode_for_fit,
     nan_unless,
+    paired,
     require,
     with_encoder,
 )
@@ -24,6 +25,7 @@ from jaxclf.scorers._neighbours._reading import read_rows
 from jaxclf.scorers._neighbours._votes import rows_counted, voting_weights
 
 
+@paired
 @on_mesh
 def fit_knn(
     x: Features,

@@ -29,6 +29,7 @@ from jaxclf._core.inputs import (
     check_option,
     encode_for_fit,
     nan_unless,
+    paired,
     require,
     require_both_classes,
     with_encoder,
@@ -44,6 +45,7 @@ _MAX_ROWS = 2**30
 _MAX_HISTOGRAM_CELLS = 2**24
 
 
+@paired
 @on_mesh
 def fit_tree(
     x: Features,

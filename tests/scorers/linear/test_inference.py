@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import partial
 
 import jax
 import numpy as np
@@ -271,3 +272,14 @@ def test_a_long_summary_prints_in_linear_time():
     start = time.process_time()
     assert str(jaxclf.summary(fit)).count("\nx[") == 15_000
     assert time.process_time() - start < 2
+
+
+@pytest.mark.parametrize("size", [1e-30, 400])
+def test_weights_that_are_not_whole_get_a_surveys_errors(size, traced):
+    weights = np.random.default_rng(1).lognormal(size=400)
+    surveyed = partial(fit_logistic, l2=0, standard_errors=True)
+    fit = call(surveyed, X, LABELS, weights=size * weights, traced=traced)
+    design, p = np.column_stack([X, np.ones(400)]), np.asarray(fit.model.predict_proba(X), float)
+    bread = np.linalg.inv(design.T * (weights * p * (1 - p)) @ design)
+    pulls = design * (weights * (LABELS - p))[:, None]
+    assert_close(fit.covariance, bread @ pulls.T @ pulls @ bread, 1e-4)
