@@ -24,7 +24,7 @@ from jaxclf._core.base import (
     Scorer,
     keeps_conventions,
 )
-from jaxclf._core.inputs import Encoder
+from jaxclf._core.frames import Encoder
 from jaxclf._inference.tables import Summary, report, summary
 from jaxclf._padding import pad_rows
 

@@ -107,12 +107,6 @@ def test_delong_takes_huge_traced_counts():
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
-def test_weights_that_cannot_be_counts_get_a_warning():
-    (scores, labels, *_), shares = scored(), np.full(60, 1 / 60)
-    with pytest.warns(UserWarning, match="`weights` count rows"):
-        scorers.fit_logistic(scores, labels, weights=shares, standard_errors=True)
-
-
 def test_a_weighted_bootstrap_takes_any_kind_of_key():
     scores, labels, weights, _ = scored()
     key = jax.random.key(0, impl="rbg")
@@ -257,11 +251,25 @@ def test_digits_that_no_array_can_hold_are_refused():
 def test_vast_requests_are_refused_at_once():
     scores, labels, *_ = scored()
     options = {"loss": losses.logistic_loss, "optimizer": optax.sgd(1), "steps": 10**9}
+    model = scorers.fit_knn(scores, labels, k=50).model
     for request in [
+        lambda: jaxclf.pad_rows(scores, multiple=10**9),
+        lambda: training.stratified_folds(KEY, labels, repeats=10**7),
+        lambda: training.forward_folds(np.arange(10**5), folds=9 * 10**4),
+        lambda: training.cross_validate(
+            scorers.fit_logistic,
+            scores,
+            labels,
+            folds=labels[None] == 1,
+            grid=dict.fromkeys(["l1", "l2"], range(10**4)),
+        ),
+        lambda: model(np.zeros(2 * 10**7, np.float32)),
         lambda: uncertainty.bootstrap(KEY, metrics.roc_auc, scores, labels, resamples=10**9),
         lambda: uncertainty.roc_band(KEY, scores, labels, resamples=10**7),
         lambda: jaxclf.report(scores, labels, resamples=10**9),
         lambda: training.train(KEY, scorers.init_mlp(KEY, inputs=1), scores, labels, **options),
     ]:
-        with pytest.raises(ValueError, match=r"`(resamples|steps)` .* [\d,]{10}"):
+        with pytest.raises(
+            ValueError, match=r"`(resamples|steps|multiple|repeats|folds|grid|k)` .* [\d,]{6}"
+        ):
             request()

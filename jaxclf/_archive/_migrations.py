@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxclf._core.backend import namespace
 from jaxclf._core.base import Reason, Run
-from jaxclf._core.inputs import Source
+from jaxclf._core.frames import Source
 from jaxclf._core.loop import Network, came_from_nnx
 from jaxclf.gan._images import is_autoencoder, without_codes
 from jaxclf.training._step import State

@@ -18,7 +18,7 @@ from jaxclf._archive._migrations import (
 from jaxclf._archive._types import TAGS, TYPES
 from jaxclf._core.backend import is_too_wide
 from jaxclf._core.base import Run
-from jaxclf._core.inputs import Encoder, restore_encoder
+from jaxclf._core.frames import Encoder, restore_encoder
 from jaxclf.factorisation._responses._ids import restore_id_map
 
 Tensors = dict[str, np.ndarray]

@@ -2,7 +2,8 @@
 
 from jaxclf import decisions, factorisation, gan, metrics, scorers, training, uncertainty
 from jaxclf._core.base import Fit, Interval, Run
-from jaxclf._core.inputs import Calibration, Encoder, Source
+from jaxclf._core.faces import Calibration
+from jaxclf._core.frames import Encoder, Source
 from jaxclf._core.loop import Columns
 from jaxclf._inference.tables import Summary
 from jaxclf.gan._images import Autoencoder, Decoder, ImageDiscriminator, ImageGenerator

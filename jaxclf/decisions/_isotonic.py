@@ -27,8 +27,8 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Scalar
+from jaxclf._core.faces import ShareModel
 from jaxclf._core.inputs import (
-    ShareModel,
     as_array,
     difference,
     float64_spoils,

@@ -27,8 +27,8 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Reason, warn_unconverged
+from jaxclf._core.faces import LogOddsModel
 from jaxclf._core.inputs import (
-    LogOddsModel,
     as_array,
     nan_unless,
     paired,

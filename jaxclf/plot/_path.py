@@ -3,7 +3,8 @@
 import jax
 import numpy as np
 
-from jaxclf._core.inputs import check_choice, term_names
+from jaxclf._core.frames import term_names
+from jaxclf._core.inputs import check_choice
 from jaxclf.plot._canvas import Axes, guide, labelled, legend, series
 from jaxclf.scorers import LogisticPath
 

@@ -25,15 +25,8 @@ from jaxclf._core.backend import (
     typed_key,
 )
 from jaxclf._core.base import Array, Queries, sigmoid
-from jaxclf._core.inputs import (
-    Calibration,
-    LogOddsModel,
-    check_choice,
-    check_count,
-    check_key,
-    read_features,
-    require_finite,
-)
+from jaxclf._core.faces import Calibration, LogOddsModel
+from jaxclf._core.inputs import check_choice, check_count, check_key, read_features, require_finite
 from jaxclf._core.loop import Columns
 
 _MOST_WEIGHTS, _MOST_LAYERS = 2**28, 1000

@@ -32,16 +32,14 @@ from jaxclf._core.base import (
     warn_unconverged,
     warnings_held,
 )
+from jaxclf._core.frames import FrameNeeded, as_frame, learning_by_fold
 from jaxclf._core.inputs import (
     Folds,
-    FrameNeeded,
     StaticFunction,
     as_array,
-    as_frame,
     check_count,
     check_table,
     fit_for_jax,
-    learning_by_fold,
     paired,
     read_folds,
     refuse_beyond_jax,

@@ -9,15 +9,13 @@ import numpy as np
 
 from jaxclf._core.backend import default_float, fetch, is_float, is_traced, namespace
 from jaxclf._core.base import Array
+from jaxclf._core.frames import Encoder, as_frame, encode_for_fit
 from jaxclf._core.inputs import (
-    Encoder,
     StaticLoss,
     Table,
     as_array,
-    as_frame,
     check_rows,
     check_table,
-    encode_for_fit,
     paired,
     read_rows,
     require,

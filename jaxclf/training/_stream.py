@@ -11,7 +11,8 @@ import optax
 
 from jaxclf._core.backend import fetch, is_transformed, on_mesh, to_device
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer
-from jaxclf._core.inputs import Calibration, NoRowsLeft
+from jaxclf._core.faces import Calibration
+from jaxclf._core.inputs import NoRowsLeft
 from jaxclf._core.loop import Cursor, Learner, Rows, check_steps
 from jaxclf.training._calibration import Calibrator, sample_of
 from jaxclf.training._dataset import name_parts, try_soft_labels

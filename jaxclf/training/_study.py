@@ -30,7 +30,8 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, Fit, Metric
-from jaxclf._core.inputs import Folds, ShareModel, StaticFunction, nan_unless
+from jaxclf._core.faces import ShareModel
+from jaxclf._core.inputs import Folds, StaticFunction, nan_unless
 from jaxclf._core.loop import progress_bar
 from jaxclf._core.order import running_total
 
@@ -267,7 +268,8 @@ def measure_fold(
     plan: StudyPlan, rows: StudyRows, model: Any, scores: Array, held_out: Array
 ) -> Any:
     def one(metric: Callable[..., Any]) -> Any:
-        declared, given, options = StaticFunction(metric), as_jax(scores), {}
+        declared, given = StaticFunction(metric), as_jax(scores)
+        options: dict[str, Any] = {}
         if declared.takes_probabilities:
             if (log_odds := rows.log_odds(model, given)) is None:
                 given = model.predict_proba(*rows.inputs)

@@ -10,14 +10,8 @@ import optax
 
 from jaxclf._core.backend import fetch, is_float, is_traced, on_mesh
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer, Stacked
-from jaxclf._core.inputs import (
-    Calibration,
-    as_array,
-    check_count,
-    check_option,
-    paired,
-    require_both_classes,
-)
+from jaxclf._core.faces import Calibration
+from jaxclf._core.inputs import as_array, check_count, check_option, paired, require_both_classes
 from jaxclf._core.loop import (
     Network,
     Rows,

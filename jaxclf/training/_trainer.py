@@ -21,16 +21,9 @@ from jaxclf._core.backend import (
     without_compiling,
 )
 from jaxclf._core.base import Array, Loss, Metric, Run, Scalar
-from jaxclf._core.inputs import (
-    Calibration,
-    Encoder,
-    StaticFunction,
-    StaticLoss,
-    as_frame,
-    check_count,
-    check_key,
-    encode_for_fit,
-)
+from jaxclf._core.faces import Calibration
+from jaxclf._core.frames import Encoder, as_frame, encode_for_fit
+from jaxclf._core.inputs import StaticFunction, StaticLoss, check_count, check_key
 from jaxclf._core.loop import (
     Columns,
     Cursor,

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxclf._core.backend import as_float, namespace, on_mesh, stop_gradient
-from jaxclf._core.base import Array, Ids, Interval, PerExample, Reason, Scalar
+from jaxclf._core.base import Array, Ids, Interval, PerExample, Scalar
 from jaxclf._core.inputs import (
     Examples,
     check_examples,
@@ -16,7 +16,7 @@ from jaxclf._core.inputs import (
     paired,
     require_rows,
 )
-from jaxclf._core.solver import RUNNING, logistic_terms, newton
+from jaxclf._core.solver import Line, LineProblem, logistic_terms
 from jaxclf.uncertainty._units import Units, normal_quantile, to_student
 
 
@@ -147,17 +147,10 @@ def _exist(z: Array, positive: Array, live: Array) -> Array:
 def _regress(x: Array, offset: Array, sign: Array, shares: Array, exists: Array) -> Array:
     """a and b, or NaN."""
     xp = namespace(x)
-    zeros, status = xp.zeros(2, x.dtype), xp.where(exists, RUNNING, Reason.SEPARATION)
-    end = newton(
-        lambda scores: logistic_terms(scores, sign, shares),
-        xp.stack([xp.ones_like(x), x], axis=1),
-        zeros,
-        zeros,
-        offset=offset,
-        status=status,
-        eps=2.0**-40,
-    )
-    return nan_unless(end.theta, xp.asarray(end.status == Reason.CONVERGED))
+    problem = LineProblem(lambda scores: logistic_terms(scores + offset, sign, shares), x)
+    end, _ = problem.minimise(Line(*xp.zeros(3, x.dtype)), exists)
+    slope, centre, level = end.taken()
+    return nan_unless(xp.stack([level - slope * centre, slope]), xp.asarray(exists & end.converged))
 
 
 def _reach(units: Units, mass: Array, pulls: Array, information: Array, level: Array) -> Any:

@@ -38,21 +38,7 @@ from jaxclf._core.inputs._features import (
 )
 from jaxclf._core.inputs._float_parts import MOST_PARTS, Parts, to_parts
 from jaxclf._core.inputs._folds import Folds, read_folds
-from jaxclf._core.inputs._frames import (
-    Encoder,
-    FrameNeeded,
-    Source,
-    as_frame,
-    encode_for_fit,
-    encode_for_model,
-    learning_by_fold,
-    restore_encoder,
-    term_names,
-    terms_by_column,
-    with_encoder,
-)
 from jaxclf._core.inputs._loss import StaticFunction, StaticLoss
-from jaxclf._core.inputs._models import Calibration, LogOddsModel, ShareModel, decide
 from jaxclf._core.inputs._pairing import paired, refuse_crossed
 from jaxclf._core.inputs._reading import NamedColumns, as_array, frame_columns, python_cells
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
@@ -68,22 +54,15 @@ from jaxclf._core.inputs._weights import (
 __all__ = [
     "LAST",
     "MOST_PARTS",
-    "Calibration",
-    "Encoder",
     "Examples",
     "Folds",
-    "FrameNeeded",
-    "LogOddsModel",
     "NamedColumns",
     "NoRowsLeft",
     "Parts",
-    "ShareModel",
-    "Source",
     "StaticFunction",
     "StaticLoss",
     "Table",
     "as_array",
-    "as_frame",
     "beyond_jax",
     "broken_rows",
     "check_choice",
@@ -96,17 +75,13 @@ __all__ = [
     "check_rows",
     "check_share",
     "check_table",
-    "decide",
     "difference",
-    "encode_for_fit",
-    "encode_for_model",
     "fit_for_jax",
     "flattened_columns",
     "float64_spoils",
     "frame_columns",
     "is_sparse",
     "is_wide_integer",
-    "learning_by_fold",
     "merges",
     "missing_extra",
     "nan_unless",
@@ -125,12 +100,8 @@ __all__ = [
     "require_finite",
     "require_rows",
     "rescale",
-    "restore_encoder",
-    "term_names",
-    "terms_by_column",
     "times_scale",
     "to_parts",
     "weight_scale",
-    "with_encoder",
     "without_underflow",
 ]

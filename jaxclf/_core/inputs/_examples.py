@@ -133,7 +133,7 @@ def check_examples(
         arrays | ({} if groups is None else {"groups": groups}), batch, axis
     )
     if axis is LAST and hasattr(labels, "columns"):
-        raise ambiguous_axis(np.shape(labels))
+        raise ambiguous_axis(as_array("labels", labels).shape)
     scores, groups, targets = arrays.pop(name), arrays.pop("groups", None), None
     if soft:
         targets = as_float(arrays["labels"])

@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxclf._core.backend import is_float, is_traced, namespace
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import NamedColumns, Table, as_array, as_frame, fit_for_jax, require_finite
+from jaxclf._core.frames import as_frame
+from jaxclf._core.inputs import NamedColumns, Table, as_array, fit_for_jax, require_finite
 
 _MOST_CELLS, _MOST_ROWS = 2**30, 2**24
 

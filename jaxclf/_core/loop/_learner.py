@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from jaxclf._core.backend import is_float, to_device
-from jaxclf._core.inputs import Calibration
+from jaxclf._core.faces import Calibration
 from jaxclf._core.loop._network import Network, with_dtypes_of
 from jaxclf._core.loop._optax import evaluation_weights, skips_bad_steps, with_labels_as_data
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from jaxclf._core.backend import on_input_device, to_device
-from jaxclf._core.inputs import Calibration, LogOddsModel
+from jaxclf._core.faces import Calibration, LogOddsModel
 from jaxclf._core.loop._features import Columns, read_feature_tree
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Array, Ids, PerExample
+from jaxclf._core.frames import find_twins, tidy
 from jaxclf._core.inputs import as_array, python_cells
-from jaxclf._core.inputs._frames import find_twins, tidy
 from jaxclf._core.order._running import cuts
 from jaxclf._core.order._sort import order_keys, sort_by_key, unsort
 

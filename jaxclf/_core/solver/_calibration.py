@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxclf._core.backend import map_in_turn, namespace, stop_gradient
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import Calibration
+from jaxclf._core.faces import Calibration
 from jaxclf._core.solver._line import Line, LineProblem
 from jaxclf._core.solver._logistic import smoothed_logistic_terms
 from jaxclf._core.solver._newton import Terms

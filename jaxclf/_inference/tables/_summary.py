@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Fit, Reason
-from jaxclf._core.inputs import Encoder, check_share, term_names, terms_by_column
-from jaxclf._core.inputs._frames import term_units
+from jaxclf._core.frames import Encoder, term_names, term_units, terms_by_column
+from jaxclf._core.inputs import check_share
 from jaxclf._inference.tables._table import Summary
 from jaxclf._inference.terms import MAX_COLUMNS
 from jaxclf.factorisation import IdMap, ItemResponse, Responses

@@ -6,7 +6,8 @@ import numpy as np
 
 from jaxclf._core.backend import fetch, host_tiles, indexed
 from jaxclf._core.base import Array, warn_unconverged
-from jaxclf._core.inputs import Encoder, Table, difference, term_names, terms_by_column
+from jaxclf._core.frames import Encoder, term_names, terms_by_column
+from jaxclf._core.inputs import Table, difference
 from jaxclf._inference.terms._standard_errors import MAX_COLUMNS
 
 Dependencies = dict[int, list[int]]

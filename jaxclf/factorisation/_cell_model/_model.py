@@ -26,7 +26,8 @@ from jaxclf._core.backend import (
     without_compiling,
 )
 from jaxclf._core.base import Array, Indices, Scalar, to_probabilities
-from jaxclf._core.inputs import as_array, decide, nan_unless, paired, require
+from jaxclf._core.faces import decide
+from jaxclf._core.inputs import as_array, nan_unless, paired, require
 from jaxclf.factorisation._responses import Table, check_indices, read_indices
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import ArrayLike
+from jaxclf._core.frames import Spellings, find_twins, tidy
 from jaxclf._core.inputs import check_count, python_cells
-from jaxclf._core.inputs._frames import Spellings, find_twins, tidy
 from jaxclf.factorisation._responses._triples import check_indices, read_indices
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxclf._core.backend import is_traced
+from jaxclf._core.frames import find_twins
 from jaxclf._core.inputs import NamedColumns, frame_columns
-from jaxclf._core.inputs._frames import find_twins
 from jaxclf.factorisation._responses._ids import IdMap, number_ids
 from jaxclf.factorisation._responses._wide_table import filled_cells
 

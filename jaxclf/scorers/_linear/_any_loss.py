@@ -7,15 +7,8 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Features, Fit, Loss, PerRow, Scalar, SciPySparse
 from jaxclf._core.design import scale_table
-from jaxclf._core.inputs import (
-    Encoder,
-    StaticLoss,
-    check_table,
-    encode_for_fit,
-    paired,
-    require_both_classes,
-    with_encoder,
-)
+from jaxclf._core.frames import Encoder, encode_for_fit, with_encoder
+from jaxclf._core.inputs import StaticLoss, check_table, paired, require_both_classes
 from jaxclf.scorers._linear._checks import check_columns, check_max_steps, check_scaled_penalty
 from jaxclf.scorers._linear._loss_optimum import solve_any_loss
 from jaxclf.scorers._linear._model import Linear

@@ -8,9 +8,8 @@ import numpy as np
 from jaxclf._core.backend import all_of, default_float, fetch, is_traced, move, namespace
 from jaxclf._core.base import Array, ArrayLike, Ids
 from jaxclf._core.design import Scaled
+from jaxclf._core.frames import Encoder, FrameNeeded, terms_by_column
 from jaxclf._core.inputs import (
-    Encoder,
-    FrameNeeded,
     Table,
     as_array,
     check_choice,
@@ -20,7 +19,6 @@ from jaxclf._core.inputs import (
     require,
     require_finite,
     require_rows,
-    terms_by_column,
 )
 from jaxclf._core.order import read_groups
 from jaxclf._inference.terms import MAX_COLUMNS

@@ -22,14 +22,8 @@ from jaxclf._core.base import (
     SciPySparse,
 )
 from jaxclf._core.design import scale_table
-from jaxclf._core.inputs import (
-    Encoder,
-    check_table,
-    encode_for_fit,
-    paired,
-    require_both_classes,
-    with_encoder,
-)
+from jaxclf._core.frames import Encoder, encode_for_fit, with_encoder
+from jaxclf._core.inputs import check_table, paired, require_both_classes
 from jaxclf._inference.terms import name_separation, without_aliased
 from jaxclf.scorers._linear._checks import (
     are_sampled,

@@ -18,11 +18,8 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.design import Scaled
-from jaxclf._core.inputs import (
-    Calibration,
-    StaticLoss,
-    nan_unless,
-)
+from jaxclf._core.faces import Calibration
+from jaxclf._core.inputs import StaticLoss, nan_unless
 from jaxclf._core.solver import (
     RUNNING,
     Curvature,

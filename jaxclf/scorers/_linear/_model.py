@@ -22,15 +22,12 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, ArrayLike, Queries, Scalar, SciPySparse
 from jaxclf._core.design import EllMatrix
+from jaxclf._core.faces import Calibration, LogOddsModel, decide
+from jaxclf._core.frames import Encoder, encode_for_model
 from jaxclf._core.inputs import (
-    Calibration,
-    Encoder,
-    LogOddsModel,
     as_array,
     broken_rows,
-    decide,
     difference,
-    encode_for_model,
     flattened_columns,
     is_sparse,
     is_wide_integer,

@@ -34,18 +34,15 @@ from jaxclf._core.base import (
     warn_unconverged,
 )
 from jaxclf._core.design import Scaled, scale_table
+from jaxclf._core.frames import Encoder, as_frame, encode_for_fit, learning_by_fold
 from jaxclf._core.inputs import (
-    Encoder,
     Folds,
     Table,
     as_array,
-    as_frame,
     check_count,
     check_option,
     check_share,
     check_table,
-    encode_for_fit,
-    learning_by_fold,
     nan_unless,
     paired,
     read_folds,

@@ -6,17 +6,15 @@ import numpy as np
 
 from jaxclf._core.backend import default_float, fetch, is_traced, on_mesh, to_device
 from jaxclf._core.base import Features, Fit, PerRow, warn_caller
+from jaxclf._core.frames import Encoder, encode_for_fit, with_encoder
 from jaxclf._core.inputs import (
-    Encoder,
     Table,
     check_choice,
     check_count,
     check_dense_table,
-    encode_for_fit,
     nan_unless,
     paired,
     require,
-    with_encoder,
 )
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.scorers._neighbours._distances import METRICS

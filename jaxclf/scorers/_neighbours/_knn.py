@@ -24,17 +24,9 @@ from jaxclf._core.backend import (
     without_compiling,
 )
 from jaxclf._core.base import Array, Queries, share_to_log_odds
-from jaxclf._core.inputs import (
-    Encoder,
-    Parts,
-    ShareModel,
-    as_array,
-    check_count,
-    encode_for_model,
-    nan_unless,
-    read_queries,
-    require,
-)
+from jaxclf._core.faces import ShareModel
+from jaxclf._core.frames import Encoder, encode_for_model
+from jaxclf._core.inputs import Parts, as_array, check_count, nan_unless, read_queries, require
 from jaxclf._core.loop import progress_bar
 from jaxclf.scorers._neighbours._reading import in_range, read_rows
 from jaxclf.scorers._neighbours._search import search, search_work

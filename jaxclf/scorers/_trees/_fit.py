@@ -20,19 +20,17 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Scalar
+from jaxclf._core.frames import Encoder, encode_for_fit, with_encoder
 from jaxclf._core.inputs import (
-    Encoder,
     Table,
     check_choice,
     check_count,
     check_dense_table,
     check_option,
-    encode_for_fit,
     nan_unless,
     paired,
     require,
     require_both_classes,
-    with_encoder,
     without_underflow,
 )
 from jaxclf._core.solver import first_reason, make_fit

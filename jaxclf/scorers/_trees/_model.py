@@ -24,17 +24,9 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array, Queries, share_to_log_odds
-from jaxclf._core.inputs import (
-    MOST_PARTS,
-    Encoder,
-    Parts,
-    ShareModel,
-    as_frame,
-    encode_for_model,
-    read_queries,
-    term_names,
-    to_parts,
-)
+from jaxclf._core.faces import ShareModel
+from jaxclf._core.frames import Encoder, as_frame, encode_for_model, term_names
+from jaxclf._core.inputs import MOST_PARTS, Parts, read_queries, to_parts
 from jaxclf._core.order import parts_at_most, take
 
 
@@ -209,7 +201,7 @@ def _leaf_values(tree: Tree, x: Parts, *, log_odds: bool) -> Array:
         def unfinished(node: Array) -> Any:
             return (take(tree.feature, node) >= 0).any()
 
-        values = tree.share
+        values: Array = tree.share
         if log_odds:  # Whatever the scale of the weights, the lightest leaf holds a row.
             lightest = tree.weight.min(where=tree.weight > 0, initial=1)
             values = share_to_log_odds(values, xp.maximum(tree.weight / lightest, 1))

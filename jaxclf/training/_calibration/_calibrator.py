@@ -19,7 +19,8 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import Calibration, StaticFunction, StaticLoss
+from jaxclf._core.faces import Calibration
+from jaxclf._core.inputs import StaticFunction, StaticLoss
 from jaxclf._core.loop import Network, Rows, came_from_nnx
 from jaxclf._core.solver import LossTraits, fit_calibration, probe_loss
 from jaxclf.scorers import MLP, Linear
@@ -58,6 +59,7 @@ class Calibrator:
     def __call__(self, network: Any, rows: Rows) -> Calibration:
         """`rows` stand for those that the model will meet. Their weights are not None."""
         scores, labels, weights = fetch((self._scores(network, rows), *rows[1:]))
+        assert weights is not None
         arrays = scores, labels, weights / weights.max()
         arrays = jax.tree.map(lambda array: array.astype(default_float()), arrays)
         engine = choose_engine(labels.size, HostLimit.ROWS, arrays)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from jaxclf import ConvergenceWarning, datasets
+from jaxclf import ConvergenceWarning, Reason, datasets
 from jaxclf.scorers import fit_logistic
 from tests.scorers.reference import objective, optimum
 from tests.support import assert_close, logistic_peer
@@ -173,13 +173,25 @@ def test_two_points():
     [
         lambda x, y: (x, x[:, 0] > x[:, 1]),
         lambda x, y: (with_column(x, np.arange(len(x)) == y.argmax()), y),
-        lambda x, y: (x, np.zeros_like(y)),
     ],
-    ids=["complete", "by one row", "one class"],
+    ids=["complete", "by one row"],
 )
 def test_separation_is_reported(separate, rows):
     with pytest.warns(ConvergenceWarning, match="separation"):
         assert not fit_logistic(*separate(*problem(rows=rows)), l2=0).converged
+
+
+@pytest.mark.ci
+def test_one_class_is_a_separation_when_traced():
+    x, y = problem()
+    assert jax.jit(fit_logistic)(x, np.zeros_like(y)).reason == Reason.SEPARATION
+
+
+def test_one_class_has_an_optimum_without_an_intercept():
+    x, y = problem()
+    differences = np.where(y[:, None], x, -x)
+    found = fit_logistic(differences, np.ones_like(y), fit_intercept=False)
+    assert_close(found.model.coef, fit_logistic(x, y, fit_intercept=False).model.coef, 1e-4)
 
 
 @pytest.mark.usefixtures("engine")

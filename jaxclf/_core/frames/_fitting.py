@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxclf._core.backend import is_traced
 from jaxclf._core.base import Fit, PerRow
-from jaxclf._core.inputs._frames._columns import Frame, as_frame
-from jaxclf._core.inputs._frames._encoder import (
+from jaxclf._core.frames._columns import Frame, as_frame
+from jaxclf._core.frames._encoder import (
     Encoder,
     blank_encoder,
     changed,
@@ -19,7 +19,7 @@ from jaxclf._core.inputs._frames._encoder import (
     learn,
     require_frame,
 )
-from jaxclf._core.inputs._reading import as_array
+from jaxclf._core.inputs import as_array
 
 Model = TypeVar("Model")
 

@@ -9,12 +9,17 @@ import numpy as np
 from jaxtyping import Real
 
 from jaxclf._core.backend import is_float
-from jaxclf._core.inputs._checks import check_choice, check_count
-from jaxclf._core.inputs._digits import difference, is_wide_integer
-from jaxclf._core.inputs._frames._columns import Column, Frame, FrameNeeded, as_frame
-from jaxclf._core.inputs._frames._levels import Source, find_levels, indicators, learn_levels
-from jaxclf._core.inputs._frames._options import Options, all_missing
-from jaxclf._core.inputs._reading import NamedColumns, as_array
+from jaxclf._core.frames._columns import Column, Frame, FrameNeeded, as_frame
+from jaxclf._core.frames._levels import Source, find_levels, indicators, learn_levels
+from jaxclf._core.frames._options import Options, all_missing
+from jaxclf._core.inputs import (
+    NamedColumns,
+    as_array,
+    check_choice,
+    check_count,
+    difference,
+    is_wide_integer,
+)
 
 
 @jax.tree_util.register_static

@@ -16,9 +16,8 @@ import statsmodels.formula.api as smf
 
 import jaxclf
 from jaxclf import Encoder, scorers
-from jaxclf._core.inputs import as_frame
-from jaxclf._core.inputs._frames import _levels
-from jaxclf._core.inputs._frames._encoder import encode
+from jaxclf._core.frames import _levels, as_frame
+from jaxclf._core.frames._encoder import encode
 from tests.support import assert_close
 
 RNG = np.random.default_rng(0)

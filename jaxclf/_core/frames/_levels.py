@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf._core.inputs._frames._columns import Column, Level, as_level
-from jaxclf._core.inputs._frames._disguises import refuse_disguised
-from jaxclf._core.inputs._frames._options import Options
-from jaxclf._core.inputs._frames._spelling import Spellings, find_twins, folded, tidy
+from jaxclf._core.frames._columns import Column, Level, as_level
+from jaxclf._core.frames._disguises import refuse_disguised
+from jaxclf._core.frames._options import Options
+from jaxclf._core.frames._spelling import Spellings, find_twins, folded, tidy
 
 _MOST_INDICATOR_CELLS = 2**30
 _MISSING, _UNSEEN = -1, -2

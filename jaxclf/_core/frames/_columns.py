@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf._core.inputs._frames._disguises import DATE_FIX
-from jaxclf._core.inputs._frames._spelling import tidy
-from jaxclf._core.inputs._reading import frame_columns, python_cells
+from jaxclf._core.frames._disguises import DATE_FIX
+from jaxclf._core.frames._spelling import tidy
+from jaxclf._core.inputs import frame_columns, python_cells
 
 Level = str | int | float
 

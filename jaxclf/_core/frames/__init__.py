@@ -1,21 +1,21 @@
 """Data frames, read by name."""
 
-from jaxclf._core.inputs._frames._columns import FrameNeeded, as_frame
-from jaxclf._core.inputs._frames._encoder import (
+from jaxclf._core.frames._columns import FrameNeeded, as_frame
+from jaxclf._core.frames._encoder import (
     Encoder,
     restore_encoder,
     term_units,
     terms_by_column,
 )
-from jaxclf._core.inputs._frames._fitting import (
+from jaxclf._core.frames._fitting import (
     encode_for_fit,
     encode_for_model,
     learning_by_fold,
     term_names,
     with_encoder,
 )
-from jaxclf._core.inputs._frames._levels import Source
-from jaxclf._core.inputs._frames._spelling import Spellings, find_twins, tidy
+from jaxclf._core.frames._levels import Source
+from jaxclf._core.frames._spelling import Spellings, find_twins, tidy
 
 __all__ = [
     "Encoder",
