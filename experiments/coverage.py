@@ -28,6 +28,7 @@ RATES = {
     "F1": "f1",
 }
 SETS, RESAMPLES, POINTS, CLUSTER = 1000, 299, 11, 4
+SEED = 1
 
 
 class Cell(NamedTuple):
@@ -53,7 +54,7 @@ class Cell(NamedTuple):
         A cluster shares its label, and half of its scores' variance. Sampling weights are
         lognormal, and the middle 95% of them span a factor of seven.
         """
-        rng = np.random.default_rng([DESIGNS.index(self.design), self.positives, seed])
+        rng = np.random.default_rng([SEED, DESIGNS.index(self.design), self.positives, seed])
         shape, units, options = (*stack, self.rows), np.arange(self.rows), dict[str, Any]()
         noise = rng.normal(size=(2, *shape))
         if self.design == "clusters":
