@@ -13,6 +13,7 @@ from jaxclf._core.backend import (
     choose_engine,
     fetch,
     in_host_memory,
+    is_traced,
     is_transformed,
     join_tiles,
     move,
@@ -28,7 +29,7 @@ from jaxclf._core.faces import ShareModel
 from jaxclf._core.frames import Encoder, encode_for_model
 from jaxclf._core.inputs import Parts, as_array, check_count, nan_unless, read_queries, require
 from jaxclf._core.loop import progress_bar
-from jaxclf.scorers._neighbours._reading import in_range, read_rows
+from jaxclf.scorers._neighbours._reading import in_range, read_rows, unless_blurred
 from jaxclf.scorers._neighbours._search import search, search_work
 from jaxclf.scorers._neighbours._votes import closeness, rows_counted, shares
 
@@ -153,6 +154,8 @@ class KNN(ShareModel):
         """
         x, shape = read_queries(encode_for_model(x, self.encoder), self.x[0].shape[-1])
         queries, _ = read_rows(x, None, self.metric)
+        if len(self.x) > 1 and is_traced(x) and x.dtype == np.float32:
+            queries = (unless_blurred(queries[0], self.x, self.weights),)
         found, stack = _find(self, queries), self.weights.shape[:-1]
         return to_device(
             Neighbours(

@@ -4,13 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf._core.backend import all_of, default_float, is_float, is_traced, program
+from jaxclf._core.backend import (
+    all_of,
+    default_float,
+    fetch,
+    is_float,
+    is_traced,
+    namespace,
+    program,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import (
     Parts,
     difference,
     is_wide_integer,
     merges,
+    nan_unless,
     require,
     require_finite,
     to_parts,
@@ -26,6 +35,17 @@ def read_rows(x: Array, live: Array | None, metric: str) -> tuple[Parts, Any]:
     narrow = is_float(x) and x.dtype.itemsize <= 4
     parts = to_parts(x, np.float32 if narrow else default_float())
     return parts, _require_in_range(x, parts, live, each_row=metric == "cosine")
+
+
+def unless_blurred(queries: Array, rows: Parts, weights: Array) -> Array:
+    """Float32 queries become NaN, if float32 blurs the distances between the model's `rows`."""
+    first, rest, weights = fetch((rows[0], rows[1], weights))
+    xp, live = namespace(first, rest, weights), (weights > 0)[..., None]
+    high = xp.where(live, first, -np.inf).max(axis=-2)
+    low = xp.where(live, first, np.inf).min(axis=-2)
+    most, least = (xp.where(live, sign * rest, -np.inf).max(axis=-2) for sign in (1, -1))
+    lost, span = (most + least).max(axis=-1), (high - low).max(axis=-1)
+    return nan_unless(queries, ~(lost > 1e-4 * abs(span)).any())
 
 
 @program()

@@ -27,6 +27,7 @@ from jaxclf._core.inputs import (
     check_count,
     check_dense_table,
     check_option,
+    flattened_columns,
     nan_unless,
     paired,
     require,
@@ -181,7 +182,7 @@ def _as_fit(grown: Grown, x: Array, valid: Any) -> Fit[Tree]:
         "importances": nan_unless(grown.importances, valid),
     }
     return make_fit(
-        Tree(**to_device(fields)),
+        Tree(**to_device(fields), needs_float64=bool(flattened_columns(x, 1e-4).any())),
         first_reason(valid),
         grown.depth,
         nan_unless(grown.objective, valid),

@@ -53,6 +53,8 @@ class Tree(ShareModel):
         importances: `(d,)`: each column's share of the fall in impurity; all 0 if there was none.
             `jaxclf.summary` lists them by name.
         encoder: after a fit on a frame, what reads later frames by name; otherwise None.
+        needs_float64: whether float32 blurs a column that it was fitted on, as it does close
+            timestamps. A row whose leaf depends on the lost digits is then NaN under `jit`.
 
     >>> from jaxclf.scorers import fit_tree
     >>> tree = fit_tree([1.0, 2.0, 3.0, 4.0], [0, 0, 1, 1], max_depth=1).model
@@ -69,6 +71,7 @@ class Tree(ShareModel):
     weight: Float[jax.Array, "*stack nodes"]
     importances: Float[jax.Array, "*stack d"]
     encoder: Encoder | None = dataclasses.field(default=None, metadata={"static": True})
+    needs_float64: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @on_mesh
     def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
@@ -122,6 +125,9 @@ class Tree(ShareModel):
         engine = choose_engine(x.shape[0] * math.prod(stack), HostLimit.ROWS, self, parts)
         arrays = dataclasses.replace(self, encoder=None)  # Else each encoder would compile.
         values = _leaf_values(*move((arrays, parts), engine), log_odds=log_odds)
+        if self.needs_float64 and is_traced(x) and x.dtype == np.float32:
+            sure = _reaches_one_leaf(move(arrays, engine), parts[0])
+            values = engine.where(sure, values, np.nan)
         return to_device(values.reshape(stack + shape))
 
     def to_text(self, names: Iterable[Any] | None = None) -> str:
@@ -181,6 +187,17 @@ def _rules(tree: Tree, node: int, name: Any) -> list[str]:
     rules = [f"{name} <= {digits}", f"{name} > {digits}"]
     rules[0 if tree.missing_left[node] else 1] += " or missing"
     return rules
+
+
+def _reaches_one_leaf(tree: Tree, x: Array) -> Array:
+    """Whether each row's leaf is the same, whatever digits the row has lost."""
+    xp = namespace(tree, x)
+    numbers = xp.broadcast_to(xp.arange(tree.share.shape[-1]), tree.share.shape)
+    tree = dataclasses.replace(tree, share=numbers)
+    low, high = (
+        _leaf_values(tree, (x, xp.full_like(x, lost)), log_odds=False) for lost in (-np.inf, np.inf)
+    )
+    return low == high
 
 
 @program("log_odds")

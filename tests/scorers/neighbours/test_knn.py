@@ -282,3 +282,11 @@ def test_a_zero_query_ties_with_every_row_in_float64_too(columns):
     with jax.enable_x64(True):
         found = model_of(x, metric="cosine").neighbours(np.zeros((1, columns)))
         assert_exact(found, ([range(5)], 1))
+
+
+@pytest.mark.ci
+def test_queries_that_lost_the_digits_of_their_distances_are_never_scored():
+    near = X.astype(float) * np.pi
+    far = 1.7e9 + 50 * near
+    assert np.isnan(jax.jit(model_of(far))(far)).all()
+    assert_close(jax.jit(model_of(near))(near), model_of(near)(near))

@@ -299,3 +299,11 @@ def test_both_engines_grow_the_same_tree_over_many_tiles_of_nodes_and_rows(shape
         expected = fit(x, labels, max_depth=11)
     with use_engine("xla"):
         assert_close(fit(x, labels, max_depth=11), expected)
+
+
+@pytest.mark.ci
+def test_rows_that_lost_the_digits_of_their_leaf_are_never_scored():
+    x = 1.7e9 + np.arange(0.0, 2000, 10)
+    tree = fit_tree(x, (x > 1.7e9 + 1000) & (x < 1.7e9 + 1040), max_depth=2).model
+    blurred = np.float32(x) == np.float32(1.7e9 + 1020)
+    np.testing.assert_allclose(jax.jit(tree)(x), np.where(blurred, np.nan, tree(x)), rtol=1e-6)
