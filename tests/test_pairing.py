@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import jaxclf
-from jaxclf import decisions, losses, metrics, scorers, training, uncertainty
+from jaxclf import decisions, factorisation, losses, metrics, plot, scorers, training, uncertainty
 from tests.support import assert_close, call
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
@@ -45,6 +45,15 @@ def test_a_fit_sees_only_its_training_rows(hold):
     folds = training.forward_folds(numbers, folds=3, gap=5)
     training.cross_validate(fit, x, LABELS, folds=folds, weights=1 + LABELS)
     assert seen == [set(np.flatnonzero(train)) for train in folds.train]
+
+
+def test_a_fit_can_join_its_frame_by_the_index():
+    def fit(x, labels, *, encoder=None, **rows):
+        return scorers.fit_logistic(x[["a"]].join(x[["b"]]), labels, **rows)
+
+    frame = pd.DataFrame(X[:, :2], index=range(200, 100, -1), columns=["a", "b"])
+    study = partial(training.cross_validate, x=frame, labels=LABELS, folds=FOLDS)
+    assert_close(study(fit).scores, study(scorers.fit_logistic).scores)
 
 
 def test_held_out_labels_change_nothing_in_a_fit_that_ignores_its_mask(traced):
@@ -86,7 +95,21 @@ def test_labels_of_one_dimension_are_never_ambiguous():
         lambda x, labels: training.cross_validate(
             partial(scorers.fit_logistic, offset=x / 100), X[:, 0], labels, folds=FOLDS
         ),
-        lambda x, labels: jaxclf.plot.roc(x, labels),
+        lambda x, labels: plot.roc(x, labels),
+        lambda x, labels: uncertainty.bootstrap(
+            KEY, partial(metrics.grouped_auc, groups=x // 9), X[:, 0], labels
+        ),
+        lambda x, labels: scorers.fit_linear(
+            X[:, 0], labels, loss=partial(losses.auc_loss, groups=x // 9)
+        ),
+        lambda x, labels: training.cross_validate(
+            scorers.fit_logistic,
+            X[:, 0],
+            labels,
+            folds=FOLDS,
+            metric={"within": partial(metrics.grouped_auc, groups=x // 9)},
+        ),
+        lambda x, labels: factorisation.recall_at_k([[0]] * 100, x.astype(int), labels.astype(int)),
     ],
 )
 def test_the_same_index_in_another_order_is_refused(function):
@@ -103,6 +126,14 @@ def test_the_advice_pairs_rows_and_other_indexes_pair_by_position(index):
         metrics.roc_auc(x, labels)
     assert metrics.roc_auc(x, labels.loc[x.index]) == 1
     assert metrics.roc_auc(ordered.set_axis(range(500, 300, -1)), labels) == 1
+
+
+def test_an_index_that_repeats_gets_advice_that_can_work():
+    frame = pd.DataFrame({"score": [1, 2, 3, 4], "label": [0, 0, 1, 1]}, index=[0, 1, 0, 1])
+    ordered = frame.sort_index()
+    with pytest.raises(ValueError, match="take both from one frame"):
+        metrics.roc_auc(ordered["score"], frame["label"])
+    assert metrics.roc_auc(ordered["score"], ordered["label"]) == 1
 
 
 def test_a_stray_space_splits_no_group_and_letter_case_is_asked_about():

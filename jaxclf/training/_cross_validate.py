@@ -43,7 +43,6 @@ from jaxclf._core.inputs import (
     paired,
     read_folds,
     refuse_beyond_jax,
-    refuse_crossed,
 )
 from jaxclf.metrics import roc_auc
 from jaxclf.training._study import (
@@ -131,7 +130,6 @@ def cross_validate(
     numbers = {name: each for name, each in values.items() if not isinstance(each, tuple)}
     named = tuple(metric.items()) if isinstance(metric, Mapping) else metric
     declared = StaticFunction(fit)
-    refuse_crossed({"x": x, "labels": labels, **declared.bound})
     declared.refuse_overridden("fit", weights=weights, where=where)
     for each in metric.values() if isinstance(metric, Mapping) else [metric]:
         StaticFunction(each).refuse_overridden("metric", weights=weights, where=where)

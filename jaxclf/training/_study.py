@@ -143,6 +143,8 @@ def _take_rows(rows: Any, index: Array) -> Any:
         return as_jax(fetch(rows).take(fetch(index), axis=0))  # JAX would compile.
     if isinstance(rows, jax.Array | np.ndarray):
         return indexed(rows)[index].get(**IN_BOUNDS)
+    if hasattr(rows, "iloc"):  # Repeated names of rows would break a join or an assignment.
+        return rows.take(index).set_axis(rows.index)
     return rows.take(index) if hasattr(rows, "take") else rows[index]
 
 

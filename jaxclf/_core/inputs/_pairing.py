@@ -28,10 +28,13 @@ def paired(function: Callable[Arguments, T]) -> Callable[Arguments, T]:
     @functools.wraps(function)
     def checked(*args: Arguments.args, **options: Arguments.kwargs) -> T:
         tables = {key: value for key, value in options.items() if _has_names(value)}
+        for key, value in options.items():
+            for path, part in _parts(value):
+                tables |= {key + path + at: table for at, table in _bound_tables(part)}
         for place, value in enumerate(args):
             for path, part in _parts(value):
-                if _has_names(part):
-                    tables[name(place) + path] = part
+                for at, table in [("", part)] if _has_names(part) else _bound_tables(part):
+                    tables[name(place) + path + at] = table
         refuse_crossed(tables)
         return function(*args, **options)
 
@@ -48,10 +51,15 @@ def refuse_crossed(tables: Mapping[str, Any], *, rows: bool = True) -> None:
             and hasattr(theirs, "iloc")
             and _is_shuffled(ours.index, theirs.index)
         ):
+            fix = (
+                f"To pair them by the index, pass `{second}.loc[{first}.index]`."
+                if ours.index.is_unique
+                else "The index repeats, so take both from one frame, after any sorting."
+            )
             raise ValueError(
                 f"`{first}` and `{second}` have the same index in another order, but rows pair up "
-                f"by position. To pair them by the index, pass `{second}.loc[{first}.index]`. If "
-                "the positions are right, call `reset_index(drop=True)` on both."
+                f"by position. {fix} If the positions are right, call `reset_index(drop=True)` on "
+                "both."
             )
         if hasattr(ours, "columns") and hasattr(theirs, "columns"):
             own, other = ([title for title, _ in frame_columns(t) or ()] for t in (ours, theirs))
@@ -68,6 +76,12 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
     if type(value) in (tuple, list) and len(value) <= _MOST_PARTS:
         return [(f"[{place}]", part) for place, part in enumerate(value)]
     return [("", value)]
+
+
+def _bound_tables(value: Any) -> list[tuple[str, Any]]:
+    """Those of a fit, a loss or a metric, such as its `groups`."""
+    bound = value.keywords if isinstance(value, functools.partial) else {}
+    return [(f".keywords[{key!r}]", part) for key, part in bound.items() if _has_names(part)]
 
 
 def _has_names(value: Any) -> bool:

@@ -8,11 +8,12 @@ from jaxtyping import Float, Int
 
 from jaxclf._core.backend import as_float, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, Listed, PerRow
-from jaxclf._core.inputs import nan_unless, require
+from jaxclf._core.inputs import nan_unless, paired, require
 from jaxclf.factorisation._recommend._top_k import Recommendations
 from jaxclf.factorisation._responses import MAX_SIZE, check_indices, check_responses, read_indices
 
 
+@paired
 @on_mesh
 def precision_at_k(
     recommended: Int[Array, "rows k"] | Listed,
@@ -45,6 +46,7 @@ def precision_at_k(
     return hits.mean_over_rows(as_float(hits.place < hits.k) / hits.k)
 
 
+@paired
 @on_mesh
 def recall_at_k(
     recommended: Int[Array, "rows k"] | Listed,
@@ -77,6 +79,7 @@ def recall_at_k(
     return hits.mean_over_rows(ratio(hits.place < hits.k, hits.positives.clip(min=1)))
 
 
+@paired
 @on_mesh
 def ndcg_at_k(
     recommended: Int[Array, "rows k"] | Listed,
