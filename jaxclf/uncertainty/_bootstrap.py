@@ -15,8 +15,10 @@ from jaxclf._core.backend import (
     as_float,
     choose_engine,
     default_float,
+    fetch,
     is_float,
     is_too_wide,
+    is_traced,
     move,
     namespace,
     on_mesh,
@@ -37,6 +39,7 @@ from jaxclf._core.inputs import (
     check_share,
     nan_unless,
     paired,
+    require,
 )
 from jaxclf._core.order import by_class, score_keys
 from jaxclf.uncertainty._adjusted import adjusted_ends
@@ -85,9 +88,10 @@ def bootstrap(
         key: a JAX random key.
         metric: a jittable function that gives a number or a pytree. If it takes `weights=`, those
             say how often each row was drawn. If not it gets the drawn rows, and cannot be used
-            with `groups`, `weights`, `where` or BCa. If it answers NumPy arrays in NumPy, as those
-            of `jaxclf.metrics` do, small work compiles nothing. Otherwise the same function object
-            compiles once. With `jaxclf.keeps_conventions` it takes many resamples in one call.
+            with `groups`, `weights`, `where` or BCa, or hold an array of its own for the rows. If
+            it answers NumPy arrays in NumPy, as those of `jaxclf.metrics` do, small work compiles
+            nothing. Otherwise the same function object compiles once. With
+            `jaxclf.keeps_conventions` it takes many resamples in one call.
         scores: `(..., n)`. All leading indices get the same resamples.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         resamples: how many, up to ten million. Only their results are kept.
@@ -192,6 +196,9 @@ def bootstrap_together(
     options, pairs = {"weights": weights} if by_weight else {}, zip(metrics, models, strict=True)
     results = [_estimate(metric, (_filled(each), labels), options, x64) for metric, each in pairs]
     estimate = combine(results)
+    if not by_weight:
+        for metric, each, result in zip(metrics, models, results, strict=True):
+            valid &= _require_no_own_rows(metric, (_filled(each), labels), result, x64)
     size = sum(leaf.size for leaf in jax.tree.leaves(estimate))
     if resamples * size > _MOST_RESULTS:
         raise ValueError(
@@ -249,6 +256,33 @@ def _estimate(metric: Metric, arrays: tuple, options: dict, x64: bool) -> Any:
     with jax.enable_x64(x64):
         result = metric(*to_device(arrays), **to_device(options))
         return jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, to_device(result))
+
+
+def _require_no_own_rows(metric: Metric, arrays: tuple, result: Any, x64: bool) -> Any:
+    """Drawn rows would be out of line with an array that the metric holds, such as a mask.
+
+    Such a metric minds both the order of the rows and their number. Others may mind one of them.
+    """
+
+    def of_rows(index: np.ndarray) -> Any:
+        return _estimate(metric, tuple(array[..., index] for array in arrays), {}, x64)
+
+    rows = len(arrays[1])
+    shuffled = of_rows(np.random.default_rng(0).permutation(rows))
+    same: Any = True
+    for pair in zip(*fetch([jax.tree.leaves(each) for each in (result, shuffled)]), strict=True):
+        same &= namespace(pair).allclose(*pair, rtol=1e-4, atol=1e-6, equal_nan=True)
+    if not is_traced(same) and same:
+        return True
+    with contextlib.suppress(*_ONLY_JIT_TAKES):
+        of_rows(np.arange(rows + 1) % rows)
+        return True
+    return require(
+        same,
+        "`metric` holds an array with an entry for each row, which the drawn rows would not match. "
+        "Let it take `weights`, as in `lambda s, y, weights: roc_auc(s, y, weights=weights, "
+        "where=mask)`. The rows then keep their places.",
+    )
 
 
 def _filled(examples: Examples) -> Array:

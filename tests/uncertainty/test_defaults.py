@@ -156,3 +156,17 @@ def test_every_interval_covers_with_20_positives(design, auc):
     cell = coverage.Cell(design, 20, auc)
     ends = coverage.by_formula(cell, coverage.SETS) | coverage.by_resampling(cell, 600)
     assert min(coverage.coverage(cell, ends).values()) >= 0.92
+
+
+def test_drawn_rows_never_meet_a_mask_that_was_made_for_the_sample():
+    run = partial(bootstrap, KEY, scores=SCORES, labels=LABELS, resamples=20)
+    with pytest.raises(ValueError, match="Let it take `weights`"):
+        run(lambda s, y: metrics.roc_auc(s[WHERE], y[WHERE]))
+    mended = run(lambda s, y, weights: metrics.roc_auc(s, y, weights=weights, where=WHERE))
+    assert mended.low < metrics.roc_auc(SCORES[WHERE], LABELS[WHERE]) < mended.high
+
+    discounts = 1 / np.arange(1, 121)
+    by_rank = run(lambda s, y: y[np.argsort(-s)] @ discounts, scores=np.arange(120.0))
+    among_ties = run(lambda s, y: y[np.argsort(-s.round())[:40]].mean())
+    assert by_rank.low < by_rank.high
+    assert among_ties.low < among_ties.high
