@@ -236,7 +236,7 @@ def test_a_metric_that_declares_the_conventions_gets_stacks():
 
 
 def in_place(scores, labels, weights):
-    weights *= np.float32(np.arange(93) > 0)
+    weights *= np.float32(np.arange(len(labels)) > 0)
     return metrics.roc_auc(scores, labels, weights=weights)
 
 
@@ -248,7 +248,7 @@ def indexed(scores, labels, weights):
 @pytest.mark.parametrize("metric", [in_place, indexed])
 def test_a_metric_may_be_written_for_jax_arrays(metric):
     def plain(scores, labels, weights):
-        return metrics.roc_auc(scores, labels, weights=weights * (np.arange(93) > 0))
+        return metrics.roc_auc(scores, labels, weights=weights * (np.arange(len(labels)) > 0))
 
     scores = np.float32(SCORES)
     assert_close(interval(metric, scores=scores), interval(plain, scores=scores), 1e-5)
