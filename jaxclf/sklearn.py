@@ -97,8 +97,11 @@ class _Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
                     f"`sample_weight` must have shape {targets.shape}, not {weights.shape}."
                 )
         weights = weights * self._class_weights(classes, labels, weights)[labels]
+        positive = labels == 1
+        if not (weights[positive].any() and weights[~positive].any()):
+            raise ValueError("Two classes are needed, but the weights leave one a total of zero.")
         with jax.enable_x64(True), warnings_held() as messages:
-            fit = jax.device_get(self._fit(x, labels == 1, weights))
+            fit = jax.device_get(self._fit(x, positive, weights))
         for message in messages:
             warnings.warn(message, exceptions.ConvergenceWarning, stacklevel=2)
         self.classes_, self.model_, self.n_iter_ = classes, fit.model, np.array([fit.steps])
@@ -235,8 +238,6 @@ class LogisticRegression(_Classifier):
         self.max_iter = max_iter
 
     def _fit(self, x: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Fit:
-        if not (weights[positive].any() and weights[~positive].any()):
-            raise ValueError("Two classes are needed, but the weights leave one a total of zero.")
         C, _ = check_option("C", self.C, lambda c: c > 0, "above 0")
         l1, _ = check_option("l1_ratio", self.l1_ratio, lambda r: (r >= 0) & (r <= 1), "in [0, 1]")
         return scorers.fit_logistic(

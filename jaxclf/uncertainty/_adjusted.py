@@ -35,8 +35,10 @@ def adjusted_ends(
     tails = ((tails * (resamples + 1) - 1) / (resamples - 1)).clip(0, 0.5)
     low, high = quantiles(values, xp.stack([tails[:, 0], 1 - tails[:, 1]], axis=-1)).T
 
-    # The spread is itself an estimate, as in Student's interval.
-    stretch, centre = to_student(z, _freedom(moves, counts)) / z, estimate.clip(low, high)
+    # The spread is itself an estimate, as in Student's interval, and resamples divide it by n
+    # where n - 1 is right.
+    freedom, centre = xp.maximum(_freedom(moves, counts), 1), estimate.clip(low, high)
+    stretch = to_student(z, freedom) / z * xp.sqrt(1 + 1 / freedom)
     lower = xp.fmin(centre - stretch * (centre - low), estimate - reach[:, 0])
     higher = xp.fmax(centre + stretch * (high - centre), estimate + reach[:, 1])
 

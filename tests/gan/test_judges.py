@@ -125,7 +125,7 @@ def test_the_default_is_the_keenest_judge_with_bonferronis_correction():
         each = [test(classifier=name) for name in ("mlp", "linear", "nearest", "forest")]
         keenest, found = min(each, key=lambda result: float(result.p_value)), test()
         assert (found.auc, found.p_value) == (keenest.auc, min(4 * float(keenest.p_value), 1))
-    assert found.p_value < 1e-6 < each[0].p_value
+    assert found.p_value < min(1e-6, each[0].p_value / 100)
 
 
 @pytest.mark.ci
