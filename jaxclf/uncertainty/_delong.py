@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import namespace, on_mesh, ratio, special_functions
@@ -115,9 +116,9 @@ def delong_test(
     """DeLong's paired test of whether two scorers have the same ROC AUC on the same rows.
 
     The statistic `z = (auc_a - auc_b) / sqrt(var_a + var_b - 2 * cov)` is taken to be standard
-    normal, or with `groups` to be Student's. Its denominator is at least the change that one more
-    misplaced row would make, which matters only in small or nearly perfect samples. The test allows
-    for the luck of the test rows, and not for that of the training rows.
+    normal, or with `groups` or sampling weights, Student's. Its denominator is at least what one
+    more misplaced row would make, which matters only in small or nearly perfect samples. The test
+    allows for the luck of the test rows, and not for that of the training rows.
 
     Args:
         scores_a: `(..., n)`, the first scorer's scores.
@@ -241,11 +242,12 @@ def _logit_interval(examples: Examples, units: Units, level: Array) -> Interval:
 
 def _compare(examples: Examples, units: Units, others: Placements, level: Array) -> Comparison:
     xp = namespace(examples, others)
-    difference, error, count = measure_difference(examples, units, others)
+    difference, error, freedom = measure_difference(examples, units, others)
     z = xp.where((difference == 0) & (error == 0), 0, ratio(difference, error))
     normal, multiple = abs(z), normal_quantile(level).astype(error.dtype)
-    if units.groups is not None:
-        normal, multiple = from_student(normal, count - 1), to_student(multiple, count - 1)
+    if not units.are_counted:
+        freedom = freedom if units.sampled is None else xp.where(units.sampled, freedom, np.inf)
+        normal, multiple = from_student(normal, freedom), to_student(multiple, freedom)
     reach = multiple * error
     return Comparison(
         difference=difference,

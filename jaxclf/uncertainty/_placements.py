@@ -15,6 +15,9 @@ from jaxclf._core.inputs import Examples, nan_unless
 from jaxclf._core.order import Ranking, RunningCounts, curve_pieces, score_keys, tie_ends, unsort
 from jaxclf.uncertainty._units import Units
 
+_PER_CARRIER = 4
+"""Degrees of freedom for each unit that carries variance. Normal deviations would have three."""
+
 
 class Placements(NamedTuple):
     own: Array
@@ -68,10 +71,11 @@ def measure_auc(examples: Examples, units: Units) -> Auc:
 
 
 def measure_difference(examples: Examples, units: Units, others: Placements) -> tuple[Array, ...]:
-    """The difference of two AUCs, its standard error, and the rarer class's count of units.
+    """The difference of two AUCs, its standard error, and that error's degrees of freedom.
 
     The sample's own error is 0 if each ranking is perfect or tied. So the error is at least what
-    one more row would change, were it scored as a row of the other class.
+    one more row would change, were it scored as a row of the other class. With groups or sampling
+    weights it is what two would.
     """
     xp, ours = namespace(examples, units, others), placements_of(examples)
     own, flipped = (
@@ -84,8 +88,13 @@ def measure_difference(examples: Examples, units: Units, others: Placements) -> 
         _mean(changes, donors)[..., 0] / units.effective_rows(joined, flipped) ** 2
         for joined, donors in (classes, classes[::-1])
     )
-    error = xp.maximum((deviations**2).sum(axis=-1), unseen) ** 0.5
-    return difference, error, xp.minimum(*map(units.effective_count, classes))
+    if not units.are_counted:  # A sample more often lacks the heavy units that carry the variance.
+        unseen = xp.where(units.sampled is None or units.sampled, 2 * unseen, unseen)
+    variance = (deviations**2).sum(axis=-1)
+    # Near an AUC of 1, a few units carry the variance, however many the rarer class has.
+    carriers = ratio(1, (ratio(deviations**2, variance[..., None]) ** 2).sum(axis=-1))
+    freedom = xp.fmin(xp.minimum(*map(units.effective_count, classes)) - 1, _PER_CARRIER * carriers)
+    return difference, xp.maximum(variance, unseen) ** 0.5, freedom
 
 
 def covariance(examples: Examples, units: Units) -> Array:
