@@ -13,7 +13,7 @@ import pytest
 
 import jaxclf
 from jaxclf import decisions, factorisation, losses, metrics, plot, scorers, training, uncertainty
-from tests.support import assert_close, call
+from tests.support import assert_close, call, use_engine
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 X = RNG.normal(size=(100, 500)).astype(np.float32)
@@ -21,6 +21,7 @@ LABELS = np.arange(100) % 2 == 0
 FOLDS = np.arange(100) // 20 == np.arange(5)[:, None]
 
 
+@use_engine("numpy")
 def test_a_fit_that_picks_columns_by_the_labels_finds_nothing_in_noise():
     def fit(x, labels, **rows):
         x, labels = np.asarray(x), np.asarray(labels)
@@ -32,6 +33,7 @@ def test_a_fit_that_picks_columns_by_the_labels_finds_nothing_in_noise():
 
 
 @pytest.mark.parametrize("hold", [np.array, pd.DataFrame, pl.DataFrame, pa.table])
+@use_engine("numpy")
 def test_a_fit_sees_only_its_training_rows(hold):
     def fit(x, labels, *, encoder=None, weights, where):
         numbers = np.asarray(x if hold is np.array else x["number"]).astype(int)

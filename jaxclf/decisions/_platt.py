@@ -50,6 +50,8 @@ from jaxclf._core.solver import (
 from jaxclf.decisions._scores import check_one_scorer, read_scores
 
 _MOST_ROUNDING = 0.02
+_FAINT = 1e-20
+"""Scores this small are scaled up, because XLA takes the smallest floats for 0."""
 _TOO_FAR = (
     "The calibrator's scores lie so far from 0 that float32 would spoil its log-odds. Fit and call "
     "it outside `jit`, without `jax.device_put`; or subtract an offset from the scores."
@@ -153,37 +155,41 @@ def fit_platt(
     refuse_wide_integers("scores", scores)
     mass = np.ones(len(scores)) if (mass := examples.mass()) is None else mass.astype(float)
     scale = weight_scale(mass)[0] if isinstance(mass, np.ndarray) else 1.0
-    x, origin = _near_zero(scores, mass > 0)
+    x, origin, unit = _in_jax_floats(scores, mass > 0)
     mass, valid = without_underflow(mass / scale), examples.valid & finite
     arrays = x, examples.positive, mass, np.clip(scale, 1e-30, 1e30), valid
     engine = choose_engine(9 * len(x), HostLimit.LINEAR, arrays)
     line, reason, steps, objective = _fit_line(*move(stop_gradient(arrays), engine))
+    line = line if is_traced(line) else jax.tree.map(np.float64, line)
+    line = Line(line.slope / unit, line.centre * unit, line.level)
     if is_traced(line):
         origin = origin.astype(x.dtype)
     else:
-        line = jax.tree.map(np.float64, line)
         refuse_far_origin("scores", np.array([origin + line.centre]), np.array([line.slope]))
         if reason != Reason.CONVERGED:
             message = "fit_platt did not converge: rounding errors stopped it. Clip the outliers."
             warn_unconverged(message)
     intercept = line.level - line.slope * (line.centre + origin)
     if is_traced(line):
-        far = abs(intercept) * float(np.finfo(x.dtype).eps) > _MOST_ROUNDING
+        far = valid & ~(abs(intercept) * float(np.finfo(x.dtype).eps) <= _MOST_ROUNDING)
         reason = first_reason(True, (far, Reason.ROUNDING), otherwise=reason)
     model = Platt(slope=line.slope, intercept=intercept)
     return make_fit(model, reason, steps, times_scale(objective, scale))
 
 
-def _near_zero(scores: Array, live: Array) -> tuple[Array, np.float64]:
-    """`(scores - origin, origin)`. Host scores move before they lose bits to JAX's floats."""
+def _in_jax_floats(scores: Array, live: Array) -> tuple[Array, np.float64, float]:
+    """`(scores - origin) / unit` and those two. Host scores move before they lose bits."""
     narrow = is_float(scores) and scores.dtype.itemsize <= 4
-    dtype, origin = np.dtype(np.float32) if narrow else default_float(), np.float64(0)
-    if isinstance(scores, np.ndarray) and not np.can_cast(scores.dtype, dtype):
+    dtype, origin, unit = np.dtype(np.float32) if narrow else default_float(), np.float64(0), 1.0
+    if isinstance(scores, np.ndarray):
         kept = scores[np.isfinite(scores) if is_traced(live) else np.asarray(live)]
-        origin = np.float64(np.median(kept[:: len(kept) // 1000 + 1]) if len(kept) else 0)
-        scores = scores - origin
+        if not np.can_cast(scores.dtype, dtype) and len(kept):
+            origin = np.float64(np.median(kept[:: len(kept) // 1000 + 1]))
+            scores = scores - origin
+        if 0 < (reach := float(np.abs(kept - origin).max(initial=0))) < _FAINT:
+            scores, unit = as_float(scores) / reach, reach
     with np.errstate(over="ignore"):
-        return scores.astype(dtype), origin
+        return scores.astype(dtype), origin, unit
 
 
 @program()

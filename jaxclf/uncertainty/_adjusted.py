@@ -64,7 +64,7 @@ def _spread(values: Array) -> Array:
 def _moves(probes: Array, estimate: Array, stratified: bool) -> Array:
     """`(classes, probes, results, 2)`: how far each probe lowers a result, and raises it."""
     xp, moves = namespace(probes), probes - estimate[None, None]
-    rounding = 4 * jnp.finfo(moves.dtype).eps * xp.abs(estimate)[None, None]
+    rounding = 4 * float(jnp.finfo(moves.dtype).eps) * xp.abs(estimate)[None, None]
     moves = xp.where(xp.abs(moves) > rounding, moves, 0)
     if stratified:  # If the score makes no difference, only the fixed size of the class did.
         moves = xp.where((moves == moves[:, :1]).all(axis=1, keepdims=True), 0, moves)

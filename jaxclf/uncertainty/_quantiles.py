@@ -53,7 +53,7 @@ def _by_group(values: Array, groups: Array) -> Array:
 
 def corrected_tails(tails: Array, values: Array, estimate: Array, acceleration: Array) -> Array:
     gaps = values - estimate[:, None]
-    tied = jnp.abs(gaps) <= 4 * jnp.finfo(gaps.dtype).eps * jnp.abs(estimate[:, None])
+    tied = jnp.abs(gaps) <= 4 * float(jnp.finfo(gaps.dtype).eps) * jnp.abs(estimate[:, None])
     below = jnp.nanmean(jnp.where(tied, 0.5, (1 - jnp.sign(gaps)) / 2), axis=-1, keepdims=True)
     least = 0.5 / values.shape[-1]
     bias = ndtri(below.clip(least, 1 - least))

@@ -130,17 +130,23 @@ def test_platt_solves_for_its_slope_when_an_outlier_drags_the_mean(outlier, trac
     )
 
 
-def test_platt_blames_rounding_for_what_its_floats_cannot_hold():
-    scores, labels = np.float32([-2, -1, 1, 2]), np.array([0, 0, 1, 1])
-    for size, weight in (1e-42, 1.0), (1, 1e30):
-        with pytest.warns(ConvergenceWarning, match="rounding"):
-            result = fit_platt(size * scores, labels, weights=np.full(4, weight))
-        assert result.reason == Reason.ROUNDING
-
-
 def test_weights_that_sum_to_one_pull_no_probability_towards_a_half():
     scores, labels, _, _ = scored()
     shares = np.full(len(scores), 1 / len(scores))
     assert_close(
         fit_platt(scores, labels, weights=shares).model, fit_platt(scores, labels).model, 1e-4
     )
+
+
+def test_platt_blames_rounding_for_what_its_floats_cannot_hold():
+    with pytest.warns(ConvergenceWarning, match="rounding"):
+        result = fit_platt(np.float32([-2, -1, 1, 2]), [0, 0, 1, 1], weights=np.full(4, 1e30))
+    assert result.reason == Reason.ROUNDING
+
+
+@pytest.mark.parametrize("size", [np.float32(2.0**-140), 1e-60, 1e-300])
+def test_platt_takes_scores_of_any_smallness(size, engine):
+    scores, labels = np.float32([-2, -1, 1, 2]), np.array([0, 1, 0, 1])
+    small = scores.astype(type(size)) * size
+    expected = fit_platt(scores, labels).model(scores)
+    assert_close(fit_platt(small, labels).model(small), expected, 1e-4)

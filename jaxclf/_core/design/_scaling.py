@@ -45,7 +45,7 @@ class Scaled(NamedTuple):
         xp = namespace(penalty)
         dtype = self.sign.dtype
         scaled = (penalty / self.unit).astype(dtype) * (1 / self.design.scale) ** power
-        return xp.pad(xp.minimum(scaled, jnp.finfo(dtype).max / 16), (0, 1))
+        return xp.pad(xp.minimum(scaled, float(jnp.finfo(dtype).max) / 16), (0, 1))
 
     def class_weights(self) -> tuple[Array, Array]:
         return self.weights.sum(where=self.sign > 0), self.weights.sum(where=self.sign < 0)

@@ -18,7 +18,7 @@ def solve_batch(matrices: Array, vectors: Array) -> Array:
     xp = namespace(vectors)
     size = vectors.shape[1]
     # A little more on the diagonal keeps pivots positive where rounding swamps the penalty.
-    lift = 1 + 8 * jnp.finfo(vectors.dtype).eps * xp.eye(size, dtype=vectors.dtype)
+    lift = 1 + 8 * float(jnp.finfo(vectors.dtype).eps) * xp.eye(size, dtype=vectors.dtype)
     matrices = matrices * lift[None]
     if size == 1:
         return vectors / matrices[:, 0]

@@ -192,7 +192,9 @@ def _inverse_root(hessian: Array, unit: Array, free: Array) -> Array:
     xp = namespace(unit)
     scaled, on_diagonal = hessian * unit[:, None] * unit[None], xp.eye(len(unit), dtype=bool)
     # A column that the sample missed gets its share of the true diagonal.
-    padded = xp.where(on_diagonal, xp.maximum(scaled, 0.5) + 64 * jnp.finfo(unit.dtype).eps, scaled)
+    padded = xp.where(
+        on_diagonal, xp.maximum(scaled, 0.5) + 64 * float(jnp.finfo(unit.dtype).eps), scaled
+    )
     root = xp.where(free[None], invert_upper(cholesky(padded).T).T, 0)
     return xp.where(
         xp.isfinite(xp.sum(root**2)), root, (on_diagonal & free[None]).astype(root.dtype)
@@ -243,7 +245,7 @@ def l1_step(model: Quadratic, theta: Array, l1: Array) -> tuple[Move, Array]:
         lambda face: face.changed & (face.number < _MAX_FACES), solve_face, start
     )
     missed = xp.where(free, 0, excess(model.gradient + total.gradient))
-    tolerance = 1e3 * jnp.finfo(theta.dtype).eps ** 2 * model.value
+    tolerance = 1e3 * float(jnp.finfo(theta.dtype).eps) ** 2 * model.value
     return total, solved & ~changed & all_of(missed <= tolerance)
 
 

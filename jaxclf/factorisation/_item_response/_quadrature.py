@@ -160,7 +160,7 @@ def _integrate_on(grid: Grid, by_row: Table, items: Array) -> tuple[Posterior, A
     mean = grid.centre + grid.width * shift
 
     # No number of nodes removes the rounding of a huge log-likelihood.
-    rounding = (4 * jnp.finfo(dtype).eps * peak) ** 2
+    rounding = (4 * float(jnp.finfo(dtype).eps) * peak) ** 2
     error = xp.maximum(gap**2 + edge - rounding, 0)
     faults = (
         error > _WORST_ERROR,

@@ -134,7 +134,7 @@ def sweep(problem: LowRankProblem, state: Descent) -> Descent:
 
     loss, squares = problem.loss(theta), theta.squares()
     objective = loss.value + xp.sum(penalty * squares) / 2
-    drop, rounding = state.objective - objective, 16 * jnp.finfo(dtype).eps * objective
+    drop, rounding = state.objective - objective, 16 * float(jnp.finfo(dtype).eps) * objective
     objective = xp.where((drop < 0) & (drop > -rounding), state.objective, objective)
     # Zero factors are a saddle. A faint one that is growing away from it hardly shows in the drop.
     growing = squares[:-1] > 1.02 * state.squares[:-1] + 1e-10 * squares[:-1].sum() + 1e-20

@@ -37,7 +37,7 @@ def balance(theta: Parameters) -> tuple[Parameters, Array]:
         return theta, u[0]
     grams = dot(u.T, u), dot(v.T, v)
     # Factors that have died out would make these singular.
-    floor = 8 * jnp.finfo(u.dtype).eps * xp.trace(grams[0] + grams[1]) + 1e-15
+    floor = 8 * float(jnp.finfo(u.dtype).eps) * xp.trace(grams[0] + grams[1]) + 1e-15
     root_u, root_v = (cholesky(gram + floor * xp.eye(len(gram), dtype=u.dtype)) for gram in grams)
     left, values, right = svd(dot(root_u.T, root_v))
 
