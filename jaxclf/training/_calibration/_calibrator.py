@@ -70,9 +70,11 @@ class Calibrator:
         x, count, row = rows.x, len(rows.labels), rows.labels.shape[1:]
         augment = self.augment if self._needs_augment(x) else None
         most = rows_at_once(x) if augment is None else self.batch_size
+        plain = type(network) in (Linear, MLP) and augment is None
         if is_transformed() or is_sharded((network, x)):
-            return score_rows(network, x, row, most, augment)
-        if type(network) in (Linear, MLP) and augment is None:  # They need not compile.
+            # Their layers are known to be small, and each tile costs a GPU its launches.
+            return score_rows(network, x, row, 16 * most if plain else most, augment)
+        if plain:  # They need not compile.
             return fetch(network(x)).reshape(rows.labels.shape)
         # Whole tiles, so that other counts of rows find their program compiled.
         index = np.resize(np.arange(count), count + -count % most)
