@@ -34,7 +34,7 @@ class Comparison:
     >>> from jaxclf.uncertainty import delong_test
     >>> test = delong_test([1, 2, 3, 4, 5, 6], [1, 5, 3, 4, 2, 6], [0, 0, 0, 1, 1, 1])
     >>> print(f"{test.z:.2f}", test.low < 0 < test.high)
-    1.22 True
+    1.16 True
     """
 
     difference: Float[Array, "*batch"]
@@ -116,8 +116,8 @@ def delong_test(
     """DeLong's paired test of whether two scorers have the same ROC AUC on the same rows.
 
     The statistic `z = (auc_a - auc_b) / sqrt(var_a + var_b - 2 * cov)` is taken to be standard
-    normal, or with `groups` or sampling weights, Student's. Its denominator is at least what one
-    more misplaced row would make, which matters only in small or nearly perfect samples. The test
+    normal, or with `groups` or sampling weights, Student's. Its denominator is at least what two
+    more misplaced rows would make, which matters only in small or nearly perfect samples. The test
     allows for the luck of the test rows, and not for that of the training rows.
 
     Args:
@@ -148,7 +148,7 @@ def delong_test(
     >>> from jaxclf.uncertainty import delong_test
     >>> test = delong_test([1, 2, 3, 4, 5, 6], [1, 5, 3, 4, 2, 6], [0, 0, 0, 1, 1, 1])
     >>> print(f"{test.difference:.3f} {test.p_value:.3f}")
-    0.333 0.221
+    0.333 0.245
     """
     level, valid = check_share("level", level)
     a, units = _read(scores_a, labels, weights, where, groups)

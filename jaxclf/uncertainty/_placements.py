@@ -74,8 +74,7 @@ def measure_difference(examples: Examples, units: Units, others: Placements) -> 
     """The difference of two AUCs, its standard error, and that error's degrees of freedom.
 
     The sample's own error is 0 if each ranking is perfect or tied. So the error is at least what
-    one more row would change, were it scored as a row of the other class. With groups or sampling
-    weights it is what two would.
+    two more rows would change, were they scored as rows of the other class.
     """
     xp, ours = namespace(examples, units, others), placements_of(examples)
     own, flipped = (
@@ -88,13 +87,11 @@ def measure_difference(examples: Examples, units: Units, others: Placements) -> 
         _mean(changes, donors)[..., 0] / units.effective_rows(joined, flipped) ** 2
         for joined, donors in (classes, classes[::-1])
     )
-    if not units.are_counted:  # A sample more often lacks the heavy units that carry the variance.
-        unseen = xp.where(units.sampled is None or units.sampled, 2 * unseen, unseen)
     variance = (deviations**2).sum(axis=-1)
     # Near an AUC of 1, a few units carry the variance, however many the rarer class has.
     carriers = ratio(1, (ratio(deviations**2, variance[..., None]) ** 2).sum(axis=-1))
     freedom = xp.fmin(xp.minimum(*map(units.effective_count, classes)) - 1, _PER_CARRIER * carriers)
-    return difference, xp.maximum(variance, unseen) ** 0.5, freedom
+    return difference, xp.maximum(variance, 2 * unseen) ** 0.5, freedom
 
 
 def covariance(examples: Examples, units: Units) -> Array:

@@ -154,7 +154,7 @@ def test_the_brier_score_is_covered_though_the_share_of_positives_varies():
 @pytest.mark.parametrize("design", coverage.DESIGNS)
 def test_every_interval_covers_with_20_positives(design, auc):
     cell = coverage.Cell(design, 20, auc)
-    ends = coverage.by_formula(cell, coverage.SETS) | coverage.by_resampling(cell, 600)
+    ends = coverage.by_formula(cell, 4000) | coverage.by_resampling(cell, 2400)
     assert min(coverage.coverage(cell, ends).values()) >= 0.92
 
 
