@@ -2,7 +2,7 @@
 
 from jaxclf._core.backend import any_of
 from jaxclf._core.base import Array, ArrayLike, PerRow
-from jaxclf._core.inputs import Examples, as_array, check_examples, require
+from jaxclf._core.inputs import Examples, as_array, check_examples, require, require_both_classes
 
 
 def read_scores(scores: ArrayLike, name: str = "scores") -> Array:
@@ -24,7 +24,5 @@ def check_one_scorer(
     any_left = mass is None or any_of(mass.astype(bool))
     message = "No rows are left: all are masked or have zero weight."
     examples = examples.also_valid(require(any_left, message))
-    live = True if mass is None else mass.astype(bool)
-    both = any_of(live & examples.positive) & any_of(live & ~examples.positive)
-    require(both, "`labels` holds one class only among the rows kept; both are needed.")
+    require_both_classes(examples.positive, True if mass is None else mass.astype(bool))
     return examples

@@ -141,11 +141,12 @@ def cross_validate(
     offset: Any = declared.bound.get("offset")
     offset = as_array("offset", offset) if np.shape(offset) == live.shape else None
     rows = StudyRows((), table.positive, None if weights is None else table.weights, live, offset)
-    fits = math.prod(map(len, values.values())) * math.prod(folds.test.shape[:-1])
+    grid_size = math.prod(map(len, values.values()))
+    fits = grid_size * math.prod(folds.test.shape[:-1])
 
     check_count(
         "grid",
-        math.prod(map(len, values.values())),
+        grid_size,
         each=folds.test.size // folds.test.shape[-2],
         advice="Try fewer settings at a time.",
     )

@@ -196,7 +196,7 @@ def _check_share(share: Scalar | None, batch_size: int | None, dataset: Dataset)
     share, valid = check_option(
         "positive_share", share, lambda s: (s > 0) & (s < 1), "between 0 and 1"
     )
-    return share, valid & require_both_classes(dataset.table)
+    return share, valid & require_both_classes(dataset.table.positive, dataset.table.weights > 0)
 
 
 def _without_masked(rows: Rows, weights: Any, network: Any) -> Rows:

@@ -77,9 +77,8 @@ def check_table(
     )
 
 
-def require_both_classes(table: Table) -> Any:
-    live = table.weights > 0
-    both = any_of(live & table.positive) & any_of(live & ~table.positive)
+def require_both_classes(positive: Array, live: Array | bool) -> Any:
+    both = any_of(live & positive) & any_of(live & ~positive)
     return require(both, "`labels` holds one class only among the rows kept; both are needed.")
 
 

@@ -59,10 +59,9 @@ class LineProblem(NamedTuple):
         turn, lift = xp.where(self.held | (reach == 0), 0, -tilt / inertia), -pull / bend
 
         shift = turn * units + lift
+        eps = float(limits.eps)
         # A small gradient or a small gain would also be seen while an outlier holds the slope back.
-        converged = (abs(shift) - float(limits.eps) ** 0.5 * abs(scores)).max() <= float(
-            limits.eps
-        ) ** 0.3
+        converged = (abs(shift) - eps**0.5 * abs(scores)).max() <= eps**0.3
         length = 1 / overreach(scores, pulls, shift)
         line = Line(line.slope, centre, line.level + line.slope * (centre - line.centre))
         objective = loss + self.ridge * line.slope * line.slope / 2

@@ -73,7 +73,12 @@ def fit_linear(
     table, scale = check_table(x, labels, weights, where, sparse=True).rescaled()
     l2, valid_l2 = check_scaled_penalty("l2", l2, scale)
     max_steps, valid_steps = check_max_steps(max_steps)
-    valid = table.valid & valid_l2 & valid_steps & require_both_classes(table)
+    valid = (
+        table.valid
+        & valid_l2
+        & valid_steps
+        & require_both_classes(table.positive, table.weights > 0)
+    )
     data = scale_table(table, l2, max_steps, intercept=bool(fit_intercept), every_row=True)
     solution, calibration = solve_any_loss(
         data,

@@ -118,7 +118,7 @@ def fit_logistic(
     x, encoder = encode_for_fit(x, given, weights, where)
     table, intercept = check_table(x, labels, weights, where, sparse=True), bool(fit_intercept)
     if intercept:  # Traced, this ends as SEPARATION. Without an intercept it has an optimum.
-        require_both_classes(table)
+        require_both_classes(table.positive, table.weights > 0)
     kind, groups, valid_groups = check_errors(standard_errors, groups, table)
     sampled = are_sampled(table) if kind and groups is None and weights is not None else None
     table, scale = table.rescaled()

@@ -281,7 +281,7 @@ def _fit_path(
     factor, valid_factor = check_penalty_factor(factor, table.x.shape[1], encoder, given)
     if factor is not None:
         valid &= require((factor > 0).any(), "`penalty_factor` must leave some column penalised.")
-    valid &= valid_factor & require_both_classes(table)
+    valid &= valid_factor & require_both_classes(table.positive, table.weights > 0)
     data = scale_table(table, l1_ratio, max_steps, offset, factor, penalties, intercept=intercept)
     solution, penalties = _solve(
         data,

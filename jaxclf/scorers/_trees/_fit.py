@@ -99,7 +99,8 @@ def fit_tree(
     """
     x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False, takes_missing=True)
     table = check_dense_table(x, labels, weights, where)
-    require_both_classes(table)  # Traced, a forest's resample may lack one, and is still valid.
+    # Traced, a forest's resample may lack a class, and is still valid.
+    require_both_classes(table.positive, table.weights > 0)
     options: dict[str, Any] = {"criterion": criterion, "min_leaf": min_leaf, "bins": bins}
     fit = fit_checked_tree(table, max_depth=max_depth, whole=weights is None, **options)
     return with_encoder(fit, encoder)
