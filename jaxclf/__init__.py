@@ -24,6 +24,7 @@ from jaxclf._core.base import (
     Scorer,
     keeps_conventions,
 )
+from jaxclf._core.faces import Faces
 from jaxclf._core.frames import Encoder
 from jaxclf._inference.tables import Summary, report, summary
 from jaxclf._padding import pad_rows
@@ -33,6 +34,7 @@ __version__ = "0.2.0"
 __all__ = [
     "ConvergenceWarning",
     "Encoder",
+    "Faces",
     "Fit",
     "Interrupted",
     "Interval",

@@ -121,7 +121,7 @@ def variants(*givens):
 
 
 def test_the_battery_covers_every_metric_and_loss():
-    public = {name for name in metrics.__all__ + losses.__all__ if name.islower()}
+    public = {name for name in metrics.__all__ + losses.__all__ if name.islower()} - {"pointwise"}
     assert public <= {name.split()[0] for name in FUNCTIONS}
 
 

@@ -1,5 +1,6 @@
 """Differentiable means of scores and labels, over rows or over all pairs of them."""
 
+from jaxclf.losses._builder import pointwise
 from jaxclf.losses._pointwise import focal_loss, hinge_loss, logistic_loss
 from jaxclf.losses._ranking import (
     auc_loss,
@@ -16,4 +17,5 @@ __all__ = [
     "hinge_loss",
     "logistic_loss",
     "partial_auc_loss",
+    "pointwise",
 ]

@@ -89,7 +89,7 @@ def _add_pairs(a: list, b: list) -> list:
 def evaluate(
     arithmetic: Callable[..., jax.Array],
     examples: Examples,
-    *options: tuple[Array | None, Any],
+    *options: tuple[Any, Any],
     of_pairs: bool = False,
     **static: Any,
 ) -> jax.Array:
@@ -146,6 +146,14 @@ def _with_unit_gradient(scores: jax.Array) -> jax.Array:
 
 
 _with_unit_gradient.defjvps(lambda tangent, _, scores: tangent)
+
+
+def each_of(given: jax.Array, values: Any, demand: str) -> jax.Array:
+    """What an elementwise function made of `given`, in its dtype."""
+    if not hasattr(values, "shape") or values.shape != given.shape:
+        found = f"shape {values.shape}" if hasattr(values, "shape") else repr(type(values))
+        raise ValueError(f"{demand}, shape {given.shape}, not {found}. Take no sum or mean.")
+    return jnp.asarray(values).astype(given.dtype)
 
 
 def centred(examples: Examples) -> Examples:

@@ -1,3 +1,4 @@
+import inspect
 from functools import partial
 
 import jax
@@ -8,7 +9,7 @@ import pytest
 from scipy.special import expit
 from sklearn import metrics as peer
 
-from jaxclf.losses import focal_loss, hinge_loss, logistic_loss
+from jaxclf.losses import focal_loss, hinge_loss, logistic_loss, pointwise
 from tests.support import assert_close, scored
 
 
@@ -45,3 +46,60 @@ def test_narrow_scores_are_summed_in_float32(dtype):
     value = logistic_loss(jnp.ones(5000, dtype), np.zeros(5000))
     assert value.dtype == np.float32
     assert_close(value, np.log1p(np.e))
+
+
+@pointwise
+def power_loss(scores, labels, power=2, cost=1.0):
+    """Doc."""
+    return cost * abs(scores - labels) ** power
+
+
+def test_a_formula_gets_zeros_and_ones_and_its_own_options():
+    assert_close(power_loss([0.1, 0.1, 0.9, 0.9], [-1, -1, 1, 1]), 0.01)
+    scores, labels, weights, where = scored()
+    cost = np.where(where, np.arange(60.0), np.nan)
+    expected = np.average((cost * abs(scores - labels) ** 3)[where], weights=weights[where])
+    options = {"power": 3, "cost": cost, "weights": weights * where}
+    value, gradient = jax.value_and_grad(power_loss)(scores, labels, **options)
+    assert_close(value, expected, 1e-5)
+    assert np.isfinite(gradient).all()
+    assert_close(power_loss([0.0], [0.25], soft=True), 0.25)
+    assert (power_loss.__name__, power_loss.__doc__) == ("power_loss", "Doc.")
+    assert list(inspect.signature(power_loss).parameters)[2:5] == ["power", "cost", "soft"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("square", "must be a function"),
+        (lambda margin: margin, r"form `formula\(scores, labels\)`"),
+        (lambda scores, labels, cost: scores, "missing a required argument: 'cost'"),
+        (lambda scores, labels, weights: scores, "must not take `weights`"),
+        (lambda scores, labels: scores.mean(), r"each row's loss, shape \(2,\), not shape \(\)"),
+    ],
+)
+def test_a_wrong_formula_is_shown_the_right_one(formula, message):
+    with pytest.raises(ValueError, match=message):
+        pointwise(formula)([0.0, 1.0], [0, 1])
+
+
+@pytest.mark.parametrize("axis", [{}, {"axis": -1}, {"axis": 0}, {"axis": None}])
+def test_the_loss_of_no_rows_is_zero(axis):
+    assert logistic_loss([0.0, 1.0], [0, 1], where=[False, False], **axis) == 0
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize(
+    ("loss", "of_margin"),
+    [
+        (logistic_loss, lambda m: np.logaddexp(0, -m)),
+        (partial(hinge_loss, smoothing=0.5), lambda m: np.logaddexp(0, 2 - 2 * m) / 2),
+        (focal_loss, lambda m: expit(-m) ** 2 * np.logaddexp(0, -m)),
+    ],
+)
+def test_two_derivatives_match_differences_at_a_score_of_zero_too(loss, of_margin):
+    scores, sign, step = np.float32([0, 0, -0.0, 1, -3]), np.array([1, -1, 1, 1, 1]), 1e-4
+    slope = jax.grad(lambda scores: loss(scores, sign, reduce=False).sum())
+    found = jax.jit(lambda scores: jax.jvp(slope, (scores,), (jnp.ones(5),)))(scores)
+    low, at, high = (of_margin(sign * (np.float64(scores) + h)) for h in (-step, 0, step))
+    assert_close(found, ((high - low) / (2 * step), (high - 2 * at + low) / step**2))

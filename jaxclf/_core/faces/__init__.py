@@ -1,6 +1,8 @@
 """From a model's scores to its probabilities and decisions."""
 
 from jaxclf._core.faces._calibration import Calibration
-from jaxclf._core.faces._models import LogOddsModel, ShareModel, decide
+from jaxclf._core.faces._models import Faces, ShareModel, decide
 
-__all__ = ["Calibration", "LogOddsModel", "ShareModel", "decide"]
+LogOddsModel = Faces
+
+__all__ = ["Calibration", "Faces", "LogOddsModel", "ShareModel", "decide"]

@@ -16,6 +16,7 @@ from jaxclf._core.base import (
     to_log_odds,
     to_probabilities,
 )
+from jaxclf._core.faces._calibration import Calibration
 from jaxclf._core.inputs import check_option
 
 
@@ -23,13 +24,46 @@ class _Unstated(float):
     """The default `probability_threshold`, which a 0.5 that the caller gives can be told from."""
 
 
-class LogOddsModel(abc.ABC):
-    """A scorer whose scores are log-odds, or become them by its field `calibration`."""
+class Faces(abc.ABC):
+    """A base class for a model: write `__call__`, and get `predict_proba` and `predict`.
+
+    `__call__` must give log-odds, as it does after training by `logistic_loss`. After another loss,
+    give the scores to `decisions.fit_platt`. To be trained, the class must also be a pytree.
+
+    >>> import dataclasses, jax, jaxclf, numpy as np
+    >>> @jax.tree_util.register_dataclass
+    ... @dataclasses.dataclass
+    ... class Ring(jaxclf.Faces):
+    ...     radius: float
+    ...     def __call__(self, x):
+    ...         return self.radius**2 - (x**2).sum(axis=-1)
+    >>> x = np.array([[0.0, 0.0], [0.0, 1.0]])
+    >>> print(Ring(1.0).predict(x), Ring(1.0).predict_proba(x)[1])
+    [ True False] 0.5
+    """
 
     _HALF: float = _Unstated(0.5)
 
     @abc.abstractmethod
-    def __call__(self, x: Queries) -> Float[jax.Array, "..."]: ...
+    def __call__(self, x: Queries) -> Float[jax.Array, "..."]:
+        """The score of each row, which is the one method that a subclass must write.
+
+        Args:
+            x: `(..., d)` features, or whatever else the model scores.
+
+        Returns:
+            Log-odds of shape `(...)`, one for each row.
+
+        Raises:
+            ValueError: if the model refuses `x`.
+
+        >>> import jaxclf, numpy as np
+        >>> class FirstColumn(jaxclf.Faces):
+        ...     def __call__(self, x):
+        ...         return x[:, 0]
+        >>> print(FirstColumn()(np.eye(2)))
+        [1. 0.]
+        """
 
     def predict_proba(self, x: Queries) -> Float[jax.Array, "..."]:
         """P(y = 1) for each row of `x`, which is the sigmoid of its log-odds.
@@ -59,8 +93,8 @@ class LogOddsModel(abc.ABC):
         return without_compiling(to_probabilities, self._calibrated(scores))
 
     def _calibrated(self, scores: Array) -> Array:
-        calibration = getattr(self, "calibration", None)
-        return scores if calibration is None else calibration.log_odds(scores)
+        line = getattr(self, "calibration", None)
+        return line.log_odds(scores) if isinstance(line, Calibration) else scores
 
     def predict(
         self,
@@ -97,7 +131,7 @@ class LogOddsModel(abc.ABC):
         return decide(self, (x,), probability_threshold, score_threshold)
 
 
-class ShareModel(LogOddsModel):
+class ShareModel(Faces):
     """A model whose probabilities come first, and may be exactly 0 or 1."""
 
     @abc.abstractmethod
@@ -129,9 +163,13 @@ def decide(
     model: Any, inputs: tuple, threshold: Scalar, score_threshold: Scalar | None, **options: Any
 ) -> Any:
     """Any model's `predict`."""
-    calibration = getattr(model, "calibration", None)
-    if calibration is not None and isinstance(threshold, _Unstated) and score_threshold is None:
-        return calibration.decisions(model(*inputs, **options))
+    line = getattr(model, "calibration", None)
+    if (
+        isinstance(line, Calibration)
+        and isinstance(threshold, _Unstated)
+        and score_threshold is None
+    ):
+        return line.decisions(model(*inputs, **options))
     expected = "a probability (pass a threshold on `model(x)` as `score_threshold=`)"
     threshold, _ = check_option(
         "probability_threshold",

@@ -19,7 +19,7 @@ _LABELS = (
     "Labels must be bool, {0, 1} or {-1, +1}. Name the positive class, as in `y == 2`, "
     "and check that labels are the second argument."
 )
-_SOFT_LABELS = " For targets between 0 and 1, `logistic_loss` and `focal_loss` take `soft=True`."
+_SOFT_LABELS = " For targets between 0 and 1, `logistic_loss` and its like take `soft=True`."
 _MISSING_LABEL = "That label is missing. Leave such rows out, as with `where=`."
 _NAMED_LABELS = (
     'Leave out any rows whose label is missing. Then name the positive class, as in `y == "ill"`, '

@@ -9,8 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import as_float, fetch
+from jaxclf._core.backend import as_float, fetch, is_float, namespace
 from jaxclf._core.base import Array, has_declared, to_probabilities
+
+_USAGE = "f(scores, labels, weights=None)"
+
+
+class WrongSignature(ValueError, TypeError):
+    """Bad input to jaxclf, and what Python itself would raise at the call."""
 
 
 class StaticFunction:
@@ -34,15 +40,38 @@ class StaticFunction:
         return isinstance(other, StaticFunction) and self._identity == other._identity
 
     @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        try:
+            return inspect.signature(self.function)
+        except ValueError:  # Some functions written in C show none.
+            return inspect.signature(lambda *arguments: None)
+
+    def require_arguments(
+        self, name: str, usage: str, positional: int, *keywords: str, partly: bool = False
+    ) -> None:
+        """Refuse a function that cannot be called so, or `partly` so, and show its `usage`."""
+        if not callable(self.function):
+            raise ValueError(f"`{name}` must be a function, `{usage}`, not {self.function!r}.")
+        bind = self.signature.bind_partial if partly else self.signature.bind
+        try:
+            bind(*range(positional), **dict.fromkeys(keywords))
+        except TypeError as error:
+            given = f" It is given {', '.join(f'`{k}=`' for k in keywords)}." if keywords else ""
+            raise WrongSignature(
+                f"`{name}` must have the form `{usage}`, but its arguments are "
+                f"({', '.join(self.defaults)}): {error}.{given} Bind any other arguments with "
+                "`functools.partial`."
+            ) from None
+
+    @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         """The parameters that it names, each with its bound or default value."""
-        parameters = inspect.signature(self.function).parameters
-        return {name: parameter.default for name, parameter in parameters.items()}
+        return {name: each.default for name, each in self.signature.parameters.items()}
 
     @functools.cached_property
     def takes_weights(self) -> bool:
         try:
-            inspect.signature(self.function).bind_partial(weights=None)
+            self.signature.bind_partial(weights=None)
         except TypeError:
             return False
         return True
@@ -84,13 +113,14 @@ class StaticFunction:
 
 
 class StaticLoss(StaticFunction):
-    """A loss, or a metric that gives one number."""
+    """A loss or a metric."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise ValueError(f"`{name}` must be such as `losses.hinge_loss`, not {function!r}.")
         super().__init__(function)
         self._name = name
+        self.require_arguments(name, _USAGE, 2, partly=True)
 
     @property
     def ignores_padding(self) -> bool:
@@ -110,29 +140,49 @@ class StaticLoss(StaticFunction):
     def __call__(
         self, scores: Array, labels: Array, weights: Array | None, **options: Any
     ) -> jax.Array:
-        return jnp.asarray(self._evaluate(scores, labels, weights, (), options))
+        return jnp.asarray(self._one_mean(self.measure(scores, labels, weights, **options), ()))
 
     def of_each_label(
-        self, scores: Array, labels: Array, weights: Array | None, *, log_odds: bool = False
+        self,
+        scores: Array,
+        labels: Array,
+        weights: Array | None,
+        *,
+        log_odds: bool = False,
+        **options: Any,
     ) -> Array:
         """One value, or for labels `(n, labels)` perhaps one for each.
 
         With `log_odds`, the scores stand for the probabilities that the function takes.
         """
         by_label = labels.ndim > 1 and "axis" in self.defaults and "axis" not in self.bound
-        scores, options = self.as_probabilities(scores) if log_odds else (scores, {})
-        options |= {"axis": 0} if by_label else {}
-        return self._evaluate(scores, labels, weights, labels.shape[1:], options)
+        scores, scale = self.as_probabilities(scores) if log_odds else (scores, {})
+        options |= scale | ({"axis": 0} if by_label else {})
+        return self._one_mean(self.measure(scores, labels, weights, **options), labels.shape[1:])
 
-    def _evaluate(
-        self, scores: Array, labels: Array, weights: Array | None, row: tuple, options: dict
-    ) -> Array:
+    def measure(self, scores: Array, labels: Array, weights: Array | None, **options: Any) -> Any:
+        """The one way to call a user's loss or metric, whatever it returns.
+
+        `labels` are bool, or floats from 0 to 1, and arrive as floats. `weights` carry any mask.
+        """
+        if labels.dtype == bool:
+            labels = labels.astype(scores.dtype if is_float(scores) else float)
+        if weights is None and self.defaults.get("weights") is inspect.Parameter.empty:
+            weights = namespace(labels).ones_like(labels)
         if weights is not None:
-            if not self.takes_weights:
-                raise ValueError(f"`{self._name}` must take `weights=`, which also carries a mask.")
+            self.require_weights()
             self.refuse_overridden(self._name, weights=weights)
             options["weights"] = weights
-        value = self.function(scores, labels, **options)
+        self.require_arguments(self._name, _USAGE, 2, *options)
+        return self.function(scores, labels, **options)
+
+    def require_weights(self) -> None:
+        if not self.takes_weights:
+            raise ValueError(
+                f"`{self._name}` must take `weights=`, which also carries a mask, as in `{_USAGE}`."
+            )
+
+    def _one_mean(self, value: Any, row: tuple[int, ...]) -> Array:
         if not jax.tree_util.all_leaves([value]):
             raise ValueError(f"`{self._name}` must return one mean, not a {type(value).__name__}.")
         if jnp.shape(value) not in ((), row):
