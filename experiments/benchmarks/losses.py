@@ -21,7 +21,7 @@ OF_DIFFERENCE = {
 }
 
 
-def auc_loss(surrogate: str, rows: int, calls: int = 1) -> Job:
+def auc_loss(surrogate: str, rows: int, calls: int = 1, own: bool = False) -> Job:
     rng = np.random.default_rng(0)
     labels = rng.permutation(rows) < rows // 3
     positives, negatives = np.flatnonzero(labels), np.flatnonzero(~labels)
@@ -54,12 +54,17 @@ def auc_loss(surrogate: str, rows: int, calls: int = 1) -> Job:
         peers.append(Peer("rax", "rax", timed(jax.value_and_grad(rax))))
     elif rows > 16_384:
         peers = [Peer("roc_auc", "jax", timed(metrics.roc_auc), same_work=False)]
-    ours = timed(jax.value_and_grad(partial(losses.auc_loss, surrogate=surrogate)))
+    given: Any = OF_DIFFERENCE[surrogate] if own else surrogate
+    ours = timed(jax.value_and_grad(partial(losses.auc_loss, surrogate=given)))
     return Job(ours, tuple(peers), quality, tolerance=1e-4)
 
 
 JOBS = {
     **{f"AUC loss, {s}, 16,384": partial(auc_loss, s, 16_384) for s in ("hinge", "logistic")},
+    **{
+        f"AUC loss, {s} as a function, 16,384": partial(auc_loss, s, 16_384, own=True)
+        for s in ("hinge", "logistic")
+    },
     **{f"AUC loss, {s}, 1e6": partial(auc_loss, s, 10**6) for s in OF_DIFFERENCE},
     "AUC loss, logistic, 1e7": partial(auc_loss, "logistic", 10**7),
     **{f"AUC loss, {s}, 256, 1,000 calls": partial(auc_loss, s, 256, 1000) for s in OF_DIFFERENCE},

@@ -13,7 +13,7 @@ from jax import lax
 from jaxclf._core.backend import by_platform, default_float, is_float, is_traced, to_device
 from jaxclf._core.base import Array, ArrayLike, Scalar
 from jaxclf._core.inputs import Examples, check_option, difference, nan_unless, refuse_beyond_jax
-from jaxclf._core.order import Segments
+from jaxclf._core.order import Segments, changes, sort_by_key
 
 _SHORT = 320
 
@@ -52,6 +52,20 @@ class Batch(NamedTuple):
         positives, negatives = self.class_masses()
         total = jnp.where(self.positive, positives, negatives)
         return self.mass / jnp.where(total > 0, total, 1)
+
+    def by_group(self) -> "Batch":
+        assert self.groups is not None
+        groups, order = sort_by_key(self.groups)
+        in_order = jax.tree.map(lambda rows: rows[order], self)
+        return in_order._replace(segments=Segments(changes(groups)))
+
+    def shares_of_pairs(self) -> jax.Array:
+        """For each row, its group's share of all the pairs that lie within a group."""
+        assert self.segments is not None
+        shares = self._replace(segments=None).class_shares()
+        pairs = self.total(shares, True) * self.total(shares, False)
+        total = pairs.sum(where=self.segments.first)
+        return pairs / jnp.where(total > 0, total, 1)
 
     def by_class(self, values: jax.Array) -> list[jax.Array]:
         """The positives' values with 0 elsewhere, and then the negatives'."""

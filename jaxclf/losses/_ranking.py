@@ -1,4 +1,4 @@
-"""Losses of the whole ranking. None keeps state, or enumerates the pairs of a long batch."""
+"""Losses of the whole ranking. None keeps state, and all take memory linear in the rows."""
 
 from typing import Any
 
@@ -9,11 +9,19 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import on_mesh
 from jaxclf._core.base import Array, Ids, PerExample, Scalar, keeps_conventions
-from jaxclf._core.inputs import LAST, check_choice, check_examples, check_option, paired
+from jaxclf._core.inputs import (
+    LAST,
+    StaticFunction,
+    check_choice,
+    check_examples,
+    check_option,
+    paired,
+)
 from jaxclf._core.order import group_codes
 from jaxclf.losses._batch import Batch, centred, check_positive, check_smoothing, evaluate
 from jaxclf.losses._hardest import keep_hardest
 from jaxclf.losses._pair_sums import sort_points, summarise
+from jaxclf.losses._pair_tiles import Surrogate
 from jaxclf.losses._surrogates import DEFAULT_MARGINS, SIGMOID, margin_objective, pair_mean
 
 
@@ -24,7 +32,7 @@ def auc_loss(
     scores: PerExample,
     labels: PerExample,
     *,
-    surrogate: str = "squared_hinge",
+    surrogate: str | Surrogate = "squared_hinge",
     margin: Scalar | None = None,
     smoothing: Scalar | None = None,
     groups: Ids | None = None,
@@ -48,7 +56,9 @@ def auc_loss(
     Args:
         scores: `(..., n)`, any real numbers, higher for likelier positives.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
-        surrogate: one of the six names above.
+        surrogate: one of the six names above, or your own elementwise function, such as
+            `lambda d: jax.nn.relu(1 - d) ** 3`. That is given `d - margin` for every pair, which
+            takes O(n) memory too, but time for each pair. One function object is compiled once.
         margin: the lead that a positive should have. None means 1 for the first three surrogates,
             and 0 for the others.
         smoothing: a width above 0 rounds the kink of `"hinge"` off by a softplus, and None keeps
@@ -73,10 +83,11 @@ def auc_loss(
     >>> print(auc_loss([0.0, 100.0], [1, 0], surrogate="logistic"))
     100.0
     """
-    options = _check_margin(margin, surrogate), check_smoothing(smoothing)
+    chosen, usual = _read_surrogate(surrogate)
+    options = _check_margin(usual if margin is None else margin), check_smoothing(smoothing)
     codes = None if groups is None else group_codes(groups, where)
     examples = centred(check_examples(scores, labels, weights, where, axis=axis, groups=codes))
-    return evaluate(pair_mean, examples, *options, of_pairs=True, surrogate=surrogate)
+    return evaluate(pair_mean, examples, *options, of_pairs=True, surrogate=chosen)
 
 
 @keeps_conventions
@@ -87,7 +98,7 @@ def partial_auc_loss(
     labels: PerExample,
     *,
     max_fpr: Scalar,
-    surrogate: str = "squared_hinge",
+    surrogate: str | Surrogate = "squared_hinge",
     margin: Scalar | None = None,
     smoothing: Scalar | None = None,
     axis: int | None = LAST,
@@ -107,7 +118,8 @@ def partial_auc_loss(
         max_fpr: a number in (0, 1]. The negatives at the cut-off count in part.
         surrogate: `"hinge"` is `max(0, z)`, `"squared_hinge"` its square, `"square"` is `z ** 2`,
             `"exponential"` is `exp(z)`, `"logistic"` is `log(1 + exp(z))`, and `"sigmoid"` is
-            `1 / (1 + exp(-z))`.
+            `1 / (1 + exp(-z))`. Or pass your own elementwise function of `-z`, such as
+            `lambda d: jax.nn.relu(1 - d) ** 3`, which takes time for each pair.
         margin: the lead that a positive should have. None means 1 for the first three surrogates,
             and 0 for the others.
         smoothing: a width above 0 rounds the kink of `"hinge"` off, and fades negatives out at the
@@ -131,9 +143,10 @@ def partial_auc_loss(
     3.0
     """
     share = check_option("max_fpr", max_fpr, lambda f: (f > 0) & (f <= 1), "in (0, 1]")
-    options = share, _check_margin(margin, surrogate), check_smoothing(smoothing)
+    chosen, usual = _read_surrogate(surrogate)
+    options = share, _check_margin(usual if margin is None else margin), check_smoothing(smoothing)
     examples = centred(check_examples(scores, labels, weights, where, axis=axis))
-    return evaluate(_partial_pair_mean, examples, *options, of_pairs=True, surrogate=surrogate)
+    return evaluate(_partial_pair_mean, examples, *options, of_pairs=True, surrogate=chosen)
 
 
 @keeps_conventions
@@ -228,17 +241,25 @@ def auc_margin_loss(
     1.25
     """
     examples = centred(check_examples(scores, labels, weights, where, axis=axis))
-    return evaluate(margin_objective, examples, _check_margin(margin, "square"), of_pairs=True)
+    return evaluate(margin_objective, examples, _check_margin(margin), of_pairs=True)
 
 
-def _check_margin(margin: Scalar | None, surrogate: str) -> tuple[Array, Any]:
+def _read_surrogate(surrogate: str | Surrogate) -> tuple[str | StaticFunction, float]:
+    """As a static argument, and with its default margin."""
+    if callable(surrogate):
+        own = StaticFunction(surrogate)
+        own.require_arguments("surrogate", "surrogate(differences)", 1)
+        return own, 0.0
     check_choice("surrogate", surrogate, DEFAULT_MARGINS)
-    margin = DEFAULT_MARGINS[surrogate] if margin is None else margin
+    return surrogate, DEFAULT_MARGINS[surrogate]
+
+
+def _check_margin(margin: Scalar) -> tuple[Array, Any]:
     return check_option("margin", margin, lambda m: (m > -np.inf) & (m < np.inf), "finite")
 
 
 def _partial_pair_mean(
-    batch: Batch, share: jax.Array, margin: jax.Array, smoothing: jax.Array | None, surrogate: str
+    batch: Batch, share: jax.Array, margin: jax.Array, smoothing: jax.Array | None, surrogate: Any
 ) -> jax.Array:
     return pair_mean(keep_hardest(batch, share, smoothing), margin, smoothing, surrogate=surrogate)
 

@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxclf._core.order import Segments, changes, sort_by_key
+from jaxclf._core.inputs import StaticFunction
 from jaxclf.losses._batch import Batch, is_short
 from jaxclf.losses._pair_matrix import matrix_mean
 from jaxclf.losses._pair_sums import Kernel, sort_points, summarise, two_sum
+from jaxclf.losses._pair_tiles import tiled_mean
 
 SOFTPLUS, SIGMOID = Kernel(1, smooth=True), Kernel(0, smooth=True)
 DEFAULT_MARGINS = {
@@ -27,16 +28,17 @@ _MULTIPLES_OF_KERNELS = {
 
 
 def pair_mean(
-    batch: Batch, margin: jax.Array, smoothing: jax.Array | None, *, surrogate: str
+    batch: Batch, margin: jax.Array, smoothing: jax.Array | None, *, surrogate: str | StaticFunction
 ) -> jax.Array:
+    if isinstance(surrogate, StaticFunction):
+        return tiled_mean(surrogate.function, batch, margin)
     if surrogate in ("square", "exponential"):
         formula = _square if surrogate == "square" else _exponential
         if batch.groups is None:
             return formula(batch.for_sums(), margin)
-        groups, order = sort_by_key(batch.groups)
-        segments = Segments(changes(groups))
-        batch = jax.tree.map(lambda rows: rows[order], batch)._replace(segments=segments)
-        shares = jnp.where(segments.first, _shares_of_pairs(batch, segments), 0)
+        batch = batch.by_group()
+        assert batch.segments is not None
+        shares = jnp.where(batch.segments.first, batch.shares_of_pairs(), 0)
         return _weighted_sum([formula(batch, margin)], shares)
     unit: jax.Array | int = 1
     multiple: jax.Array | int
@@ -50,16 +52,8 @@ def pair_mean(
     in_order = batch._replace(positive=points.positive, mass=mass, segments=points.segments)
     positives, negatives = in_order.by_class(in_order.class_shares())
     if points.segments is not None:
-        positives *= _shares_of_pairs(in_order, points.segments)
+        positives *= in_order.shares_of_pairs()
     return multiple * summarise(_weighted_sum, kernel, points, [negatives], positives)
-
-
-def _shares_of_pairs(batch: Batch, segments: Segments) -> jax.Array:
-    """For each row, its group's share of all the pairs that lie within a group."""
-    shares = batch._replace(segments=None).class_shares()
-    pairs = batch.total(shares, True) * batch.total(shares, False)
-    total = pairs.sum(where=segments.first)
-    return pairs / jnp.where(total > 0, total, 1)
 
 
 def _weighted_sum(sums: list[jax.Array], weights: jax.Array) -> jax.Array:
