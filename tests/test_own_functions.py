@@ -301,6 +301,27 @@ def test_a_hard_loss_refuses_soft_labels_late_in_a_stream(loss):
         training.train_stream(KEY, model, batches, loss=loss, optimizer=optax.sgd(0.1))
 
 
+def test_a_model_gets_its_other_faces_from_its_scores():
+    class Shifted(jaxclf.Faces):
+        calibration = "a field of its own"
+
+        def __call__(self, x):
+            return x[:, 0] - 1
+
+    model, chances = Shifted(), 1 / (1 + np.exp(1 - SCORES))
+    assert_close(model.predict_proba(X), chances)
+    assert_close(model.predict(X), SCORES > 1)
+    assert_close(model.predict(X, probability_threshold=0.2), chances > 0.2)
+    assert_close(model.predict(X, score_threshold=-1.0), SCORES > 0)
+    with pytest.raises(TypeError, match="__call__"):
+        jaxclf.Faces()
+
+
+def test_a_cost_of_the_wrong_form_is_shown_the_right_one():
+    with pytest.raises(ValueError, match=r"`lambda counts: counts\.error`"):
+        decisions.best_threshold(SCORES, LABELS, cost=lambda fp, fn: fp + fn)
+
+
 def test_only_a_function_can_declare_the_conventions():
     with pytest.raises(ValueError, match="must be a loss or a metric"):
         jaxclf.keeps_conventions("auc")

@@ -68,7 +68,7 @@ def test_the_share_of_positives_is_uncertain_too():
     "sampling", [{}, {"groups": np.arange(300) // 3}, {"weights": 1 + LABELS}, {"weights": 9 + P}]
 )
 def test_each_interval_is_that_of_its_own_bootstrap(sampling):
-    key, options = jax.random.key(1), sampling
+    key, options = jax.random.key(1), sampling | {"resamples": 1000}
     table = jaxclf.report(P, LABELS, scale="probabilities", key=key, **options)["model"]
     for name in "average_precision", "brier_score":
         alone = jaxclf.uncertainty.bootstrap(
@@ -88,3 +88,35 @@ def test_a_single_row_is_measured():
     table = jaxclf.report([0.3], [1], scale="probabilities", resamples=9)["model"]
     assert_close([table["brier_score"].estimate, table["error"].high], [0.49, 1])
     assert table["error"].low < 0.5
+
+
+@pytest.mark.parametrize(("scale", "scores"), [("probabilities", P), ("log_odds", logit(P))])
+def test_metrics_of_your_own_join_the_table(scale, scores, capsys):
+    def gini(scores, labels, weights):
+        return 2 * jaxclf.metrics.roc_auc(scores, labels, weights=weights) - 1
+
+    def squared(probabilities, labels, weights):
+        return (weights * (probabilities - labels) ** 2).sum() / weights.sum()
+
+    own = {"gini": gini, "squared": squared, "nats": jaxclf.metrics.log_loss}
+    options = {"scale": scale, "where": np.arange(300) > 9, "resamples": 50}
+    for found in jaxclf.report(scores, 2 * LABELS - 1, metrics=own, **options).values():
+        assert_close(found["gini"].estimate, 2 * found["roc_auc"].estimate - 1)
+        assert_close(found["squared"], found["brier_score"], 1e-5)
+        assert_close(found["nats"], found["log_loss"], 1e-5)
+    assert "\nGini " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("metrics", "message"),
+    [
+        ([jaxclf.metrics.roc_auc], "must be a dict"),
+        ({"f1": jaxclf.metrics.roc_auc}, "Rename 'f1'"),
+        ({"own": jaxclf.metrics.brier_score}, "pass `scale=`"),
+        ({"own": lambda scores: 0.0}, r"`metrics\['own'\]` must have the form"),
+        ({"own": lambda scores, labels: (scores.min(), scores.max())}, "must give one number"),
+    ],
+)
+def test_a_bad_metric_is_named(metrics, message):
+    with pytest.raises(ValueError, match=message):
+        jaxclf.report(P, LABELS, metrics=metrics, resamples=9)

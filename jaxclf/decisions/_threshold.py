@@ -17,7 +17,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, PerExample
-from jaxclf._core.inputs import as_array, difference, paired, require
+from jaxclf._core.inputs import StaticFunction, as_array, difference, paired, require
 from jaxclf._core.order import exceeds, order_keys, take
 from jaxclf.metrics import Confusion, confusion_curve
 
@@ -68,8 +68,7 @@ def best_threshold(
     >>> print(best_threshold([1.0, 2.0, 3.0, 4.0, 5.0], [0, 1, 0, 1, 1], cost=cost))
     3.5
     """
-    if not callable(cost):
-        raise ValueError(f"`cost` must be a function such as `lambda c: c.error`, not {cost!r}.")
+    StaticFunction(cost).require_arguments("cost", "lambda counts: counts.error", 1)
     wants_jax = isinstance(scores, jax.Array) and is_float(scores)
     if isinstance(scores, jax.Array):
         scores = as_array("scores", scores)  # On the host a float64 can part any two integers.

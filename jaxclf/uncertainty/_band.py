@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import namespace, on_mesh, ratio, to_device, without_compiling
+from jaxclf._core.backend import fetch, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, Ids, Interval, PerExample, PerRow, Scalar, keeps_conventions
 from jaxclf._core.inputs import Examples, check_count, check_examples, nan_unless, paired
 from jaxclf._core.order import curve_pieces
-from jaxclf.uncertainty._bootstrap import bootstrap
+from jaxclf.uncertainty._bootstrap import bootstrap, like_scores
 
 
 @jax.tree_util.register_dataclass
@@ -86,8 +86,8 @@ def roc_band(
     options: dict[str, Any] = {"resamples": resamples, "level": level, "groups": groups}
     options |= {"stratified": True, "weights": weights, "where": where}
     tpr = bootstrap(key, _heights(points), scores, labels, **options)
-    tpr = dataclasses.replace(tpr, low=without_compiling(_from_zero, tpr.low))
-    return RocBand(fpr=to_device(np.linspace(0, 1, points)), tpr=tpr)
+    tpr = dataclasses.replace(tpr, low=_from_zero(fetch(tpr.low)))
+    return like_scores(RocBand(fpr=np.linspace(0, 1, points), tpr=tpr), scores)
 
 
 def _from_zero(low: Array) -> Array:

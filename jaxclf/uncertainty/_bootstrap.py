@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import chex
 import jax
@@ -28,9 +28,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Ids, Interval, Metric, PerExample, PerRow, Scalar
 from jaxclf._core.inputs import (
-    Examples,
-    StaticFunction,
-    as_array,
+    StaticLoss,
     beyond_jax,
     check_choice,
     check_count,
@@ -53,6 +51,8 @@ from jaxclf.uncertainty._replicates import (
 )
 from jaxclf.uncertainty._units import Units
 from jaxclf.uncertainty._unseen import PROBES, measure_unseen
+
+T = TypeVar("T")
 
 _MOST_RESAMPLES, _MOST_RESULTS = 10**7, 2**27
 _ONLY_JIT_TAKES = AttributeError, IndexError, TypeError, ValueError
@@ -86,12 +86,13 @@ def bootstrap(
 
     Args:
         key: a JAX random key.
-        metric: a jittable function that gives a number or a pytree. If it takes `weights=`, those
-            say how often each row was drawn. If not it gets the drawn rows, and cannot be used
-            with `groups`, `weights`, `where` or BCa, or hold an array of its own for the rows. If
-            it answers NumPy arrays in NumPy, as those of `jaxclf.metrics` do, small work compiles
-            nothing. Otherwise the same function object compiles once. With
-            `jaxclf.keeps_conventions` it takes many resamples in one call.
+        metric: a jittable `metric(scores, labels, weights=)` that gives a number or a pytree. Its
+            labels are the floats 0 and 1, and its weights say how often each row was drawn.
+            Without `weights=` it gets the drawn rows, and cannot be used with `groups`, `weights`,
+            `where` or BCa, or hold an array of its own for the rows. If it answers NumPy arrays in
+            NumPy, as those of `jaxclf.metrics` do, small work compiles nothing. Otherwise the same
+            function object compiles once. With `jaxclf.keeps_conventions` it takes many resamples
+            in one call.
         scores: `(..., n)`. All leading indices get the same resamples.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         resamples: how many, up to ten million. Only their results are kept.
@@ -112,7 +113,8 @@ def bootstrap(
 
     Returns:
         An `Interval`, each of whose fields has the structure and shape of the metric's result. Its
-        `undefined` counts the resamples that gave NaN, which the bounds leave out.
+        `undefined` counts the resamples that gave NaN, which the bounds leave out. All are JAX
+        arrays if `scores` is one, and otherwise NumPy's.
 
     Raises:
         ValueError: if an option is invalid, `metric` needs a `weights` argument that it lacks, the
@@ -130,92 +132,48 @@ def bootstrap(
     >>> print(f"{auc.low:.2f} {auc.estimate:.2f} {auc.high:.2f}", auc.undefined)
     0.74 0.79 0.83 0
     """
-    jobs = [(metric, each) for each in ([scores] if baseline is None else [scores, baseline])]
-    sampling: dict[str, Any] = {"resamples": resamples, "method": method, "stratified": stratified}
-    rows: dict[str, Any] = {"groups": groups, "weights": weights, "where": where}
-    return bootstrap_together(
-        key,
-        jobs,
-        contrast,
-        labels,
-        level=level,
-        rivals=len(jobs),
-        progress=progress,
-        **sampling,
-        **rows,
-    )
-
-
-def bootstrap_together(
-    key: chex.PRNGKey,
-    jobs: list[tuple[Metric, PerExample]],
-    combine: Callable[[list], Any],
-    labels: PerRow,
-    *,
-    resamples: int,
-    level: Scalar,
-    stratified: bool,
-    groups: Ids | None,
-    weights: PerRow | None,
-    where: PerRow | None,
-    method: str = "adjusted",
-    rivals: int = 1,
-    progress: bool = True,
-) -> Interval:
-    """The interval of `combine([metric(scores, labels), ...])`. The jobs share each resample.
-
-    The first `rivals` jobs each have a model of their own, and any others follow the first's order.
-    """
     check_key(key)
     check_choice("method", method, ["adjusted", "percentile", "bca"])
     resamples = check_count("resamples", resamples, least=2, most=_MOST_RESAMPLES)
     level, valid = check_share("level", level)
-    metrics, given = zip(*jobs, strict=True)
+    if not callable(metric):
+        raise ValueError("The order is `bootstrap(key, metric, scores, labels)`.")
+    given = [scores] if baseline is None else [scores, baseline]
     models = [check_examples(each, labels, weights, where) for each in given]
     rows = check_examples(np.zeros(models[0].scores.shape[-1]), labels, weights, where)
     if rows.scores.ndim != 1 or not len(rows.scores):
         raise ValueError(f"`labels`, `weights` and `where` must be (n,), not {rows.scores.shape}.")
-    if not all(map(callable, metrics)):
-        raise ValueError("The order is `bootstrap(key, metric, scores, labels)`.")
-    declared = [StaticFunction(metric) for metric in metrics]
-    for metric in declared:
-        metric.refuse_overridden("metric", weights=weights)
-    mass, by_weight = rows.mass(), all(metric.takes_weights for metric in declared)
-    if not by_weight and (mass is not None or groups is not None or method == "bca"):
+    own, mass = StaticLoss("metric", metric), rows.mass()
+    if not own.takes_weights and (mass is not None or groups is not None or method == "bca"):
         raise ValueError(
             "With `groups`, `weights`, `where` or BCa, `metric` must take `weights`, as in "
             "`lambda s, y, weights: roc_auc(s, y, weights=weights)`."
         )
 
-    labels = as_array("labels", labels)
-    labels = rows.fill_masked(labels, labels.dtype.type(1))
+    filled = [each.fill_masked(each.scores, 0) for each in models]
+    labels = as_float(rows.fill_masked(rows.positive, True))
     weights = np.ones(len(labels)) if mass is None else as_float(mass)
     # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
-    dtype = default_float()
-    x64 = dtype.itemsize == 8 or any(is_too_wide(m.scores) for m in models) or beyond_jax(weights)
-    options, pairs = {"weights": weights} if by_weight else {}, zip(metrics, models, strict=True)
-    results = [_estimate(metric, (_filled(each), labels), options, x64) for metric, each in pairs]
-    estimate = combine(results)
-    if not by_weight:
-        for metric, each, result in zip(metrics, models, results, strict=True):
-            valid &= _require_no_own_rows(metric, (_filled(each), labels), result, x64)
+    x64 = default_float().itemsize == 8 or any(map(is_too_wide, filled)) or beyond_jax(weights)
+    results = [_estimate(own, each, labels, weights, x64) for each in filled]
+    for model, each, result in zip(models, filled, results, strict=True):
+        valid &= namespace(model.valid).all(model.valid)
+        valid &= own.takes_weights or _require_no_own_rows(own, each, labels, result, x64)
+    estimate = contrast(results)
     size = sum(leaf.size for leaf in jax.tree.leaves(estimate))
     if resamples * size > _MOST_RESULTS:
         raise ValueError(
             f"`resamples` times the numbers that `metric` gives can be at most {_MOST_RESULTS:,}, "
             f"not {resamples:,} x {size:,}."
         )
-    for each in models:
-        valid &= namespace(each.valid).all(each.valid)
-    weighted = rows.weights is not None
     # The weights of several resamples of one row would be taken for a column.
-    stacks = len(labels) > 1 and all(metric.keeps_conventions for metric in declared)
-    plan = Plan(metrics, combine, by_weight, resamples, method, bool(stratified), weighted, stacks)
-    inputs = typed_key(key), list(map(_filled, models)), labels, weights, Units.read(rows, groups)
-    keys = [score_keys(each.narrowed()) for each in models[:rivals]]
+    stacks = len(labels) > 1 and own.keeps_conventions
+    plan = Plan(own, resamples, method, bool(stratified), rows.weights is not None, stacks)
+    inputs = typed_key(key), filled, labels, weights, Units.read(rows, groups)
+    keys = [score_keys(each.narrowed()) for each in models]
     # NumPy has no autodiff for BCa, and is no use to a metric that answers in JAX.
-    in_numpy = method != "bca" and namespace(results) is np
-    cost = max(plan.cost(each.scores) for each in models) if in_numpy else np.inf
+    cost = max(map(plan.cost, filled)) if method != "bca" and namespace(results) is np else np.inf
+    dtype = default_float()
 
     def run(stage: Callable[[Any], Any], measurements: int) -> Any:
         with jax.enable_x64(x64):
@@ -237,37 +195,46 @@ def bootstrap_together(
         *ends, undefined = _bounds(sample, values, probes, *more, plan=plan)
         return jax.tree.map(lambda end: end.astype(dtype), ends), undefined
 
-    ends, undefined = run(bound, PROBES * rivals)
+    ends, undefined = run(bound, PROBES * len(models))
     low, high = jax.tree.map(lambda end: nan_unless(end, valid), ends)
-    low, high, undefined = to_device((low, high, undefined))
-    own = to_device(estimate) if isinstance(given[0], jax.Array) else estimate
-    return Interval(estimate=own, low=low, high=high, undefined=undefined)
+    interval = Interval(estimate=estimate, low=low, high=high, undefined=undefined)
+    return like_scores(interval, scores)
 
 
-def _estimate(metric: Metric, arrays: tuple, options: dict, x64: bool) -> Any:
+def like_scores(result: T, scores: PerExample) -> T:
+    """All in JAX arrays if the scores are one, or if any part is traced. Else all in NumPy."""
+    if isinstance(scores, jax.Array) or is_traced(result):
+        return to_device(result)
+    return jax.tree.map(lambda a: (as_float(a) if is_float(a) else a)[()], fetch(result))
+
+
+def _estimate(metric: StaticLoss, scores: Array, labels: Array, weights: Any, x64: bool) -> Any:
     """Host data goes to the metric as it is, and as JAX arrays if the metric cannot take that."""
 
     def read_only(array: Array) -> Array:  # `weights *= 2` would change it, unlike one of JAX's.
         return np.broadcast_to(array, array.shape) if isinstance(array, np.ndarray) else array
 
+    arrays = scores, labels, weights if metric.takes_weights else None
     with contextlib.suppress(*_ONLY_JIT_TAKES), np.errstate(all="ignore"):
-        return metric(*map(read_only, arrays), **jax.tree.map(read_only, options))
+        return metric.measure(*jax.tree.map(read_only, arrays))
     dtype = default_float()
     with jax.enable_x64(x64):
-        result = metric(*to_device(arrays), **to_device(options))
+        result = metric.measure(*to_device(arrays))
         return jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, to_device(result))
 
 
-def _require_no_own_rows(metric: Metric, arrays: tuple, result: Any, x64: bool) -> Any:
+def _require_no_own_rows(
+    metric: StaticLoss, scores: Array, labels: Array, result: Any, x64: bool
+) -> Any:
     """Drawn rows would be out of line with an array that the metric holds, such as a mask.
 
     Such a metric minds both the order of the rows and their number. Others may mind one of them.
     """
 
     def of_rows(index: np.ndarray) -> Any:
-        return _estimate(metric, tuple(array[..., index] for array in arrays), {}, x64)
+        return _estimate(metric, scores[..., index], labels[index], None, x64)
 
-    rows = len(arrays[1])
+    rows = len(labels)
     shuffled = of_rows(np.random.default_rng(0).permutation(rows))
     same: Any = True
     for pair in zip(*fetch([jax.tree.leaves(each) for each in (result, shuffled)]), strict=True):
@@ -283,10 +250,6 @@ def _require_no_own_rows(metric: Metric, arrays: tuple, result: Any, x64: bool) 
         "Let it take `weights`, as in `lambda s, y, weights: roc_auc(s, y, weights=weights, "
         "where=mask)`. The rows then keep their places.",
     )
-
-
-def _filled(examples: Examples) -> Array:
-    return examples.fill_masked(examples.scores, 0)
 
 
 @program("plan")
@@ -305,7 +268,7 @@ def _bounds(
         ends = quantiles(values, tails)
     else:
         estimate = xp.concatenate([leaf.astype(values.dtype).ravel() for leaf in leaves])
-        classes = xp.stack(by_class(sample.labels == xp.ones_like(sample.labels), sample.weights))
+        classes = xp.stack(by_class(sample.labels > 0, sample.weights))
         counts = sample.units.effective_count(xp.concatenate([sample.weights[None], classes]))
         ends = adjusted_ends(values, probes, estimate, level, counts, plan.stratified)
     if sample.units.groups is not None:  # The resamples of one group show no spread.

@@ -1,7 +1,7 @@
 """A metric's value on each resample, a block of resamples at a time."""
 
 import functools
-from collections.abc import Callable
+import math
 from typing import Any, NamedTuple
 
 import chex
@@ -17,58 +17,61 @@ from jaxclf._core.backend import (
     is_traced,
     is_transformed,
     join_tiles,
-    lies_on_cpu,
     map_in_turn,
-    map_rows,
     move,
     namespace,
     program,
     random_bits,
 )
 from jaxclf._core.base import Array
+from jaxclf._core.inputs import StaticLoss
 from jaxclf._core.loop import progress_bar
-from jaxclf._core.order import take, unsort
+from jaxclf._core.order import unsort
+from jaxclf.uncertainty._hoisting import hoisted
 from jaxclf.uncertainty._resampling import Strata
 from jaxclf.uncertainty._units import Units
 
-_MOST_IN_A_STAGE = 64
-"""On a CPU, so that even a slow metric hears Ctrl-C soon."""
-_SHARING_A_SORT, _CACHED_CELLS = (2, 8), 2**20
-"""On a CPU, the fewest and the most resamples under one `vmap`, and the cells that they aim for.
-
-What a metric does with its scores alone, it does once for them all.
-"""
+# Each is a number of resamples, unless they would take more than a number of cells.
+_STAGE = 64, 2**26
+"""In one call of XLA's. They share a sort, and even a slow metric hears Ctrl-C soon."""
+_SIDE_BY_SIDE = 8, 2**20
+"""Under one `vmap`, on a CPU."""
+_STACK = 16, 2**21
+"""The fewest in one call of NumPy's, which share a sort."""
 _CALL_COST = 10_000
 """Calling a metric takes about as long as drawing this many rows."""
 
 
 class Plan(NamedTuple):
-    metrics: tuple[Callable[..., Any], ...]
-    """One for each of the sample's models."""
-    combine: Callable[[list], Any]
-    by_weight: bool
+    metric: StaticLoss
     resamples: int
     method: str
     stratified: bool
     weighted: bool
     stacks: bool
-    """NumPy has no `vmap`, so it takes one resample at a time unless the metrics take a stack."""
+    """Whether the metric takes a stack of weights, and ignores rows of weight 0."""
 
     def cost(self, scores: Array) -> int:
         """Of a resample in NumPy. Drawing the rows is most of it, and several scores share that."""
         return max(scores.shape[-1], scores.size // 8) + (0 if self.stacks else _CALL_COST)
 
     def measure(self, models: list[Array], labels: Array, mass: Array) -> Array:
-        """The metrics' results in one vector. For a stack, `mass` and they have a leading axis."""
-        xp, options = namespace(mass), {}
-        if self.by_weight:
-            # The stack's axis must lead in every model's results, or `combine` would mix them up.
+        """The metric's results in one vector. For a stack, `mass` and they have a leading axis."""
+        xp, weights = namespace(mass), None
+        if self.metric.takes_weights:
+            # The stack's axis must lead in each model's results, or `contrast` would mix them up.
             stack = (-1, *[1] * max(s.ndim - 1 for s in models)) if mass.ndim > 1 else ()
-            options["weights"] = as_float(mass.reshape(*stack, len(labels)))
-        pairs = zip(self.metrics, models, strict=True)
-        results = [metric(scores, labels, **options) for metric, scores in pairs]
-        leaves = jax.tree.leaves(self.combine(move(results, xp)))
+            weights = as_float(mass.reshape(*stack, len(labels)))
+        results = [self.metric.measure(scores, labels, weights) for scores in models]
+        leaves = jax.tree.leaves(contrast(move(results, xp)))
         return xp.concatenate([leaf.reshape(*mass.shape[:-1], -1) for leaf in leaves], axis=-1)
+
+    def measure_each(self, models: list[Array], labels: Array, masses: Array) -> Array:
+        """`vmap` over the weights. NumPy has none, so it needs a stack or a loop."""
+        measure = functools.partial(self.measure, models, labels)
+        if isinstance(masses, jax.Array):
+            return jax.vmap(measure)(masses)
+        return measure(masses) if self.stacks else map_in_turn(measure, masses)
 
 
 class Sample(NamedTuple):
@@ -76,6 +79,7 @@ class Sample(NamedTuple):
 
     seeds: Array
     scores: list[Array]
+    """A model's, and perhaps its baseline's."""
     labels: Array
     weights: Array
     units: Units
@@ -84,12 +88,11 @@ class Sample(NamedTuple):
     def largest_scores(self) -> Array:
         return max(self.scores, key=lambda scores: scores.size)
 
-    def draw_weights(self, plan: Plan, number: Array) -> Array:
-        strata, weights, seeds = self.strata, self.weights, self.seeds[number]
+    def draw_weights(self, plan: Plan, seeds: Array) -> Array:
+        strata, weights = self.strata, self.weights
 
         def by_unit() -> Array:
-            counts = take(strata.counts(strata.draw(seeds)), strata.place)
-            return counts.astype(weights.dtype) * weights[(None,) * (counts.ndim - 1)]
+            return strata.counts(seeds, weights)
 
         def by_count() -> Array:
             return strata.reweigh(seeds, weights)
@@ -99,22 +102,21 @@ class Sample(NamedTuple):
         sampled = self.units.sampled
         return by_count() if sampled is None else cond(sampled, by_unit, by_count)
 
-    def resample(self, plan: Plan, number: Array) -> Array:
-        """The results for one number, or in NumPy for a vector of them."""
-        xp = namespace(self)
-
-        def of_weights(drawn: Array) -> Array:
-            return plan.measure(self.scores, self.labels, drawn)
+    def resample(self, plan: Plan, seeds: Array) -> Array:
+        """`(resamples, results)`, from a pair of seeds for each."""
+        if plan.metric.takes_weights:
+            return plan.measure_each(self.scores, self.labels, self.draw_weights(plan, seeds))
 
         def of_rows(drawn: Array) -> Array:
             return plan.measure([s[..., drawn] for s in self.scores], self.labels[drawn], drawn)
 
-        if plan.by_weight:
-            measure, drawn = of_weights, self.draw_weights(plan, number)
-        else:
-            lined_up = unsort(xp.arange(len(self.labels), dtype=np.int32), self.strata.place)
-            measure, drawn = of_rows, lined_up[self.strata.draw(self.seeds[number])]
-        return measure(drawn) if drawn.ndim == 1 or plan.stacks else map_in_turn(measure, drawn)
+        rows = namespace(self).arange(len(self.labels), dtype=np.int32)
+        drawn = unsort(rows, self.strata.place)[self.strata.draw(seeds)]
+        return (
+            jax.vmap(of_rows)(drawn)
+            if isinstance(drawn, jax.Array)
+            else map_in_turn(of_rows, drawn)
+        )
 
 
 def contrast(results: list[Any]) -> Any:
@@ -133,32 +135,29 @@ def prepare(
     *,
     plan: Plan,
 ) -> Sample:
-    positive = labels == namespace(labels).ones_like(labels)
     return Sample(
         seeds=random_bits(key, (plan.resamples, 2)),
         scores=scores,
         labels=labels,
         weights=weights.astype(float),
         units=units,
-        strata=Strata.of(positive & plan.stratified, weights > 0, units.groups),
+        strata=Strata.of((labels > 0) & plan.stratified, weights > 0, units.groups),
     )
 
 
 def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
     """`(resamples, results)`."""
-    numbers, scores = np.arange(plan.resamples, dtype=np.int32), sample.largest_scores()
     if is_transformed() or is_traced(sample):
-        return _measure_block(sample, numbers, plan=plan)
-    if (xp := namespace(sample)) is np:
-        most = TileCells.HOST_RESAMPLES // plan.cost(scores)
-    elif lies_on_cpu(sample):
-        most = min(_MOST_IN_A_STAGE, TileCells.RESAMPLES.accelerator // scores.size)
+        return _measure_block(sample, sample.seeds, plan=plan)
+    xp, seeds, scores = namespace(sample), fetch(sample.seeds), sample.largest_scores()
+    if xp is np:
+        most = max(TileCells.HOST_RESAMPLES // plan.cost(scores), _fitting(*_STACK, scores))
     else:
-        most = TileCells.RESAMPLES.accelerator // scores.size
+        most = _fitting(*_STAGE, scores)
     with progress_bar(title, plan.resamples, "resample") as bar:
 
         def block(tile: Tile) -> Array:
-            values = fetch(_measure_block(sample, tile.of(numbers), plan=plan))
+            values = fetch(_measure_block(sample, tile.of(seeds), plan=plan))
             bar.update(tile.size - int(tile.overlap or 0))
             return values
 
@@ -166,11 +165,22 @@ def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
 
 
 @program("plan")
-def _measure_block(sample: Sample, numbers: Array, *, plan: Plan) -> Array:
-    if isinstance(numbers, np.ndarray):
-        return sample.resample(plan, numbers)
-    budget, width = TileCells.RESAMPLES, sample.largest_scores().size
-    if plan.by_weight:
-        fewest, most = _SHARING_A_SORT
-        budget = budget._replace(cpu=min(max(fewest * width, _CACHED_CELLS), most * width))
-    return map_rows(functools.partial(sample.resample, plan), numbers, budget, width)
+def _measure_block(sample: Sample, seeds: Array, *, plan: Plan) -> Array:
+    if isinstance(seeds, np.ndarray):
+        return sample.resample(plan, seeds)
+    scores, count = sample.largest_scores(), len(seeds)
+    on_cpu = _fitting(*_SIDE_BY_SIDE, scores) if plan.metric.takes_weights else 1
+    budget = TileCells.RESAMPLES._replace(cpu=on_cpu * scores.size)
+
+    def size_for(cells: int) -> int:
+        return math.ceil(count / math.ceil(count / _fitting(count, cells, scores)))
+
+    def in_tiles(size: int) -> Array:
+        resample = hoisted(functools.partial(sample.resample, plan), seeds[:size])
+        return join_tiles(lambda tile: resample(tile.of(seeds)), count, size)
+
+    return budget.tile(size_for, in_tiles)
+
+
+def _fitting(resamples: int, cells: int, scores: Array) -> int:
+    return max(1, min(resamples, cells // scores.size))

@@ -1,5 +1,6 @@
 """Drawing a resample: how often each row comes up."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -7,16 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
-    IN_BOUNDS,
     by_platform,
+    host_tiles,
     indexed,
     namespace,
     special_functions,
-    unbatched,
 )
 from jaxclf._core.base import Array
 from jaxclf._core.loop import hash_bits
-from jaxclf._core.order import running_total
+from jaxclf._core.order import running_total, take
 
 _LARGEST_EXACT_MEAN, _LARGEST_EXACT_COUNT = 4, 18
 """A Poisson count of mean 4 exceeds 18 less often than once in 2^23 draws."""
@@ -45,48 +45,61 @@ class Strata(NamedTuple):
         return cls(place if groups is None else place[groups], first[-1], first[-1] + second[-1])
 
     def draw(self, seeds: Array) -> Array:
-        """For each place, one drawn from its stratum. Units without weight draw themselves.
+        """`(resamples, n)`: for each place, one of its stratum. A weightless unit draws itself."""
+        with jax.enable_x64(True):
+            return _draw(seeds, *self._ranges()).astype(np.int32)
 
-        `seeds` is `(2,)`, or in NumPy `(resamples, 2)`.
-        """
-        xp = namespace(seeds)
-        slots = xp.arange(len(self.place), dtype=np.int32)
-        bits = _random_words(seeds, slots)
-        first, both = self.first_stratum, self.both_strata
+    def counts(self, seeds: Array, weights: Array) -> Array:
+        """`(resamples, n)`: each row's weight, times how often its unit was drawn."""
+        if isinstance(seeds, jax.Array):
+
+            def one(seeds: jax.Array) -> Array:
+                drawn = self.draw(seeds[None])[0]
+                cells = jnp.zeros_like(drawn).at[drawn]
+                tally = cells.add(1, mode="promise_in_bounds", wrap_negative_indices=False)
+                return take(tally, self.place).astype(weights.dtype) * weights
+
+            # On a CPU, a batch of scatters takes twice as long as one after another.
+            return by_platform(partial(jax.lax.map, one), jax.vmap(one), seeds)
+        ranges, counts = self._ranges(), np.empty((len(seeds), len(weights)), weights.dtype)
+        in_order = (self.place == ranges[0]).all()
+        for tile in host_tiles(*counts.shape):
+            for row, drawn in zip(counts[tile], _draw(seeds[tile], *ranges), strict=True):
+                tally = np.bincount(drawn, minlength=len(row))
+                np.multiply(
+                    tally if in_order else tally.take(self.place), weights, out=row, dtype=row.dtype
+                )
+        return counts
+
+    def _ranges(self) -> list[Array]:
+        """Each place, with the start and the size of its stratum."""
+        xp, first, both = namespace(self), self.first_stratum, self.both_strata
+        slots = xp.arange(len(self.place), dtype=np.int32)[None]
         start = xp.where(slots < first, 0, xp.where(slots < both, first, slots))
         size = xp.where(slots < first, first, xp.where(slots < both, both - first, 0))
-        with jax.enable_x64(True):  # `lax.mulhi` cannot be sharded.
-            scaled = bits.astype(np.uint64)
-            scaled *= size.astype(np.uint64)
-            scaled >>= 32
-            return start + scaled.astype(np.int32)
-
-    def counts(self, drawn: Array) -> Array:
-        """How often each place was drawn."""
-        if isinstance(drawn, np.ndarray):
-            counts = np.empty_like(drawn)
-            for row, each in zip(counts, drawn, strict=True):
-                row[:] = np.bincount(each, minlength=len(each))
-            return counts
-        # On a CPU, a batch of scatters takes twice as long as one after another.
-        return by_platform(unbatched(_tally), _tally, drawn)
+        return [slots.astype(np.uint32), start.astype(np.int64), size.astype(np.int64)]
 
     def stratum_totals(self, values: Array) -> Array:
         """For each row, the sum of `values` over the rows of its stratum."""
-        xp, first = namespace(values), self.place < self.first_stratum
+        xp = namespace(values)
+        first = xp.broadcast_to(self.place < self.first_stratum, values.shape)
         totals = (xp.where(rows, values, 0).sum(axis=-1, keepdims=True) for rows in (first, ~first))
         return xp.where(first, *totals)
 
     def reweigh(self, seeds: Array, weights: Array) -> Array:
         """A resample of rows that each stand for `weights` rows, however many those are."""
-        bits = _random_words(seeds, self.place) >> 9
+        bits, weights = _random_words(seeds, self.place[None].astype(np.uint32)) >> 9, weights[None]
         counts = poisson_quantiles((bits.astype(weights.dtype) + 0.5) * 2.0**-23, weights)
         drawn = self.stratum_totals(counts)
         return counts * (self.stratum_totals(weights) / namespace(drawn).where(drawn > 0, drawn, 1))
 
 
-def _tally(drawn: jax.Array) -> jax.Array:
-    return jnp.zeros_like(drawn).at[drawn].add(1, **IN_BOUNDS)
+def _draw(seeds: Array, slots: Array, start: Array, size: Array) -> Array:
+    drawn = _random_words(seeds, slots).astype(np.int64)  # `lax.mulhi` cannot be sharded.
+    drawn *= size
+    drawn >>= 32
+    drawn += start
+    return drawn
 
 
 def poisson_quantiles(shares: Array, means: Array) -> Array:
@@ -116,4 +129,4 @@ def poisson_quantiles(shares: Array, means: Array) -> Array:
 
 def _random_words(seeds: Array, slots: Array) -> Array:
     """JAX's own generator would take longer than all the rest of a resample."""
-    return hash_bits(hash_bits(slots.astype(np.uint32) + seeds[..., :1]) ^ seeds[..., 1:])
+    return hash_bits(hash_bits(slots + seeds[..., :1]) ^ seeds[..., 1:])

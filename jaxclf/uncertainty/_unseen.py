@@ -23,7 +23,7 @@ BEYOND = 2
 """The last probes of each class lie below all scores, and above them."""
 PROBES = 2 * (len(_DEPTHS) + 2 + BEYOND)
 _STACKED_CELLS = 2**23
-"""Probes x scores, in one call of NumPy's."""
+"""Probes x scores, in one call."""
 
 
 def measure_unseen(sample: Sample, keys: list[Array], plan: Plan, results: int) -> Array:
@@ -43,9 +43,8 @@ def _probe(sample: Sample, keys: list[Array], *, plan: Plan, in_place: bool) -> 
     xp, labels, weights = namespace(sample), sample.labels, sample.weights
     shape = np.broadcast_shapes(*(scores.shape for scores in sample.scores))
     models = [xp.broadcast_to(scores, shape) for scores in sample.scores]
-    one, zero = xp.ones((), labels.dtype), xp.zeros((), labels.dtype)
-    rankings = [Ranking.of(xp.broadcast_to(each, shape), labels == one) for each in keys]
-    row_mass = _row_mass(sample, rankings, labels == one)
+    rankings = [Ranking.of(xp.broadcast_to(each, shape), labels > 0) for each in keys]
+    row_mass = _row_mass(sample, rankings, labels > 0)
     by_model = [_donors(ranking, weights, row_mass) for ranking in rankings]
     donors = [xp.concatenate(side, axis=-1) for side in zip(*by_model, strict=True)]
     count = donors[0].shape[-1] + BEYOND
@@ -62,7 +61,7 @@ def _probe(sample: Sample, keys: list[Array], *, plan: Plan, in_place: bool) -> 
             if in_place:
                 taken = xp.arange(len(labels), dtype=np.int32) == donor
                 return xp.where(taken, value[..., None], rows)
-            copies = xp.repeat(value[..., None], 1 if plan.by_weight else ROWS, axis=-1)
+            copies = xp.repeat(value[..., None], 1 if plan.metric.takes_weights else ROWS, axis=-1)
             return xp.concatenate([rows, copies], axis=-1)
 
         scores = list(map(put, models, new_scores))
@@ -70,9 +69,9 @@ def _probe(sample: Sample, keys: list[Array], *, plan: Plan, in_place: bool) -> 
         # To lose a heavy row would change more than the probe does.
         return xp.where(weights[donor] <= ROWS * mass, values, np.nan) if in_place else values
 
-    classes = xp.stack([one, xp.minimum(labels.min(), zero)])
+    classes = xp.asarray([1, 0], labels.dtype)
     new = list(map(borrowed, models)), classes.repeat(count), row_mass.repeat(count)
-    if plan.stacks and xp is np and not in_place:
+    if plan.stacks and not in_place:
         return _as_one_stack(plan, models, sample, *new).reshape(2, count, -1)
     first = [xp.pad(side.reshape(-1, side.shape[-1])[0], (0, BEYOND), "edge") for side in donors]
     return map_in_turn(probe, (*new, xp.concatenate(first))).reshape(2, count, -1)
@@ -82,16 +81,16 @@ def _as_one_stack(
     plan: Plan, models: list[Array], sample: Sample, scores: list[Array], labels: Array, mass: Array
 ) -> Array:
     """All the new rows are added at once, and each probe gives weight to its own."""
-    pairs = zip(models, scores, strict=True)
-    longer: list = [np.append(old, np.moveaxis(np.asarray(new), 0, -1), -1) for old, new in pairs]
-    labels = np.append(sample.labels, labels)
+    xp, pairs = namespace(sample), zip(models, scores, strict=True)
+    longer = [xp.append(old, xp.moveaxis(new, 0, -1), -1) for old, new in pairs]
+    labels = xp.append(sample.labels, labels)
 
     def measure(tile: Tile) -> Array:
-        own = tile.of(np.diag(ROWS * mass))
-        old = np.broadcast_to(sample.weights, (len(own), len(sample.weights)))
-        return plan.measure(longer, labels, np.hstack([old, own]))
+        own = tile.of(xp.diag(ROWS * mass))
+        old = xp.broadcast_to(sample.weights, (len(own), len(sample.weights)))
+        return plan.measure_each(longer, labels, xp.hstack([old, own]))
 
-    return join_tiles(measure, len(mass), _STACKED_CELLS // models[0].size, np)
+    return join_tiles(measure, len(mass), _STACKED_CELLS // models[0].size, xp)
 
 
 def _row_mass(sample: Sample, rankings: list[Ranking], positive: Array) -> Array:

@@ -51,19 +51,18 @@ def test_every_way_to_state_a_metric_gets_the_same_resamples(engine):
 
 
 def test_resamples_share_a_sort():
-    def sorted_shapes(jaxpr):
+    def sorts(jaxpr, looped=False):
         for equation in jaxpr.eqns:
             if equation.primitive.name == "sort":
-                yield equation.invars[0].aval.shape
+                yield equation.invars[0].aval.shape, looped
             for inner in jax.extend.core.jaxprs_in_params(equation.params):
-                yield from sorted_shapes(inner)
+                yield from sorts(inner, looped or equation.primitive.name == "scan")
 
     def metric(scores, labels, weights):
         return metrics.average_precision(-scores, labels, weights=weights)
 
     program = jax.make_jaxpr(lambda s: bootstrap(KEY, metric, s, LABELS))(SCORES)
-    assert "f32[8,400]" in str(program)
-    assert {shape for shape in sorted_shapes(program.jaxpr) if 400 in shape} == {(400,)}
+    assert {sort for sort in sorts(program.jaxpr) if 400 in sort[0]} == {((400,), False)}
 
 
 @pytest.mark.release
@@ -192,3 +191,33 @@ def test_weights_bound_to_the_metric_are_never_dropped():
     metric = partial(metrics.roc_auc, weights=np.array([1, 2, 3]))
     with pytest.raises(ValueError, match="`metric` has `weights` bound"):
         bootstrap(KEY, metric, [0.1, 0.5, 0.3], [0, 1, 0])
+
+
+@pytest.mark.parametrize("labels", [[-1, -1, 1, 1], [False, False, True, True], [0, 0, 1, 1]])
+def test_a_metric_gets_labels_as_the_floats_0_and_1(labels):
+    def squared_error(scores, labels, weights):
+        assert labels.dtype.kind == "f"
+        return (weights * (scores - labels) ** 2).sum() / weights.sum()
+
+    found = bootstrap(KEY, squared_error, [0.1, 0.1, 0.9, 0.9], labels, method="percentile")
+    assert_close([found.estimate, found.low, found.high], [0.01] * 3)
+
+
+@pytest.mark.parametrize("metric", [lambda scores: 0.0, metrics.partial_auc])
+def test_a_wrong_signature_is_shown_the_right_one(metric):
+    with pytest.raises(ValueError, match=r"the form `f\(scores, labels, weights=None\)`"):
+        bootstrap(KEY, metric, SCORES, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("hold", "kind"), [(np.asarray, np.ndarray | np.generic), (jax.device_put, jax.Array)]
+)
+def test_all_fields_are_of_the_kind_of_the_scores(hold, kind):
+    scores = hold(SCORES)
+    found = [
+        bootstrap(KEY, metrics.roc_auc, scores, LABELS, resamples=9),
+        roc_band(KEY, scores, LABELS, resamples=9),
+        delong(scores, LABELS),
+        delong_test(scores, SCORES[::-1], LABELS),
+    ]
+    assert all(isinstance(leaf, kind) for leaf in jax.tree.leaves(found))

@@ -47,10 +47,10 @@ def _along_its_axis(name: str, array: Array, shape: tuple[int, ...]) -> Array:
     return array.reshape(-1, *[1] * (len(shape) - 1))
 
 
-def broadcast_examples(
+def align_examples(
     arrays: dict[str, Array], batch: tuple[int, ...], axis: int | None
-) -> dict[str, Array]:
-    """To one shape `(..., n)`, whose leading axes broadcast against `batch` too."""
+) -> tuple[dict[str, Array], tuple[int, ...]]:
+    """With one rank, and the shape `(..., n)` to which they and `batch` broadcast."""
     found, lined_up = _shapes(arrays), line_up(arrays, axis)
     shapes = [array.shape for array in lined_up.values()]
     if axis is LAST and any(
@@ -73,7 +73,9 @@ def broadcast_examples(
     except ValueError:
         also = f", and `threshold` has shape {batch}" if batch else ""
         raise ValueError(f"Leading axes must broadcast, but {found}{also}.") from None
-    return {name: namespace(array).broadcast_to(array, shape) for name, array in lined_up.items()}
+    return {
+        k: a.reshape((1,) * (len(shape) - a.ndim) + a.shape) for k, a in lined_up.items()
+    }, shape
 
 
 def ambiguous_axis(shape: tuple[int, ...]) -> ValueError:

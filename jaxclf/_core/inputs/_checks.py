@@ -47,7 +47,7 @@ def require_rows(
 
     def message() -> str:
         index = np.unravel_index(np.argmin(ok), ok.shape)
-        value = shown(values[index])
+        value = shown(namespace(values).broadcast_to(values, ok.shape)[index])
         fix = advice(value) if callable(advice) else advice
         return f"`{name}` holds {value} in row {index[-1]}. {fix}"
 
@@ -106,7 +106,7 @@ def read_rows(
 def check_rows(
     labels: Array, weights: Array | None = None, where: Array | None = None
 ) -> tuple[Array, Array | None, Array | None, Any]:
-    """Check arrays of one shape. Returns `(positive, weights, where, valid)`, the masks as bool."""
+    """Check arrays that broadcast. Returns `(positive, weights, where, valid)`, masks as bool."""
     if labels.shape[-1] > MAX_ROWS:
         raise ValueError(f"One call takes at most {MAX_ROWS:,} rows, not {labels.shape[-1]:,}.")
     valid = True

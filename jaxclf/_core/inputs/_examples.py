@@ -19,7 +19,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, PerExample
-from jaxclf._core.inputs._axes import LAST, ambiguous_axis, broadcast_examples
+from jaxclf._core.inputs._axes import LAST, align_examples, ambiguous_axis
 from jaxclf._core.inputs._checks import check_rows, read_rows, require_rows
 from jaxclf._core.inputs._digits import is_wide_integer
 from jaxclf._core.inputs._reading import as_array
@@ -106,7 +106,7 @@ def _after_rescaling(arithmetic: Callable[..., T], by_class: bool) -> Callable[.
     return lambda examples, *more: arithmetic(examples.rescaled(by_class=by_class), *more)
 
 
-_compiled = functools.cache(jax.jit)
+_compiled = functools.cache(functools.partial(jax.jit, inline=True))
 
 
 def check_examples(
@@ -129,7 +129,7 @@ def check_examples(
     along = 0 if isinstance(axis, int) and axis == 0 else -1
     array = _widen(as_array(name, scores, advice=advice, kept=kept, axis=along), wants_jax)
     arrays = {name: array} | read_rows(labels, weights, kept)
-    arrays = broadcast_examples(
+    arrays, shape = align_examples(
         arrays | ({} if groups is None else {"groups": groups}), batch, axis
     )
     if axis is LAST and hasattr(labels, "columns"):
@@ -149,14 +149,19 @@ def check_examples(
     elif is_float(scores):
         advice = "Mend such rows, or leave them out with `where=`."
         valid &= require_rows(name, scores, scores == scores, where, advice)
+
+    def whole(array: Any, shape: tuple[int, ...] = shape) -> Any:
+        return None if array is None else namespace(array).broadcast_to(array, shape)
+
+    # Only now, so that what a stack of models or weights shares is checked once.
     return Examples(
-        scores=scores,
-        positive=positive,
-        weights=weights,
-        where=where,
-        valid=valid,
-        targets=targets,
-        groups=groups,
+        scores=whole(scores),
+        positive=whole(positive),
+        weights=weights if weights is None or weights.shape == shape else whole(weights),
+        where=whole(where),
+        valid=valid if valid is True else whole(valid, shape[:-1]),
+        targets=whole(targets),
+        groups=whole(groups),
         wants_jax=wants_jax,
     )
 

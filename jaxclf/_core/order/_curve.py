@@ -105,22 +105,26 @@ def _only_weights_differ(examples: Examples) -> bool:
     scores, positive = examples.scores, examples.positive
     if namespace(examples) is jnp or scores.ndim == 1 or len(scores) < 2 or not scores.size:
         return False
-    repeated = np.asarray(scores).strides[0] == 0
-    return repeated and examples.mass() is not None and bool((positive == positive[0]).all())
+    repeated = np.asarray(scores).strides[0] == np.asarray(positive).strides[0] == 0
+    return repeated and examples.mass() is not None
 
 
 def _for_each_weighting(examples: Examples) -> Counts:
-    ranking = Ranking.of(order_keys(examples.scores[0]), examples.positive[0])
+    keys, positive = order_keys(examples.scores[0]), examples.positive[0]
     mass = np.asarray(examples.mass())
     if mass.ndim > 2:
+        ranking = Ranking.of(keys, positive)
         return RunningCounts.of(*ranking.class_mass(mass)).at(ranking.cuts)
-    # Each class is summed over its own rows alone, and read only where the curve turns.
-    corners = np.flatnonzero(_is_corner(ranking.keys, ranking.positive))
-    tp, fp = (
-        take(running_total(take(mass, ranking.order[rows])), running_total(rows)[corners])
-        for rows in (ranking.positive, ~ranking.positive)
-    )
-    return Counts(tp, fp, tp[:, -1:], fp[:, -1:])
+    # Each row adds its mass to the step of the curve that it lies on, in its class's lane.
+    keys, order = sort_by_key(~keys)
+    steps = running_total(_is_corner(keys, take(positive, order))[:-1])[1:]
+    cells = np.empty(len(order), np.intp)
+    cells[order] = steps
+    cells = 2 * cells + ~positive
+    totals = np.empty((len(mass), steps[-1] + 1), complex)
+    for total, weights in zip(totals, mass, strict=True):
+        np.bincount(cells, weights, 2 * len(total)).view(complex).cumsum(out=total)
+    return Counts(totals.real, totals.imag, totals.real[:, -1:], totals.imag[:, -1:])
 
 
 def _sort_classes(examples: Examples) -> tuple[Array, tuple, Callable[..., tuple]]:

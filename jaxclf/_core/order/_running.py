@@ -35,9 +35,10 @@ def running_total(values: Array) -> Array:
     """The n + 1 sums of the first 0, 1, ..., n values. Booleans sum to exact integers."""
     if isinstance(values, np.ndarray):
         shape = (*values.shape[:-1], values.shape[-1] + 1)
-        totals = np.zeros(shape, float if values.dtype.kind == "f" else np.int32)
-        totals[..., 1:] = values
-        return np.cumsum(totals, axis=-1, out=totals)
+        totals = np.empty(shape, float if values.dtype.kind == "f" else np.int32)
+        totals[..., 0] = 0
+        np.cumsum(values, axis=-1, dtype=totals.dtype, out=totals[..., 1:])
+        return totals
     values = _pad(values.astype(jnp.int32) if values.dtype == bool else values, 0, 1, 0)
     return _running_weight(values) if is_float(values) else running_sum(values)
 

@@ -1,5 +1,6 @@
 """One table of a model's three faces, with intervals."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, TextIO
 
@@ -16,13 +17,13 @@ from jaxclf._core.backend import (
     on_mesh,
     ratio,
     softplus,
+    to_device,
 )
-from jaxclf._core.base import Array, Ids, Interval, PerRow, Scalar, keeps_conventions
-from jaxclf._core.inputs import Examples, check_choice, check_examples, paired
+from jaxclf._core.base import Array, Ids, Interval, Metric, PerRow, Scalar, keeps_conventions
+from jaxclf._core.inputs import Examples, StaticLoss, check_choice, check_examples, paired
 from jaxclf._core.order import exceeds
 from jaxclf.metrics import Confusion, average_precision, confusion
-from jaxclf.uncertainty import delong
-from jaxclf.uncertainty._bootstrap import bootstrap_together
+from jaxclf.uncertainty import bootstrap, delong
 from jaxclf.uncertainty._calibration_line import fit_calibration_line
 from jaxclf.uncertainty._units import Units
 
@@ -34,6 +35,7 @@ _RATES = {
     "precision": "ppv",
     "f1": "f1",
 }
+_LOSSES = ["log_loss", "brier_score"]
 _OUTCOMES = (True, True), (True, False), (False, True), (False, False)
 """Each as (called positive, is positive)."""
 _TITLES = {"roc_auc": "ROC AUC", "brier_score": "Brier score", "f1": "F1"}
@@ -47,8 +49,9 @@ def report(
     *,
     scale: str | None = None,
     threshold: Scalar | Mapping[str, Scalar] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
     level: float = 0.95,
-    resamples: int = 2000,
+    resamples: int = 1000,
     stratified: bool = False,
     groups: Ids | None = None,
     key: chex.PRNGKey | None = None,
@@ -68,6 +71,9 @@ def report(
         scale: `"log_odds"` or `"probabilities"`. Without it the probability measures are left out.
         threshold: on the scale of the scores, or a dict of them. With a `scale` it defaults to even
             odds; with neither, the decision measures are left out.
+        metrics: your own measures by name, each a `metric(scores, labels, weights=)` that gives one
+            number. One whose first argument is named `probabilities` gets those, by the `scale`.
+            None adds no rows.
         level: the confidence level, above 0 and below 1.
         resamples: how many the bootstrap draws.
         stratified: True if the sizes of the classes were fixed, as in a case-control study.
@@ -107,38 +113,56 @@ def report(
     if len({cut is None for cut in cuts.values()}) > 1:
         raise ValueError("`threshold` must give a number for every model, or for none.")
 
+    own = _check_metrics(metrics, scale)
+
     if key is None:  # This is `jax.random.key(0)`, which would compile.
         key = jax.random.wrap_key_data(jax.device_put(np.zeros(2, np.uint32)), impl="threefry2x32")
-    sampling = {"resamples": resamples, "stratified": stratified, "groups": groups}
     table, notes = {}, []
     for name, each in named.items():
         rows = check_examples(each, labels, weights, where, probabilities=scale == "probabilities")
         if rows.scores.ndim != 1:
             raise ValueError(f"Pass several models as a dict, not as shape {rows.scores.shape}.")
-        rows = jax.device_get(rows)
-        called = None
-        if cuts[name] is not None:
-            cut = np.asarray(cuts[name], rows.scores.dtype if type(cuts[name]) is float else None)
-            counts = confusion(each, labels, threshold=cuts[name], weights=weights, where=where)
-            called = exceeds(rows.scores, cut)
+        rows, cut = jax.device_get(rows), cuts[name]
+        options: dict[str, Any] = {"level": level, "groups": groups}
+        options |= {"labels": rows.positive, "weights": rows.weights, "where": rows.where}
+        interval = functools.partial(
+            bootstrap, key, resamples=resamples, stratified=stratified, **options
+        )
+        if cut is not None:
+            counts = confusion(each, labels, threshold=cut, weights=weights, where=where)
+            cut = np.asarray(cut, rows.scores.dtype if type(cut) is float else None).item()
             if counts.tp + counts.fp == 0:
                 notes.append(
                     f"The threshold {cut:g} calls nothing positive for {name}, so precision is "
                     "undefined. Choose one with `decisions.best_threshold`."
                 )
-        table[name] = _measure(key, rows, scale, called, level, sampling)
+        usual = interval(functools.partial(_usual_measures, scale=scale, cut=cut), rows.scores)
+        names = [
+            "average_precision",
+            *_LOSSES * (scale is not None),
+            *[*_RATES] * (cut is not None),
+        ]
+        table[name] = {"roc_auc": _as_floats(delong(rows.scores, **options))} | {
+            measure: _as_floats(Interval(estimate=estimate, low=low, high=high))
+            for measure, estimate, low, high in zip(
+                names, usual.estimate, usual.low, usual.high, strict=True
+            )
+        }
         if scale is not None:
             table[name] |= _calibration(rows, scale, level, groups)
+        for title, metric in own.items():
+            scores, scaled = _given_to(metric, rows.scores, scale)
+            table[name][title] = _as_floats(interval(scaled, scores), title)
     share = float(rows.mean(as_float(rows.positive)))
-    trivial = _trivial(share)
-    table["trivial"] = {name: _as_floats(*[trivial[name]] * 3) for name in table[name]}
+    trivial = _trivial(share) | {k: _of_constant(m, rows, share, scale) for k, m in own.items()}
+    table["trivial"] = {name: _as_floats(_exactly(trivial[name])) for name in table[name]}
     if scale is not None and any(
         np.isnan(table[m]["calibration_intercept"].estimate) for m in named
     ):
         notes.append("A calibration line needs both classes, and no probability of 0 or 1.")
     if scale is None:
         notes.append('For probability measures, pass `scale="log_odds"` or `"probabilities"`.')
-    if called is None:
+    if cut is None:
         notes.append("For decision measures, pass `threshold=`.")
     if weights is not None and Units.read(rows, groups).are_counted:
         notes.append("Whole weights count rows. For sampling weights, pass `groups=np.arange(n)`.")
@@ -154,29 +178,37 @@ def _by_model(scores: Any) -> dict[str, PerRow]:
     return dict(scores) if isinstance(scores, Mapping) else {"model": scores}
 
 
-def _measure(
-    key: chex.PRNGKey,
-    rows: Examples,
-    scale: str | None,
-    called: Array | None,
-    level: float,
-    sampling: dict[str, Any],
-) -> dict[str, Interval]:
-    options: dict[str, Any] = {"level": level, "weights": rows.weights, "where": rows.where}
-    auc = delong(rows.scores, rows.positive, groups=sampling["groups"], **options)
-    jobs: list[tuple] = [(average_precision, rows.scores)]
-    names = ["average_precision"]
-    if scale is not None:
-        jobs.append((_LOSSES[scale], rows.scores))
-        names += ["log_loss", "brier_score"]
-    if called is not None:
-        jobs.append((_rates_of_calls, np.asarray(called, np.float32)))
-        names += list(_RATES)
-    found = bootstrap_together(key, jobs, jax.tree.leaves, rows.positive, **sampling, **options)
-    intervals = dict(
-        zip(names, map(_as_floats, found.estimate, found.low, found.high), strict=True)
-    )
-    return {"roc_auc": _as_floats(auc.estimate, auc.low, auc.high)} | intervals
+def _check_metrics(
+    metrics: Mapping[str, Metric] | None, scale: str | None
+) -> dict[str, StaticLoss]:
+    if metrics is not None and not isinstance(metrics, Mapping):
+        raise ValueError('`metrics` must be a dict by name, such as `{"gini": gini}`.')
+    own = {k: StaticLoss(f"metrics[{k!r}]", metric) for k, metric in (metrics or {}).items()}
+    for name, metric in own.items():
+        if not isinstance(name, str) or name in _trivial(0.5):
+            raise ValueError(f"Rename {name!r} in `metrics`, to a string that the report lacks.")
+        if metric.takes_probabilities and scale is None:
+            raise ValueError(f"`metrics[{name!r}]` takes probabilities, so pass `scale=`.")
+    return own
+
+
+def _given_to(metric: StaticLoss, scores: Array, scale: str | None) -> tuple[Array, Metric]:
+    """The scores on the scale that a user's metric takes, and the metric for that scale."""
+    if not metric.takes_probabilities or scale == "probabilities":
+        return scores, metric.function
+    scores, options = metric.as_probabilities(scores)
+    return scores, functools.partial(metric.function, **options) if options else metric.function
+
+
+def _of_constant(metric: StaticLoss, rows: Examples, share: float, scale: str | None) -> Any:
+    """A user's metric of the trivial classifier. Without a `scale`, its score is unknown."""
+    if scale is None:
+        return np.nan
+    is_log_odds = scale == "log_odds" and not metric.takes_probabilities
+    with np.errstate(divide="ignore"):
+        score = np.log(share) - np.log1p(-share) if is_log_odds else share
+    weights = None if (mass := rows.mass()) is None else as_float(mass)
+    return metric(*to_device((np.full(len(rows.scores), score), rows.positive)), weights)
 
 
 def _calibration(
@@ -187,47 +219,36 @@ def _calibration(
         z = z if scale == "log_odds" else np.log(z) - np.log1p(-z)
     units, z = fetch(Units.read(rows, groups)), np.where(np.isfinite(z), z, np.nan)
     line = fit_calibration_line(units.in_range(rows), units, z, np.asarray(level))
-    return {
-        f"calibration_{k}": _as_floats(v.estimate, v.low, v.high) for k, v in vars(line).items()
-    }
+    return {f"calibration_{name}": _as_floats(value) for name, value in vars(line).items()}
 
 
 @keeps_conventions
-def _losses_of_log_odds(scores: Array, positive: Array, weights: Array) -> list[Array]:
-    scores = as_float(scores)
-    return _mean_losses(softplus(namespace(scores).where(positive, -scores, scores)), weights)
-
-
-@keeps_conventions
-def _losses_of_probabilities(scores: Array, positive: Array, weights: Array) -> list[Array]:
-    xp, scores = namespace(scores), as_float(scores)
-    return _mean_losses(-xp.where(positive, xp.log(scores), xp.log1p(-scores)), weights)
-
-
-_LOSSES = {"log_odds": _losses_of_log_odds, "probabilities": _losses_of_probabilities}
-
-
-def _mean_losses(losses: Array, weights: Array) -> list[Array]:
-    """The log loss and the Brier score. A row with an infinite loss may have no weight."""
-    xp = namespace(losses, weights)
-    infinite = xp.isinf(losses)
-    terms = [xp.where(infinite, 0, losses), infinite, xp.expm1(-losses) ** 2]
-    log_loss, any_infinite, brier_score = _means(terms, weights)
-    return [xp.where(any_infinite > 0, np.inf, log_loss), brier_score]
-
-
-@keeps_conventions
-def _rates_of_calls(called: Array, positive: Array, weights: Array) -> list[Array]:
-    outcomes = [((called > 0) == call) & (positive == truth) for call, truth in _OUTCOMES]
-    return _rates(*_means(outcomes, weights))
-
-
-def _means(terms: list[Array], weights: Array) -> list[Array]:
-    """One product takes them all, for a stack of weights too."""
-    xp = namespace(terms, weights)
-    weights = xp.asarray(weights, float)
-    totals = dot(xp.stack([xp.asarray(term, float) for term in terms]), weights.T)
-    return list(ratio(totals, weights.sum(axis=-1)[None]))
+def _usual_measures(
+    scores: Array, labels: Array, weights: Array, *, scale: str | None, cut: float | None
+) -> list[Array]:
+    """One product takes all the means over rows, for a stack of weights too."""
+    xp, positive, terms = namespace(scores, weights), labels > 0, []
+    if scale is not None:
+        wide = as_float(scores)
+        if scale == "log_odds":
+            losses = softplus(xp.where(positive, -wide, wide))
+        else:
+            losses = -xp.where(positive, xp.log(wide), xp.log1p(-wide))
+        # A row with an infinite loss may have no weight.
+        terms += [xp.where(xp.isinf(losses), 0, losses), xp.isinf(losses), xp.expm1(-losses) ** 2]
+    if cut is not None:
+        called = exceeds(scores, np.asarray(cut))
+        terms += [(called == call) & (positive == truth) for call, truth in _OUTCOMES]
+    totals = dot(
+        xp.stack([xp.asarray(t, float) for t in [*terms, xp.ones_like(labels)]]), weights.T
+    )
+    means, measures = (
+        ratio(totals[:-1], totals[-1:]),
+        [average_precision(scores, labels, weights=weights)],
+    )
+    if scale is not None:
+        measures += [xp.where(means[1] > 0, np.inf, means[0]), means[2]]
+    return measures if cut is None else measures + _rates(*means[-4:])
 
 
 def _rates(tp: Array, fp: Array, fn: Array, tn: Array) -> list[Array]:
@@ -249,8 +270,14 @@ def _trivial(share: float) -> dict[str, Any]:
     }
 
 
-def _as_floats(estimate: Scalar, low: Scalar, high: Scalar) -> Interval:
-    return Interval(estimate=float(estimate), low=float(low), high=float(high))
+def _exactly(value: Scalar) -> Interval:
+    return Interval(estimate=value, low=value, high=value)
+
+
+def _as_floats(found: Interval, name: str = "") -> Interval:
+    if not isinstance(found.low, float | int) and getattr(found.low, "shape", None) != ():
+        raise ValueError(f"`metrics[{name!r}]` must give one number. Make a metric of each part.")
+    return Interval(estimate=float(found.estimate), low=float(found.low), high=float(found.high))
 
 
 def _lines(table: dict[str, dict[str, Interval]]) -> list[str]:
