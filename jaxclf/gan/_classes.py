@@ -1,8 +1,13 @@
-"""Conditioning on a class. The generator is told it, and the discriminator has a score for each."""
+"""What a generator is told besides noise: a class, and which of its codes to take.
 
+The discriminator has a score for each class.
+"""
+
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtr
 
 from jaxclf._core.backend import bincount, default_float, namespace
 from jaxclf._core.base import Array
@@ -26,3 +31,8 @@ def with_class(noise: jax.Array, chosen: jax.Array | None) -> jax.Array:
 def of_class(scores: jax.Array, chosen: jax.Array | None) -> jax.Array:
     """Each example's own score, from what the discriminator gives."""
     return scores if chosen is None else (scores * chosen.astype(scores.dtype)).sum(axis=1)
+
+
+def pick(noise: jax.Array, count: chex.Numeric) -> jax.Array:
+    """A uniform index below `count` for each standard normal number."""
+    return jnp.minimum((ndtr(noise) * jnp.asarray(count, noise.dtype)).astype(jnp.int32), count - 1)

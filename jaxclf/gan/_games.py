@@ -1,21 +1,14 @@
-"""What each player minimises. Real examples are the positives, and generated ones the negatives."""
+"""The games. Each gives the discriminator's and the generator's loss, from the two sets of scores.
 
-from collections.abc import Callable
-from typing import NamedTuple
+Real examples are the positives, and generated ones the negatives.
+"""
 
 import jax
 import jax.numpy as jnp
 
 from jaxclf.losses import auc_loss, hinge_loss, logistic_loss
 
-Payoff = Callable[[jax.Array, jax.Array], jax.Array]
-
-
-class Game(NamedTuple):
-    """Each is a function of the real and the generated examples' scores."""
-
-    discriminator: Payoff
-    generator: Payoff
+Losses = tuple[jax.Array, jax.Array]
 
 
 def labelled(positives: jax.Array, negatives: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -27,22 +20,27 @@ def _all(scores: jax.Array, label: bool) -> jax.Array:
     return logistic_loss(scores, jnp.full(scores.shape, label))
 
 
-def _log_loss(real: jax.Array, fake: jax.Array) -> jax.Array:
-    return 2 * logistic_loss(*labelled(real, fake))
+def minimax(real: jax.Array, fake: jax.Array) -> Losses:
+    return 2 * logistic_loss(*labelled(real, fake)), -_all(fake, False)
 
 
-def _all_pairs(high: jax.Array, low: jax.Array) -> jax.Array:
-    return auc_loss(*labelled(high, low), surrogate="logistic")
+def non_saturating(real: jax.Array, fake: jax.Array) -> Losses:
+    return 2 * logistic_loss(*labelled(real, fake)), _all(fake, True)
 
 
-GAMES = {
-    "minimax": Game(_log_loss, lambda real, fake: -_all(fake, False)),
-    "non_saturating": Game(_log_loss, lambda real, fake: _all(fake, True)),
-    "hinge": Game(
-        lambda real, fake: 2 * hinge_loss(*labelled(real, fake)), lambda real, fake: -fake.mean()
-    ),
-    "relativistic": Game(
-        lambda real, fake: _all(real - fake, True), lambda real, fake: _all(real - fake, False)
-    ),
-    "auc": Game(_all_pairs, lambda real, fake: _all_pairs(fake, real)),
-}
+def hinge(real: jax.Array, fake: jax.Array) -> Losses:
+    return 2 * hinge_loss(*labelled(real, fake)), -fake.mean()
+
+
+def relativistic(real: jax.Array, fake: jax.Array) -> Losses:
+    return _all(real - fake, True), _all(real - fake, False)
+
+
+def auc(real: jax.Array, fake: jax.Array) -> Losses:
+    return (
+        auc_loss(*labelled(real, fake), surrogate="logistic"),
+        auc_loss(*labelled(fake, real), surrogate="logistic"),
+    )
+
+
+GAMES = {game.__name__: game for game in (minimax, non_saturating, hinge, relativistic, auc)}

@@ -232,7 +232,7 @@ def _fit_and_score(
         classifier = init_mlp(for_weights, inputs=x.shape[1]) if is_mlp else _fit_nearest
     if callable(classifier) and jax.tree_util.all_leaves([classifier]):
         x, labels = labelled(*(sample[: min(map(len, seen))] for sample in seen))
-        return classifier(_flat(x), labels).model(_flat(unseen))
+        return classifier(_flat(x), labels.astype(x.dtype)).model(_flat(unseen))
     run = train(
         for_rows,
         classifier,

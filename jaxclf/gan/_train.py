@@ -2,48 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxclf._core.backend import is_traced, on_mesh
+from jaxclf._core.backend import fetch, is_traced, namespace, on_mesh, to_device
 from jaxclf._core.base import Array, PerRow, Run, Scalar, Stacked
-from jaxclf._core.inputs import (
-    check_choice,
-    check_count,
-    check_key,
-    check_option,
-    check_penalty,
-    paired,
-)
-from jaxclf._core.loop import (
-    Cursor,
-    Learner,
-    Plan,
-    check_optimizer,
-    check_steps,
-    finish_run,
-    repeat,
-)
-from jaxclf.gan._examples import read_classes, read_examples, require_every_class, scale_examples
-from jaxclf.gan._games import GAMES
-from jaxclf.gan._gan import GAN, check_networks, most_examples
-from jaxclf.gan._images import is_autoencoder, reference_of, with_codes, without_codes
-from jaxclf.gan._step import Data, GameStep, State
-from jaxclf.gan._units import units_of
-
-
-def _learning_rate(step: jax.Array) -> jax.Array:
-    """It does not depend on a run's length, so a run can be resumed or extended at any step."""
-    return 2e-3 * (1 + (step / 2000) ** 2) ** -0.5
-
-
-_ADAM = optax.adam(_learning_rate, b1=0.0, b2=0.99)
-_MOST_TURNS = 100
-"""Each is compiled on its own."""
+from jaxclf._core.inputs import check_count, paired
+from jaxclf._core.loop import Outcome, Plan, check_steps, finish_run, repeat, watcher
+from jaxclf.gan._gan import GAN, most_examples
+from jaxclf.gan._step import Batch, Rules, State, both_steps
+from jaxclf.gan._trainer import Saved, start, trainer
 
 
 @paired
@@ -55,7 +27,7 @@ def train_gan(
     *,
     steps: int,
     labels: PerRow | None = None,
-    game: str = "non_saturating",
+    game: str | Callable[[jax.Array, jax.Array], tuple[Scalar, Scalar]] = "non_saturating",
     r1: Scalar = 0.25,
     r2: Scalar = 0.25,
     average: Scalar = 0.999,
@@ -63,7 +35,7 @@ def train_gan(
     discriminator_steps: int = 1,
     generator_optimizer: optax.GradientTransformation | None = None,
     discriminator_optimizer: optax.GradientTransformation | None = None,
-    callback: Callable[[int, GAN], Any] | None = None,
+    callback: Callable[[Run[GAN]], Any] | None = None,
     callback_every: int = 1000,
     progress: bool = True,
     state: Any = None,
@@ -82,7 +54,9 @@ def train_gan(
         x: `(n, *gan.shape)`, in any units and real dtype.
         steps: how many generator steps to take in this call.
         labels: `(n,)` classes from 0 for a conditional GAN, with an example of each. Else None.
-        game: "non_saturating", "minimax", "hinge", "relativistic", or "auc" for all pairs.
+        game: "non_saturating", "minimax", "hinge", "relativistic", or "auc" for all pairs; or a
+            function of the real and the generated examples' scores, which returns the
+            discriminator's loss and the generator's.
         r1, r2: the discriminator also pays `r/2` times its mean squared gradient norm, on real
             and on generated examples. They are what keeps modes from being dropped.
         average: the returned generator is a moving average with this decay. 0 gives the last one.
@@ -90,12 +64,12 @@ def train_gan(
         discriminator_steps: how many for each generator step, up to 100.
         generator_optimizer, discriminator_optimizer: optax optimisers. None means Adam with `b1=0`,
             `b2=0.99` and the rate `2e-3 / sqrt(1 + (step / 2000)**2)`.
-        callback: in an untraced run, `callback(step, gan)` is called now and then, to look at
-            samples or to save them. None calls nothing.
+        callback: in an untraced run, gets the `Run` so far now and then, to look at samples or to
+            save it. Returning True stops the run. None calls nothing.
         callback_every: the steps between those calls.
         progress: show a bar if an untraced run takes more than two seconds.
-        state: an earlier `Run.state`, to go on exactly from. It overrides `key` and the weights.
-            None starts afresh.
+        state: an earlier `Run.state` or a `State`, to go on exactly from. It overrides `key` and
+            the weights. None starts afresh.
 
     Returns:
         A `Run` of a `GAN`. Its `losses`, of shape `(steps, 2)`, are the discriminator's, without
@@ -123,86 +97,47 @@ def train_gan(
     >>> print(abs(samples.mean() - 170) < 3, abs(samples.std() - 10) < 3)
     True True
     """
-    check_key(key)
-    if not isinstance(gan, GAN):
-        raise ValueError(f"`gan` must come from `init_gan`, but is a {type(gan).__name__}.")
-    check_choice("game", game, GAMES)
     steps = check_steps(steps)
-    check_networks(gan)
-    turns = check_count("discriminator_steps", discriminator_steps, most=_MOST_TURNS)
-    step = GameStep(
+    rules = trainer(
         game=game,
-        generator_optimizer=check_optimizer("generator_optimizer", generator_optimizer or _ADAM),
-        discriminator_optimizer=check_optimizer(
-            "discriminator_optimizer", discriminator_optimizer or _ADAM
-        ),
-        batch_size=check_count("batch_size", batch_size, most=most_examples(gan) // turns // 2),
-        discriminator_steps=turns,
-        latent=gan.latent,
-        classes=gan.classes,
-    )
-    x, valid = read_examples("x", x, gan.shape)
-    labels, valid_labels = read_classes(labels, gan.classes, len(x))
-    (r1, valid_r1), (r2, valid_r2) = check_penalty("r1", r1), check_penalty("r2", r2)
-    average, valid_average = check_option(
-        "average", average, lambda a: (a >= 0) & (a < 1), "in [0, 1)"
-    )
-    valid &= valid_labels & valid_r1 & valid_r2 & valid_average
-    valid &= require_every_class(labels, gan.classes)
-    penalties = [jnp.asarray(r) if is_traced(r) or r else None for r in (r1, r2)]
-    state = _first_state(key, gan, x, step, state)
-    x, has_codes = scale_examples(x, state.units), is_autoencoder(gan.generator)
-    reference = reference_of(x) if has_codes else None
-
-    def model(state: State) -> GAN:
-        average = state.average
-        generator = with_codes(average, x, labels, gan.classes) if has_codes else average
-        networks = {"generator": generator, "discriminator": state.discriminator.evaluated()}
-        return dataclasses.replace(gan, units=state.units, **networks)
+        r1=r1,
+        r2=r2,
+        average=average,
+        discriminator_steps=discriminator_steps,
+        generator_optimizer=generator_optimizer,
+        discriminator_optimizer=discriminator_optimizer,
+    ).rules
+    first, examples, valid = start(rules, key, gan, x, labels, state)
+    size = check_count("batch_size", batch_size, most=most_examples(gan) // rules.turns // 2)
+    if is_traced(rules):
+        valid &= rules.valid
 
     def finish(state: State, history: dict, diverged: Array) -> Run:
-        losses = jnp.stack([history["discriminator_loss"], history["generator_loss"]], axis=-1)
-        return finish_run("train_gan", model(state), losses, history, state, diverged, valid)
-
-    def watch(state: State, history: dict) -> bool:
-        if callback is not None:
-            callback(int(state.steps), model(state))
-        return False
+        model = dataclasses.replace(state, images=first.images).model
+        both = fetch([history["discriminator_loss"], history["generator_loss"]])
+        losses = to_device(namespace(both).stack(both, axis=-1))
+        return finish_run("train_gan", model, losses, history, Saved.of(state), diverged, valid)
 
     return repeat(
-        step,
-        state,
-        Data(x, penalties, jnp.asarray(average), jnp.asarray(valid), labels, reference),
+        _Step(rules.turns * size),
+        dataclasses.replace(first, images=None),
+        (dataclasses.replace(rules, valid=valid), examples),
         steps=steps,
         title="train_gan" if progress else None,
         finish=finish,
-        plan=Plan(
-            check_count("callback_every", callback_every), watch=None if callback is None else watch
-        ),
+        plan=Plan(check_count("callback_every", callback_every), watch=watcher(callback, finish)),
     )
 
 
-def _first_state(key: chex.PRNGKey, gan: GAN, x: Array, step: GameStep, state: Any) -> State:
-    network = without_codes(gan.generator) if is_autoencoder(gan.generator) else gan.generator
-    if isinstance(state, State):
-        state.generator.check_resumes("generator", network, step.generator_optimizer)
-        state.discriminator.check_resumes(
-            "discriminator", gan.discriminator, step.discriminator_optimizer
-        )
-        return state
-    if state is not None:
-        raise ValueError(
-            f"`state` must be the `state` of a run of `train_gan`, not a {type(state)}. "
-            "Load a saved one with `like=`, such as a run of 0 steps."
-        )
-    for_noise, for_rows = jax.random.split(key)
-    generator = Learner.start(network, step.generator_optimizer)
-    return State(
-        generator=generator,
-        discriminator=Learner.start(gan.discriminator, step.discriminator_optimizer),
-        average=generator.network,
-        units=units_of(x),
-        noise_key=jax.random.bits(for_noise, (2,), jnp.uint32),
-        cursor=Cursor.first(for_rows),
-        steps=jnp.int32(0),
-    )
+class _Step(NamedTuple):
+    """The loop's `Step`: draw so many rows, and play a round."""
+
+    rows: int
+
+    def __call__(self, state: State, data: tuple[Rules, Batch], time: jax.Array) -> Outcome:
+        rules, (x, labels, reference) = data
+        index, cursor = state.cursor.draw(len(x), jnp.arange(self.rows, dtype=jnp.int32), self.rows)
+        batch = Batch(x[index], None if labels is None else labels[index], reference)
+        state, info = both_steps(rules, dataclasses.replace(state, cursor=cursor), batch)
+        record = {name: value for name, value in vars(info).items() if value is not None}
+        return Outcome(state, record, ~record.pop("diverged"))

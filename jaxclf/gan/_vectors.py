@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxclf._core.backend import random_weights
 from jaxclf._core.inputs import check_count
-from jaxclf.gan._codes import pick
+from jaxclf.gan._classes import pick
 from jaxclf.scorers import MLP, init_mlp
 
 FEW_COLUMNS = 8

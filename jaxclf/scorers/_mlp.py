@@ -25,7 +25,7 @@ from jaxclf._core.backend import (
     typed_key,
 )
 from jaxclf._core.base import Array, Queries, sigmoid
-from jaxclf._core.faces import Calibration, LogOddsModel
+from jaxclf._core.faces import Calibration, Faces
 from jaxclf._core.inputs import check_choice, check_count, check_key, read_features, require_finite
 from jaxclf._core.loop import Columns
 
@@ -47,7 +47,7 @@ _HOST_ACTIVATIONS: dict[str, Callable[[Any], Array]] = {
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class MLP(LogOddsModel):
+class MLP(Faces):
     """A multilayer perceptron: layers `x @ weights[i] + biases[i]`, with an activation between.
 
     `init_mlp` makes one, and `training.train` trains it.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import default_float, fetch, is_float, is_traced, namespace
+from jaxclf._core.backend import default_float, is_float, is_too_wide, is_traced, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.frames import Encoder, as_frame, encode_for_fit
 from jaxclf._core.inputs import (
@@ -21,9 +21,18 @@ from jaxclf._core.inputs import (
     require,
     rescale,
 )
-from jaxclf._core.loop import Columns, Rows, count_rows, features_for_jax, read_feature_tree
+from jaxclf._core.loop import (
+    Columns,
+    Rows,
+    along_rows,
+    cleared,
+    count_rows,
+    features_for_jax,
+    read_feature_tree,
+)
+from jaxclf._core.order import read_groups
 
-PARTS = "x", "labels", "weights", "where"
+PARTS = "x", "labels", "weights", "where", "per_row"
 
 
 class Dataset(NamedTuple):
@@ -33,6 +42,7 @@ class Dataset(NamedTuple):
     """`(n,)` or `(n, labels)`, in [0, 1]."""
     cells: Array | None
     """With many labels, what each counts for within its row."""
+    per_row: dict[str, Array]
     soft: bool
     """Whether some label may lie between 0 and 1."""
 
@@ -42,37 +52,38 @@ class Dataset(NamedTuple):
         weights = self.cells
         if weighted:
             own = self.table.rescaled()[0].weights.astype(default_float())
-            if self.targets.ndim > 1:
-                own = namespace(own).broadcast_to(own[:, None], self.targets.shape)
+            own = for_each_label(own, self.targets)
             weights = own if weights is None else own * weights
-        return Rows(x, self.targets, weights), valid & self.table.valid
+        return Rows(x, self.targets, weights, self.per_row), valid & self.table.valid
 
     def population(self, x: Any) -> Rows:
-        """The rows as they were given, whatever a step draws or weighs. `x` may be padded."""
-        weights, count = self.table.weights, len(self.targets)
-        if self.targets.ndim > 1:
-            weights = namespace(weights).broadcast_to(weights[:, None], self.targets.shape)
+        """The rows as they were given, whatever a step draws or weighs."""
+        weights = for_each_label(self.table.weights, self.targets)
         weights = weights if self.cells is None else weights * self.cells.astype(weights.dtype)
-        if len(jax.tree.leaves(x)[0]) > count:
-            x = jax.tree.map(lambda array: array[:count], x)
-        return Rows(x, self.targets, weights)
+        return Rows(x, self.targets, weights, {})
 
     def require_both_classes(self) -> Any:
-        live = (self.table.weights > 0).reshape(-1, *[1] * (self.targets.ndim - 1))
+        live = along_rows(self.table.weights > 0, self.targets)
         live = live if self.cells is None else live & (self.cells > 0)
         both = (live & (self.targets > 0)).any() & (live & (self.targets < 1)).any()
         return require(both, "`labels` holds one class only among the rows kept; both are needed.")
 
 
+def for_each_label(weights: Array, labels: Array) -> Array:
+    if weights.shape == labels.shape:
+        return weights
+    return namespace(weights).broadcast_to(along_rows(weights, labels), labels.shape)
+
+
 def name_parts(name: str, parts: Any) -> tuple:
     """A batch or a validation set, as the first arguments of `read_dataset`."""
-    if isinstance(parts, tuple | list) and 2 <= len(parts) <= len(PARTS):
+    if isinstance(parts, tuple | list) and 2 <= len(parts) < len(PARTS):
         parts = dict(zip(PARTS, parts, strict=False))
     if not isinstance(parts, Mapping) or not {"x", "labels"} <= parts.keys() <= set(PARTS):
         found = f"the keys {list(parts)}" if isinstance(parts, Mapping) else type(parts).__name__
         raise ValueError(
             f"{name} must be `(x, labels)`, perhaps with `weights` and then `where`, or a dict "
-            f"with those keys, but found {found}."
+            f"with those keys and perhaps `per_row`, but found {found}."
         )
     return tuple(map(parts.get, PARTS))
 
@@ -81,8 +92,9 @@ def name_parts(name: str, parts: Any) -> tuple:
 def read_dataset(
     x: Any,
     labels: Any,
-    weights: Any = None,
-    where: Any = None,
+    weights: Any,
+    where: Any,
+    per_row: Any,
     *,
     judges: Sequence[StaticLoss],
     listed_rows: bool,
@@ -107,15 +119,48 @@ def read_dataset(
         x = as_array("x", x, kept=arrays.get("where"))
     x = read_feature_tree(x, arrays.get("where"))
     count_rows(x)
-    per_row = arrays["labels"], arrays.get("weights"), arrays.get("where")
-    table = check_table(jax.tree.leaves(x)[0], *per_row, matrix=False)
+    given = arrays["labels"], arrays.get("weights"), arrays.get("where")
+    table = check_table(jax.tree.leaves(x)[0], *given, matrix=False)
     targets = (table.positive if positive is None else positive).astype(default_float())
     if fractional is not None:
         targets = namespace(labels, targets).where(
             fractional, labels.astype(targets.dtype), targets
         )
+    per_row = _read_per_row({} if per_row is None else per_row, table)
+    if (own := per_row.get("weights")) is not None:
+        message = '`per_row["weights"]` must be finite and not negative.'
+        valid &= require(((own >= 0) & (own < np.inf)).all(), message)
     table = dataclasses.replace(table, x=x, valid=table.valid & valid)
-    return Dataset(table, targets, cells, fractional is not None)
+    return Dataset(table, targets, cells, per_row, fractional is not None)
+
+
+def _read_per_row(per_row: Any, table: Table) -> dict[str, Array]:
+    if not isinstance(per_row, Mapping) or not all(isinstance(name, str) for name in per_row):
+        raise ValueError('`per_row` must name each array, as in `{"groups": ids}`.')
+    count = len(table.weights)
+
+    def read(name: str, values: Any) -> Array:
+        if name == "groups" and not is_traced(values) and not _fits_int32(np.asarray(values)):
+            ranks = read_groups(values, count, table.where)
+            values = np.unique(ranks, return_inverse=True)[1]
+        array = as_array(place := f"per_row[{name!r}]", values, kept=table.where)
+        if array.shape[:1] != (count,):
+            raise ValueError(
+                f"`{place}` must have a row for each of {count} examples, not shape {array.shape}. "
+                "Bind other options to the loss with `functools.partial`."
+            )
+        if table.weighted:  # A 0 would not do for a propensity, which the loss divides by.
+            first = (table.weights > 0).argmax()
+            array = cleared(table, array, namespace(array, first).asarray(array)[first][None])
+        if is_too_wide(array) and not is_float(array) and not _fits_int32(array):
+            raise ValueError(f"`{place}` holds integers past 2^31. Number them from 0.")
+        return array
+
+    return {name: read(name, values) for name, values in per_row.items()}
+
+
+def _fits_int32(array: Array) -> bool:
+    return array.dtype.kind in "biu" and bool((array == array.astype(np.int32)).all())
 
 
 def _fractional(labels: Array, judges: Sequence[StaticLoss]) -> Array | None:
@@ -126,18 +171,6 @@ def _fractional(labels: Array, judges: Sequence[StaticLoss]) -> Array | None:
     if not (is_traced(fractional) or fractional.any()):
         return None
     return fractional if all(judge.may_take_soft_labels for judge in judges) else None
-
-
-def try_soft_labels(rows: Rows, judges: Sequence[StaticLoss]) -> bool:
-    """Whether a label is soft. If so, each judge runs untraced, where a hard loss can raise."""
-    if is_traced(rows.labels, rows.weights):
-        return False
-    labels, weights = fetch((rows.labels, rows.weights))
-    soft = (labels > 0) & (labels < 1) & (True if weights is None else weights > 0)
-    for judge in judges if soft.any() else ():
-        scores = np.full(labels.shape, 0.5, labels.dtype)
-        judge.of_each_label(*jax.device_put((scores, rows.labels, rows.weights)))
-    return bool(soft.any())
 
 
 def _reduce_to_rows(arrays: dict[str, Array]) -> tuple[dict[str, Array], Array, Array | None, Any]:

@@ -1,5 +1,6 @@
 """A user's model as something that the loop can train rightly, and back."""
 
+import dataclasses
 import sys
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 import optax
 
 from jaxclf._core.backend import is_float, is_transformed
-from jaxclf._core.inputs import StaticFunction
+from jaxclf._core.faces import Calibration, Faces
+from jaxclf._core.frames import Encoder, as_frame, encode_for_fit
 from jaxclf._core.loop import (
     NETWORK_RECIPE,
+    Columns,
     Learner,
     Network,
     came_from_nnx,
@@ -18,6 +21,8 @@ from jaxclf._core.loop import (
     trained_part,
     uncalibrated,
 )
+
+_LEARNT: dict[str, Any] = {"calibration": Calibration, "encoder": Encoder, "columns": Columns}
 
 
 def as_trainable(model: Any, optimizer: optax.GradientTransformation) -> Any:
@@ -38,35 +43,53 @@ def as_trainable(model: Any, optimizer: optax.GradientTransformation) -> Any:
     return model
 
 
-def as_model(network: Any) -> Any:
-    """Undo `as_trainable`."""
-    return network.apply.module_of(network) if came_from_nnx(network) else network
+def as_model(network: Any, line: Calibration | None, columns: Encoder | Columns | None) -> Any:
+    """Undo `as_trainable`, and fill in what the model has fields for."""
+    if came_from_nnx(network):
+        return network.apply.module_of(network)
+    learnt = {"calibration": line, "encoder": columns, "columns": columns}
+    fields: dict[str, Any] = {
+        name: value if isinstance(value, _LEARNT[name]) else None
+        for name, value in learnt.items()
+        if _asks_for(network, name)
+    }
+    if line is not None and getattr(network, "needs_offset", False):
+        fields["needs_offset"] = False
+    return dataclasses.replace(network, **fields) if fields else network
 
 
-def check_inference(
-    network: Any, x: Any, augment: StaticFunction | None, rows: int | None = None
-) -> None:
-    """Fail now, and not after the run, if a network cannot infer."""
-    if not isinstance(network, Network):
-        return
-    x = jax.tree.map(lambda array: array[:rows], x)
-    if not getattr(network.apply, "may_vary", False) or is_transformed():
-        _try.eval_shape(network, x, 0, augment)
-        return
-    (first, state), (second, _) = (_try(network, x, seed, augment) for seed in range(2))
-    pairs = zip(*map(jax.tree.leaves, ((first, state[1]), (second, network.state[1]))), strict=True)
-    if not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
-        raise ValueError(
-            "After `model.eval()`, its call still draws random numbers or changes its state. Let "
-            "`eval()` set `deterministic` and `use_running_average`, and do not fix them in the "
-            "call. Or say what inference is, with `training.Network`."
-        )
+def _asks_for(model: Any, name: str) -> bool:
+    """Whether it has `Faces`, and a field of this name that holds nothing of its user's."""
+    has_field = isinstance(model, Faces) and name in getattr(model, "__dataclass_fields__", ())
+    return has_field and isinstance(getattr(model, name), _LEARNT[name] | None)
 
 
-@jax.jit(static_argnums=3)
-def _try(network: Network, x: Any, seed: int, augment: StaticFunction | None) -> tuple:
-    x = x if augment is None else augment.function(jax.random.key(0), x)
-    return network.apply(network.params, network.state, x, key=jax.random.key(seed), training=False)
+def takes_calibration(network: Any) -> bool:
+    return _asks_for(network, "calibration") and not came_from_nnx(network)
+
+
+def scores_rows_alone(network: Any) -> bool:
+    """Asking for a calibration promises it. In training, a `Network` may yet mix rows."""
+    return takes_calibration(network) and not isinstance(network, Network)
+
+
+def keeps_statistics(network: Any) -> bool:
+    return isinstance(network, Network) and any(map(is_float, jax.tree.leaves(network.state)))
+
+
+def columns_of(model: Any) -> Encoder | Columns | None:
+    """What it reads frames by already."""
+    readers = (getattr(model, name, None) for name in ("encoder", "columns"))
+    return next((each for each in readers if isinstance(each, Encoder | Columns)), None)
+
+
+def columns_for(network: Any, x: Any, labels: Any, where: Any) -> Encoder | Columns | None:
+    """What it is to read frames by, if these rows hold any."""
+    if type(x) is type(labels) is np.ndarray:
+        return None
+    if _asks_for(network, "encoder") and as_frame(x) is not None:
+        return encode_for_fit(x, None, None, where if np.ndim(where) == 1 else None)[1]
+    return Columns.of(x, labels)
 
 
 def is_nnx(model: Any) -> bool:

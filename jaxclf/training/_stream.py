@@ -1,8 +1,8 @@
 """`train_stream`: the training loop, fed by any iterable of batches."""
 
-import functools
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import chex
 import jax
@@ -11,14 +11,15 @@ import optax
 
 from jaxclf._core.backend import fetch, is_transformed, on_mesh, to_device
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer
-from jaxclf._core.faces import Calibration
 from jaxclf._core.inputs import NoRowsLeft
-from jaxclf._core.loop import Cursor, Learner, Rows, check_steps
-from jaxclf.training._calibration import Calibrator, sample_of
-from jaxclf.training._dataset import name_parts, try_soft_labels
-from jaxclf.training._models import check_inference
-from jaxclf.training._step import Best, Data
-from jaxclf.training._trainer import Trainer
+from jaxclf._core.loop import Rows, check_steps
+from jaxclf.training._calibrator import Calibrator, sample_of, traits_of
+from jaxclf.training._dataset import name_parts
+from jaxclf.training._judging import try_soft_labels
+from jaxclf.training._runner import Data, Runner
+from jaxclf.training._scoring import check_inference
+from jaxclf.training._step import State
+from jaxclf.training._trainer import trainer
 
 Model = TypeVar("Model", bound=Scorer)
 
@@ -26,16 +27,17 @@ _LEAST_GROWN_SIZE = 64
 _MOST_SHAPES = 64
 
 
-class StreamState(NamedTuple):
-    """A `State`, with what a resumed run needs to pad its batches as an unbroken one would."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StreamState(State):
+    """With what a resumed run needs to pad its batches as an unbroken one would."""
 
-    learner: Learner
-    cursors: tuple[Cursor, ...]
-    steps: jax.Array
-    best: Best | None
     usual_rows: jax.Array
     """The size of the first batch, or 0 before it."""
-    columns: Any = None
+
+
+# Saved runs hold the fields in this order.
+_FIELDS = "learner", "cursors", "steps", "best", "usual_rows", "columns"
+jax.tree_util.register_dataclass(StreamState, _FIELDS, ())
 
 
 @on_mesh
@@ -73,7 +75,8 @@ def train_stream(
         batches: any iterable, such as a generator or a PyTorch `DataLoader`, which is read once.
             Each item is `(x, labels)`, perhaps with `weights` and then `where`, or a dict with
             those keys. `x` is `(n, ...)` or a pytree of such; `labels` is `(n,)` or `(n, labels)`.
-            After the first frame, all frames are read by name.
+            A dict may also hold `per_row`, arrays that the loss gets by name. After the first
+            frame, all frames are read by name.
         loss: any of `jaxclf.losses`, or your own `loss(scores, labels, weights=)`, in which
             weight 0 must equal a deleted row: divide by `weights.sum()`, not by the number of
             rows. One without `weights` compiles for each size of batch.
@@ -126,116 +129,94 @@ def train_stream(
             f"`batches` must be an iterable of `(x, labels)`, not a {type(batches).__name__}. Call "
             "a generator's function first; for arrays in memory use `train`."
         )
-    trainer = Trainer(
+    runner = Runner(
+        trainer(loss=loss, optimizer=optimizer, augment=augment),
         key,
         model,
-        loss=loss,
-        optimizer=optimizer,
-        augment=augment,
+        state,
         validation=validation,
         validation_loss=validation_loss,
         metrics=metrics,
         validate_every=validate_every,
         patience=patience,
         callback=callback,
-        state=state,
     )
-    usual = getattr(state, "usual_rows", to_device(np.int32(0)))
-    trainer.state = StreamState._make((*trainer.state[:4], usual, None))
-    population = _HeldOut(trainer, getattr(model, "calibration", None))
-    stream = _padded_batches(trainer, batches, population)
-    return trainer.run(
-        "train_stream", lambda valid: stream, population, steps=steps, progress=progress, x=None
+    runner.read_validation(None)
+    stream = _Stream(runner, batches, getattr(state, "usual_rows", np.int32(0)))
+    if not is_transformed() and runner.state.steps:  # It may end before it gives a batch.
+        row = () if runner.held_out is None else runner.held_out.labels.shape[1:]
+        stream.calibrate_for((int(stream.usual) or 2, *row), {})
+    return runner.run(
+        "train_stream",
+        iter(stream),
+        steps=steps,
+        progress=progress,
+        state_type=lambda **fields: StreamState(**fields, usual_rows=to_device(stream.usual)),
     )
 
 
-class _HeldOut:
-    """The `Population` of a stream, which keeps none of its own rows: the validation rows."""
+class _Stream:
+    """A user's batches, checked and padded to few shapes."""
 
-    def __init__(self, trainer: Trainer, given: Calibration | None) -> None:
-        self._trainer, self._given = trainer, given
-        self.usual = 0 if is_transformed() else int(trainer.state.usual_rows)
-        self.row: tuple[int, ...] = ()
-        """The shape of a row's labels."""
+    def __init__(self, runner: Runner, batches: Iterable[Any], usual: Any) -> None:
+        self.runner, self.batches, self.usual = runner, batches, fetch(usual)
+        self.finite = not runner.state.learner.skips_bad_steps
+        self.shapes: set[tuple] = set()
+        self.took_soft = False
 
-    def calibration(self, network: Any, state: Any) -> Calibration | None:
-        if is_transformed() or not int(state.steps):  # Transformed, it can take no step.
-            return self._given
-        if (held_out := self._trainer.held_out) is not None:
-            return self._calibrator(network, sample_of(held_out))
-        if self.gives_log_odds():
-            return None
-        unknown, by_sign = np.full((), np.nan), self._calibrator.traits.has_margin
-        return to_device(Calibration(slope=unknown, intercept=unknown, by_sign=1.0 * by_sign))
-
-    def gives_log_odds(self) -> Any:
-        return self._calibrator.traits.is_log_loss
-
-    @functools.cached_property
-    def _calibrator(self) -> Calibrator:
-        held_out = self._trainer.held_out
-        row = self.row if held_out is None else held_out.labels.shape[1:]
-        return Calibrator.of(self._trainer.step.loss, None, (self.usual or 2, *row))
-
-
-def _padded_batches(
-    trainer: Trainer, batches: Iterable[Any], population: _HeldOut
-) -> Iterator[Data]:
-    usual_rows, loss = trainer.state.usual_rows, trainer.step.loss
-    forgiving = trainer.state.learner.skips_bad_steps
-    shapes: set[tuple] = set()
-    number, took_soft = -1, False
-    for number, batch in enumerate(batches):
-        try:
-            dataset = trainer.read(name_parts("each batch", batch), listed_rows=False)
-            weighted = dataset.table.weighted or loss.invites_weights
-            rows, _ = dataset.rows(weighted=weighted, finite=not forgiving)
-            live, count = np.flatnonzero(fetch(dataset.table.weights)), len(rows.labels)
-            population.row = rows.labels.shape[1:]
-            if not population.usual:
-                population.usual, usual_rows = count, to_device(np.int32(count))
-            grown = max(_LEAST_GROWN_SIZE, 2 ** (count - 1).bit_length())
-            size = (
-                count
-                if rows.weights is None
-                else population.usual
-                if count <= population.usual
-                else grown
+    def __iter__(self) -> Iterator[Data]:
+        number = -1
+        for number, batch in enumerate(self.batches):
+            try:
+                rows = self._rows(batch)
+            except NoRowsLeft:
+                rows = None
+            except ValueError as error:
+                raise ValueError(f"In batch {number} of `batches`: {error}") from None
+            yield Data(rows)
+        if number < 0:
+            raise ValueError(
+                "`batches` gave none. A generator can be read only once, so make it anew."
             )
-            rows = _filled(rows, live, size)
-            took_soft = took_soft or (dataset.soft and try_soft_labels(rows, (loss,)))
-            if (shape := tuple((a.shape, a.dtype) for a in jax.tree.leaves(rows))) not in shapes:
-                _admit(trainer, rows, shape, shapes)
-        except NoRowsLeft:
-            yield Data(None)
-            continue
-        except ValueError as error:
-            raise ValueError(f"In batch {number} of `batches`: {error}") from None
-        yield Data(rows, usual_rows=usual_rows)
-    if number < 0:
-        raise ValueError("`batches` gave none. A generator can be read only once, so make it anew.")
 
+    def calibrate_for(self, shape: tuple[int, ...], per_row: dict) -> None:
+        """A stream keeps none of its own rows, so the validation rows stand for them."""
+        runner, held_out = self.runner, self.runner.held_out
+        if runner.calibrates:
+            traits = traits_of(runner.method.loss, shape, per_row)
+            runner.calibrator = Calibrator(traits, held_out and sample_of(held_out))
 
-def _filled(rows: Rows, live: np.ndarray, size: int) -> Rows:
-    """Weightless copies of live rows fill the other places. A loader may then reuse its arrays."""
-    if len(live) == len(rows.labels) == size:
-        return jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, rows)
-    # Live rows keep their places, to which the loss may have bound `groups`.
-    index, spare = np.arange(size), np.ones(size, bool)
-    spare[live] = False
-    index[spare] = np.resize(live, size - len(live))
-    x, labels, weights = jax.tree.map(lambda a: a[index], Rows(rows.x, *fetch(rows[1:])))
-    weights[spare] = 0
-    return Rows(x, labels, weights)
+    def _rows(self, batch: Any) -> Rows:
+        loss = self.runner.method.loss
+        dataset = self.runner.read(name_parts("each batch", batch), listed_rows=False)
+        weighted = dataset.table.weighted or loss.invites_weights
+        rows, _ = dataset.rows(weighted=weighted, finite=self.finite)
+        live, size = fetch(dataset.table.weights) > 0, len(rows.labels)
+        self.usual = self.usual or np.int32(size)
+        if rows.weights is not None:
+            grown = max(_LEAST_GROWN_SIZE, 2 ** (size - 1).bit_length())
+            size = int(self.usual) if size <= self.usual else grown
+        if live.sum() == size:  # A loader may reuse its arrays.
+            rows = jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, rows)
+        else:
+            rows = rows.filled(live, size)
+        if dataset.soft and not self.took_soft:
+            self.took_soft = try_soft_labels(loss, rows)
+        if (shape := tuple((a.shape, a.dtype) for a in jax.tree.leaves(rows))) not in self.shapes:
+            self._admit(rows)
+            self.shapes.add(shape)
+        return rows
 
-
-def _admit(trainer: Trainer, rows: Rows, shape: tuple, shapes: set[tuple]) -> None:
-    """The checks that are worth their time once for each program."""
-    if len(shapes) == _MOST_SHAPES:
-        raise ValueError(
-            f"batches came in more than {_MOST_SHAPES} shapes, and each compiles. Give rows one "
-            "shape, as by padding sequences, and let `loss` take `weights=`."
-        )
-    if not shapes:
-        check_inference(trainer.network, rows.x, trainer.step.augment)
-    shapes.add(shape)
+    def _admit(self, rows: Rows) -> None:
+        """The checks that are worth their time once for each program."""
+        runner = self.runner
+        if len(self.shapes) == _MOST_SHAPES:
+            raise ValueError(
+                f"batches came in more than {_MOST_SHAPES} shapes, and each compiles. Give rows "
+                "one shape, as by padding sequences, and let `loss` take `weights=`."
+            )
+        if runner.review is not None:
+            runner.review.require_per_row(rows.per_row)
+        if not self.shapes:
+            check_inference(runner.network, rows.x, runner.method.augment)
+            self.calibrate_for(rows.labels.shape, rows.per_row)

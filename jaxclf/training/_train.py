@@ -1,6 +1,5 @@
 """`train`: the training loop, on rows that are held in memory."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -8,12 +7,10 @@ import chex
 import jax
 import optax
 
-from jaxclf._core.backend import fetch, is_float, is_traced, on_mesh
+from jaxclf._core.backend import fetch, is_traced, on_mesh
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer, Stacked
-from jaxclf._core.faces import Calibration
 from jaxclf._core.inputs import as_array, check_count, check_option, paired, require_both_classes
 from jaxclf._core.loop import (
-    Network,
     Rows,
     cells_per_row,
     check_steps,
@@ -21,11 +18,13 @@ from jaxclf._core.loop import (
     sampler_of,
     shared_size,
 )
-from jaxclf.training._calibration import Calibrator, sample_of
-from jaxclf.training._dataset import Dataset, try_soft_labels
-from jaxclf.training._models import check_inference
-from jaxclf.training._step import Data
-from jaxclf.training._trainer import Trainer
+from jaxclf.training._calibrator import Calibrator, sample_of, traits_of
+from jaxclf.training._dataset import Dataset
+from jaxclf.training._judging import try_soft_labels
+from jaxclf.training._models import keeps_statistics
+from jaxclf.training._runner import Data, Runner
+from jaxclf.training._scoring import check_inference
+from jaxclf.training._trainer import trainer
 
 Model = TypeVar("Model", bound=Scorer)
 
@@ -52,6 +51,7 @@ def train(
     callback: Callable[[Run[Model]], Any] | None = None,
     progress: bool = True,
     state: Any = None,
+    per_row: Mapping[str, Any] | None = None,
     weights: Stacked | None = None,
     where: Stacked | None = None,
 ) -> Run[Model]:
@@ -81,9 +81,9 @@ def train(
             None draws rows whatever their class.
         augment: `augment(key, x)` changes each training batch, inside the compiled step. Without
             a `batch_size` it gets every row, the masked ones as zeros. None changes nothing.
-        validation: `(x, labels)`, perhaps with `weights` and then `where`. It is scored in batches
-            and in inference mode, at each multiple of `validate_every` steps. None skips this, and
-            rules out `metrics` and `patience`.
+        validation: `(x, labels)`, perhaps with `weights` and then `where`, or a dict with those
+            keys and perhaps `per_row`. It is scored in inference mode, at each multiple of
+            `validate_every` steps. None skips this, and rules out `metrics` and `patience`.
         validation_loss: what `patience` minimises. By default it is `loss`.
         metrics: named functions of the held-out scores and labels, to record in `history`. One
             whose first argument is named `probabilities` gets those. None adds no record.
@@ -95,6 +95,9 @@ def train(
         progress: show a bar if an untraced run takes more than two seconds.
         state: an earlier `Run.state`, to go on exactly from. It overrides `key` and `model`. None
             starts afresh.
+        per_row: arrays `(n, ...)` that are batched with the rows, and that the loss gets by name,
+            as in `{"groups": ids}`. Its "weights" weigh the loss alone, and not the draws or the
+            calibration, so minibatches can be differentiated in them. None gives the loss none.
         weights: `(n,)`, what each row counts for. Batches draw rows in proportion to them. With the
             shape of many labels, they weigh the loss instead. None counts all alike.
         where: `(n,)` or the shape of `labels`, True for what to train on. None keeps all.
@@ -106,7 +109,8 @@ def train(
     Raises:
         ValueError: if an option is invalid, a class is missing, no row is left, the shapes do not
             match, `x` is not finite, a label is not binary, or a weight is negative or not finite.
-            Under `jit`, invalid values give NaN instead.
+            Under `jit`, invalid values give NaN instead. Also if a run with a `batch_size` is
+            differentiated in `weights` or `positive_share`, which only decide the draws.
         Interrupted: on Ctrl-C, with the work so far as its `result`.
 
     Warns:
@@ -121,69 +125,53 @@ def train(
     [False  True  True False] (50,)
     """
     steps = check_steps(steps)
-    trainer = Trainer(
+    runner = Runner(
+        trainer(loss=loss, optimizer=optimizer, augment=augment),
         key,
         model,
-        loss=loss,
-        optimizer=optimizer,
-        augment=augment,
+        state,
         validation=validation,
         validation_loss=validation_loss,
         metrics=metrics,
         validate_every=validate_every,
         patience=patience,
         callback=callback,
-        state=state,
     )
-    judges, sampler = (trainer.step.loss,), None
-    dataset = trainer.read((x, labels, weights, where), listed_rows=True)
+    method, sampler = runner.method, None
+    dataset = runner.read((x, labels, weights, where, per_row), listed_rows=True)
     table = dataset.table
-    positive_share, valid_share = _check_share(positive_share, batch_size, dataset)
+    share, valid = _check_share(positive_share, batch_size, dataset)
     if batch_size is None:
-        rows, valid = trainer.full_batch(dataset, *judges, augmented=augment is not None)
-        given = dataset.population(rows.x)
-        rows = _without_masked(rows, table.weights, trainer.network) if table.weighted else rows
+        rows, population = runner.full_batch(dataset, method.loss, augmented=augment is not None)
+        if table.weighted and keeps_statistics(runner.network):
+            rows = _without_masked(rows, table.weights)
     else:
-        most = max(len(table.weights), most_rows(cells_per_row(table.x), trainer.network))
+        most = max(len(table.weights), most_rows(cells_per_row(table.x), runner.network))
         batch_size = check_count("batch_size", batch_size, most=most)
-        if trainer.step.loss.binds("groups"):
+        if method.loss.binds("groups"):
             raise ValueError(
-                "`loss` has fixed `groups`, but a batch holds shuffled rows. Leave `batch_size` "
-                "out, or give `train_stream` batches whose rows are in the order of `groups`."
+                "`loss` has fixed `groups`, but a batch holds shuffled rows. Pass them as "
+                '`per_row={"groups": ids}` instead.'
             )
-        trainer.step = dataclasses.replace(trainer.step, batch_size=batch_size)
-        rows, valid = dataset.rows(weighted=False)
-        given = dataset.population(rows.x)
-        rows = rows.padded(shared_size(table))
+        rows, valid_rows = dataset.rows(weighted=False)
+        valid &= valid_rows & dataset.require_both_classes()
+        population, rows = dataset.population(rows.x), rows.padded(shared_size(table))
         weighted = weights is not None and as_array("weights", weights).ndim == 1
-        sampler = sampler_of(table, len(rows.labels), batch_size, positive_share, weighted=weighted)
-    trainer.valid &= valid & valid_share & dataset.require_both_classes()
-    try_soft_labels(rows, judges)
-    check_inference(trainer.network, rows.x, trainer.step.augment, batch_size)
-    shape = batch_size or len(rows.labels), *rows.labels.shape[1:]
-    return trainer.run(
-        "train",
-        lambda valid: Data(rows, sampler, valid),
-        _TrainingRows(trainer, given, shape, resampled=positive_share is not None),
-        steps=steps,
-        progress=progress,
-        x=table.x,
-    )
-
-
-class _TrainingRows:
-    """The `Population` of `train`."""
-
-    def __init__(self, trainer: Trainer, rows: Rows, shape: tuple, *, resampled: bool) -> None:
-        if trainer.calibrates:
-            self._calibrator = Calibrator.of(trainer.step.loss, trainer.step.augment, shape)
-            self._sample, self._resampled = sample_of(rows), resampled
-
-    def calibration(self, network: Any, state: Any) -> Calibration:
-        return self._calibrator(network, self._sample)
-
-    def gives_log_odds(self) -> Any:
-        return not self._resampled and self._calibrator.traits.is_log_loss
+        sampler = sampler_of(table, len(rows.labels), batch_size, share, weighted=weighted)
+    try_soft_labels(method.loss, rows)
+    check_inference(runner.network, rows.x, method.augment, batch_size)
+    runner.read_validation(table.x)
+    if runner.review is not None:
+        runner.review.require_per_row(rows.per_row)
+    if runner.calibrates:
+        size = batch_size or len(rows.labels)
+        traits = traits_of(method.loss, (size, *rows.labels.shape[1:]), dataset.per_row)
+        # A sample is drawn by the weights, which would spoil the derivative in them.
+        sample = population if batch_size is None and weights is not None else sample_of(population)
+        runner.calibrator = Calibrator(traits, sample, share is not None, method.augment, size)
+    runner.valid &= valid
+    data = Data(rows, sampler, runner.valid)
+    return runner.run("train", data, steps=steps, progress=progress, batch_size=batch_size)
 
 
 def _check_share(share: Scalar | None, batch_size: int | None, dataset: Dataset) -> tuple[Any, Any]:
@@ -199,13 +187,8 @@ def _check_share(share: Scalar | None, batch_size: int | None, dataset: Dataset)
     return share, valid & require_both_classes(dataset.table.positive, dataset.table.weights > 0)
 
 
-def _without_masked(rows: Rows, weights: Any, network: Any) -> Rows:
+def _without_masked(rows: Rows, weights: Any) -> Rows:
     """A masked row must not reach batch statistics."""
-    state = jax.tree.leaves(network.state) if isinstance(network, Network) else ()
-    if not any(
-        isinstance(leaf, float) or (hasattr(leaf, "dtype") and is_float(leaf)) for leaf in state
-    ):
-        return rows
     if is_traced(weights):
         raise ValueError(
             "Rows that traced `weights` or `where` mask would still enter the model's batch "

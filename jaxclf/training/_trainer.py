@@ -1,9 +1,8 @@
-"""What `train` and `train_stream` share: their options, their first state and their result."""
+"""`trainer`: the start and the step of training, for a loop of your own."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import chex
 import jax
@@ -12,223 +11,164 @@ import optax
 
 from jaxclf._core.backend import (
     choose_engine,
-    fetch,
+    is_traced,
     move,
-    select,
+    on_mesh,
     split_key,
     to_device,
     typed_key,
-    without_compiling,
 )
-from jaxclf._core.base import Array, Loss, Metric, Run, Scalar
-from jaxclf._core.faces import Calibration
-from jaxclf._core.frames import Encoder, as_frame, encode_for_fit
-from jaxclf._core.inputs import StaticFunction, StaticLoss, check_count, check_key
-from jaxclf._core.loop import (
-    Columns,
-    Cursor,
-    Learner,
-    Plan,
-    Rows,
-    check_optimizer,
-    finish_run,
-    full_batch_size,
-    is_small_table,
-    repeat,
-)
-from jaxclf.scorers import MLP, Linear
-from jaxclf.training._calibration import takes_calibration
-from jaxclf.training._dataset import Dataset, name_parts, read_dataset, try_soft_labels
-from jaxclf.training._models import as_model, as_trainable
-from jaxclf.training._step import Best, State, TrainingStep
-from jaxclf.training._validation import Validation, check_metrics, check_patience
-
-_READERS = "encoder", "columns"
+from jaxclf._core.base import Loss, Stacked
+from jaxclf._core.inputs import StaticFunction, StaticLoss, check_key
+from jaxclf._core.loop import Cursor, Learner, check_optimizer
+from jaxclf.training._dataset import read_dataset
+from jaxclf.training._judging import try_soft_labels
+from jaxclf.training._models import as_trainable, columns_for, columns_of, keeps_statistics
+from jaxclf.training._step import Info, Method, State, descend
 
 
-class Population(Protocol):
-    """The rows that a run's probabilities are meant for."""
+def trainer(
+    *,
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    augment: Callable[[chex.PRNGKey, Any], Any] | None = None,
+) -> "Trainer":
+    """The pure `init` and `step` that `train` and `train_stream` are built from.
 
-    def calibration(self, network: Any, state: Any) -> Calibration | None: ...
+    Args:
+        loss: any of `jaxclf.losses`, or your own `loss(scores, labels, weights=None)`.
+        optimizer: an optax optimiser.
+        augment: `augment(key, x)` changes each batch, with a new key at each step. None changes
+            nothing.
 
-    def gives_log_odds(self) -> Any:
-        """Whether the steps take the log loss of rows that are drawn as they come."""
+    Returns:
+        A `Trainer`. Two with the same `optimizer` can take turns on one state.
+
+    Raises:
+        ValueError: if `loss` or `augment` is not such a function, or `optimizer` is not optax's.
+
+    >>> import jax, optax
+    >>> from jaxclf import losses, scorers, training
+    >>> key, x, xor = jax.random.key(0), [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> trainer = training.trainer(loss=losses.logistic_loss, optimizer=optax.adam(0.01))
+    >>> state = trainer.init(key, scorers.init_mlp(key, inputs=2))
+    >>> state, infos = jax.lax.scan(lambda state, _: trainer.step(state, x, xor), state, length=50)
+    >>> print(state.model.predict(x), infos.loss.shape)
+    [False  True  True False] (50,)
+    """
+    change = None if augment is None else StaticFunction(augment)
+    if change is not None:
+        change.require_arguments("augment", "augment(key, x)", 2)
+    optimizer = check_optimizer("optimizer", optimizer)
+    return Trainer(method=Method(StaticLoss("loss", loss), optimizer, change))
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Trainer:
-    """The checked options of a run. `train` documents them."""
+    """A pure `init` and `step`, which work under `jit`, `scan`, `vmap` and `grad`.
 
-    def __init__(
-        self,
-        key: chex.PRNGKey,
-        model: Any,
-        *,
-        loss: Loss,
-        optimizer: optax.GradientTransformation,
-        augment: Callable[..., Any] | None,
-        validation: Any,
-        validation_loss: Loss | None,
-        metrics: Mapping[str, Metric] | None,
-        validate_every: int,
-        patience: Scalar | None,
-        callback: Callable[[Run], Any] | None,
-        state: Any,
-    ) -> None:
+    Attributes:
+        method: the options that `trainer` was given. Its contents are private.
+
+    >>> import optax
+    >>> from jaxclf import losses, training
+    >>> type(training.trainer(loss=losses.hinge_loss, optimizer=optax.sgd(0.1))).__name__
+    'Trainer'
+    """
+
+    method: Method
+
+    def init(self, key: chex.PRNGKey, model: Any) -> State:
+        """The state before the first step.
+
+        Args:
+            key: a JAX random key, for dropout and `augment`.
+            model: a callable pytree of arrays, a `Network` or a Flax NNX module. It is not changed.
+
+        Returns:
+            A `State`.
+
+        Raises:
+            ValueError: if `key` is not one random key, or `model` cannot be trained.
+
+        >>> import jax, optax
+        >>> from jaxclf import losses, scorers, training
+        >>> trainer = training.trainer(loss=losses.hinge_loss, optimizer=optax.sgd(0.1))
+        >>> key = jax.random.key(0)
+        >>> print(trainer.init(key, scorers.init_mlp(key, inputs=1)).model([[0.0]]))
+        [0.]
+        """
         check_key(key)
-        optimizer = check_optimizer("optimizer", optimizer)
-        self.network = as_trainable(model, optimizer)
-        for name, function in ("augment", augment), ("callback", callback):
-            if function is not None and not callable(function):
-                raise ValueError(f"`{name}` must be a function, not {function!r}.")
-        for name, option in ("patience", patience), ("metrics", metrics or None):
-            if option is not None and validation is None:
-                raise ValueError(f"`{name}` needs `validation=(x, labels)`.")
-        self.step = TrainingStep(
-            StaticLoss("loss", loss),
-            optimizer,
-            None if augment is None else StaticFunction(augment),
+        key, optimizer = typed_key(key), self.method.optimizer
+        return State(
+            learner=Learner.start(as_trainable(model, optimizer), optimizer),
+            cursors=tuple(map(Cursor.first, split_key(move(key, choose_engine(1, 1, key))))),
+            steps=to_device(np.int32(0)),
+            columns=columns_of(model),
         )
-        self.every, self.callback = check_count("validate_every", validate_every), callback
-        self.validation, self.metrics = validation, check_metrics(metrics)
-        self.validation_loss = StaticLoss("validation_loss", validation_loss or loss)
-        self.patience, self.valid = check_patience(patience, self.validation_loss)
-        self.state = self._first_state(key, state)
-        known = getattr(state, "columns", None), *(getattr(model, n, None) for n in _READERS)
-        self.columns = next((each for each in known if isinstance(each, Encoder | Columns)), None)
-        self.review: Validation | None = None
-        self.held_out: Rows | None = None
 
-    @property
-    def calibrates(self) -> bool:
-        judges = () if self.validation is None else (self.validation_loss, *self.metrics.values())
-        return takes_calibration(self.network) or any(j.takes_probabilities for j in judges)
-
-    def read(self, parts: tuple, *, listed_rows: bool) -> Dataset:
-        """Training rows. The first frames among them set the order of all columns."""
-        x, labels, _, where = parts
-        if self.columns is None and not type(x) is type(labels) is np.ndarray:
-            self.columns = self._columns_of(x, labels, where)
-            if self.columns is not None and self.review is not None:
-                self.review.rows = self._read_validation(None)[0]
-        judges = (self.step.loss,)
-        return read_dataset(*parts, judges=judges, listed_rows=listed_rows, columns=self.columns)
-
-    def _columns_of(self, x: Any, labels: Any, where: Any) -> Encoder | Columns | None:
-        if isinstance(self.network, Linear) and as_frame(x) is not None:
-            return encode_for_fit(x, None, None, where if np.ndim(where) == 1 else None)[1]
-        return Columns.of(x, labels)
-
-    def full_batch(
-        self, dataset: Dataset, *judges: StaticLoss, augmented: bool = False
-    ) -> tuple[Rows, Any]:
-        """All the rows, padded to share a program with other counts if that changes nothing."""
-        table = dataset.table
-        # Another model may mix rows, and so may `augment`.
-        pads = type(self.network) in (Linear, MLP) and not augmented and is_small_table(table)
-        pads &= all(judge.ignores_padding for judge in judges)
-        rows, valid = dataset.rows(weighted=table.weighted or pads)
-        if pads:
-            parameters = sum(map(np.size, jax.tree.leaves(self.network)))
-            rows = rows.padded(full_batch_size(len(rows.labels), parameters))
-        return rows, valid
-
-    def run(
+    @on_mesh
+    def step(
         self,
-        name: str,
-        data: Callable[[Any], Any],
-        population: Population,
+        state: State,
+        x: Stacked | chex.ArrayTree,
+        labels: Stacked,
         *,
-        steps: int | None,
-        progress: bool,
-        x: Any,
-    ) -> Run:
-        """`data(valid)` is what the steps take. Held-out features must be like `x`, if given."""
-        valid = self.valid
-        if self.validation is not None:
-            rows, valid_rows = self._read_validation(x)
-            judging = self.validation_loss, self.metrics, self.patience
-            self.review = Validation(rows, *judging, partial(_log_odds, population))
-            valid &= valid_rows
+        per_row: Mapping[str, Any] | None = None,
+        weights: Stacked | None = None,
+        where: Stacked | None = None,
+    ) -> tuple[State, Info]:
+        """Take one step of the optimiser down the loss of one batch.
 
-        def finish(state: State, history: dict, diverged: Array) -> Run:
-            model = state.learner.evaluated()
-            if state.best is not None:
-                model = select(fetch(state.best.loss) < np.inf, state.best.model, model)
-            if takes_calibration(model):
-                model = self._completed(model, population.calibration(model, state))
-            state = state._replace(columns=self.columns)
-            history = {"loss": to_device(np.zeros(0))} | history
-            run = finish_run(name, model, history["loss"], history, state, diverged, valid)
-            return dataclasses.replace(run, model=as_model(run.model))
+        Args:
+            state: from `init`, from an earlier step, or a `Run.state`.
+            x: `(n, ...)`, a frame, or a pytree of such.
+            labels: `(n,)` or `(n, labels)`: bool, {0, 1} or {-1, +1}, which the loss gets as 0.0
+                and 1.0. They may lie between 0 and 1 if the loss allows it.
+            per_row: arrays `(n, ...)` that the loss gets by name, as in `{"groups": ids}`. None
+                gives it none.
+            weights: `(n,)` or the shape of `labels`, for the loss. None counts all alike.
+            where: `(n,)` or the shape of `labels`, True for what to train on. In batch statistics,
+                copies of the other rows stand in for a masked one. None keeps all.
 
-        def watch(state: State, history: dict) -> bool:
-            answer = self.callback and self.callback(finish(state, history, to_device(False)))
-            # What a logging call happens to return, such as a count of bytes, stops nothing.
-            is_bool = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool
-            return is_bool and bool(answer)
+        Returns:
+            The next `State`, and an `Info` with the batch's `loss`.
 
-        plan = Plan(self.every, self.review, None if self.callback is None else watch)
-        title = name if progress else None
-        return repeat(
-            self.step, self.state, data(valid), steps=steps, title=title, finish=finish, plan=plan
+        Raises:
+            ValueError: if no row is left, the shapes do not match, `x` is not finite, a label is
+                not binary, or a weight is negative or not finite. Under `jit`, invalid values give
+                a NaN loss and gradient instead.
+
+        >>> import jax, optax
+        >>> from jaxclf import losses, scorers, training
+        >>> trainer = training.trainer(loss=losses.hinge_loss, optimizer=optax.sgd(0.1))
+        >>> key = jax.random.key(0)
+        >>> state = trainer.init(key, scorers.init_mlp(key, inputs=1))
+        >>> state, info = trainer.step(state, [[0.0]], [1])
+        >>> print(state.steps, info.loss)
+        1 1.0
+        """
+        check_state(state)
+        loss, (network, _), columns = self.method.loss, state.learner, state.columns
+        if columns is None and not is_traced(state):  # A scan's state cannot gain a part.
+            columns = columns_for(network, x, labels, where)
+        parts = x, labels, weights, where, per_row
+        dataset = read_dataset(*parts, judges=(loss,), listed_rows=True, columns=columns)
+        table = dataset.table
+        rows, valid = dataset.rows(
+            weighted=table.weighted, finite=not state.learner.skips_bad_steps
         )
+        if table.weighted and keeps_statistics(network):
+            rows = rows.filled(table.weights > 0, len(rows.labels))
+        try_soft_labels(loss, rows)
+        state, info = descend(self.method, state._replace(columns=None), rows, valid)
+        return state._replace(columns=columns), info
 
-    def _completed(self, model: Any, calibration: Calibration | None) -> Any:
-        if not isinstance(model, Linear):
-            return dataclasses.replace(model, calibration=calibration, columns=self.columns)
-        encoder = self.columns if isinstance(self.columns, Encoder) else None
-        needs_offset = model.needs_offset and calibration is None
-        return dataclasses.replace(
-            model, calibration=calibration, encoder=encoder, needs_offset=needs_offset
+
+def check_state(state: Any) -> None:
+    if not isinstance(state, State):
+        raise ValueError(
+            f"`state` must be the `state` of a run of `train`, or come from `trainer`, not a "
+            f"{type(state)}. Load a saved one with `like=`, such as a run of 0 steps."
         )
-
-    def _read_validation(self, like: Any) -> tuple[Rows, Any]:
-        parts = name_parts("`validation`", self.validation)
-        judges = self.validation_loss, *self.metrics.values()
-        try:
-            listed = like is not None and jax.tree_util.all_leaves([like])
-            dataset = read_dataset(*parts, judges=judges, listed_rows=listed, columns=self.columns)
-            if like is not None and self.step.augment is None:
-                wanted, found = (jax.tree.map(_row_shape, each) for each in (like, dataset.table.x))
-                if jax.tree.leaves(wanted) != jax.tree.leaves(found):
-                    raise ValueError(f"rows must have shape {wanted}, as in `x`, not {found}.")
-            rows, valid = self.full_batch(dataset, *judges)
-            valid &= dataset.require_both_classes()
-            try_soft_labels(rows, judges)
-        except ValueError as error:
-            raise ValueError(f"In `validation`: {error}") from None
-        self.held_out = dataset.population(rows.x)
-        return Rows(rows.x, *to_device(rows[1:])), valid
-
-    def _first_state(self, key: chex.PRNGKey, state: Any) -> Any:
-        optimizer = self.step.optimizer
-        if state is None:
-            key = typed_key(key)
-            cursors = tuple(map(Cursor.first, split_key(move(key, choose_engine(1, 1, key)))))
-            state = State(
-                Learner.start(self.network, optimizer), cursors, to_device(np.int32(0)), None
-            )
-        elif getattr(state, "_fields", ())[:4] != State._fields[:4]:
-            raise ValueError(
-                f"`state` must be the `state` of a run of `train`, not a {type(state)}. "
-                "Load a saved one with `like=`, such as a run of 0 steps."
-            )
-        else:
-            state.learner.check_resumes("model", self.network, optimizer)
-        unbeaten = Best(state.learner.network, *to_device((np.inf, np.int32(0))))
-        best = None if self.patience is None else state.best or unbeaten
-        return State(state.learner, state.cursors, state.steps, best)
-
-
-def _log_odds(population: Population, network: Any, state: State, scores: Array) -> Array:
-    """Those of `predict_proba`. A model without it keeps scores that are log-odds."""
-    if (calibration := population.calibration(network, state)) is None:
-        return scores
-    calibrated = without_compiling(Calibration.applied, calibration, scores)
-    return select(
-        not takes_calibration(network) and population.gives_log_odds(), scores, calibrated
-    )
-
-
-def _row_shape(array: Array) -> str:
-    return str(array.shape[1:])

@@ -34,7 +34,7 @@ def test_games_match_their_formulas():
     }
     assert expected.keys() == _games.GAMES.keys()
     for name, game in _games.GAMES.items():
-        assert_close(tuple(payoff(real, fake) for payoff in game), expected[name], 1e-5)
+        assert_close(game(real, fake), expected[name], 1e-5)
 
 
 @pytest.mark.parametrize("game", quick(_games.GAMES, "non_saturating"))
@@ -63,22 +63,24 @@ def test_a_constant_discriminator_has_finite_gradients():
 
 def test_a_resumed_run_equals_a_whole_one_and_callbacks_change_nothing():
     seen = []
-    whole = run(steps=30, callback=lambda *call: seen.append(call), callback_every=10)
+    whole = run(steps=30, callback=seen.append, callback_every=10)
     first = run(steps=10)
     second = run(steps=20, state=first.state)
     assert_close(second.model, whole.model, 0)
     assert_close(np.concatenate([first.losses, second.losses]), whole.losses, 0)
-    assert [step for step, _ in seen] == [10, 20, 30]
-    assert_close(seen[0][1].sample(KEY, 5), first.model.sample(KEY, 5), 0)
+    assert [each.steps for each in seen] == [10, 20, 30]
+    assert_close(seen[0], first, 0)
+    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((seen, whole)))
+    assert run(callback=lambda so_far: so_far.steps == 4, callback_every=2).steps == 4
 
 
 def test_the_average_follows_its_definition():
     latest = []
-    run(steps=5, average=0, callback=lambda _, gan: latest.append(gan.generator), callback_every=1)
+    run(steps=5, average=0, callback=latest.append, callback_every=1)
     expected = GAN.generator
-    for step, generator in enumerate(latest):
+    for step, each in enumerate(latest):
         expected = optax.incremental_update(
-            generator, expected, 1 - min(0.3, (1 + step) / (10 + step))
+            each.model.generator, expected, 1 - min(0.3, (1 + step) / (10 + step))
         )
     assert_close(run(steps=5, average=0.3).model.generator, expected)
 
@@ -146,6 +148,9 @@ def test_x64_is_honoured():
         (lambda: run(X[:1]), "2 or more examples"),
         (lambda: run(X.astype(float) * 1e40), "Rescale"),
         (lambda: run(game="wasserstein"), "`game` must be one of"),
+        (lambda: run(game=lambda real, fake: real.mean()), "must return two means"),
+        (lambda: run(game=lambda scores: scores), r"`game\(real, fake\)`"),
+        (lambda: run(callback=lambda step, gan: None), r"`callback\(run\)`"),
         (lambda: run(r1=-1), "`r1` must be"),
         (lambda: run(average=1), "`average` must be"),
         (lambda: run(state=GAN), "`state` must be"),

@@ -2,15 +2,19 @@ from functools import partial
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from jax.tree_util import Partial
+from scipy import sparse
 from sklearn.model_selection import cross_val_predict, cross_val_score
 
-from jaxclf import ConvergenceWarning, metrics
+from jaxclf import ConvergenceWarning, losses, metrics
 from jaxclf.decisions import fit_isotonic
 from jaxclf.factorisation import fit_low_rank
 from jaxclf.scorers import fit_knn, fit_logistic
-from jaxclf.training import cross_validate, stratified_folds
+from jaxclf.training import cross_validate, stratified_folds, train
 from tests.support import assert_close, call, logistic_peer
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
@@ -125,9 +129,16 @@ def test_rows_bound_to_the_fit_or_the_metric_are_never_dropped(folds, option):
     study = partial(cross_validate, x=X, labels=LABELS, folds=folds)
     with pytest.raises(ValueError, match=f"`fit` has `{option}` bound"):
         study(partial(fit_logistic, **bound))
-    with pytest.raises(ValueError, match=f"`metric` has `{option}` bound"):
-        study(fit_logistic, metric={"auc": partial(metrics.roc_auc, **bound)})
-    both = study(partial(fit_logistic, **bound), **bound)
+    metric = partial(metrics.roc_auc, **bound)
+    if option == "weights":
+        with pytest.raises(ValueError, match="`metric` has `weights` bound"):
+            study(fit_logistic, metric={"auc": metric})
+    else:
+        found = study(fit_logistic, metric=metric)
+        assert_close(
+            found.metrics, metrics.roc_auc(found.scores, LABELS, where=folds & bound[option])
+        )
+    both = study(partial(fit_logistic, **bound), metric=metric, **bound)
     assert_close(both.metrics, study(fit_logistic, **bound).metrics)
 
 
@@ -154,3 +165,48 @@ def test_a_far_held_out_row_has_its_finite_log_loss(folds, outlier, engine):
     assert np.isfinite(study.metrics["own"]).all()
     model = fit_logistic(x, LABELS, where=~folds[0]).model
     assert np.isfinite(metrics.log_loss(model.predict_proba(x), LABELS))
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.coo_matrix])
+def test_sparse_features_equal_dense_ones(folds, kind):
+    x = np.where(X > 0, X, 0)
+    study = partial(cross_validate, fit_logistic, labels=LABELS, folds=folds, grid={"l2": [1, 9]})
+    assert_close(study(kind(x)), study(x), 1e-4)
+    with pytest.raises(ValueError, match="sparse `x` cannot be traced"):
+        jax.jit(lambda weights: study(kind(x), weights=weights))(np.ones(203))
+
+
+@pytest.mark.ci
+def test_a_fit_may_give_a_run(folds, engine):
+    def fit(x, labels, *, rate, **rows):
+        options = {"loss": losses.logistic_loss, "optimizer": optax.sgd(rate), "steps": 3}
+        return train(KEY, Partial(jnp.inner, jnp.zeros(3)), x, labels, **options, **rows)
+
+    with pytest.warns(ConvergenceWarning, match="3 fits .* rate=inf"):
+        study = cross_validate(jax.jit(fit), X, LABELS, folds=folds, grid={"rate": [1.0, np.inf]})
+    assert study.converged.tolist() == [[True] * 3, [False] * 3]
+    expected = fit(X[~folds[1]], LABELS[~folds[1]], rate=1.0).model(X[folds[1]])
+    assert_close(study.scores[0, folds[1]], expected, 1e-5)
+
+
+def test_own_functions_get_labels_of_0_and_1_and_a_metric_only_weights(folds):
+    def squared(scores, labels, weights):
+        return (weights * (scores - labels) ** 2).sum() / weights.sum()
+
+    def fit(x, labels, **rows):
+        assert set(np.unique(labels)) == {0, 1}
+        assert labels.dtype == np.float32
+        return fit_logistic(x, labels, **rows)
+
+    study = partial(cross_validate, x=X, labels=2 * LABELS - 1, folds=folds)
+    found = study(fit, metric=squared)
+    errors = (np.asarray(found.scores) - LABELS) ** 2
+    assert_close(found.metrics, np.array([errors[fold].mean() for fold in folds]), 1e-5)
+    for options, message in [
+        ({"fit": fit, "metric": lambda scores, labels: 0}, "must take `weights=`"),
+        ({"fit": lambda x, labels: 0}, r"`fit\(x, labels, \*, weights, where"),
+        ({"fit": fit_logistic, "grid": {"l3": [1]}}, "l3"),
+        ({"fit": lambda *data, **rows: fit(*data, **rows).model}, "a `Fit` or a `Run`"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            study(**options)

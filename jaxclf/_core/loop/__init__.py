@@ -10,7 +10,9 @@ from jaxclf._core.loop._batches import (
 from jaxclf._core.loop._conventions import flatten_column
 from jaxclf._core.loop._features import (
     Columns,
+    along_rows,
     cells_per_row,
+    cleared,
     count_rows,
     features_for_jax,
     most_rows,
@@ -24,7 +26,15 @@ from jaxclf._core.loop._learner import (
     trained_part,
     uncalibrated,
 )
-from jaxclf._core.loop._loop import Outcome, Plan, all_finite, check_steps, finish_run, repeat
+from jaxclf._core.loop._loop import (
+    Outcome,
+    Plan,
+    all_finite,
+    check_steps,
+    finish_run,
+    repeat,
+    watcher,
+)
 from jaxclf._core.loop._network import Network, apply_network, came_from_nnx
 from jaxclf._core.loop._progress import interruptible, progress_bar, run_in_stages
 from jaxclf._core.loop._sampler import Sampler
@@ -41,12 +51,14 @@ __all__ = [
     "Rows",
     "Sampler",
     "all_finite",
+    "along_rows",
     "apply_network",
     "came_from_nnx",
     "cells_per_row",
     "check_network",
     "check_optimizer",
     "check_steps",
+    "cleared",
     "count_rows",
     "features_for_jax",
     "finish_run",
@@ -64,4 +76,5 @@ __all__ = [
     "shared_size",
     "trained_part",
     "uncalibrated",
+    "watcher",
 ]

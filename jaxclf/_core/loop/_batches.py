@@ -5,29 +5,43 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import HostLimit, choose_engine, divided, move, with_zero_rows
+from jaxclf._core.backend import HostLimit, choose_engine, divided, is_traced, move, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Table, rescale
-from jaxclf._core.loop._features import cells_per_row
+from jaxclf._core.loop._features import along_rows, cells_per_row
 from jaxclf._core.loop._sampler import Sampler, stratum_of
 
-_SHARED_ROWS, _MOST_PADDED_CELLS = 2**14, 2**24
+_SHARED_ROWS, _MOST_PADDED_CELLS = 2**14, 2**21
 _CHEAP_PRODUCTS = 2**20
 """Up to this many rows x parameters, thousands of steps take less time than one compilation."""
 
 
 class Rows(NamedTuple):
-    """What a loss is given. A row without weight holds zeros."""
+    """What a model and its loss are given."""
 
     x: Any
     labels: Array
     weights: Array | None
+    per_row: dict[str, Array]
 
     def take(self, index: Array) -> "Rows":
         return divided(jax.tree.map(lambda a: a.at[index].get(mode="promise_in_bounds"), self))
 
     def padded(self, size: int) -> "Rows":
         return _padded(self, size)
+
+    def filled(self, live: Array, size: int) -> "Rows":
+        """`size` rows, in which weightless copies of the live ones take all the other places."""
+        xp = namespace(live)
+        # Live rows keep their places, to which the loss may have bound `groups`.
+        live = xp.pad(live, (0, size - len(live)))
+        turn = ((~live).cumsum() - 1) % xp.maximum(live.sum(), 1)
+        index = xp.where(live, xp.arange(size), xp.argsort(~live, stable=True)[turn])
+        rows = jax.tree.map(lambda a: a[index], self if xp is np else move(self, xp))
+        weights = namespace(live, rows.weights).where(
+            along_rows(live, rows.labels), rows.weights, 0
+        )
+        return rows._replace(weights=weights)
 
 
 def is_small_table(table: Table) -> bool:
@@ -54,9 +68,26 @@ def full_batch_size(rows: int, parameters: int) -> int:
 
 
 def _padded(rows: Any, size: int) -> Any:
-    return jax.tree.map(
-        lambda each: each if len(each) == size else with_zero_rows(each, size), rows
-    )
+    def padded(array: Array) -> Array:
+        whole = np.zeros((size, *array.shape[1:]), array.dtype)
+        whole[: len(array)] = array
+        return whole
+
+    return jax.tree.map(lambda array: array if len(array) == size else padded(array), rows)
+
+
+def _without_derivative(name: str, array: Array, advice: str) -> Array:
+    """It would come out as a silent 0."""
+
+    def refuse(*_: Any) -> Any:
+        raise ValueError(
+            f"With a `batch_size`, `{name}` decides which rows are drawn, so a run has no "
+            f"derivative in it. {advice}"
+        )
+
+    same = jax.custom_jvp(lambda array: array)
+    same.defjvp(refuse)
+    return same(array) if is_traced(array) else array
 
 
 def sampler_of(
@@ -64,6 +95,9 @@ def sampler_of(
 ) -> Sampler:
     """For batches of `size`, from the table padded to `rows` rows."""
     weights, positive = _padded((table.weights, table.positive), rows)
+    if weighted:
+        advice = 'To weigh the loss instead, pass `per_row={"weights": weights}`.'
+        weights = _without_derivative("weights", weights, advice)
     engine = choose_engine(rows, HostLimit.ROWS, weights, positive)
     shares = weights / weights.max() if weighted else None
     if shares is not None and positive_share is not None and isinstance(shares, np.ndarray):
@@ -71,6 +105,8 @@ def sampler_of(
     live, weights = move((weights > 0, shares), engine)
     if positive_share is None:
         return Sampler((stratum_of(live, weights),), None)
+    advice = "Try its values with `jax.vmap`, or weight the classes inside the loss."
+    positive_share = _without_derivative("positive_share", positive_share, advice)
     positives = (positive_share * size).round().clip(1, size - 1).astype(np.int32)
     classes = live & positive, live & ~positive
     return Sampler(tuple(stratum_of(each, weights) for each in classes), positives)

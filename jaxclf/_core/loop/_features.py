@@ -16,6 +16,8 @@ from jaxclf._core.frames import as_frame
 from jaxclf._core.inputs import NamedColumns, Table, as_array, fit_for_jax, require_finite
 
 _MOST_CELLS, _MOST_ROWS = 2**30, 2**24
+_HARMLESS = 1e15
+"""A cell below this can be squared in float32."""
 
 
 @jax.tree_util.register_static
@@ -107,17 +109,31 @@ def count_rows(x: Any) -> int:
     return lengths.pop()[0]
 
 
+def along_rows(values: Array, like: Array) -> Array:
+    """`(n,)` values, shaped to broadcast against `(n, ...)`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def cleared(table: Table, array: Array, fill: Array) -> Array:
+    """`(n, ...)`, with `fill` in the rows that do not count, which may hold anything."""
+    kept = along_rows(table.weights > 0, array)
+    if is_traced(table.weights):  # The derivative in a weight of 0 needs that row as it is.
+        unmasked = True if table.where is None else along_rows(table.where, array)
+        kept = kept | unmasked & (namespace(array).abs(array.astype(float)) < _HARMLESS)
+    elif kept.all():
+        return array
+    return namespace(array, kept, fill).where(kept, array, fill)
+
+
 def features_for_jax(table: Table, *, finite: bool = True) -> tuple[Any, Any]:
     """The table's pytree of features, with zeros in masked rows, and whether it is valid."""
-    live, verdicts = table.weights > 0, []
+    verdicts = []
 
     def clean(path: tuple, x: Array) -> Array:
-        if table.weighted and (is_traced(live) or not live.all()):
-            xp = namespace(x, live)
-            x = xp.where(live.reshape(-1, *[1] * (x.ndim - 1)), x, xp.zeros((), x.dtype))
+        x = cleared(table, x, np.zeros((), x.dtype)) if table.weighted else x
         if finite and is_float(x):
             verdicts.append(require_finite(x.reshape(len(x), -1), name=_leaf_name(path)))
-        return fit_for_jax(x, 1e-2, live)
+        return fit_for_jax(x, 1e-2, table.weights > 0)
 
     x = jax.tree.map_with_path(clean, table.x)
     return x, functools.reduce(operator.and_, verdicts, True)

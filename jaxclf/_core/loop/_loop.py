@@ -23,11 +23,13 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Run, warn_unconverged
-from jaxclf._core.inputs import check_count, nan_unless
+from jaxclf._core.inputs import StaticFunction, check_count, nan_unless
 from jaxclf._core.loop._learner import as_loop_state
 from jaxclf._core.loop._progress import Records, interruptible, run_in_stages
 
 _STEPS_PER_CALL = 1024
+_STEPS_PER_BLOCK = 64
+"""A traced run asks after so many steps, at most, whether it can skip the rest."""
 _MOST_STEPS = 10**8
 
 
@@ -150,6 +152,21 @@ def repeat(
             raise
 
 
+def watcher(callback: Any, finish: Callable[[Any, dict, jax.Array], Run]) -> Callable | None:
+    """A user's `callback(run)` as a plan's `watch`."""
+    if callback is None:
+        return None
+    StaticFunction(callback).require_arguments("callback", "callback(run)", 1)
+
+    def watch(state: Any, history: dict) -> bool:
+        answer = callback(finish(state, *to_device((history, False))))
+        # What a logging call happens to return, such as a count of bytes, stops nothing.
+        is_bool = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool
+        return is_bool and bool(answer)
+
+    return watch
+
+
 def finish_run(
     name: str, model: Any, losses: jax.Array, history: dict, state: Any, diverged: Any, valid: Any
 ) -> Run:
@@ -170,7 +187,7 @@ def finish_run(
 
 
 def _scan(step: Step, carry: _Carry, data: Any, steps: Any, plan: Plan) -> tuple[_Carry, dict]:
-    """The whole run as one program."""
+    """The whole run as one program. Unlike a `while_loop`, it can be differentiated."""
     if plan.watch is not None:
         raise ValueError("A traced run cannot call back. Train in parts, with `state=`.")
     if isinstance(data, Iterator) and steps != 0:
@@ -193,7 +210,29 @@ def _scan(step: Step, carry: _Carry, data: Any, steps: Any, plan: Plan) -> tuple
         carry = carry._replace(state=carry.state.holding(state))
         return ended_if_over(carry), record | select(carry.live, found, blank)
 
-    return lax.scan(body, ended_if_over(carry), length=steps)
+    size = max(size for size in range(1, _STEPS_PER_BLOCK + 1) if steps % size == 0)
+
+    def taken(carry: _Carry) -> tuple[_Carry, dict]:
+        return lax.scan(body, carry, length=size)
+
+    def skipped(carry: _Carry) -> tuple[_Carry, dict]:
+        return carry, {name: jnp.full(size, np.nan, each.dtype) for name, each in shapes.items()}
+
+    def block(carry: _Carry, _: None) -> tuple[_Carry, dict]:
+        return lax.cond(_in_any_run(carry.live), taken, skipped, carry)
+
+    _, shapes = jax.eval_shape(taken, carry)
+    carry, records = lax.scan(block, ended_if_over(carry), length=steps // size)
+    return carry, jax.tree.map(jnp.ravel, records)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_run(live: jax.Array) -> jax.Array:
+    """One answer for all the runs of a `vmap`, under which `cond` would take both branches."""
+    return live
+
+
+_in_any_run.def_vmap(lambda size, batched, live: (_in_any_run(live.any()), False))
 
 
 class _Driver:
@@ -207,11 +246,11 @@ class _Driver:
         """The last carry that is recorded and reviewed, and how many steps led to it."""
         self.over = plan.review is not None and bool(plan.review.is_over(carry.state.tree))
         if not self.streams:
-            trace = jax.make_jaxpr(functools.partial(_once, step), return_shape=True)
-            program, (_, record) = trace(carry, data)
+            program = _once.trace(step, carry, data)
+            _, record = program.out_info
             self.records.write(0, {name: np.zeros(0, each.dtype) for name, each in record.items()})
             # On a CPU, XLA gives a convolution its fast kernel only outside of loops.
-            self.unrolled = lies_on_cpu((carry, data)) and _convolves(program)
+            self.unrolled = lies_on_cpu((carry, data)) and _convolves(program.jaxpr)
 
     def advance(self, keep: Callable[..., None], _: Any, stop: int) -> tuple[tuple, bool]:
         (carry, taken), waiting = self.settled, []
@@ -262,7 +301,7 @@ class _Driver:
             self.over |= watch(carry.state.tree, self.records.first(taken))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=0)
 def _once(step: Step, carry: _Carry, data: Any) -> tuple[_Carry, dict[str, jax.Array]]:
     outcome = step(carry.state.tree, data, carry.time)
     chex.assert_trees_all_equal_shapes(outcome.state, carry.state.tree)
@@ -278,7 +317,7 @@ def _once(step: Step, carry: _Carry, data: Any) -> tuple[_Carry, dict[str, jax.A
     return onward, {name: jnp.where(carry.live, x, jnp.nan) for name, x in outcome.record.items()}
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=0)
 def _many(step: Step, carry: _Carry, data: Any, count: int) -> tuple[_Carry, dict[str, jax.Array]]:
     """The count is traced, so that one compilation serves runs of any length."""
 
@@ -295,9 +334,12 @@ def _many(step: Step, carry: _Carry, data: Any, count: int) -> tuple[_Carry, dic
     return lax.while_loop(unfinished, body, (carry, blank))
 
 
+@functools.lru_cache(4)
 def _convolves(program: Any) -> bool:
-    return any(
-        equation.primitive.name == "conv_general_dilated"
-        or any(_convolves(inner) for inner in equation.params.values())
-        for equation in getattr(program, "eqns", ())
-    )
+    waiting = [program]
+    while waiting:
+        for equation in getattr(waiting.pop(), "eqns", ()):
+            if equation.primitive.name == "conv_general_dilated":
+                return True
+            waiting += equation.params.values()
+    return False

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from jaxclf._core.backend import on_input_device, to_device
-from jaxclf._core.faces import Calibration, LogOddsModel
+from jaxclf._core.faces import Calibration, Faces
 from jaxclf._core.loop._features import Columns, read_feature_tree
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Network(LogOddsModel):
+class Network(Faces):
     """A scorer that may keep batch statistics and use dropout. `network(x)` infers.
 
     Attributes:

@@ -16,8 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.order import sort_by_key
-from jaxclf.gan._classes import class_counts
-from jaxclf.gan._codes import pick
+from jaxclf.gan._classes import class_counts, pick
 from jaxclf.gan._images._convolutions import ImageGenerator, init_generator, leaky
 from jaxclf.scorers import MLP, init_mlp
 
@@ -87,10 +86,9 @@ class Autoencoder:
         features = jnp.concatenate([structure, colour[:, 0], jnp.log(contrast) / 2 + 1], axis=1)
         return _normalised(self.encoder(features))
 
-    def varied(self, images: jax.Array, noise: jax.Array) -> jax.Array:
-        """Samples from the codes of these images. The game trains only the decoder."""
-        codes = self._with_noise(self.encode(images), noise, self.spread)
-        return self.decode(jax.lax.stop_gradient(codes))
+    def varied_codes(self, images: jax.Array, noise: jax.Array) -> jax.Array:
+        """The codes of these images, with noise added."""
+        return self._with_noise(self.encode(images), noise, self.spread)
 
     def reconstruction_loss(self, images: jax.Array, noise: jax.Array, walls: tuple) -> jax.Array:
         """The mean absolute error of the pixels, and of the differences between neighbours."""

@@ -1,9 +1,9 @@
 """Every fold and every setting of a study: checked, run and explained."""
 
 import contextlib
-import inspect
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import jax
@@ -14,6 +14,7 @@ from jaxtyping import Bool
 from jaxclf._core.backend import (
     HostLimit,
     choose_engine,
+    default_float,
     fetch,
     is_sharded,
     is_traced,
@@ -28,6 +29,8 @@ from jaxclf._core.base import (
     Listed,
     Metric,
     PerRow,
+    Run,
+    SciPySparse,
     Stacked,
     warn_unconverged,
     warnings_held,
@@ -36,21 +39,22 @@ from jaxclf._core.frames import FrameNeeded, as_frame, learning_by_fold
 from jaxclf._core.inputs import (
     Folds,
     StaticFunction,
+    StaticLoss,
     as_array,
     check_count,
     check_table,
     fit_for_jax,
+    is_sparse,
     paired,
     read_folds,
     refuse_beyond_jax,
 )
 from jaxclf.metrics import roc_auc
-from jaxclf.training._study import (
+from jaxclf.training._studies._study import (
     CrossValidation,
     StudyPlan,
     StudyRows,
     as_jax,
-    measure_fold,
     run_study,
 )
 
@@ -58,8 +62,8 @@ from jaxclf.training._study import (
 @paired
 @on_mesh
 def cross_validate(
-    fit: Callable[..., Fit],
-    x: Stacked | tuple[Stacked, ...],
+    fit: Callable[..., Fit | Run],
+    x: Stacked | SciPySparse | tuple[Stacked, ...],
     labels: PerRow,
     *,
     folds: Bool[Array, "*repeats folds n"] | Folds | Any,
@@ -74,24 +78,26 @@ def cross_validate(
     """Fit without each fold, at each setting, and measure on that fold.
 
     Args:
-        fit: called as `fit(x, labels, weights=, where=, **setting)`. It never sees a held-out row:
-            masked copies of training rows stand in their places. Bind its other options with
-            `functools.partial`; a bound `offset` is added to the held-out scores. A small study
-            calls it untraced, so wrap one that is written in JAX in `jax.jit`. A large one compiles
-            the same `fit` and `metric` once. If it has the option `start=None` and one `x`, each
-            setting starts from the model of the last.
-        x: `(n, ...)`, or a tuple of such arguments, as `(rows, columns)` for a factorisation; or
-            a frame, for which each fit learns its `encoder` again from its own training rows. A
-            frame of numbers becomes an array, unless `fit` has the option `encoder`.
-        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        fit: called as `fit(x, labels, weights=, where=, **setting)`, to give a `Fit` or a `Run`.
+            It never sees a held-out row: masked copies of training rows stand in their places.
+            Bind its other options with `functools.partial`; a bound `offset` is added to the
+            held-out scores. A small study calls it untraced, so wrap one that is written in JAX in
+            `jax.jit`. A large one compiles the same `fit` and `metric` once. If it has the option
+            `start=None` and one `x`, each setting starts from the model of the last.
+        x: `(n, ...)`, or a tuple of such arguments, as `(rows, columns)` for a factorisation; a
+            SciPy sparse matrix, which `fit` gets as CSR; or a frame, for which each fit learns its
+            `encoder` again from its own training rows. A frame of numbers becomes an array, unless
+            `fit` has the option `encoder`.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}, which `fit` and `metric` get as 0.0 and 1.0.
         folds: `(folds, n)` or `(repeats, folds, n)` masks of held-out rows, for which all others
             are trained on; a `Folds`; or a scikit-learn splitter, or the splits that it gives.
         grid: the values to try for each named option. All their combinations are tried. None fits
             once for each fold.
         static: the options of `fit` that cannot be traced. Each value compiles its own fit. Those
             annotated as `int`, such as `k`, and those that are not numbers are static anyway.
-        metric: a function of `(scores, labels, weights=, where=)`, or a dict of them. If its first
-            argument is named `probabilities`, it gets `predict_proba`.
+        metric: a function of `(scores, labels, weights=)`, or a dict of them. Rows that are not
+            held out have weight 0. If its first argument is named `probabilities`, it gets
+            `predict_proba`.
         batch_size: how many settings to fit at once. Memory grows with this, and not with the grid.
         weights: `(n,)`, for the fits and the metrics. None gives each row weight 1.
         where: `(n,)`, True for the rows that take any part. None keeps all.
@@ -120,27 +126,31 @@ def cross_validate(
     """
     frame = as_frame(x)
     parts = x if isinstance(x, tuple) else (x,) if frame is None else (np.zeros(len(frame)),)
-    tables = [check_table(part, labels, weights, where, matrix=False) for part in parts]
+    tables = [
+        check_table(part, labels, weights, where, matrix=False, sparse=True) for part in parts
+    ]
     table = tables[0]
     refuse_beyond_jax(table.weights)
     folds, disjoint = read_folds(folds, table.positive)
-    static = {*([static] if isinstance(static, str) else static), *_shape_options(fit)}
+    declared = StaticFunction(fit)
+    usage = "fit(x, labels, *, weights, where, **setting)"
+    declared.require_arguments("fit", usage, len(parts) + 1, "weights", "where", *(grid or ()))
+    declared.refuse_overridden("fit", weights=weights, where=where)
+    named = metric.items() if isinstance(metric, Mapping) else [(None, metric)]
+    metrics = tuple((name, _check_metric(each, weights)) for name, each in named)
+    static = {*([static] if isinstance(static, str) else static), *_shape_options(declared)}
     values = {name: _read_values(name, each, name in static) for name, each in (grid or {}).items()}
     fixed = tuple((name, each) for name, each in values.items() if isinstance(each, tuple))
     numbers = {name: each for name, each in values.items() if not isinstance(each, tuple)}
-    named = tuple(metric.items()) if isinstance(metric, Mapping) else metric
-    declared = StaticFunction(fit)
-    declared.refuse_overridden("fit", weights=weights, where=where)
-    for each in metric.values() if isinstance(metric, Mapping) else [metric]:
-        StaticFunction(each).refuse_overridden("metric", weights=weights, where=where)
     # A factorisation's optimum depends on its start, so its settings stay independent.
     warm = declared.defaults.get("start", False) is None and len(parts) == 1
     batch_size = min(check_count("batch_size", batch_size), math.prod(map(len, numbers.values())))
-    plan = StudyPlan(fit, named, tuple(values), fixed, batch_size, warm)
-    live = np.ones(len(table.x), bool) if table.where is None else table.where
+    plan = StudyPlan(fit, metrics, tuple(values), fixed, batch_size, warm)
+    live = np.ones(len(table.positive), bool) if table.where is None else table.where
     offset: Any = declared.bound.get("offset")
     offset = as_array("offset", offset) if np.shape(offset) == live.shape else None
-    rows = StudyRows((), table.positive, None if weights is None else table.weights, live, offset)
+    targets = table.positive.astype(default_float())
+    rows = StudyRows((), targets, None if weights is None else table.weights, live, offset)
     grid_size = math.prod(map(len, values.values()))
     fits = grid_size * math.prod(folds.test.shape[:-1])
 
@@ -166,9 +176,16 @@ def cross_validate(
             return run(fetch(own)._replace(inputs=as_jax(own.inputs)), plan)
         return run(to_device(own), plan._replace(compiled=True))
 
-    if frame is None:
+    if frame is None and not any(map(is_sparse, parts)):
         return on_arrays(*(each.x for each in tables))
     traced = is_transformed() or is_sharded((rows, folds))
+    if frame is None and traced:
+        raise ValueError(
+            "The rows of a sparse `x` cannot be traced or sharded. Call `cross_validate` outside "
+            "`jit`, or make it dense with `.toarray()`."
+        )
+    if frame is None:
+        return run(fetch(rows)._replace(inputs=as_jax(tuple(each.x for each in tables))), plan)
     if (traced or "encoder" not in declared.defaults) and frame.holds_only_numbers():
         with contextlib.suppress(FrameNeeded):  # Unless `fit` turns out to need the names.
             return on_arrays(as_array("x", cast(Stacked, x), kept=table.where))
@@ -181,9 +198,19 @@ def cross_validate(
         return run(fetch(rows)._replace(inputs=(x,)), plan)
 
 
-def _shape_options(fit: Callable[..., Fit]) -> list[str]:
-    options = inspect.signature(fit).parameters.values()
-    return [option.name for option in options if option.annotation in (int, "int")]
+def _check_metric(metric: Callable[..., Any], weights: Any) -> StaticLoss:
+    checked = StaticLoss("metric", metric)
+    checked.require_weights()
+    checked.refuse_overridden("metric", weights=weights)
+    # Bound, the study's own weights give way to each fold's.
+    return (
+        StaticLoss("metric", partial(metric, weights=None)) if checked.binds("weights") else checked
+    )
+
+
+def _shape_options(fit: StaticFunction) -> list[str]:
+    options = fit.signature.parameters.values()
+    return [option.name for option in options if option.annotation in (int, "int", int | None)]
 
 
 def _read_values(name: str, values: ArrayLike, static: bool) -> Array | tuple:
@@ -207,14 +234,15 @@ def _explain(
     index = np.unravel_index(failed.argmax(), failed.shape)
     setting = {name: values[name][at] for name, at in zip(values, index, strict=False)}
     fold = jax.tree.map(lambda masks: masks[index[len(values) :]], fetch(folds))
+    split = rows.split(fold)
     with warnings_held() as causes:
-        model = rows.training_part(fold).fit(plan.fit, setting).model
+        model, _ = split.fit(plan.fit, setting)
     place = f"first at fold {index[-1]}" + "".join(f", {k}={v}" for k, v in setting.items())
     if not converged.all():
-        cause = causes[-1] if causes else "Standardise the columns, or switch x64 on."
+        cause = causes[-1] if causes else "Standardise the columns, or try it outside `jit`."
         warn_unconverged(f"{failed.sum()} fits did not converge, {place}. {cause}")
         return
-    measure_fold(plan, rows, model, rows.scores(model), fold.test & rows.where)
+    split.measure(plan, model)
     warn_unconverged(
         f"A metric is NaN for {failed.sum()} fits, {place}, as it is when a fold lacks a class. "
         "Use fewer folds, or measure the out-of-fold `scores` together."

@@ -13,7 +13,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxclf._core.backend import (
-    IN_BOUNDS,
     Tile,
     as_float,
     default_float,
@@ -29,9 +28,9 @@ from jaxclf._core.backend import (
     scan,
     to_device,
 )
-from jaxclf._core.base import Array, Fit, Metric
+from jaxclf._core.base import Array, Fit, Run
 from jaxclf._core.faces import ShareModel
-from jaxclf._core.inputs import Folds, StaticFunction, nan_unless
+from jaxclf._core.inputs import Folds, StaticLoss, nan_unless
 from jaxclf._core.loop import progress_bar
 from jaxclf._core.order import running_total
 
@@ -48,7 +47,8 @@ class CrossValidation:
     Attributes:
         metrics: `(..., folds)`, on the held-out rows; a dict of them for a dict of metrics.
         scores: `(..., n)`, each row's score under the last fit that held it out; NaN if none did.
-        converged: `(..., folds)`, whether each fit reached its optimum.
+        converged: `(..., folds)`, whether each `Fit` reached its optimum, or each `Run` did not
+            diverge.
 
     >>> import jax
     >>> from jaxclf import scorers, training
@@ -65,8 +65,9 @@ class CrossValidation:
 
 
 class StudyPlan(NamedTuple):
-    fit: Callable[..., Fit]
-    metric: Metric | tuple[tuple[str, Metric], ...]
+    fit: Callable[..., Fit | Run]
+    metrics: tuple[tuple[str | None, StaticLoss], ...]
+    """A lone one has no name."""
     names: tuple[str, ...]
     static: tuple[tuple[str, tuple], ...]
     batch_size: int
@@ -83,50 +84,82 @@ class StudyRows(NamedTuple):
     where: Array
     offset: Array | None
 
-    def training_part(self, fold: Folds) -> "StudyRows":
-        """What a fold's fit sees. Copies of its own rows, masked, stand in for all the others.
+    def split(self, fold: Folds) -> "Split":
+        """Masked copies of a fold's training rows stand in for all the others.
 
         Shapes then stay as they are, so one program serves every fold.
         """
-        kept = fetch(self.where) & fold.train
-        index = _stand_ins(kept)
-        weights = self.weights
-        if weights is not None:
-            weights = namespace(kept, weights).where(kept, weights, 0)
+        kept, held_out = (fetch(self.where) & mask for mask in (fold.train, fold.test))
+        index, xp = _stand_ins(kept), namespace(kept, self.weights)
         inputs = tuple(_take_rows(part, index) for part in self.inputs)
-        return self._replace(
-            inputs=inputs, labels=_take_rows(self.labels, index), weights=weights, where=kept
-        )
-
-    def fit(self, fit: Callable[..., Fit], setting: dict) -> Fit:
-        arrays = self.labels, self.weights, self.where
-        if isinstance(self.inputs[0], jax.Array):
-            labels, weights, where = as_jax(arrays)
-        else:  # A frame's library works with NumPy's arrays, which `fit` could change in place.
-            labels, weights, where = jax.tree.map(np.copy, arrays)
-        return fit(*self.inputs, labels, weights=weights, where=where, **setting)
-
-    def scores(self, model: Any) -> Array:
-        if self.offset is None and getattr(model, "needs_offset", False):
-            raise ValueError(
-                "`fit` gave its model an `offset`, which the held-out scores need too. Bind it to "
-                "`fit`, as in `functools.partial(fit_logistic, offset=offset)`."
-            )
-        scores = model(*self.inputs)
-        return scores if self.offset is None else fetch(scores) + self.offset.astype(scores.dtype)
-
-    def log_odds(self, model: Any, scores: Array) -> Array | None:
-        """None for a model whose probabilities come first, or are its user's own."""
-        if self.offset is not None:
-            return scores
-        has_own = hasattr(model, "_calibrated") and not isinstance(model, ShareModel)
-        return model._calibrated(scores) if has_own else None
+        weights = None if self.weights is None else xp.where(kept, self.weights, 0)
+        training = _take_rows(self.labels, index), weights, kept
+        counts = xp.where(held_out, 1.0 if self.weights is None else self.weights, 0.0)
+        # A frame's library works with NumPy's arrays.
+        training = as_jax(training) if isinstance(inputs[0], jax.Array) else training
+        return Split(self, inputs, training, held_out, as_jax((self.labels, counts)))
 
 
 class Split(NamedTuple):
     rows: StudyRows
-    training: StudyRows
+    inputs: tuple[Any, ...]
+    training: tuple
+    """The labels, weights and mask that `fit` gets with those inputs."""
     held_out: Array
+    testing: tuple
+    """The labels and weights that a metric gets."""
+
+    def fit(self, fit: Callable[..., Fit | Run], setting: dict) -> tuple[Any, Array]:
+        """The model, and whether it can be trusted."""
+        labels, weights, where = (
+            each.copy() if isinstance(each, np.ndarray) else each for each in self.training
+        )
+        result: Any = fit(*self.inputs, labels, weights=weights, where=where, **setting)
+        if hasattr(result, "diverged"):
+            return result.model, ~fetch(result.diverged)
+        if not hasattr(result, "converged"):
+            raise ValueError(
+                f"`fit` must return a `Fit` or a `Run`, not a {type(result).__name__}."
+            )
+        return result.model, result.converged
+
+    def measure(self, plan: StudyPlan, model: Any) -> tuple[Array, Any]:
+        """Every row's score, and the metrics of those that are held out."""
+        inputs, offset = self.rows.inputs, self.rows.offset
+        if offset is None and getattr(model, "needs_offset", False):
+            raise ValueError(
+                "`fit` gave its model an `offset`, which the held-out scores need too. Bind it to "
+                "`fit`, as in `functools.partial(fit_logistic, offset=offset)`."
+            )
+        scores = fetch(model(*inputs))
+        scores = scores if offset is None else scores + offset.astype(scores.dtype)
+
+        def one(metric: StaticLoss) -> Any:
+            given, options = scores, dict[str, Any]()
+            if metric.takes_probabilities and offset is not None:
+                given, options = metric.as_probabilities(scores)
+            elif metric.takes_probabilities and _has_log_odds(model):
+                given, options = metric.as_probabilities(model._calibrated(as_jax(scores)))
+            elif metric.takes_probabilities:
+                given = model.predict_proba(*inputs)
+            # A weight of 0 would not hide a NaN.
+            given, held_out = fetch((given, self.held_out))
+            given = namespace(given, held_out).where(held_out, given, np.zeros((), given.dtype))
+            if given.dtype != float or not metric.takes_probabilities:  # Near 1, they need float64.
+                given = as_jax(given)
+            try:
+                return metric.measure(given, *self.testing, **options)
+            except ValueError as error:
+                advice = "A metric gets scores, unless its first argument is named `probabilities`."
+                raise ValueError(f"In `metric`: {error} {advice}") from None
+
+        measured = {name: one(metric) for name, metric in plan.metrics}
+        return scores.astype(default_float()), measured.get(None, measured)
+
+
+def _has_log_odds(model: Any) -> bool:
+    """Not if its probabilities come first, or it has no `Faces`."""
+    return hasattr(model, "_calibrated") and not isinstance(model, ShareModel)
 
 
 def _stand_ins(kept: Array) -> Array:
@@ -142,7 +175,7 @@ def _take_rows(rows: Any, index: Array) -> Any:
     if isinstance(rows, jax.Array) and in_host_memory((rows, index)):
         return as_jax(fetch(rows).take(fetch(index), axis=0))  # JAX would compile.
     if isinstance(rows, jax.Array | np.ndarray):
-        return indexed(rows)[index].get(**IN_BOUNDS)
+        return rows[index]
     if hasattr(rows, "iloc"):  # Repeated names of rows would break a join or an assignment.
         return rows.take(index).set_axis(rows.index)
     return rows.take(index) if hasattr(rows, "take") else rows[index]
@@ -185,10 +218,9 @@ def _study(
 
     def trials(fixed: tuple) -> CrossValidation:
         def one_fold(scores: Array, fold: Folds) -> tuple[Array, tuple]:
-            own, *results = _try_settings(
-                Split(rows, rows.training_part(fold), fold.test), items, plan, fixed, tick
-            )
-            return xp.where((fold.test & live)[None], own, scores), tuple(results)
+            split = rows.split(fold)
+            own, *results = _try_settings(split, items, plan, fixed, tick)
+            return xp.where(split.held_out[None], own, scores), tuple(results)
 
         def one_repeat(masks: Folds) -> CrossValidation:
             unscored = xp.full((count, masks.test.shape[1]), np.nan, default_float())
@@ -202,7 +234,7 @@ def _study(
             lambda part: part.swapaxes(0, 1) if folds.test.ndim == 3 else part[0], each
         )
 
-    static, live = dict(plan.static), fetch(rows.where)
+    static = dict(plan.static)
     choices = itertools.product(*static.values())
     results = [trials(tuple(zip(static, choice, strict=True))) for choice in choices]
     axes = static | numbers
@@ -251,11 +283,8 @@ def _trial(
 ) -> tuple[Any, tuple]:
     """The model for the next fit to start from, if it can, and this fit's results."""
     warm = {} if start is None else {"start": start}
-    rows, fit = split.rows, split.training.fit(plan.fit, as_jax(item[1]) | dict(fixed) | warm)
-    scores = rows.scores(fit.model)
-    measured = measure_fold(plan, rows, fit.model, scores, split.held_out & rows.where)
-    scores = fetch(scores).astype(default_float())
-    return fit.model if plan.warm else None, (scores, measured, fit.converged)
+    model, converged = split.fit(plan.fit, as_jax(item[1]) | dict(fixed) | warm)
+    return model if plan.warm else None, (*split.measure(plan, model), converged)
 
 
 _compiled_trial = jax.jit(_trial, static_argnames=("plan", "fixed"))
@@ -264,24 +293,3 @@ _compiled_trial = jax.jit(_trial, static_argnames=("plan", "fixed"))
 @jax.jit(static_argnames=("plan", "fixed"))
 def _trials_at_once(split: Split, items: tuple, **static: Any) -> tuple:
     return jax.vmap(lambda item: _compiled_trial(split, item, None, **static)[1])(items)
-
-
-def measure_fold(
-    plan: StudyPlan, rows: StudyRows, model: Any, scores: Array, held_out: Array
-) -> Any:
-    def one(metric: Callable[..., Any]) -> Any:
-        declared, given = StaticFunction(metric), as_jax(scores)
-        options: dict[str, Any] = {}
-        if declared.takes_probabilities:
-            if (log_odds := rows.log_odds(model, given)) is None:
-                given = model.predict_proba(*rows.inputs)
-            else:
-                given, options = declared.as_probabilities(log_odds)
-        labels, weights, where = as_jax((rows.labels, rows.weights, held_out))
-        try:
-            return metric(given, labels, weights=weights, where=where, **options)
-        except ValueError as error:
-            advice = "A metric gets scores, unless its first argument is named `probabilities`."
-            raise ValueError(f"In `metric`: {error} {advice}") from None
-
-    return one(plan.metric) if callable(plan.metric) else {k: one(m) for k, m in plan.metric}

@@ -1,0 +1,56 @@
+"""Calling a loss or a metric on rows, and trying one out to learn how it behaves."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from jaxclf._core.backend import default_float, fetch, is_traced, to_device
+from jaxclf._core.base import Array
+from jaxclf._core.inputs import StaticLoss
+from jaxclf._core.loop import Rows
+from jaxclf.training._dataset import for_each_label
+
+
+def judged(judge: StaticLoss, scores: Array, rows: Rows, *, log_odds: bool = False) -> Array:
+    """One value, or for many labels perhaps one for each."""
+    options, weights = dict(rows.per_row), rows.weights
+    judge.refuse_overridden("loss", **options)
+    if "weights" in options:
+        own = for_each_label(options.pop("weights"), rows.labels).astype(rows.labels.dtype)
+        weights = own if weights is None else weights * own
+    return judge.of_each_label(scores, rows.labels, weights, log_odds=log_odds, **options)
+
+
+def try_soft_labels(judge: StaticLoss, rows: Rows) -> bool:
+    """Whether a label is soft. If so, the judge runs untraced, where a hard loss can raise."""
+    if is_traced(rows.labels, rows.weights):
+        return False
+    labels, weights = fetch((rows.labels, rows.weights))
+    soft = ((labels > 0) & (labels < 1) & (True if weights is None else weights > 0)).any()
+    if soft:
+        judged(judge, *to_device((np.full_like(labels, 0.5), rows._replace(x=None))))
+    return bool(soft)
+
+
+def on_trial(
+    judge: StaticLoss, shape: tuple[int, ...], per_row: dict[str, Array], *, log_odds: bool = False
+) -> tuple[Callable[[Array], Array], np.ndarray]:
+    """The judge's mean as a function of scores, and the signs of the labels that it is tried on.
+
+    They alternate, in the `shape` to which the judge may have bound arrays.
+    """
+    labels = np.zeros(shape, default_float())
+    labels[::2] = 1
+    weights = np.ones_like(labels) if judge.invites_weights else None
+    per_row = jax.tree.map(lambda array: array[np.arange(shape[0]) % len(array)], per_row)
+    rows = to_device(Rows(None, labels, weights, per_row))
+
+    def value(scores: Array) -> Array:
+        try:
+            values = judged(judge, to_device(scores), rows, log_odds=log_odds)
+        except ValueError:  # Such scores may be none that the model gives.
+            values = np.array(np.nan)
+        return fetch(values).mean().astype(labels.dtype)
+
+    return value, 2 * labels - 1
