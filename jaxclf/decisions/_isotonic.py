@@ -18,6 +18,7 @@ from jaxclf._core.backend import (
     indexed,
     is_float,
     is_too_wide,
+    is_traced,
     move,
     namespace,
     on_mesh,
@@ -31,8 +32,6 @@ from jaxclf._core.faces import ShareModel
 from jaxclf._core.inputs import (
     as_array,
     difference,
-    float64_spoils,
-    is_wide_integer,
     nan_unless,
     paired,
     refuse_wide_integers,
@@ -41,7 +40,15 @@ from jaxclf._core.inputs import (
     weight_scale,
     without_underflow,
 )
-from jaxclf._core.order import Ranking, RunningCounts, running_max, running_total, score_keys, take
+from jaxclf._core.order import (
+    Ranking,
+    RunningCounts,
+    changes,
+    running_max,
+    running_total,
+    score_keys,
+    take,
+)
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.decisions._scores import check_one_scorer, read_scores
 
@@ -175,12 +182,15 @@ def fit_isotonic(
         scale = weight_scale(mass)[0]
         mass = without_underflow(mass / scale)
     scores = examples.scores
-    if xp is jnp or not (is_wide_integer(scores) and float64_spoils(np.asarray(scores))):
+    try:
         refuse_wide_integers("scores", scores)
         scores = as_float(scores)
+    except ValueError:
+        if xp is jnp:  # On the host, the knots can stay integers.
+            raise
     if xp is jnp:
         examples = examples.narrowed()
-    keys = score_keys(examples)
+    keys = own_keys = score_keys(examples)
     if mass is not None:
         # Rows without weight join the highest score's tie, where they change nothing.
         live = mass.astype(bool)
@@ -190,12 +200,37 @@ def fit_isotonic(
     points = rising.cuts, *rising.class_mass(mass)
     points = move(points, choose_engine(len(keys), HostLimit.ROWS, points))
     heights, steps, error = _lower_hull(*points, weighted=weights is not None)
-    model = Isotonic(
-        scores=take(scores, rising.order),
-        probabilities=to_device(nan_unless(heights, examples.valid)),
-    )
+    if is_traced(examples.weights):
+        rows = own_keys, rising.keys, examples.positive
+        heights, error = _with_weight_derivatives((heights, error), mass, *rows)
+    knots, heights = take(scores, rising.order), nan_unless(heights, examples.valid)
+    # Host knots stay float64, which JAX might merge.
+    model = move(Isotonic(scores=knots, probabilities=heights), namespace(knots, examples))
     error = times_scale(nan_unless(error, examples.valid), scale)
     return make_fit(model, first_reason(examples.valid), steps, error)
+
+
+@jax.custom_jvp
+def _with_weight_derivatives(solution: tuple, mass: Array, *rows: Array) -> tuple:
+    return solution
+
+
+@_with_weight_derivatives.defjvp
+def _weight_derivatives(primals: tuple, tangents: tuple) -> tuple:
+    """A small change keeps the pooled blocks, and the height of each is its share of positives."""
+    solution, mass, keys, sorted_keys, positive = primals
+    blocks = running_total(changes(solution[0]))[1:] - 1
+    # Between blocks, a weightless positive would join the next, and a negative the last.
+    above, below = (jnp.searchsorted(sorted_keys, keys, side) for side in ("left", "right"))
+    own = jnp.pad(blocks, 1, constant_values=len(keys))[jnp.where(positive, above + 1, below)]
+
+    def pooled(mass: jax.Array) -> tuple:
+        hits = jnp.where(positive, mass, 0)
+        up, along = (jnp.zeros_like(mass).at[own].add(each, mode="drop") for each in (hits, mass))
+        shares = up / jnp.where(along > 0, along, 1)
+        return shares[blocks], jnp.sum(up * (1 - shares))
+
+    return _with_weight_derivatives(*primals), jax.jvp(pooled, (mass,), (tangents[1],))[1]
 
 
 @program("weighted")

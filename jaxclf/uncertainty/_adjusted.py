@@ -9,7 +9,7 @@ import numpy as np
 from jaxclf._core.backend import namespace, ratio, special_functions
 from jaxclf._core.base import Array
 from jaxclf.uncertainty._quantiles import quantiles
-from jaxclf.uncertainty._units import normal_quantile, to_student
+from jaxclf.uncertainty._units import normal_quantile, root, to_student
 from jaxclf.uncertainty._unseen import BEYOND, ROWS
 
 _MOST_SHIFT = 0.4
@@ -24,11 +24,12 @@ def adjusted_ends(
     """`(results, 2)`. `counts` are the independent units: all, the positives, and the negatives."""
     xp, z = namespace(values), normal_quantile(level).astype(values.dtype)
     margin = z * _spread(values)[:, None]
-    moves = _moves(probes, estimate, stratified) * (z * z / ROWS)
+    moves = _moves(probes, estimate, stratified)
+    moves = xp.where(moves < np.inf, xp.where(moves < np.inf, moves, 0) * (z * z / ROWS), np.inf)
     reach = _unseen_reach(moves, margin)
 
     # The truth lies more often on the side to which unseen rows would move the estimate.
-    pull = xp.nan_to_num(ratio(reach, margin)).clip(max=1)
+    pull = xp.where(reach > margin, 1, _share(xp.minimum(reach, margin), margin))
     tails = special_functions(values).ndtr(-z - _MOST_SHIFT * (pull - pull[:, ::-1]))
     # A new value falls below the k-th of B with chance k / (B + 1), however few they are.
     resamples = values.shape[-1]
@@ -50,6 +51,12 @@ def adjusted_ends(
     return xp.stack(ends, axis=-1)
 
 
+def _share(part: Array, whole: Array) -> Array:
+    """0 if there is no whole, and with no NaN in its gradient."""
+    xp = namespace(part, whole)
+    return xp.nan_to_num(ratio(part, xp.where(whole > 0, whole, np.inf)))
+
+
 def _spread(values: Array) -> Array:
     """The standard deviation of those that are finite: exactly 0 if they are equal."""
     xp = namespace(values)
@@ -58,7 +65,7 @@ def _spread(values: Array) -> Array:
     unit, count = gaps.max(axis=-1, keepdims=True), finite.sum(axis=-1)
     gaps = gaps / xp.where(unit > 0, unit, 1)
     variance = ratio((gaps**2).sum(axis=-1), count) - ratio(gaps.sum(axis=-1), count) ** 2
-    return unit[:, 0] * variance**0.5
+    return unit[:, 0] * root(variance)
 
 
 def _moves(probes: Array, estimate: Array, stratified: bool) -> Array:
@@ -77,7 +84,7 @@ def _typical(moves: Array, lean: float) -> Array:
     counted = (near > 0) & (near < np.inf)
     near = xp.where(counted, near, 1)
     say = xp.where(counted, near**lean, 0)
-    return xp.nan_to_num(ratio((say * near).sum(axis=1), say.sum(axis=1)))
+    return _share((say * near).sum(axis=1), say.sum(axis=1))
 
 
 def _unseen_reach(moves: Array, margin: Array) -> Array:
@@ -99,7 +106,7 @@ def _freedom(moves: Array, counts: Array) -> Array:
     xp, sizes = namespace(moves), namespace(counts).nan_to_num(counts[1:, None])
     mild, grave = (_typical(moves, lean).sum(axis=-1) for lean in _LEANS)
     parts = (grave * sizes) ** 2 / xp.maximum(sizes, 1)
-    shares = ratio(parts, parts.sum(axis=0, keepdims=True))
+    shares = _share(parts, parts.sum(axis=0, keepdims=True))
     # Where all mistakes count the same, as in a rate, the estimate says much about its variance.
     freedom = xp.maximum(sizes - 1, 1) * xp.where(mild > 0.99 * grave, 4, 1).astype(sizes.dtype)
-    return xp.fmin(1 / (shares**2 / freedom).sum(axis=0), counts[0] - 1)
+    return 1 / xp.fmax((shares**2 / freedom).sum(axis=0), 1 / (counts[0] - 1))

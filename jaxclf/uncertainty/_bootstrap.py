@@ -153,6 +153,8 @@ def bootstrap(
     filled = [each.fill_masked(each.scores, 0) for each in models]
     labels = as_float(rows.fill_masked(rows.positive, True))
     weights = np.ones(len(labels)) if mass is None else as_float(mass)
+    if method == "adjusted" and is_traced(rows.weights):
+        weights = _without_derivative(weights)
     # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
     x64 = default_float().itemsize == 8 or any(map(is_too_wide, filled)) or beyond_jax(weights)
     results = [_estimate(own, each, labels, weights, x64) for each in filled]
@@ -206,6 +208,19 @@ def like_scores(result: T, scores: PerExample) -> T:
     if isinstance(scores, jax.Array) or is_traced(result):
         return to_device(result)
     return jax.tree.map(lambda a: (as_float(a) if is_float(a) else a)[()], fetch(result))
+
+
+@jax.custom_jvp
+def _without_derivative(weights: Array) -> Array:
+    return weights
+
+
+@_without_derivative.defjvp
+def _refuse_derivative(*_: Any) -> Any:
+    raise ValueError(
+        "The adjusted bootstrap has no derivative in `weights`, since the rows that it adds may "
+        'make a metric infinite. Pass `method="percentile"`, or `jax.lax.stop_gradient(weights)`.'
+    )
 
 
 def _estimate(metric: StaticLoss, scores: Array, labels: Array, weights: Any, x64: bool) -> Any:

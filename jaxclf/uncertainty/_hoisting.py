@@ -5,10 +5,10 @@ from collections.abc import Callable
 import jax
 from jax.extend.core import Var
 
+from jaxclf._core.base import Array
 
-def hoisted(
-    function: Callable[[jax.Array], jax.Array], like: jax.Array
-) -> Callable[..., jax.Array]:
+
+def hoisted(function: Callable[[Array], Array], like: Array) -> Callable[[Array], Array]:
     """The same function, for a loop to call. XLA would repeat that work in each turn."""
     traced = jax.make_jaxpr(function)(like)
     whole, before, within = traced.jaxpr, [], []

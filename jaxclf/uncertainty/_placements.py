@@ -13,7 +13,7 @@ from jaxclf._core.backend import as_float, bincount, hide_constants, namespace, 
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Examples, nan_unless
 from jaxclf._core.order import Ranking, RunningCounts, curve_pieces, score_keys, tie_ends, unsort
-from jaxclf.uncertainty._units import Units
+from jaxclf.uncertainty._units import Units, root
 
 _PER_CARRIER = 4
 """Degrees of freedom for each unit that carries variance. Normal deviations would have three."""
@@ -64,7 +64,7 @@ def measure_auc(examples: Examples, units: Units) -> Auc:
     )
     return Auc(
         estimate=auc,
-        error=(deviations**2).sum(axis=-1) ** 0.5,
+        error=root((deviations**2).sum(axis=-1)),
         row_share=xp.hypot(1 / positives, 1 / negatives),
         freedom=1 / units.variance(mass, xp.asarray(balance)) - 1,
     )
@@ -91,7 +91,7 @@ def measure_difference(examples: Examples, units: Units, others: Placements) -> 
     # Near an AUC of 1, a few units carry the variance, however many the rarer class has.
     carriers = ratio(1, (ratio(deviations**2, variance[..., None]) ** 2).sum(axis=-1))
     freedom = xp.fmin(xp.minimum(*map(units.effective_count, classes)) - 1, _PER_CARRIER * carriers)
-    return difference, xp.maximum(variance, 2 * unseen) ** 0.5, freedom
+    return difference, root(xp.maximum(variance, 2 * unseen)), freedom
 
 
 def covariance(examples: Examples, units: Units) -> Array:
@@ -119,7 +119,7 @@ def _along_the_curve(examples: Examples) -> Auc:
     _, of_positives, positive = moments([steps(s.tp, s.fp, s.negatives) for s in curve])
     return Auc(
         estimate=nan_unless(auc, examples.valid),
-        error=(of_negatives + of_positives) ** 0.5,
+        error=root(of_negatives + of_positives),
         row_share=namespace(auc).hypot(positive, negative),
         freedom=4 / (positive + negative) - 1,
     )
@@ -153,7 +153,7 @@ def _deviations(classes: list[Array], units: Units, placements: Array) -> tuple[
 
     def scale(mass: Array) -> Array:
         total = mass.sum(axis=-1, keepdims=True)
-        counted = _of_mean(mass, total) ** 0.5
+        counted = root(_of_mean(mass, total))
         if units.sampled is None:
             return counted
         sampled = ratio(mass, total) * _correction(mass > 0) ** 0.5

@@ -1,7 +1,7 @@
 """A metric's value on each resample, a block of resamples at a time."""
 
 import functools
-import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -66,13 +66,6 @@ class Plan(NamedTuple):
         leaves = jax.tree.leaves(contrast(move(results, xp)))
         return xp.concatenate([leaf.reshape(*mass.shape[:-1], -1) for leaf in leaves], axis=-1)
 
-    def measure_each(self, models: list[Array], labels: Array, masses: Array) -> Array:
-        """`vmap` over the weights. NumPy has none, so it needs a stack or a loop."""
-        measure = functools.partial(self.measure, models, labels)
-        if isinstance(masses, jax.Array):
-            return jax.vmap(measure)(masses)
-        return measure(masses) if self.stacks else map_in_turn(measure, masses)
-
 
 class Sample(NamedTuple):
     """The rows, with all that their resamples share."""
@@ -88,35 +81,29 @@ class Sample(NamedTuple):
     def largest_scores(self) -> Array:
         return max(self.scores, key=lambda scores: scores.size)
 
-    def draw_weights(self, plan: Plan, seeds: Array) -> Array:
-        strata, weights = self.strata, self.weights
-
-        def by_unit() -> Array:
-            return strata.counts(seeds, weights)
-
-        def by_count() -> Array:
-            return strata.reweigh(seeds, weights)
-
+    def draw(self, plan: Plan, seeds: Array) -> Array:
+        """`(resamples, n)`: weights for a metric that takes them, and else the rows drawn."""
+        strata, weights, sampled = self.strata, self.weights, self.units.sampled
+        if not plan.metric.takes_weights:
+            rows = namespace(self).arange(len(weights), dtype=np.int32)
+            return unsort(rows, strata.place)[strata.draw(seeds)]
+        by_unit = functools.partial(strata.counts, seeds, weights)
         if not plan.weighted or self.units.groups is not None:
             return by_unit()
-        sampled = self.units.sampled
+        by_count = functools.partial(strata.reweigh, seeds, weights)
         return by_count() if sampled is None else cond(sampled, by_unit, by_count)
 
-    def resample(self, plan: Plan, seeds: Array) -> Array:
-        """`(resamples, results)`, from a pair of seeds for each."""
+    def measure(self, plan: Plan, drawn: Array) -> Array:
         if plan.metric.takes_weights:
-            return plan.measure_each(self.scores, self.labels, self.draw_weights(plan, seeds))
+            return plan.measure(self.scores, self.labels, drawn)
+        return plan.measure([each[..., drawn] for each in self.scores], self.labels[drawn], drawn)
 
-        def of_rows(drawn: Array) -> Array:
-            return plan.measure([s[..., drawn] for s in self.scores], self.labels[drawn], drawn)
 
-        rows = namespace(self).arange(len(self.labels), dtype=np.int32)
-        drawn = unsort(rows, self.strata.place)[self.strata.draw(seeds)]
-        return (
-            jax.vmap(of_rows)(drawn)
-            if isinstance(drawn, jax.Array)
-            else map_in_turn(of_rows, drawn)
-        )
+def each_of_stack(measure: Callable[[Array], Array], stack: Array, plan: Plan) -> Array:
+    """`vmap`. NumPy has none, so it needs a metric that takes the stack, or else a loop."""
+    if isinstance(stack, jax.Array):
+        return jax.vmap(measure)(stack)
+    return measure(stack) if plan.stacks else map_in_turn(measure, stack)
 
 
 def contrast(results: list[Any]) -> Any:
@@ -166,20 +153,20 @@ def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
 
 @program("plan")
 def _measure_block(sample: Sample, seeds: Array, *, plan: Plan) -> Array:
-    if isinstance(seeds, np.ndarray):
-        return sample.resample(plan, seeds)
-    scores, count = sample.largest_scores(), len(seeds)
-    on_cpu = _fitting(*_SIDE_BY_SIDE, scores) if plan.metric.takes_weights else 1
-    budget = TileCells.RESAMPLES._replace(cpu=on_cpu * scores.size)
+    measure: Callable[[Array], Array] = functools.partial(sample.measure, plan)
+    if namespace(sample) is np:
+        return each_of_stack(measure, sample.draw(plan, seeds), plan)
+    scores, count, by_weight = sample.largest_scores(), len(seeds), plan.metric.takes_weights
+    measure = hoisted(measure, sample.weights if by_weight else sample.strata.place)
 
-    def size_for(cells: int) -> int:
-        return math.ceil(count / math.ceil(count / _fitting(count, cells, scores)))
+    def in_tiles(most: int) -> Array:
+        return join_tiles(
+            lambda tile: jax.vmap(measure)(sample.draw(plan, tile.of(seeds))), count, most
+        )
 
-    def in_tiles(size: int) -> Array:
-        resample = hoisted(functools.partial(sample.resample, plan), seeds[:size])
-        return join_tiles(lambda tile: resample(tile.of(seeds)), count, size)
-
-    return budget.tile(size_for, in_tiles)
+    on_cpu = _fitting(*_SIDE_BY_SIDE, scores) * scores.size if by_weight else 0
+    budget = TileCells.RESAMPLES._replace(cpu=on_cpu)
+    return budget.tile(lambda cells: _fitting(count, cells, scores), in_tiles)
 
 
 def _fitting(resamples: int, cells: int, scores: Array) -> int:

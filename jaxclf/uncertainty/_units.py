@@ -77,6 +77,12 @@ class Units(NamedTuple):
         return xp.where(spread > 1e-9, xp.maximum(groups, xp.minimum(worth, rows)), groups)
 
 
+def root(variance: Array) -> Array:
+    """The square root. Its infinite slope at 0 would turn every gradient to NaN."""
+    xp, none = namespace(variance), variance == 0
+    return xp.where(none, 0, xp.where(none, 1, variance) ** 0.5)[()]
+
+
 def normal_quantile(level: Array) -> Array:
     """How many standard errors a two-sided interval reaches to each side."""
     return -special_functions(level).ndtri((1 - level) / 2)

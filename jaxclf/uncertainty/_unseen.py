@@ -6,6 +6,8 @@ unseen rows. Here any metric is asked what such rows would do to it. A probe add
 class, with a score that is borrowed from the other: mostly near the border, and once from each end.
 """
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,7 +15,7 @@ from jaxclf._core.backend import Tile, is_float, join_tiles, map_in_turn, namesp
 from jaxclf._core.base import Array
 from jaxclf._core.order import Ranking, by_class, running_total, take
 from jaxclf.uncertainty._placements import place
-from jaxclf.uncertainty._replicates import Plan, Sample
+from jaxclf.uncertainty._replicates import Plan, Sample, each_of_stack
 
 ROWS = 4
 """In a probe. That is about z^2 at a level of 95%."""
@@ -88,7 +90,7 @@ def _as_one_stack(
     def measure(tile: Tile) -> Array:
         own = tile.of(xp.diag(ROWS * mass))
         old = xp.broadcast_to(sample.weights, (len(own), len(sample.weights)))
-        return plan.measure_each(longer, labels, xp.hstack([old, own]))
+        return each_of_stack(partial(plan.measure, longer, labels), xp.hstack([old, own]), plan)
 
     return join_tiles(measure, len(mass), _STACKED_CELLS // models[0].size, xp)
 

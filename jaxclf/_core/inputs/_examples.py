@@ -106,7 +106,9 @@ def _after_rescaling(arithmetic: Callable[..., T], by_class: bool) -> Callable[.
     return lambda examples, *more: arithmetic(examples.rescaled(by_class=by_class), *more)
 
 
-_compiled = functools.cache(functools.partial(jax.jit, inline=True))
+# Inlined, a metric shows the bootstrap which of its work needs no weights.
+_INLINE: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+_compiled = functools.cache(functools.partial(jax.jit, inline=_INLINE))
 
 
 def check_examples(
