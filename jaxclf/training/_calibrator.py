@@ -1,6 +1,7 @@
 """Giving a trained model probabilities, from a sample of the rows that it is meant for."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -34,10 +35,17 @@ from jaxclf.training._scoring import rows_at_once, score_rows
 
 def traits_of(loss: StaticLoss, shape: tuple[int, ...], per_row: dict[str, Array]) -> LossTraits:
     """In steps whose labels have this shape."""
+    return _probe(loss, shape, per_row) if per_row or is_transformed() else _known(loss, shape)
+
+
+def _probe(loss: StaticLoss, shape: tuple[int, ...], per_row: dict[str, Array]) -> LossTraits:
     value, sign = on_trial(loss, shape, per_row)
     with np.errstate(all="ignore"):
         share = (sign > 0).mean(dtype=sign.dtype)
         return probe_loss(value, to_device(sign) if is_transformed() else sign, share)
+
+
+_known = functools.lru_cache(16)(functools.partial(_probe, per_row={}))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -246,11 +246,11 @@ class _Driver:
         """The last carry that is recorded and reviewed, and how many steps led to it."""
         self.over = plan.review is not None and bool(plan.review.is_over(carry.state.tree))
         if not self.streams:
-            program = _once.trace(step, carry, data)
-            _, record = program.out_info
-            self.records.write(0, {name: np.zeros(0, each.dtype) for name, each in record.items()})
+            leaves, structure = jax.tree.flatten((carry, data))
+            dtypes, convolves = _inspect(step, structure, tuple(map(jax.typeof, leaves)))
+            self.records.write(0, {name: np.zeros(0, dtype) for name, dtype in dtypes.items()})
             # On a CPU, XLA gives a convolution its fast kernel only outside of loops.
-            self.unrolled = lies_on_cpu((carry, data)) and _convolves(program.jaxpr)
+            self.unrolled = convolves and lies_on_cpu(leaves)
 
     def advance(self, keep: Callable[..., None], _: Any, stop: int) -> tuple[tuple, bool]:
         (carry, taken), waiting = self.settled, []
@@ -334,12 +334,18 @@ def _many(step: Step, carry: _Carry, data: Any, count: int) -> tuple[_Carry, dic
     return lax.while_loop(unfinished, body, (carry, blank))
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(16)
+def _inspect(step: Step, structure: Any, types: tuple) -> tuple[dict[str, np.dtype], bool]:
+    """The dtypes of a step's records, and whether it holds a convolution."""
+    program = _once.trace(step, *jax.tree.unflatten(structure, types))
+    return {name: each.dtype for name, each in program.out_info[1].items()}, _convolves(
+        program.jaxpr
+    )
+
+
 def _convolves(program: Any) -> bool:
-    waiting = [program]
-    while waiting:
-        for equation in getattr(waiting.pop(), "eqns", ()):
-            if equation.primitive.name == "conv_general_dilated":
-                return True
-            waiting += equation.params.values()
-    return False
+    return any(
+        equation.primitive.name == "conv_general_dilated"
+        or any(_convolves(inner) for inner in equation.params.values())
+        for equation in getattr(program, "eqns", ())
+    )
