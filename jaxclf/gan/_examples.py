@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import default_float, fetch, host_tiles, is_traced, namespace, to_device
+from jaxclf._core.backend import default_float, fetch, is_traced, namespace, to_device
 from jaxclf._core.base import Array, PerRow, Stacked
 from jaxclf._core.inputs import (
     as_array,
@@ -46,9 +46,8 @@ def scale_examples(x: Array, units: Units) -> jax.Array:
     if is_traced(units) or namespace(x) is jnp:
         return jnp.asarray(units.scaled(jnp.asarray(x, float)))
     # Scaled all at once in float64, bytes would briefly take 24 times their memory.
-    return jnp.asarray(
-        np.concatenate([units.scaled(x[tile]) for tile in host_tiles(len(x), x[0].size)])
-    )
+    parts = np.array_split(x, 1 + x.size // 2**18)
+    return to_device(np.concatenate([units.scaled(part) for part in parts]))
 
 
 def read_classes(labels: PerRow | int | None, classes: int | None, count: int) -> tuple[Any, Any]:
