@@ -1,6 +1,5 @@
 """Newton's method for linear scores: steps, checks and derivatives of the optimum."""
 
-from jaxclf._core.solver._batched_newton import approach_batch, safe_length, solve_batch
 from jaxclf._core.solver._calibration import LossTraits, fit_calibration, probe_loss
 from jaxclf._core.solver._diagnostics import separating_move, separation_test, verify_optimum
 from jaxclf._core.solver._implicit import implicit_optimum
@@ -27,7 +26,6 @@ __all__ = [
     "Logistic",
     "LossTraits",
     "Problem",
-    "approach_batch",
     "cut_short",
     "first_reason",
     "fit_calibration",
@@ -39,11 +37,9 @@ __all__ = [
     "minimise",
     "newton",
     "probe_loss",
-    "safe_length",
     "separating_move",
     "separation_test",
     "smoothed_logistic_terms",
-    "solve_batch",
     "solve_small",
     "verify_optimum",
 ]

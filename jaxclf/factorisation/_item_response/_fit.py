@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxclf._core.backend import (
     HostLimit,
-    any_of,
     choose_engine,
     default_float,
     fetch,
@@ -19,6 +18,7 @@ from jaxclf._core.backend import (
     program,
     stop_gradient,
     to_device,
+    totals,
 )
 from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, sigmoid, warn_unconverged
 from jaxclf._core.inputs import as_array, check_choice, check_option, nan_unless, paired, require
@@ -26,6 +26,8 @@ from jaxclf._core.loop import interruptible
 from jaxclf._core.solver import cut_short, first_reason, make_fit
 from jaxclf.factorisation._cell_model import check_model, iterate
 from jaxclf.factorisation._item_response._marginal import (
+    CONVERGED,
+    DIVERGED,
     USUAL_GUESS,
     ItemProblem,
     Search,
@@ -154,7 +156,7 @@ def fit_item_response(
         end = iterate(step, problem, first, steps=max_steps, title=title, keep=keep)
         fit = as_fit(problem, end)
     if not is_traced(fit) and not fit.converged:
-        message = f"fit_item_response did not converge: {_diagnose(problem, end)}"
+        message = f"fit_item_response did not converge: {_diagnose(problem, end, fit.reason)}"
         warn_unconverged(message)
     if not standard_errors:
         return fit
@@ -223,7 +225,7 @@ def _pose(
     items = nan_unless(usual_items(problem) if items is None else items, valid)
     if guess is not None:
         items = namespace(items).column_stack([items, guess])
-    return problem, begin(problem, items, ~valid)
+    return problem, begin(problem, items, valid)
 
 
 @program()
@@ -240,14 +242,15 @@ def _as_fit(problem: ItemProblem, end: Search, valid: Array) -> Fit[ItemResponse
         guessing_fitted=fits_guess,
         **student_fields(problem.by_row, items, posterior, valid, problem.row_weights),
     )
-    runs_away = any_of(problem.unbounded()) | end.diverged | ~posterior.accurate
+    flags = problem.answered(), problem.unbounded(), _linked(problem)
+    answered, unbounded, linked = totals(*(flag.astype(slopes.dtype) for flag in flags))
+    loose = (problem.l2 == 0) & (linked < (1 if problem.common_slope else answered))
     reason = first_reason(
         valid,
-        (_unlinked(problem), Reason.UNIDENTIFIED),
-        (runs_away, Reason.SEPARATION),
-        (~end.converged, Reason.MAX_STEPS),
+        (loose, Reason.UNIDENTIFIED),
+        ((unbounded > 0) | (end.phase == DIVERGED) | ~posterior.accurate, Reason.SEPARATION),
+        (end.phase != CONVERGED, Reason.MAX_STEPS),
     )
-    answered = problem.answered().sum(dtype=slopes.dtype)
     details = {
         "log_loss": nan_unless(objective - problem.penalty(items), valid),
         "penalised": (problem.l2 > 0) | fits_guess,
@@ -256,23 +259,21 @@ def _as_fit(problem: ItemProblem, end: Search, valid: Array) -> Fit[ItemResponse
     return make_fit(model, reason, end.steps, nan_unless(objective, valid), details=details)
 
 
-def _unlinked(problem: ItemProblem) -> Array:
-    """Whether nothing can settle a slope: no prior, and no student with a second answer."""
+def _linked(problem: ItemProblem) -> Array:
+    """Which items have a student with a second answer. Only a prior settles the others' slopes."""
     shared = (problem.by_row.answers() > 1).astype(problem.l2.dtype)
-    linked = problem.by_column.scaled(lambda _, rows: shared[rows]).mass() > 0
-    loose = ~any_of(linked) if problem.common_slope else any_of(problem.answered() & ~linked)
-    return (problem.l2 == 0) & loose
+    return problem.by_column.scaled(lambda _, rows: shared[rows]).mass() > 0
 
 
-def _diagnose(problem: ItemProblem, end: Search) -> str:
-    if _unlinked(problem):
+def _diagnose(problem: ItemProblem, end: Search, reason: Array) -> str:
+    if np.asarray(reason) == Reason.UNIDENTIFIED:
         return "some item's students answered nothing else, so any slope fits it. Set `l2` > 0."
     if problem.unbounded().any():
         return (
             f"the answers to item {np.argmax(problem.unbounded())} are all right or all wrong, so "
             "its difficulty is infinite. Set `l2` > 0, or leave such items out."
         )
-    if end.diverged or not end.point.posterior.accurate:
+    if end.phase == DIVERGED or not end.point.posterior.accurate:
         return (
             f"item {np.argmax(np.abs(end.point.items[:, 0]))} parts the students almost perfectly, "
             "so its discrimination runs away. Raise `l2`, and check that no item repeats another."

@@ -42,18 +42,19 @@ def ability_derivatives(
 
     Guessing adds a concave part, which the curvature leaves out unless it is `exact`.
     """
-    xp, zero = namespace(items), np.zeros((), items.dtype)
+    xp, slopes = namespace(items), items[:, 0]
+    powers = xp.stack([slopes, slopes**2], axis=1)
 
     def visit(cells: Cells, abilities: Array) -> tuple[Array, Array]:
-        x = cells.design(items[:, :2], zero)
-        scores = x.times(xp.pad(abilities[:, None], ((0, 0), (0, 2)), constant_values=1))
+        x = cells.design(powers, np.ones((), items.dtype))
+        scores = cells.lookup(slopes) * abilities[:, None] + cells.lookup(items[:, 1])
         _, slope, curvature = cells.logistic(scores)
         if items.shape[1] == 3:
             luck = sigmoid(cells.lookup(guess_logs(items)[0]) - scores)
             lucky = cells.positive * luck
             slope = slope + lucky
             curvature = curvature - lucky * (1 - luck) if exact else curvature
-        return x.transpose_times(slope)[:, 0], x.squared().transpose_times(curvature)[:, 0]
+        return x.transpose_times(slope)[:, 0], x.transpose_times(curvature)[:, 1]
 
     slope, curvature = by_row.sum(visit, abilities)
     return slope + abilities, curvature + 1
@@ -85,37 +86,35 @@ def item_derivatives(
     The nodes are `centre + width * z`, and hold these `shares` of each student's posterior. Returns
     the gradient of the negative log-likelihood, then the curvature's upper triangle.
     """
-    xp = namespace(items)
-    centre, width, shares = map(cells.lookup, (centre, width, shares))
-    middle = items[:, :1] * centre + items[:, 1:2]
-    stretch, subgrids = items[:, :1] * width, subgrids.astype(z.dtype)
+    xp, subgrids = namespace(items), subgrids.astype(z.dtype)
     # The part of an ability that is unknown tells little about a slope.
-    square = centre**2 + width**2 / 10
+    features = xp.stack([width, centre**2 + width**2 / 10, centre], axis=1)
+    sums = cells.design(features, np.ones((), z.dtype)).transpose_times
 
     if items.shape[1] == 2:
-        miss, tilt = cells.expected_slopes(stretch, middle, z, shares)
+        miss, tilt = cells.expected_slopes(items, centre, width, z, shares)
         # The weights of right and of wrong answers that the model expects.
         right, wrong = cells.positive + subgrids * miss, cells.negative - subgrids * miss
-        curvature = right / xp.maximum(cells.weights, 1e-30) * wrong / subgrids
+        curvature = right / xp.maximum(right + wrong, 1e-30) * wrong / subgrids
         curvature = xp.maximum(curvature, 0.02 * xp.abs(miss))
-        terms = [miss * centre + tilt * width, miss]
-        terms += [curvature * square, curvature * centre, curvature]
-        return xp.stack([cells.total(term) for term in terms], axis=1)
+        miss, tilt, curvature = map(sums, (miss, tilt, curvature))
+        return xp.column_stack([miss[:, 2] + tilt[:, 0], miss[:, 3], curvature[:, 1:]])
 
+    centre, width, shares = map(cells.lookup, (centre, width, shares))
+    middle, stretch = items[:, :1] * centre + items[:, 1:2], items[:, :1] * width
     log_guess, log_rest = (part[:, None] for part in guess_logs(items))
     guess, rest, right, wrong = xp.exp(log_guess), xp.exp(log_rest), cells.positive, cells.negative
     scores = at_nodes(stretch, middle, z[None])
     luck = sigmoid(log_guess[..., None] - scores)
     odds = xp.exp(xp.minimum(scores, 40))
     pull = (wrong[..., None] * odds - (right * rest)[..., None] * (1 - luck)) / (1 + odds)
-    miss, tilt = moments(pull * shares, z)
+    miss, tilt = map(sums, moments(pull * shares, z))
     on_guess = wrong * guess * sum_last(shares) - right * rest * sum_last(luck * shares)
 
     # Fisher's information at each student's centre.
     known = sigmoid(middle)
     scale = cells.weights * rest * sigmoid(-middle) / (guess + rest * known + 1e-20) / subgrids
-    curvature, cross = scale * known**2, scale * known * guess
-    terms = [miss * centre + tilt * width, miss, on_guess]
-    terms += [curvature * square, curvature * centre, cross * centre]
-    terms += [curvature, cross, scale * guess**2]
-    return xp.stack([cells.total(term) for term in terms], axis=1)
+    curvature, cross = sums(scale * known**2), sums(scale * known * guess)
+    terms = [miss[:, 2] + tilt[:, 0], miss[:, 3], cells.total(on_guess)]
+    terms += [curvature[:, 1:3], cross[:, 2], curvature[:, 3], cross[:, 3]]
+    return xp.column_stack([*terms, cells.total(scale * guess**2)])

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import all_of, cond, indexed, namespace, scan, totals
+from jaxclf._core.backend import cond, indexed, namespace, scan, totals
 from jaxclf._core.base import Array
-from jaxclf._core.solver import solve_batch
+from jaxclf.factorisation._cell_model import solve_batch
 from jaxclf.factorisation._item_response._likelihood import item_derivatives
 from jaxclf.factorisation._item_response._quadrature import (
     Posterior,
@@ -31,6 +31,8 @@ _MEMORY = 10
 _LOCAL_MOVE = 0.05
 _LONGEST_MOVE = 0.9
 """Not 1, which could land the first step on slopes of 0, a stationary point."""
+_SEARCHING, _MIRRORING, CONVERGED, DIVERGED = map(np.int32, range(4))
+"""A mirroring move negates all slopes, which the likelihood cannot tell from leaving them."""
 
 
 @jax.tree_util.register_dataclass
@@ -79,6 +81,16 @@ class Point(NamedTuple):
     gradient: Array
 
 
+class Curvature(NamedTuple):
+    """Roughly, for an EM step and for a change of the whole scale."""
+
+    derivatives: Array
+    """Each item's, as `item_derivatives` lays them out."""
+    reliability: Array
+    squared_reliability: Array
+    """Both summed over the students."""
+
+
 class Search(NamedTuple):
     point: Point
     move: Array
@@ -88,15 +100,12 @@ class Search(NamedTuple):
 
     Each pair is scaled so that its product is 1.
     """
-    mirroring: Array
-    """Whether `move` negates all slopes, which the likelihood cannot tell from leaving them."""
     steps: Array
-    converged: Array
-    diverged: Array
+    phase: Array
 
     @property
     def done(self) -> Array:
-        return self.converged | self.diverged
+        return self.phase >= CONVERGED
 
 
 def usual_items(problem: ItemProblem) -> Array:
@@ -106,20 +115,20 @@ def usual_items(problem: ItemProblem) -> Array:
     return xp.stack([xp.ones_like(right), 1.2 * xp.log((right + 1) / (wrong + 1))], axis=1)
 
 
-def begin(problem: ItemProblem, items: Array, hopeless: Array) -> Search:
+def begin(problem: ItemProblem, items: Array, valid: Array) -> Search:
     """The first step evaluates `items`."""
     xp = namespace(items)
-    zeros, no = xp.zeros_like(items), xp.bool_(False)
+    zeros = xp.zeros_like(items)
     point = Point(items, prior(problem.by_row.size, items), xp.full((), np.inf, items.dtype), zeros)
     memory = xp.zeros((_MEMORY, 2, *items.shape), items.dtype)
-    return Search(point, zeros, memory, no, xp.int32(0), no, hopeless)
+    return Search(point, zeros, memory, xp.int32(0), xp.where(valid, _SEARCHING, DIVERGED))
 
 
 def step(problem: ItemProblem, state: Search) -> Search:
     """Try the move. Go on from there if it helped, and otherwise shorten it."""
     xp = namespace(state.move)
-    old, move = state.point, state.move
-    new, blocks = evaluate(problem, old.items + move, old.posterior)
+    old, move, mirroring = state.point, state.move, state.phase == _MIRRORING
+    new, rough = evaluate(problem, old.items + move, old.posterior)
     change = new.gradient - old.gradient
     before, curvature, length = totals(*((a * move).ravel() for a in (old.gradient, change, move)))
     # Near the optimum the objective is all rounding, but its slopes can still be trusted.
@@ -130,32 +139,30 @@ def step(problem: ItemProblem, state: Search) -> Search:
     curved = (curvature > 0) & (rise <= noise) & (length < move.size * _LOCAL_MOVE**2)
     latest = xp.stack([move, change]) / xp.sqrt(curvature)
     memory = xp.where(curved, xp.concatenate([latest[None], state.memory[:-1]]), state.memory)
-    state = state._replace(memory=xp.where(state.mirroring, 0, memory), steps=state.steps + 1)
+    state = state._replace(memory=xp.where(mirroring, 0, memory), steps=state.steps + 1)
     return cond(
-        helped | state.mirroring,
-        lambda: _go_on(problem, state._replace(point=new), blocks),
+        helped | mirroring,
+        lambda: _go_on(problem, state._replace(point=new), rough),
         lambda: state._replace(move=move / 4),
     )
 
 
-def _go_on(problem: ItemProblem, state: Search, blocks: Array) -> Search:
-    xp, items = namespace(blocks), state.point.items
-    move = -_apply_inverse(problem, state.point, blocks, state.memory)
+def _go_on(problem: ItemProblem, state: Search, rough: Curvature) -> Search:
+    xp, items = namespace(rough), state.point.items
+    move = -_apply_inverse(problem, state.point, rough, state.memory)
     sizes, slopes = xp.abs(move).max(axis=1), items[:, 0]
-    settled = all_of((sizes <= problem.tol) | problem.unbounded())
+    faults = ~((sizes <= problem.tol) | problem.unbounded()), ~(xp.abs(slopes) <= _STEEPEST)
+    moving, steep, total = totals(*(fault.astype(slopes.dtype) for fault in faults), slopes)
     # Of the two mirror images, report the one in which ability helps.
-    mirroring = settled & (slopes.mean() < -problem.tol)
+    settled = xp.where(total < -problem.tol * len(slopes), _MIRRORING, CONVERGED)
+    phase = xp.where(steep > 0, DIVERGED, xp.where(moving > 0, _SEARCHING, settled))
     move = move / xp.maximum(sizes.max() / _LONGEST_MOVE, 1)
-    return state._replace(
-        move=xp.where(mirroring, -2 * indexed(items)[:, 1:].set(0), move),
-        mirroring=mirroring,
-        converged=settled & ~mirroring,
-        diverged=~all_of(xp.abs(slopes) <= _STEEPEST),
-    )
+    mirror = np.eye(1, items.shape[1], dtype=items.dtype) * -2 * items
+    return state._replace(move=xp.where(phase == _MIRRORING, mirror, move), phase=phase)
 
 
-def evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> tuple[Point, Array]:
-    """The E step. Also returns roughly each item's own curvature, `(columns, entries, entries)`."""
+def evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> tuple[Point, Curvature]:
+    """The E step."""
     xp = namespace(items)
     posterior = integrate(problem.by_row, items, guess)
     centre, width, subgrids = posterior.grid
@@ -165,21 +172,20 @@ def evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> tuple[Poin
         return problem.by_column.sum(derivatives, items, depth=len(z))
 
     count, size = items.shape
-    first, second = np.triu_indices(size)
-    places = np.zeros((size, size), int)
-    places[first, second] = places[second, first] = size + np.arange(len(first))
-    zeros = xp.zeros((count, size + len(first)), items.dtype)
+    zeros = xp.zeros((count, size * (size + 3) // 2), items.dtype)
     sums = sum_over_subgrids(problem.by_row, items, posterior, visit, zeros)
 
     gradient = sums[:, :size] + problem.prior_gradient(items)
     if not problem.fits_guess:
-        gradient, size = indexed(gradient)[:, 2:].set(0), 2
-    blocks = sums[:, places[:size, :size]] + xp.diag(problem.precision(size) + 1e-20)[None]
-    objective = problem.penalty(items) - xp.sum(problem.row_weights * posterior.log_likelihood())
-    return Point(items, posterior, objective, gradient), blocks
+        gradient = indexed(gradient)[:, 2:].set(0)
+    reliability = xp.maximum(1 - posterior.deviation() ** 2, 0)
+    terms = posterior.log_likelihood(), reliability, reliability**2
+    likelihood, *reliabilities = totals(*(problem.row_weights * term for term in terms))
+    point = Point(items, posterior, problem.penalty(items) - likelihood, gradient)
+    return point, Curvature(sums, *reliabilities)
 
 
-def _apply_inverse(problem: ItemProblem, point: Point, blocks: Array, memory: Array) -> Array:
+def _apply_inverse(problem: ItemProblem, point: Point, rough: Curvature, memory: Array) -> Array:
     """L-BFGS's estimate of the inverse Hessian, times the gradient."""
 
     def first_loop(vector: Array, pair: Array) -> tuple[Array, Array]:
@@ -192,27 +198,27 @@ def _apply_inverse(problem: ItemProblem, point: Point, blocks: Array, memory: Ar
         return vector + (amount - (change * vector).sum()) * move, None
 
     vector, amounts = scan(first_loop, point.gradient, memory)
-    vector = _precondition(problem, point, blocks, vector)
+    vector = _precondition(problem, point.items[:, 0], rough, vector)
     return scan(second_loop, vector, (memory, amounts), reverse=True)[0]
 
 
-def _precondition(problem: ItemProblem, point: Point, blocks: Array, gradient: Array) -> Array:
-    """An EM step, plus a shift and a stretch of the whole scale, along which EM alone crawls."""
-    xp, size = namespace(gradient), blocks.shape[1]
-    slopes = point.items[:, 0]
-    answered = xp.where(problem.answered(), slopes, 0)
+def _precondition(problem: ItemProblem, slopes: Array, rough: Curvature, gradient: Array) -> Array:
+    """An EM step, plus a stretch and a shift of the whole scale, along which EM alone crawls."""
+    xp, size, (sums, total, squares) = namespace(gradient), 2 + problem.fits_guess, rough
+    places = [[2, 3], [3, 4]] if gradient.shape[1] == 2 else [[3, 4, 5], [4, 6, 7], [5, 7, 8]]
+    blocks, ridge = sums[:, np.array(places)[:size, :size]], problem.precision(size) + 1e-20
     if problem.common_slope:
-        common = xp.full_like(slopes, gradient[:, 0].sum() / blocks[:, 0, 0].sum())
-        move = xp.column_stack([common, solve_batch(blocks[:, 1:, 1:], gradient[:, 1:size])])
+        common = xp.full_like(slopes, gradient[:, 0].sum() / (blocks[:, 0, 0] + ridge[0]).sum())
+        others = solve_batch(blocks[:, 1:, 1:], ridge[1:], gradient[:, 1:size])
+        move = xp.column_stack([common, others])
     else:
-        move = solve_batch(blocks, gradient[:, :size])
+        move = solve_batch(blocks, ridge, gradient[:, :size])
 
-    reliability = xp.maximum(1 - point.posterior.deviation**2, 0)
-    total, squares = totals(*(problem.row_weights * reliability**power for power in (1, 2)))
-    curvature = xp.stack([2 * squares, total]) + problem.precision(2) * xp.sum(slopes**2) + 1
-    # The part of these two moves that EM has made already.
-    missing = squares / (total + 1)
-    amounts = missing * xp.sum(answered[:, None] * gradient[:, :2], axis=0) / curvature
+    answered = xp.where(problem.answered(), slopes, 0)
+    *pulls, length = totals(answered * gradient[:, 0], answered * gradient[:, 1], slopes**2)
+    curvature = xp.stack([2 * squares, total]) + ridge[:2] * length + 1
+    # EM has made the rest of these two moves already.
+    amounts = squares * xp.stack(pulls) / (curvature * (total + 1))
     along = xp.stack([slopes if problem.common_slope else answered, answered], axis=1)
     return _widened(move, gradient) + _widened(along * amounts[None], gradient)
 

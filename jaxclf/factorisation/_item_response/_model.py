@@ -155,9 +155,9 @@ def student_fields(
 ) -> dict[str, Any]:
     """The fields of an `ItemResponse` that describe its students."""
     fields = {
-        "ability": posterior.mean,
+        "ability": posterior.mean(),
         "ability_mode": _modes_near(posterior, by_row, items),
-        "ability_deviation": posterior.deviation,
+        "ability_deviation": posterior.deviation(),
         "row_weights": (by_row.mass() > 0).astype(items.dtype) * row_weights,
     }
     return {name: nan_unless(values, valid) for name, values in fields.items()}
@@ -165,9 +165,9 @@ def student_fields(
 
 def _modes_near(posterior: Posterior, by_row: Table, items: Array) -> Array:
     if items.shape[1] == 2:
-        return modes(by_row, items, posterior.mean)
+        return modes(by_row, items, posterior.mean())
     # With guessing there may be several, so start at the highest node.
-    nodes = posterior.grid.nodes(posterior.grid.last())
+    nodes = posterior.grid.nodes(2 * posterior.grid.subgrids - 1)
     highest = posterior.last_joint.argmax(axis=1)
     start = namespace(items).take_along_axis(nodes, highest[:, None], axis=1)
     return modes(by_row, items, start[:, 0])

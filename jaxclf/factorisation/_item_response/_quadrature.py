@@ -54,9 +54,6 @@ class Grid(NamedTuple):
         """Update `start` with each subgrid."""
         return fori_loop(self.subgrids, 2 * self.subgrids, add, start)
 
-    def last(self) -> Array:
-        return 2 * self.subgrids - 1
-
     def spacing(self) -> Array:
         """In widths."""
         return Tile(self.subgrids, 1).of(_SPACINGS.astype(self.width.dtype))[0]
@@ -64,8 +61,12 @@ class Grid(NamedTuple):
     def integrands(self, subgrid: Any) -> Array:
         return Tile(subgrid, 1).of(_INTEGRANDS.astype(self.width.dtype))[0]
 
+    def z(self, subgrid: Any) -> Array:
+        """The nodes, in widths from the centre."""
+        return Tile(subgrid, 1).of(_INTEGRANDS[..., 1].astype(self.width.dtype))[0]
+
     def nodes(self, subgrid: Any) -> Array:
-        return self.centre[:, None] + self.width[:, None] * self.integrands(subgrid)[None, :, 1]
+        return self.centre[:, None] + self.width[:, None] * self.z(subgrid)[None]
 
 
 class Posterior(NamedTuple):
@@ -73,37 +74,45 @@ class Posterior(NamedTuple):
 
     grid: Grid
     peak: Array
-    total: Array
-    """A node's share of the posterior is `exp(log joint - peak) / total`."""
+    sums: Array
+    """`(students, 5)`: `exp(log joint - peak)`, summed against each of the integrands."""
     last_joint: Array
     """The log joint on the last subgrid, which is usually the only one."""
-    mean: Array
-    deviation: Array
     accurate: Array
     """One verdict for all."""
 
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and the deviation, in widths from the grid's centre."""
+        xp, (total, first, second) = namespace(self.sums), self.sums.T[:3]
+        return first / total, xp.sqrt(xp.maximum(second * total - first**2, 0)) / total
+
+    def mean(self) -> Array:
+        return self.grid.centre + self.grid.width * self.moments()[0]
+
+    def deviation(self) -> Array:
+        return self.grid.width * self.moments()[1]
+
     def log_likelihood(self) -> Array:
-        xp = namespace(self.peak)
-        area = self.total * self.grid.width * self.grid.spacing()
-        return self.peak + xp.log(area / (2 * np.pi) ** 0.5)
+        area = self.sums[:, 0] * self.grid.width * self.grid.spacing()
+        return self.peak + namespace(area).log(area / (2 * np.pi) ** 0.5)
 
     def shares(self, joint: Array) -> Array:
-        return namespace(joint).exp(joint - self.peak[:, None]) / self.total[:, None]
+        """Each node's share of its student's posterior."""
+        return namespace(joint).exp(joint - self.peak[:, None]) / self.sums[:, :1]
 
     def next_grid(self, subgrids: Array) -> Grid:
         """Too coarse a grid sees a spike, and one that missed sees its own edge: trust neither."""
-        xp = namespace(self.mean)
-        least = xp.maximum(self.grid.width, xp.abs(self.mean - self.grid.centre)) / 4
-        return Grid(self.mean, xp.maximum(self.deviation, least), subgrids)
+        xp, (shift, spread) = namespace(self.sums), self.moments()
+        stretch = xp.maximum(spread, xp.maximum(1, xp.abs(shift)) / 4)
+        return Grid(self.mean(), self.grid.width * stretch, subgrids)
 
 
 def prior(count: int, like: Array) -> Posterior:
     """The standard normal, as a place to start."""
-    xp = namespace(like)
-    dtype = like.dtype
-    zeros, ones = xp.zeros(count, dtype), xp.ones(count, dtype)
-    grid, joint = Grid(zeros, ones, xp.ones((), np.int32)), xp.zeros((count, SUBGRID_NODES), dtype)
-    return Posterior(grid, zeros, ones, joint, zeros, ones, xp.bool_(False))
+    xp, dtype = namespace(like), like.dtype
+    zeros, joint = xp.zeros(count, dtype), xp.zeros((count, SUBGRID_NODES), dtype)
+    sums = xp.tile(np.array([[1, 0, 1, 0, 0]], dtype), (count, 1))
+    return Posterior(Grid(zeros, zeros + 1, xp.int32(1)), zeros, sums, joint, xp.bool_(False))
 
 
 def integrate(by_row: Table, items: Array, guess: Posterior) -> Posterior:
@@ -129,11 +138,11 @@ def sum_over_subgrids(
 
     def add(subgrid: Array, total: Array) -> Array:
         joint = cond(
-            subgrid == grid.last(),
+            subgrid + 1 == 2 * grid.subgrids,
             lambda: posterior.last_joint,
             lambda: log_joint(by_row, items, grid.nodes(subgrid)),
         )
-        return total + visit(grid.integrands(subgrid)[:, 1], posterior.shares(joint))
+        return total + visit(grid.z(subgrid), posterior.shares(joint))
 
     return grid.fold(add, zeros)
 
@@ -155,9 +164,8 @@ def _integrate_on(grid: Grid, by_row: Table, items: Array) -> tuple[Posterior, A
         *(xp.zeros((count, n), dtype) for n in (5, SUBGRID_NODES)),
     )
     peak, sums, joint = grid.fold(add, start)
-    _, shift, square, gap, edge = (sums / sums[:, :1]).T
-    spread = xp.sqrt(xp.maximum(square - shift**2, 0))
-    mean = grid.centre + grid.width * shift
+    posterior = Posterior(grid, peak, sums, joint, xp.bool_(False))
+    (shift, spread), gap, edge = posterior.moments(), *(sums[:, i] / sums[:, 0] for i in (3, 4))
 
     # No number of nodes removes the rounding of a huge log-likelihood.
     rounding = (4 * float(jnp.finfo(dtype).eps) * peak) ** 2
@@ -169,6 +177,4 @@ def _integrate_on(grid: Grid, by_row: Table, items: Array) -> tuple[Posterior, A
     )
     error, wrong, spiked, misplaced = totals(error, *(fault.astype(dtype) for fault in faults))
     small, finite = (error <= _MEAN_ERROR * count) & (wrong == 0), xp.isfinite(error)
-    accurate = small & (spiked == 0)
-    posterior = Posterior(grid, peak, sums[:, 0], joint, mean, grid.width * spread, accurate)
-    return posterior, (misplaced == 0) & ~small, finite
+    return posterior._replace(accurate=small & (spiked == 0)), (misplaced == 0) & ~small, finite

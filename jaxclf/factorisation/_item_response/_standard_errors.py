@@ -104,7 +104,7 @@ def _information(problem: ItemProblem, point: Point, size: int) -> Array:
             return joint, xp.concatenate(gradient, axis=2), xp.concatenate(block, axis=2)
 
         # Measured from here, the covariance is no small difference of two large moments.
-        typical = expand(posterior.mean[:, None])[1]
+        typical = expand(posterior.mean()[:, None])[1]
         weights = xp.where(rows < students, problem.row_weights[rows], 0)[:, None]
 
         def add_subgrid(subgrid: Array, state: tuple) -> tuple:

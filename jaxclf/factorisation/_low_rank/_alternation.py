@@ -3,18 +3,24 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import chex
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import namespace, program, random_normal
+from jaxclf._core.backend import default_float, namespace, program
 from jaxclf._core.base import Array
-from jaxclf._core.solver import Logistic, safe_length
-from jaxclf.factorisation._cell_model import Regressions, WeakNegatives, ridge, weak_negatives
+from jaxclf._core.loop import hash_bits
+from jaxclf._core.solver import Logistic
+from jaxclf.factorisation._cell_model import safe_length
 from jaxclf.factorisation._low_rank._balancing import Parameters, balance, centre
+from jaxclf.factorisation._low_rank._regressions import (
+    Regressions,
+    WeakNegatives,
+    ridge,
+    weak_negatives,
+)
 from jaxclf.factorisation._responses import Table
 
-_START_SPREAD = 0.1
+_START_WIDTH = 0.35
 
 
 class Side(NamedTuple):
@@ -31,7 +37,7 @@ def both_sides(by_row: Table, by_column: Table, negatives: Array | None) -> tupl
     columns = (by_column.mass() > 0) | (weak is not None)
     return (
         Side(by_row, weak, (mass > 0).astype(mass.dtype)),
-        Side(by_column, weak and weak.transposed(), columns.astype(mass.dtype)),
+        Side(by_column, weak and WeakNegatives(weak.other, weak.own), columns.astype(mass.dtype)),
     )
 
 
@@ -66,9 +72,8 @@ class LowRankProblem(NamedTuple):
 
 class Descent(NamedTuple):
     theta: Parameters
-    values: Array
-    """The singular values of the factors' product; infinite until they are first balanced."""
     squares: Array
+    """Those of `theta`; infinite until it is first balanced."""
     loss: Logistic
     objective: Array
     history: Array
@@ -77,12 +82,24 @@ class Descent(NamedTuple):
     done: Array
 
 
+def draw(key: Array, rows: Array, columns: Array) -> Array:
+    """A uniform number from 0 to 1 for each cell, by hashing it with the words of a key.
+
+    JAX's generator would take a sixth of a small fit's time to compile.
+    """
+    salt = hash_bits(hash_bits(key[:1]) + key[-1:]).reshape(())
+    bits = hash_bits(hash_bits(rows.astype(np.uint32) ^ salt) + columns.astype(np.uint32))
+    return (bits >> 8).astype(default_float()) / 2**24
+
+
 @program("rank", "history")
-def begin(key: chex.PRNGKey, problem: LowRankProblem, *, rank: int, history: int) -> Descent:
+def begin(key: Array, problem: LowRankProblem, *, rank: int, history: int) -> Descent:
     """Small random factors for the columns, and room to record `history` sweeps."""
     xp = namespace(problem)
     zero, active = xp.zeros_like(problem.l2), problem.columns.active
-    factors = _START_SPREAD * random_normal(key, (len(active), rank), zero.dtype)
+    factors = _START_WIDTH * (
+        draw(~key, xp.arange(len(active))[:, None], xp.arange(rank)[None]) - 0.5
+    )
     theta = Parameters(
         rows=xp.zeros((problem.rows.table.size, rank + 1), zero.dtype),
         columns=xp.pad(factors * active[:, None], ((0, 0), (0, 1))),
@@ -90,8 +107,7 @@ def begin(key: chex.PRNGKey, problem: LowRankProblem, *, rank: int, history: int
     )
     return Descent(
         theta=theta,
-        values=xp.full(rank, np.inf, zero.dtype),
-        squares=xp.zeros(rank + 1, zero.dtype),
+        squares=xp.full(rank + 1, np.inf, zero.dtype),
         loss=Logistic(zero, zero, zero + 1),
         objective=zero + np.inf,
         history=xp.zeros(history, zero.dtype),
@@ -118,21 +134,24 @@ def resume(fresh: Descent, problem: LowRankProblem, theta: Parameters) -> Descen
 def sweep(problem: LowRankProblem, state: Descent) -> Descent:
     """Improve the intercept, every row and every column, and balance the factors."""
     xp, dtype = namespace(state.objective), state.objective.dtype
-    penalty = ridge(len(state.values), problem.l2, problem.bias_l2)
+    penalty = ridge(len(state.squares) - 1, problem.l2, problem.bias_l2)
     active = problem.rows.active, problem.columns.active
     # The longer a fit lasts, the slower the directions that are left, and the more overshoot pays.
     relaxation = xp.minimum(2 - 4 / (state.steps.astype(dtype) + 4), 1.9)
 
-    theta = centre(state.theta, state.values, active, penalty, problem.ones)
-    move = -problem.ones * state.loss.slope / state.loss.curvature
+    theta = centre(state.theta, state.squares[:-1] / 2, active, penalty, problem.ones)
+    move = (
+        -problem.ones * state.loss.slope / xp.maximum(state.loss.curvature, jnp.finfo(dtype).tiny)
+    )
     theta = theta._replace(intercept=theta.intercept + safe_length(xp.abs(move)) * move)
-    gain = -state.loss.slope * move / 2
+    gains = []
     for side in problem.rows, problem.columns:
-        rows, more = problem.regressions(side, theta).rough_step(theta.rows, relaxation)
-        theta, gain = theta._replace(rows=rows).transposed(), gain + more
-    theta, values = balance(theta)
+        rows, gain = problem.regressions(side, theta).step(theta.rows, relaxation)
+        theta, gains = theta._replace(rows=rows).transposed(), [*gains, gain]
+    theta = balance(theta)
 
     loss, squares = problem.loss(theta), theta.squares()
+    gain = xp.concatenate(gains).sum() - state.loss.slope * move / 2
     objective = loss.value + xp.sum(penalty * squares) / 2
     drop, rounding = state.objective - objective, 16 * float(jnp.finfo(dtype).eps) * objective
     objective = xp.where((drop < 0) & (drop > -rounding), state.objective, objective)
@@ -142,7 +161,6 @@ def sweep(problem: LowRankProblem, state: Descent) -> Descent:
     past = xp.arange(len(state.history), dtype=np.int32) < state.steps
     return Descent(
         theta=theta,
-        values=values,
         squares=squares,
         loss=loss,
         objective=objective,

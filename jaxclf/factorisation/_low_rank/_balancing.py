@@ -6,6 +6,7 @@ Only the penalty pulls along these directions, and weakly, so alternation alone 
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxclf._core.backend import cholesky, dot, namespace, svd
 from jaxclf._core.base import Array
@@ -26,19 +27,17 @@ class Parameters(NamedTuple):
         return xp.sum(xp.concatenate([self.rows, self.columns]) ** 2, axis=0)
 
 
-def balance(theta: Parameters) -> tuple[Parameters, Array]:
-    """Turn the factors to their principal axes, strongest first, and give both sides one length.
-
-    Also returns the singular values, which are then the diagonal of either side's Gram matrix.
-    """
+def balance(theta: Parameters) -> Parameters:
+    """Turn the factors to their principal axes, strongest first, and give both sides one length."""
     xp = namespace(theta.rows)
     u, v = theta.rows[:, :-1], theta.columns[:, :-1]
     if not u.shape[1]:
-        return theta, u[0]
+        return theta
     grams = dot(u.T, u), dot(v.T, v)
     # Factors that have died out would make these singular.
-    floor = 8 * float(jnp.finfo(u.dtype).eps) * xp.trace(grams[0] + grams[1]) + 1e-15
-    root_u, root_v = (cholesky(gram + floor * xp.eye(len(gram), dtype=u.dtype)) for gram in grams)
+    identity = np.eye(u.shape[1], dtype=u.dtype)
+    floor = 8 * float(jnp.finfo(u.dtype).eps) * xp.sum((grams[0] + grams[1]) * identity) + 1e-15
+    root_u, root_v = (cholesky(gram + floor * identity) for gram in grams)
     left, values, right = svd(dot(root_u.T, root_v))
 
     def turned(side: Array, axes: Array) -> Array:
@@ -46,7 +45,7 @@ def balance(theta: Parameters) -> tuple[Parameters, Array]:
 
     rows = turned(theta.rows, dot(root_v, right.T))
     columns = turned(theta.columns, dot(root_u, left))
-    return Parameters(rows, columns, theta.intercept), values
+    return Parameters(rows, columns, theta.intercept)
 
 
 def centre(

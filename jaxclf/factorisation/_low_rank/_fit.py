@@ -1,6 +1,7 @@
 """Fitting a `LowRank`: read, check, group, solve and return."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -16,17 +17,15 @@ from jaxclf._core.backend import (
     namespace,
     on_mesh,
     program,
-    split_key,
     stop_gradient,
     to_device,
     totals,
-    typed_key,
 )
 from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, warn_unconverged
 from jaxclf._core.inputs import check_count, check_key, check_option, nan_unless, paired
-from jaxclf._core.loop import interruptible
+from jaxclf._core.loop import interruptible, progress_bar
 from jaxclf._core.solver import cut_short, first_reason, make_fit
-from jaxclf.factorisation._cell_model import check_model, iterate, row_discounts
+from jaxclf.factorisation._cell_model import check_model, iterate
 from jaxclf.factorisation._low_rank._alternation import (
     Descent,
     LowRankProblem,
@@ -38,9 +37,11 @@ from jaxclf.factorisation._low_rank._alternation import (
 from jaxclf.factorisation._low_rank._balancing import Parameters
 from jaxclf.factorisation._low_rank._calibration import shift_to_density
 from jaxclf.factorisation._low_rank._model import LowRank
-from jaxclf.factorisation._low_rank._search import choose_penalty
+from jaxclf.factorisation._low_rank._penalty import SWEEPS, Path, best, record, split
+from jaxclf.factorisation._low_rank._regressions import row_discounts
 from jaxclf.factorisation._responses import (
     Table,
+    Triples,
     by_rows_and_columns,
     check_responses,
     check_shape,
@@ -137,14 +138,14 @@ def fit_low_rank(
     settings, valid_settings = _check_penalties(l2, bias_l2, negatives, rank, labels is None)
     valid &= valid_settings
 
-    key, work = typed_key(key), (len(responses.rows) + sum(shape)) * (rank + 4)
+    key, work = jax.random.key_data(key), (len(responses.rows) + sum(shape)) * (rank + 4)
     engine = choose_engine(work, HostLimit.LOW_RANK, key, responses, settings, tol, start, valid)
     tables = by_rows_and_columns(responses, shape, engine)
     problem, bounded = _build_problem(
         *tables, settings, np.asarray(bool(biases)), tol, max_steps, valid
     )
-    start_key, penalty_key = split_key(move(key, engine))
-    first = fresh = begin(start_key, problem, rank=rank, history=max_steps)
+    key = move(key, engine)
+    first = fresh = begin(key, problem, rank=rank, history=max_steps)
     if start is not None:
         first = resume(fresh, problem, _parameters_of(start, shape, rank, engine))
 
@@ -160,7 +161,7 @@ def fit_low_rank(
     with interruptible(lambda *work: cut_short(as_fit(*work))) as keep:
         if l2 is None and rank:
             keep_trial = keep if start is None else lambda *_: keep(problem, first)
-            chosen = choose_penalty(penalty_key, responses, problem, fresh, progress, keep_trial)
+            chosen = _choose_penalty(key, responses, problem, fresh, progress, keep_trial)
             problem = problem._replace(l2=chosen)
         title = "fit_low_rank" if progress else None
         end = iterate(sweep, problem, first, steps=max_steps, title=title, keep=keep)
@@ -176,6 +177,37 @@ _ONE_CLASS = (
     "there is only one class, so no finite intercept is best. To learn from positives only, pass "
     "None as `labels`."
 )
+
+
+def _choose_penalty(
+    key: Array,
+    responses: Triples,
+    problem: LowRankProblem,
+    start: Descent,
+    progress: bool,
+    keep: Callable[..., None],
+) -> Array:
+    """Each candidate is fitted from the one before, for a few sweeps."""
+    train, held_out, path = split(key, responses, problem, start.theta)
+
+    def keep_unfinished(candidate: LowRankProblem, end: Descent) -> None:
+        keep(candidate, end._replace(converged=np.asarray(False)))
+
+    def try_next(path: Path) -> Path:
+        candidate = train._replace(l2=path.penalty(path.tried))
+        title = "trying an l2" if progress else None
+        warm = resume(start, candidate, path.theta)
+        end = iterate(sweep, candidate, warm, steps=SWEEPS, title=title, keep=keep_unfinished)
+        return record(path, held_out, end.theta)
+
+    if is_traced(path):
+        return best(jax.lax.while_loop(lambda path: ~path.done, try_next, path))
+    # A loop in Python shares the final fit's compiled sweep.
+    with progress_bar("choosing l2" if progress else None, None) as bar:
+        while not path.done:
+            path = try_next(path)
+            bar.update()
+    return best(path)
 
 
 def _parameters_of(start: LowRank, shape: tuple[int, int], rank: int, engine: Any) -> Parameters:

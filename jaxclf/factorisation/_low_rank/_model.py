@@ -10,9 +10,8 @@ from jaxtyping import Float
 from jaxclf._core.backend import default_float, namespace, without_compiling
 from jaxclf._core.base import Array, Scalar
 from jaxclf._core.inputs import nan_unless
-from jaxclf._core.solver import solve_batch
-from jaxclf.factorisation._cell_model import (
-    CellModel,
+from jaxclf.factorisation._cell_model import CellModel
+from jaxclf.factorisation._low_rank._regressions import (
     Regressions,
     ridge,
     row_discounts,
@@ -107,9 +106,10 @@ class LowRank(CellModel):
 
     def _variances(self, by_row: Table, modes: Array, directions: Array) -> Array:
         def variance(_: Array, hessian: Array, direction: Array) -> Array:
-            return (direction * solve_batch(hessian, direction)).sum(axis=1)
+            return (direction * regressions.solve(hessian, direction)).sum(axis=1)
 
-        return self._regressions(by_row).expand(modes, variance, directions)
+        regressions = self._regressions(by_row)
+        return regressions.expand(modes, variance, directions)
 
     def _refit_rows(self, by_row: Table, valid: Any) -> "LowRank":
         theta = nan_unless(self._regressions(by_row).minimise(), valid)

@@ -2,20 +2,18 @@
 
 from typing import NamedTuple
 
-import chex
 import numpy as np
 
-from jaxclf._core.backend import Tile, indexed, namespace, program, random_bits
+from jaxclf._core.backend import Tile, indexed, namespace, program
 from jaxclf._core.base import Array
-from jaxclf._core.loop import hash_bits
-from jaxclf.factorisation._low_rank._alternation import LowRankProblem
+from jaxclf.factorisation._low_rank._alternation import LowRankProblem, draw
 from jaxclf.factorisation._low_rank._balancing import Parameters
 from jaxclf.factorisation._responses import Triples
 
 _HELD_OUT = 1 / 8
 _FEWEST_HELD_OUT = 8
 _RATIO = 2**-0.5
-CANDIDATES = 64
+_CANDIDATES = 64
 SWEEPS, _TOL = 6, 1e-4
 _CLEAR_RISE = 1.003
 
@@ -35,18 +33,15 @@ class Path(NamedTuple):
 
 @program()
 def split(
-    key: chex.PRNGKey, responses: Triples, problem: LowRankProblem, theta: Parameters
+    key: Array, responses: Triples, problem: LowRankProblem, theta: Parameters
 ) -> tuple[LowRankProblem, LowRankProblem, Path]:
     """The problems to fit and to measure on, and the start of the path."""
     xp = namespace(problem)
-    salts, dtype = random_bits(key, (2,)), problem.l2.dtype
+    dtype = problem.l2.dtype
 
     def held(rows: Array, columns: Array) -> Array:
         """By cell, so that order, masks and repeats in place of weights change nothing."""
-        draw = hash_bits(
-            hash_bits(rows.astype(np.uint32) ^ salts[0]) + salts[1] + columns.astype(np.uint32)
-        )
-        return (draw < np.uint32(_HELD_OUT * 2**32)).astype(dtype)
+        return (draw(key, rows, columns) < _HELD_OUT).astype(dtype)
 
     train = problem.scaled(lambda rows, columns: 1 - held(rows, columns))
     train = train._replace(tol=xp.maximum(problem.tol, _TOL))
@@ -57,7 +52,7 @@ def split(
     highest = xp.sqrt(masses[0].max()) * xp.sqrt(masses[1].max()) / 2
     lowest = masses[0].sum() / (responses.signed != 0).sum().astype(dtype) / 20
     too_few = xp.count_nonzero(responses.signed * held(*responses[:2])) < _FEWEST_HELD_OUT
-    losses = xp.full(CANDIDATES, np.inf, dtype)
+    losses = xp.full(_CANDIDATES, np.inf, dtype)
     path = Path(
         xp.where(too_few, highest / 4, highest), lowest, losses, xp.int32(0), too_few, theta
     )
@@ -68,7 +63,7 @@ def split(
 def record(path: Path, held_out: LowRankProblem, theta: Parameters) -> Path:
     loss, tried = held_out.loss(theta).value, path.tried + 1
     falling = loss <= _CLEAR_RISE * path.losses.min()
-    done = ~falling | (path.penalty(tried) < path.lowest)
+    done = ~falling | (path.penalty(tried) < path.lowest) | (tried == _CANDIDATES)
     return path._replace(
         losses=indexed(path.losses)[path.tried].set(loss), tried=tried, done=done, theta=theta
     )

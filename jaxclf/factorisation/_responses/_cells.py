@@ -44,28 +44,34 @@ class FullCells(NamedTuple):
         return values.sum(axis=-1)
 
     def logistic(self, scores: Array) -> Logistic:
-        """As if all the weight had the likelier label, plus what the rest of it adds."""
-        xp, sign = namespace(scores), _sign(scores)
-        value, slope, curvature = logistic_terms(scores, sign, self.weights)
-        pull = xp.where(scores < 0, -self.positive, self.negative)
-        return Logistic(value + pull * scores, slope + pull, curvature)
+        """`logistic_terms`, for both labels at once."""
+        xp, (positive, negative) = namespace(scores), self
+        tail = xp.exp(-xp.minimum(xp.abs(scores), 60))
+        lesser = positive * tail + negative * tail
+        slope = xp.where(scores < 0, negative * tail - positive, negative - positive * tail)
+        value = _both_losses(positive, negative, scores, xp.log1p(tail))
+        return Logistic(value, slope / (1 + tail), lesser / (1 + tail) ** 2)
 
     def log_likelihood(self, slope: Array, intercept: Array, nodes: Array) -> Array:
         """Each line's, `(lines, nodes)`, where its cells score `slope * nodes + intercept`."""
         scores = at_nodes(slope, intercept, nodes)
         xp, (positive, negative) = namespace(scores), (part[..., None] for part in self)
-        terms = xp.minimum(positive * scores, -negative * scores)
-        terms -= (positive + negative) * _log1p(xp.exp(-xp.abs(scores)))
-        return dot(xp.ones((1, scores.shape[1]), scores.dtype), terms)[:, 0]
+        losses = _both_losses(positive, negative, scores, _log1p(xp.exp(-xp.abs(scores))))
+        return -dot(xp.ones_like(self.positive)[:, None], losses)[:, 0]
 
     def expected_slopes(
-        self, slope: Array, intercept: Array, nodes: Array, shares: Array
+        self, items: Array, centre: Array, width: Array, z: Array, shares: Array
     ) -> tuple[Array, Array]:
-        """The loss's slope at those scores, summed over `shares` and over `shares * nodes`."""
-        scores = at_nodes(slope, intercept, nodes[None])
+        """The loss's slope, summed over each partner's `shares` and over its `shares * z`.
+
+        A line's item scores its partner's nodes, which are `centre + width * z`.
+        """
+        scores = at_nodes(
+            items[:, :1], items[:, 1:2], (centre[:, None] + width[:, None] * z[None]).reshape(1, -1)
+        )
         xp, (positive, negative) = namespace(scores), (part[..., None] for part in self)
-        odds = xp.exp(xp.minimum(scores, 40))
-        return moments((negative * odds - positive) / (1 + odds) * shares, nodes)
+        odds = xp.exp(xp.minimum(scores.reshape(len(items), *shares.shape), 40))
+        return moments((negative * odds - positive) / (1 + odds) * shares[None], z)
 
     def design(self, features: Array, ones: Array) -> "SharedDesign":
         """Each line's matrix of `[*features[partner], ones]`."""
@@ -107,10 +113,12 @@ class ListedCells(NamedTuple):
         return dot(self.weights[:, None], terms)[:, 0]
 
     def expected_slopes(
-        self, slope: Array, intercept: Array, nodes: Array, shares: Array
+        self, items: Array, centre: Array, width: Array, z: Array, shares: Array
     ) -> tuple[Array, Array]:
-        margins = at_nodes(self.sign * slope, self.sign * intercept, nodes[None])
-        miss, tilt = moments(shares / (1 + namespace(margins).exp(margins)), nodes)
+        centre, width, shares = map(self.lookup, (centre, width, shares))
+        middle, stretch = items[:, :1] * centre + items[:, 1:2], items[:, :1] * width
+        margins = at_nodes(self.sign * stretch, self.sign * middle, z[None])
+        miss, tilt = moments(shares / (1 + namespace(margins).exp(margins)), z)
         return -self.sign * self.weights * miss, -self.sign * self.weights * tilt
 
     def design(self, features: Array, ones: Array) -> "GatheredDesign":
@@ -136,15 +144,20 @@ def cells_at_once(most: int, depth: int, xp: Any) -> int:
     return min(most, 2 * TileCells.NUMPY // depth) if xp is np else most
 
 
+def _both_losses(positive: Array, negative: Array, scores: Array, least: Array) -> Array:
+    """From the `least` of the two labels' losses."""
+    above = namespace(scores).maximum(scores, 0)
+    return positive * (above - scores + least) + negative * (above + least)
+
+
 def _sign(values: Array) -> Array:
     return 1 - 2 * (values < 0).astype(values.dtype)
 
 
 def _log1p(x: Array) -> Array:
-    """For x from 0 to 1. A polynomial is as good as float32, and saves a third of the pass."""
-    xp = namespace(x)
-    if x.dtype != np.float32 or isinstance(x, np.ndarray):
-        return xp.log1p(x)
+    """For x from 0 to 1. A polynomial is as good as float32, and takes half the time."""
+    if x.dtype != np.float32:
+        return namespace(x).log1p(x)
     return functools.reduce(
         lambda tail, c: (tail + c) * x, _LOG1P_OVER_X.coef.tolist()[::-1], 0 * x
     )
@@ -158,6 +171,12 @@ class SharedDesign(NamedTuple):
 
     def transpose_times(self, values: Array) -> Array:
         return dot(values, self.matrix)
+
+    def gram(self, weights: Array) -> Array:
+        """For each line, the sum of `weights` times the outer product of a row with itself."""
+        count, size = self.matrix.shape
+        pairs = (self.matrix[:, :, None] * self.matrix[:, None]).reshape(count, -1)
+        return dot(weights, pairs).reshape(-1, size, size)
 
     def squared(self) -> "SharedDesign":
         return SharedDesign(self.matrix**2)
@@ -175,6 +194,11 @@ class GatheredDesign(NamedTuple):
     def transpose_times(self, values: Array) -> Array:
         parts = [dot(values[:, None], self.features)[:, 0], self.ones * sum_last(values)]
         return namespace(values).column_stack(parts)
+
+    def gram(self, weights: Array) -> Array:
+        xp = namespace(weights)
+        rows = xp.dstack([self.features, xp.broadcast_to(self.ones, weights.shape)])
+        return dot(rows.mT * weights[:, None], rows)
 
     def squared(self) -> "GatheredDesign":
         return GatheredDesign(self.features**2, self.ones)

@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxclf._core.backend import Tile, TileCells, bincount, indexed, join_tiles, namespace
+from jaxclf._core.backend import (
+    Tile,
+    TileCells,
+    bincount,
+    hide_constants,
+    indexed,
+    join_tiles,
+    namespace,
+    program,
+)
 from jaxclf._core.base import Array
 from jaxclf.factorisation._responses._cells import FullCells, cells_at_once
 from jaxclf.factorisation._responses._triples import Triples
@@ -21,6 +30,7 @@ class Dense(NamedTuple):
     def size(self) -> int:
         return len(self.positive)
 
+    @program()
     def transposed(self) -> "Dense":
         return Dense(self.positive.T.copy(), self.negative.T.copy())
 
@@ -72,8 +82,9 @@ class Dense(NamedTuple):
         return totals, Dense(weights, namespace(weights).zeros_like(weights))
 
 
-def dense_table(responses: Triples, shape: tuple[int, int]) -> Dense:
-    xp, (rows, columns, signed) = namespace(responses), responses
+@program("shape")
+def dense_table(responses: Triples, *, shape: tuple[int, int]) -> Dense:
+    xp, (rows, columns, signed) = namespace(responses), hide_constants(responses)
     places, cells = rows * shape[1] + columns, shape[0] * shape[1]
     sums = (bincount(places, xp.maximum(sign * signed, 0), cells) for sign in (1, -1))
     return Dense(*(part.astype(signed.dtype).reshape(shape) for part in sums))
