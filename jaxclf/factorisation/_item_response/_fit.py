@@ -44,6 +44,7 @@ from jaxclf.factorisation._responses import (
     check_row_weights,
     check_shape,
     check_stopping,
+    class_masses,
     require_some,
 )
 
@@ -216,7 +217,7 @@ def _pose(
         by_row=by_row,
         by_column=by_column,
         row_weights=row_weights,
-        masses=by_column.class_masses(),
+        masses=class_masses(by_column),
         l2=l2,
         tol=tol,
         common_slope=common_slope,
@@ -261,8 +262,9 @@ def _as_fit(problem: ItemProblem, end: Search, valid: Array) -> Fit[ItemResponse
 
 def _linked(problem: ItemProblem) -> Array:
     """Which items have a student with a second answer. Only a prior settles the others' slopes."""
-    shared = (problem.by_row.answers() > 1).astype(problem.l2.dtype)
-    return problem.by_column.scaled(lambda _, rows: shared[rows]).mass() > 0
+    answers = problem.by_row.total(lambda right, wrong: (right > 0) * 1 + (wrong > 0) * 1)
+    shared = (answers > 1).astype(problem.l2.dtype)
+    return problem.by_column.scaled(lambda _, rows: shared[rows]).total() > 0
 
 
 def _diagnose(problem: ItemProblem, end: Search, reason: Array) -> str:

@@ -5,12 +5,17 @@ log-odds of its chance c are a third entry. A right answer then has the chance
 `sigmoid(score) * (1 + c * exp(-score))`, and a wrong one `sigmoid(-score) * (1 - c)`.
 """
 
-import numpy as np
+import functools
 
-from jaxclf._core.backend import dot, namespace, softplus, sum_last
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from jaxclf._core.backend import dot, namespace, softplus
 from jaxclf._core.base import Array, sigmoid
 from jaxclf.factorisation._cell_model import newton
-from jaxclf.factorisation._responses import Cells, Table, at_nodes, moments
+from jaxclf.factorisation._responses import Cells, Table, line_sums
+
+_LOG1P_OVER_X = Chebyshev.interpolate(lambda x: np.log1p(x) / x, 8, [0, 1]).convert(kind=Polynomial)
 
 
 def guess_logs(items: Array) -> tuple[Array, Array]:
@@ -20,19 +25,20 @@ def guess_logs(items: Array) -> tuple[Array, Array]:
 
 def log_joint(by_row: Table, items: Array, nodes: Array) -> Array:
     """The log of likelihood times prior at abilities `(students, nodes)`, less `log(2 pi) / 2`."""
+    xp = namespace(nodes)
 
     def visit(cells: Cells, nodes: Array) -> Array:
-        slopes, intercepts = map(cells.lookup, items.T[:2])
-        without_guessing = cells.log_likelihood(slopes, intercepts, nodes)
-        if items.shape[1] == 2:
-            return without_guessing
-        scores = at_nodes(slopes, intercepts, nodes)
-        log_guess, log_rest = map(cells.lookup, guess_logs(items))
-        right = dot(cells.positive[:, None], softplus(log_guess[..., None] - scores))[:, 0]
-        wrong = cells.total(cells.negative * log_rest)[:, None]
-        return without_guessing + right + wrong
+        slopes, intercepts = (cells.lookup(part)[..., None] for part in items.T[:2])
+        scores, at_nodes = slopes * nodes[:, None] + intercepts, Cells(*_with_node_axis(cells))
+        losses = at_nodes.losses(scores, _log1p(xp.exp(-xp.abs(scores))))
+        if items.shape[1] == 3:
+            log_guess, log_rest = (cells.lookup(part)[..., None] for part in guess_logs(items))
+            losses -= (
+                at_nodes.positive * softplus(log_guess - scores) + at_nodes.negative * log_rest
+            )
+        return dot(xp.ones_like(cells.positive)[:, None], losses)[:, 0]
 
-    return by_row.sum(visit, nodes, depth=nodes.shape[1]) - nodes**2 / 2
+    return -by_row.sum(visit, nodes, depth=nodes.shape[1]) - nodes**2 / 2
 
 
 def ability_derivatives(
@@ -73,48 +79,53 @@ def modes(by_row: Table, items: Array, start: Array) -> Array:
 
 
 def item_derivatives(
-    centre: Array,
-    width: Array,
-    z: Array,
-    shares: Array,
-    subgrids: Array,
-    cells: Cells,
-    items: Array,
+    centre: Array, width: Array, z: Array, shares: Array, cells: Cells, items: Array
 ) -> Array:
-    """One subgrid's part of each item's gradient, exactly, and of its own curvature, roughly.
+    """One subgrid's part of each item's gradient, exactly; and its own curvature, roughly.
 
     The nodes are `centre + width * z`, and hold these `shares` of each student's posterior. Returns
     the gradient of the negative log-likelihood, then the curvature's upper triangle.
     """
-    xp, subgrids = namespace(items), subgrids.astype(z.dtype)
+    xp, (right, wrong) = namespace(items), _with_node_axis(cells)
     # The part of an ability that is unknown tells little about a slope.
-    features = xp.stack([width, centre**2 + width**2 / 10, centre], axis=1)
-    sums = cells.design(features, np.ones((), z.dtype)).transpose_times
-
-    if items.shape[1] == 2:
-        miss, tilt = cells.expected_slopes(items, centre, width, z, shares)
-        # The weights of right and of wrong answers that the model expects.
-        right, wrong = cells.positive + subgrids * miss, cells.negative - subgrids * miss
-        curvature = right / xp.maximum(right + wrong, 1e-30) * wrong / subgrids
-        curvature = xp.maximum(curvature, 0.02 * xp.abs(miss))
-        miss, tilt, curvature = map(sums, (miss, tilt, curvature))
-        return xp.column_stack([miss[:, 2] + tilt[:, 0], miss[:, 3], curvature[:, 1:]])
-
+    x = cells.design(xp.stack([centre**2 + width**2 / 10, centre], axis=1), np.ones((), z.dtype))
     centre, width, shares = map(cells.lookup, (centre, width, shares))
     middle, stretch = items[:, :1] * centre + items[:, 1:2], items[:, :1] * width
-    log_guess, log_rest = (part[:, None] for part in guess_logs(items))
-    guess, rest, right, wrong = xp.exp(log_guess), xp.exp(log_rest), cells.positive, cells.negative
-    scores = at_nodes(stretch, middle, z[None])
-    luck = sigmoid(log_guess[..., None] - scores)
-    odds = xp.exp(xp.minimum(scores, 40))
-    pull = (wrong[..., None] * odds - (right * rest)[..., None] * (1 - luck)) / (1 + odds)
-    miss, tilt = map(sums, moments(pull * shares, z))
-    on_guess = wrong * guess * sum_last(shares) - right * rest * sum_last(luck * shares)
+    scores = stretch[..., None] * z[None, None] + middle[..., None]
 
-    # Fisher's information at each student's centre.
-    known = sigmoid(middle)
-    scale = cells.weights * rest * sigmoid(-middle) / (guess + rest * known + 1e-20) / subgrids
-    curvature, cross = sums(scale * known**2), sums(scale * known * guess)
-    terms = [miss[:, 2] + tilt[:, 0], miss[:, 3], cells.total(on_guess)]
-    terms += [curvature[:, 1:3], cross[:, 2], curvature[:, 3], cross[:, 3]]
-    return xp.column_stack([*terms, cells.total(scale * guess**2)])
+    if items.shape[1] == 2:
+        # Averaged over a student's posterior, an item's curve is flatter.
+        typical = middle / xp.sqrt(1 + np.pi / 8 * stretch**2)
+        _, slope, curvature = cells.logistic(typical)
+        others = [x.transpose_times(xp.maximum(curvature, 0.02 * xp.abs(slope)))]
+    else:
+        log_guess, log_rest = (part[:, None] for part in guess_logs(items))
+        guess, rest, known = xp.exp(log_guess), xp.exp(log_rest), sigmoid(middle)
+        luck, right = sigmoid(log_guess[..., None] - scores), right * rest[..., None]
+        on_guess = line_sums(line_sums((wrong * guess[..., None] - right * luck) * shares))
+        right = right * (1 - luck)
+        # Fisher's information at each student's centre.
+        scale = rest * sigmoid(-middle) / (guess + rest * known + 1e-20)
+        scale *= cells.positive + cells.negative
+        own, cross = (x.transpose_times(scale * known * each) for each in (known, guess))
+        others = [on_guess, own[:, :2], cross[:, 1], own[:, 2], cross[:, 2]]
+        others.append(line_sums(scale * guess**2))
+
+    odds = xp.exp(xp.minimum(scores, 40))
+    parts = xp.stack([width, centre, xp.ones_like(width)], axis=1)
+    parts = xp.broadcast_to(parts, (len(items), *parts.shape[1:]))
+    pulls = dot(parts, (wrong * odds - right) / (1 + odds) * shares)
+    on_slope = (pulls[:, 0] * z[None] + pulls[:, 1]).sum(axis=1)
+    return xp.column_stack([on_slope, pulls[:, 2].sum(axis=1), *others])
+
+
+def _with_node_axis(cells: Cells) -> tuple[Array, Array]:
+    return cells.positive[..., None], cells.negative[..., None]
+
+
+def _log1p(x: Array) -> Array:
+    """For x from 0 to 1. A polynomial is as good as float32, and takes half the time."""
+    if x.dtype != np.float32:
+        return namespace(x).log1p(x)
+    coefficients = _LOG1P_OVER_X.coef.tolist()[::-1]
+    return functools.reduce(lambda tail, c: (tail + c) * x, coefficients[1:], coefficients[0] * x)

@@ -86,6 +86,8 @@ class Curvature(NamedTuple):
 
     derivatives: Array
     """Each item's, as `item_derivatives` lays them out."""
+    subgrids: Array
+    """How many times those count the curvature."""
     reliability: Array
     squared_reliability: Array
     """Both summed over the students."""
@@ -168,7 +170,7 @@ def evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> tuple[Poin
     centre, width, subgrids = posterior.grid
 
     def visit(z: Array, shares: Array) -> Array:
-        derivatives = functools.partial(item_derivatives, centre, width, z, shares, subgrids)
+        derivatives = functools.partial(item_derivatives, centre, width, z, shares)
         return problem.by_column.sum(derivatives, items, depth=len(z))
 
     count, size = items.shape
@@ -182,7 +184,7 @@ def evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> tuple[Poin
     terms = posterior.log_likelihood(), reliability, reliability**2
     likelihood, *reliabilities = totals(*(problem.row_weights * term for term in terms))
     point = Point(items, posterior, problem.penalty(items) - likelihood, gradient)
-    return point, Curvature(sums, *reliabilities)
+    return point, Curvature(sums, subgrids, *reliabilities)
 
 
 def _apply_inverse(problem: ItemProblem, point: Point, rough: Curvature, memory: Array) -> Array:
@@ -204,9 +206,10 @@ def _apply_inverse(problem: ItemProblem, point: Point, rough: Curvature, memory:
 
 def _precondition(problem: ItemProblem, slopes: Array, rough: Curvature, gradient: Array) -> Array:
     """An EM step, plus a stretch and a shift of the whole scale, along which EM alone crawls."""
-    xp, size, (sums, total, squares) = namespace(gradient), 2 + problem.fits_guess, rough
+    xp, size, (sums, subgrids, total, squares) = namespace(gradient), 2 + problem.fits_guess, rough
     places = [[2, 3], [3, 4]] if gradient.shape[1] == 2 else [[3, 4, 5], [4, 6, 7], [5, 7, 8]]
-    blocks, ridge = sums[:, np.array(places)[:size, :size]], problem.precision(size) + 1e-20
+    blocks = sums[:, np.array(places)[:size, :size]] / subgrids.astype(sums.dtype)
+    ridge = problem.precision(size) + 1e-20
     if problem.common_slope:
         common = xp.full_like(slopes, gradient[:, 0].sum() / (blocks[:, 0, 0] + ridge[0]).sum())
         others = solve_batch(blocks[:, 1:, 1:], ridge[1:], gradient[:, 1:size])

@@ -158,7 +158,7 @@ def student_fields(
         "ability": posterior.mean(),
         "ability_mode": _modes_near(posterior, by_row, items),
         "ability_deviation": posterior.deviation(),
-        "row_weights": (by_row.mass() > 0).astype(items.dtype) * row_weights,
+        "row_weights": (by_row.total() > 0).astype(items.dtype) * row_weights,
     }
     return {name: nan_unless(values, valid) for name, values in fields.items()}
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import Tile, cond, dot, fori_loop, namespace, totals, while_loop
+from jaxclf._core.backend import Tile, cond, dot, fold_tiles, namespace, totals, while_loop
 from jaxclf._core.base import Array
 from jaxclf.factorisation._item_response._likelihood import log_joint
 from jaxclf.factorisation._responses import Table
@@ -52,7 +52,9 @@ class Grid(NamedTuple):
 
     def fold(self, add: Callable[[Array, T], T], start: T) -> T:
         """Update `start` with each subgrid."""
-        return fori_loop(self.subgrids, 2 * self.subgrids, add, start)
+        return fold_tiles(
+            lambda one, state: add(one.start, state), start, 2 * self.subgrids, 1, self.subgrids
+        )
 
     def spacing(self) -> Array:
         """In widths."""

@@ -79,7 +79,7 @@ def _information(problem: ItemProblem, point: Point, size: int) -> Array:
     def add_tile(tile: Tile, totals: tuple) -> tuple:
         rows = tile.rows()
         posterior = jax.tree.map(lambda a: a[rows] if a.ndim else a, point.posterior)
-        right, wrong = (part[:, None] for part in problem.by_row.full_cells(rows, count))
+        right, wrong = (part[:, None] for part in problem.by_row.dense(rows, count))
 
         def expand(nodes: Array) -> tuple[Array, Array, Array]:
             """The log joint, its gradient, and the upper triangle of each item's curvature."""

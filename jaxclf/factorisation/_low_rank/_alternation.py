@@ -33,8 +33,8 @@ class Side(NamedTuple):
 
 
 def both_sides(by_row: Table, by_column: Table, negatives: Array | None) -> tuple[Side, Side]:
-    weak, mass = weak_negatives(by_row, by_column.size, negatives), by_row.mass()
-    columns = (by_column.mass() > 0) | (weak is not None)
+    weak, mass = weak_negatives(by_row, by_column.size, negatives), by_row.total()
+    columns = (by_column.total() > 0) | (weak is not None)
     return (
         Side(by_row, weak, (mass > 0).astype(mass.dtype)),
         Side(by_column, weak and WeakNegatives(weak.other, weak.own), columns.astype(mass.dtype)),

@@ -46,6 +46,7 @@ from jaxclf.factorisation._responses import (
     check_responses,
     check_shape,
     check_stopping,
+    class_masses,
     require_some,
 )
 
@@ -256,7 +257,7 @@ def _build_problem(
     xp = namespace(tol)
     settings = jax.tree.map(lambda setting: xp.where(valid, setting, 1), settings)
     weak, ones = settings["negatives"], biases.astype(tol.dtype)
-    positives, negatives = totals(*by_column.class_masses())
+    positives, negatives = totals(*class_masses(by_column))
     bounded = ((positives > 0) & (negatives > 0)) | ~biases | (weak is not None)
     if weak is not None:
         discounts = row_discounts(by_row)

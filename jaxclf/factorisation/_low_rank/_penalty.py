@@ -48,7 +48,7 @@ def split(
     held_out = problem.scaled(held)
 
     # Factors die out once `l2` passes the largest singular value of the residuals.
-    masses = problem.rows.table.mass(), problem.columns.table.mass()
+    masses = problem.rows.table.total(), problem.columns.table.total()
     highest = xp.sqrt(masses[0].max()) * xp.sqrt(masses[1].max()) / 2
     lowest = masses[0].sum() / (responses.signed != 0).sum().astype(dtype) / 20
     too_few = xp.count_nonzero(responses.signed * held(*responses[:2])) < _FEWEST_HELD_OUT

@@ -7,7 +7,7 @@ from jaxclf._core.backend import dot, namespace, totals
 from jaxclf._core.base import Array
 from jaxclf._core.solver import Logistic
 from jaxclf.factorisation._cell_model import approach_batch, newton, safe_length, solve_batch
-from jaxclf.factorisation._responses import Cells, Table
+from jaxclf.factorisation._responses import Cells, Table, line_sums
 
 _MOST_EXACT_RANK = 3
 _PRODUCTS = 2
@@ -28,13 +28,13 @@ def weak_negatives(by_row: Table, columns: int, negatives: Array | None) -> Weak
     """Spread `negatives` times each row's weight evenly over the columns."""
     if negatives is None:
         return None
-    own = negatives * by_row.mass()
+    own = negatives * by_row.total()
     return WeakNegatives(own, namespace(own).full(columns, 1 / columns, own.dtype))
 
 
 def row_discounts(by_row: Table) -> Array:
     """What to scale each row's weights by, so that the busiest rows do not decide the factors."""
-    mass = by_row.mass()
+    mass = by_row.total()
     return namespace(mass).where(mass > 0, mass, 1) ** (-1 / 3)
 
 
@@ -105,7 +105,7 @@ class Regressions(NamedTuple):
 
         def visit(cells: Cells, theta: Array) -> tuple[Array, Array, Array]:
             x, (value, slope, curvature) = self._terms(cells, theta)
-            return cells.total(value), *(x.transpose_times(a)[:, -1] for a in (slope, curvature))
+            return line_sums(value), *(x.transpose_times(a)[:, -1] for a in (slope, curvature))
 
         value, slope, curvature = totals(*self.table.sum(visit, theta))
         if self.weak is None:
@@ -128,7 +128,7 @@ class Regressions(NamedTuple):
 
         def data_times(cells: Cells, vectors: Array) -> Array:
             x = cells.design(self.features, self.ones)
-            return x.transpose_times(cells.weights * x.times(vectors))
+            return x.transpose_times(cells.positive * x.times(vectors))
 
         def hessian_times(vectors: Array) -> Array:
             product = curvatures.sum(data_times, vectors) + self.penalty[None] * vectors

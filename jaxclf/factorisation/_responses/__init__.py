@@ -1,9 +1,14 @@
 """A table's responses: ids, checked triples, and their grouping by row or column."""
 
-from jaxclf.factorisation._responses._cells import Cells, at_nodes, moments
+from jaxclf.factorisation._responses._cells import Cells, line_sums
 from jaxclf.factorisation._responses._groups import Groups, group
 from jaxclf.factorisation._responses._ids import IdMap
-from jaxclf.factorisation._responses._layout import Table, by_rows, by_rows_and_columns
+from jaxclf.factorisation._responses._layout import (
+    Table,
+    by_rows,
+    by_rows_and_columns,
+    class_masses,
+)
 from jaxclf.factorisation._responses._reading import Responses, read_responses
 from jaxclf.factorisation._responses._triples import (
     MAX_SIZE,
@@ -27,7 +32,6 @@ __all__ = [
     "Responses",
     "Table",
     "Triples",
-    "at_nodes",
     "by_rows",
     "by_rows_and_columns",
     "check_indices",
@@ -35,8 +39,9 @@ __all__ = [
     "check_row_weights",
     "check_shape",
     "check_stopping",
+    "class_masses",
     "group",
-    "moments",
+    "line_sums",
     "people_per_weight",
     "read_indices",
     "read_responses",

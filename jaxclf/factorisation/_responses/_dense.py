@@ -1,5 +1,6 @@
 """A table that is nearly full, as matrices. It needs no sort, and its sums are plain matmuls."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from jaxclf._core.backend import (
     program,
 )
 from jaxclf._core.base import Array
-from jaxclf.factorisation._responses._cells import FullCells, cells_at_once
+from jaxclf.factorisation._responses._cells import Cells
+from jaxclf.factorisation._responses._groups import cells_at_once
 from jaxclf.factorisation._responses._triples import Triples
 
 
@@ -34,27 +36,20 @@ class Dense(NamedTuple):
     def transposed(self) -> "Dense":
         return Dense(self.positive.T.copy(), self.negative.T.copy())
 
-    def mass(self) -> Array:
-        return (self.positive + self.negative).sum(axis=1)
-
-    def class_masses(self) -> tuple[Array, Array]:
-        return self.positive.sum(axis=1), self.negative.sum(axis=1)
-
-    def answers(self) -> Array:
-        """Repeats of one answer count once."""
-        return Dense(*((part > 0).astype(part.dtype) for part in self)).mass()
+    def total(self, value: Callable[[Array, Array], Array] = operator.add) -> Array:
+        return value(*self).sum(axis=1)
 
     def scaled(self, factor: Callable[[Array, Array], Array]) -> "Dense":
         groups, partners = (namespace(self).arange(n, dtype=np.int32) for n in self.positive.shape)
         factors = factor(groups[:, None], partners[None])
         return Dense(self.positive * factors, self.negative * factors)
 
-    def full_cells(self, groups: Array, partners: int) -> FullCells:
-        return FullCells(*(indexed(part)[groups].get(mode="clip") for part in self))
+    def dense(self, groups: Array, partners: int) -> "Dense":
+        return Dense(*(indexed(part)[groups].get(mode="clip") for part in self))
 
     def sum(
         self,
-        visit: Callable[[FullCells, Any], Any],
+        visit: Callable[[Cells, Any], Any],
         own: Any,
         finish: Callable[[Any, Any], Any] = lambda totals, own: totals,
         *,
@@ -65,7 +60,7 @@ class Dense(NamedTuple):
 
         def sum_tile(tile: Tile) -> Any:
             part, mine = (self, own) if tile.size == self.size else tile.of((self, own))
-            return finish(visit(FullCells(*part), mine), mine)
+            return finish(visit(Cells(*part), mine), mine)
 
         def lines_at_once(cells: tuple[int, int]) -> int:
             lines = cells_at_once(cells[0], depth, xp) // self.positive.shape[1]
@@ -75,9 +70,7 @@ class Dense(NamedTuple):
             lines_at_once, lambda most: join_tiles(sum_tile, self.size, most, xp), xp
         )
 
-    def sum_and_reweigh(
-        self, visit: Callable[[FullCells, Any], Any], own: Any
-    ) -> tuple[Any, "Dense"]:
+    def sum_and_reweigh(self, visit: Callable[[Cells, Any], Any], own: Any) -> tuple[Any, "Dense"]:
         totals, weights = self.sum(visit, own)
         return totals, Dense(weights, namespace(weights).zeros_like(weights))
 

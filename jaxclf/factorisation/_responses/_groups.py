@@ -7,6 +7,7 @@ linear in the responses, however unequal the groups.
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,6 @@ import jax
 import numpy as np
 
 from jaxclf._core.backend import (
-    IN_BOUNDS,
     MeshAxes,
     Tile,
     TileCells,
@@ -33,12 +33,12 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array
 from jaxclf._core.order import running_total, sort_by_key
-from jaxclf.factorisation._responses._cells import FullCells, ListedCells, cells_at_once
+from jaxclf.factorisation._responses._cells import Cells
 from jaxclf.factorisation._responses._triples import Triples
 
 _NARROWEST, _WIDEST = 8, 64
 
-_Visit = Callable[[ListedCells, Any], tuple[Any, Array | None]]
+_Visit = Callable[[Cells, Any], tuple[Any, Array | None]]
 """Gives each block's terms, and perhaps a new weight for each response."""
 
 
@@ -64,22 +64,11 @@ class Groups:
     def size(self) -> int:
         return len(self.first_block) // shard_count(self.axes) - 1
 
-    def mass(self) -> Array:
-        """Each group's total weight."""
-        return self._sum_of(namespace(self).abs(self.signed))
-
-    def class_masses(self) -> tuple[Array, Array]:
-        """The weight of each group's positives, and of its negatives."""
-        xp = namespace(self)
-        return self._sum_of(xp.maximum(self.signed, 0)), self._sum_of(xp.maximum(-self.signed, 0))
-
-    def answers(self) -> Array:
-        """Each group's number of responses."""
-        return self._sum_of((self.signed != 0).astype(self.signed.dtype))
-
-    def _sum_of(self, values: Array) -> Array:
+    def total(self, value: Callable[[Array, Array], Array] = operator.add) -> Array:
+        """Each group's sum of `value(positive, negative)`. By default, its total weight."""
+        values = value(*_by_label(self.signed)).sum(axis=1)
         empty = indexed(namespace(self).zeros(self.size, values.dtype))[self.owners]
-        return empty.add(values.sum(axis=1), mode="drop", wrap_negative_indices=False)
+        return empty.add(values, mode="drop", wrap_negative_indices=False)
 
     def scaled(self, factor: Callable[[Array, Array], Array]) -> "Groups":
         """Multiply each response's weight by `factor(group, partner)`."""
@@ -89,14 +78,11 @@ class Groups:
             * factor(self.owners.clip(max=self.size - 1)[:, None], self.partners),
         )
 
-    def full_cells(self, groups: Array, partners: int) -> FullCells:
-        """A line for each of these groups."""
-        xp = namespace(self)
-        empty = xp.zeros((len(groups), partners), self.signed.dtype)
-        return FullCells(
-            positive=self.add_to(empty, groups, lambda signed: xp.maximum(signed, 0)),
-            negative=self.add_to(empty, groups, lambda signed: xp.maximum(-signed, 0)),
-        )
+    def dense(self, groups: Array, partners: int) -> tuple[Array, Array]:
+        """The weights of positives and of negatives, with a line for each of these groups."""
+        empty = namespace(self).zeros((len(groups), partners), self.signed.dtype)
+        positive = self.add_to(empty, groups, lambda signed: _by_label(signed)[0])
+        return positive, self.add_to(empty, groups, lambda signed: _by_label(signed)[1])
 
     def add_to(self, table: Array, groups: Array, value: Callable[[Array], Array]) -> Array:
         """Add `value(signed)` to `table[i, partner]`, for each response of `groups[i]`.
@@ -124,7 +110,7 @@ class Groups:
 
     def sum(
         self,
-        visit: Callable[[ListedCells, Any], Any],
+        visit: Callable[[Cells, Any], Any],
         own: Any,
         finish: Callable[[Any, Any], Any] = lambda totals, own: totals,
         *,
@@ -186,7 +172,7 @@ class Groups:
 
         def visit_chunk(tile: Tile) -> tuple[Array, Any]:
             owners, partners, signed = tile.of((self.owners, self.partners, self.signed))
-            chunk = ListedCells.of(partners, signed)
+            chunk = Cells(*_by_label(signed), partners)
             return owners, visit(
                 chunk, jax.tree.map(lambda a: indexed(a)[owners].get(mode="clip"), own)
             )
@@ -235,7 +221,7 @@ def _group(responses: Triples, count: int) -> Groups:
     block = xp.arange(blocks, dtype=np.int32)
     owners = searchsorted(first_block, block, side="right") - 1
     spans = xp.stack([starts - first_block * width, xp.append(starts[1:], starts[-1])], axis=1)
-    spans = indexed(spans)[owners].get(**IN_BOUNDS)
+    spans = indexed(spans)[owners].get(mode="clip")
     slots = spans[:, :1] + block[:, None] * width + xp.arange(width, dtype=np.int32)[None]
     filled = slots < spans[:, 1:]
     source = xp.take(order, slots, mode="clip")
@@ -246,6 +232,16 @@ def _group(responses: Triples, count: int) -> Groups:
         signed=xp.where(filled, xp.take(responses.signed, source, mode="clip"), 0),
         axes=(),
     )
+
+
+def cells_at_once(most: int, depth: int, xp: Any) -> int:
+    """NumPy makes an array of `depth` values a cell for each operation, so it takes fewer cells."""
+    return min(most, 2 * TileCells.NUMPY // depth) if xp is np else most
+
+
+def _by_label(signed: Array) -> tuple[Array, Array]:
+    positive = namespace(signed).maximum(signed, 0)
+    return positive, positive - signed
 
 
 def _block_width(mean_length: float) -> int:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxclf._core.backend import move, row_axes
+from jaxclf._core.base import Array
 from jaxclf.factorisation._responses._dense import Dense, dense_table
 from jaxclf.factorisation._responses._groups import Groups, group
 from jaxclf.factorisation._responses._triples import Triples
@@ -11,6 +12,11 @@ Table = Dense | Groups
 """Responses by row or by column. A kernel asks one for `sum`s over each group's cells."""
 
 _CELLS_PER_RESPONSE = 1.5
+
+
+def class_masses(table: Table) -> tuple[Array, Array]:
+    """The weight of each group's positives, and of its negatives."""
+    return table.total(lambda positive, _: positive), table.total(lambda _, negative: negative)
 
 
 def by_rows(responses: Triples, shape: tuple[int, int], engine: Any) -> Table:
