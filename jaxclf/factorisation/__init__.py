@@ -9,7 +9,7 @@ from jaxclf.factorisation._item_response import (
     item_bias,
     item_fit,
 )
-from jaxclf.factorisation._low_rank import LowRank, fit_low_rank
+from jaxclf.factorisation._low_rank import LowRank, fit_low_rank, update_columns, update_rows
 from jaxclf.factorisation._recommend import (
     Recommendations,
     ndcg_at_k,
@@ -42,4 +42,6 @@ __all__ = [
     "similar_columns",
     "standardised_scores",
     "to_triples",
+    "update_columns",
+    "update_rows",
 ]

@@ -11,6 +11,7 @@ from jaxclf.factorisation._cell_model._new_rows import (
     StandardisedScores,
     fold_in,
     standardised_scores,
+    warn_of_nan,
 )
 from jaxclf.factorisation._cell_model._stages import iterate
 
@@ -26,4 +27,5 @@ __all__ = [
     "safe_length",
     "solve_batch",
     "standardised_scores",
+    "warn_of_nan",
 ]

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import Tile, any_of, namespace, scan, while_loop
+from jaxclf._core.backend import Tile, any_of, namespace, scan, stop_gradient, while_loop
 from jaxclf._core.base import Array
 
 _MAX_STEPS = 1000
@@ -28,7 +28,7 @@ def newton(
     def step(state: tuple) -> tuple:
         theta, _, steps = state
         move, reach = newton_move(theta)
-        return theta + safe_length(reach)[:, None] * move, reach, steps + 1
+        return theta + safe_length(stop_gradient(reach))[:, None] * move, reach, steps + 1
 
     theta, reach, _ = while_loop(
         lambda state: any_of(state[1] > tolerance) & (state[2] < _MAX_STEPS),

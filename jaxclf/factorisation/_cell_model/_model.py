@@ -15,6 +15,7 @@ from jaxclf._core.backend import (
     Tile,
     TileCells,
     choose_engine,
+    default_float,
     fetch,
     in_host_memory,
     join_tiles,
@@ -107,7 +108,7 @@ class CellModel(abc.ABC):
         >>> print(*(f"{p:.2f}" for p in model.predict_proba(0, [0, 1])))
         0.50 0.88
         """
-        return without_compiling(to_probabilities, self._calibrated(self(rows, columns)))
+        return without_compiling(_probabilities, self, self(rows, columns))
 
     def predict(
         self,
@@ -164,6 +165,11 @@ class CellModel(abc.ABC):
     def _variances(self, by_row: Table, modes: Array, directions: Array) -> Array:
         """Each row's posterior variance along its direction, from the curvature at its mode."""
 
+    def _floats(self, *fields: Any) -> Any:
+        """A model built by hand may hold lists and integers."""
+        xp = namespace(self)
+        return tuple(None if each is None else xp.asarray(each, default_float()) for each in fields)
+
     def _guess(self) -> Array | None:
         """For each column, a floor under the chance of a positive."""
         return None
@@ -179,21 +185,29 @@ class CellModel(abc.ABC):
         return False
 
 
-def check_model(model: Any) -> int:
-    """Check for one model whose columns can be used. Returns their number."""
+def check_model(model: Any, *, of_rows: bool = False) -> int:
+    """Check for one model with finite columns, and perhaps rows. Returns its number of columns."""
     if not isinstance(model, CellModel):
         raise ValueError(
             f"`model` must be a LowRank or an ItemResponse, not a {type(model).__name__}. "
             "From a fit, pass `fit.model`."
         )
     with np.errstate(all="ignore"):
-        factors, biases = (fetch(model) if in_host_memory(model) else model)._column_terms()
-    if biases.ndim > 1:
-        raise ValueError("`model` is a stack of models. Take one, or use `jax.vmap`.")
-    xp = namespace(biases)
-    finite = xp.isfinite(factors).all() & xp.isfinite(biases).all()
-    require(finite, "`model` holds NaN or infinite parameters for some of its columns.")
-    return len(biases)
+        model = fetch(model) if in_host_memory(model) else model
+        sides = {"columns": model._column_terms()} | (
+            {"rows": model._row_terms()} if of_rows else {}
+        )
+    for name, (factors, biases) in sides.items():
+        if biases.ndim > 1:
+            raise ValueError("`model` is a stack of models. Take one, or use `jax.vmap`.")
+        xp = namespace(biases)
+        finite = xp.isfinite(factors).all() & xp.isfinite(biases).all()
+        require(finite, f"`model` holds NaN or infinite parameters for some of its {name}.")
+    return len(sides["columns"][1])
+
+
+def _probabilities(model: CellModel, scores: Array) -> Array:
+    return to_probabilities(model._calibrated(scores))
 
 
 def _biases(model: CellModel) -> tuple[Array, Array]:

@@ -24,6 +24,7 @@ from jaxclf._core.inputs import check_count, nan_unless, paired
 from jaxclf.factorisation._cell_model._model import CellModel, check_model, join_table_tiles
 from jaxclf.factorisation._responses import MAX_SIZE, Table, by_rows, check_responses
 
+T = TypeVar("T")
 Model = TypeVar("Model", bound=CellModel)
 
 
@@ -91,8 +92,7 @@ def fold_in(
     0.74 -0.59
     """
     folded = to_device(_fold_in(*_read(model, rows, columns, labels, count, weights, where)))
-    _warn_of_nan(folded)
-    return folded
+    return warn_of_nan(folded)
 
 
 @paired
@@ -140,9 +140,9 @@ def standardised_scores(
     >>> print(*(f"{a:.2f} ± {b:.2f}" for a, b in zip(scores.share, scores.standard_error)))
     0.54 ± 0.18 0.62 ± 0.17
     """
-    scores = to_device(_standardise(*_read(model, rows, columns, labels, count, weights, where)))
-    _warn_of_nan(scores)
-    return scores
+    return warn_of_nan(
+        to_device(_standardise(*_read(model, rows, columns, labels, count, weights, where)))
+    )
 
 
 def _read(
@@ -166,10 +166,10 @@ def _read(
     return model, by_rows(responses, shape, engine), valid
 
 
-def _warn_of_nan(result: Any) -> None:
+def warn_of_nan(result: T, advice: str = "Fit the model with a larger `l2`.") -> T:
     if not is_traced(result) and any(np.isnan(leaf).any() for leaf in jax.tree.leaves(result)):
-        message = "Some rows did not converge, and are NaN. Fit the model with a larger `l2`."
-        warn_unconverged(message)
+        warn_unconverged(f"Some regressions did not converge, and are NaN. {advice}")
+    return result
 
 
 @program()

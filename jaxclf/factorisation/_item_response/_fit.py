@@ -16,7 +16,6 @@ from jaxclf._core.backend import (
     namespace,
     on_mesh,
     program,
-    stop_gradient,
     to_device,
     totals,
 )
@@ -45,6 +44,7 @@ from jaxclf.factorisation._responses import (
     check_shape,
     check_stopping,
     class_masses,
+    refuse_derivatives,
     require_some,
 )
 
@@ -124,7 +124,14 @@ def fit_item_response(
     responses, valid = check_responses(rows, columns, labels, shape, weights, where)
     l2, valid_l2 = check_option("l2", l2, lambda x: (x >= 0) & (x <= 1e15), "from 0 to 1e15")
     max_steps, tol, valid_tol = check_stopping(max_steps, tol)
+    if start is not None and not (
+        isinstance(start, ItemResponse) and check_model(start) == shape[1]
+    ):
+        raise ValueError(
+            f"`start` must be one `ItemResponse` of {shape[1]} items, such as `fit.model`."
+        )
     guess, valid_guess = _check_guessing(guessing, shape[1], start)
+    l2, guess, start = refuse_derivatives("`l2`, `guessing` or `start`", (l2, guess, start))
     counts, valid_counts = check_row_weights(row_weights, shape[0])
     counted = responses
     if row_weights is not None:
@@ -135,7 +142,7 @@ def fit_item_response(
 
     work = len(responses.rows) + sum(shape)
     engine = choose_engine(work, HostLimit.ITEM_RESPONSE, counted, l2, tol, start, guess, valid)
-    items = None if start is None else _items_of(start, shape[1], bool(common_slope), engine)
+    items = None if start is None else _items_of(move(start, engine), bool(common_slope))
     problem, first = _pose(
         *by_rows_and_columns(responses, shape, engine),
         row_weights=counts,
@@ -173,7 +180,7 @@ def _check_guessing(guessing: Any, count: int, start: Any) -> tuple[Array | None
         check_choice("guessing", guessing, ["fit"])
         if not (isinstance(start, ItemResponse) and start.guessing_fitted):
             return np.full(count, USUAL_GUESS, default_float()), True
-        guessing = stop_gradient(start.guessing)
+        guessing = start.guessing
     guess = fetch(as_array("guessing", guessing)).astype(default_float())
     if guess.shape not in ((), (count,)):
         raise ValueError(f"`guessing` must be a number or of shape ({count},), not {guess.shape}.")
@@ -185,14 +192,10 @@ def _check_guessing(guessing: Any, count: int, start: Any) -> tuple[Array | None
     return guess_log_odds(namespace(guess).broadcast_to(guess, (count,))), valid
 
 
-def _items_of(start: ItemResponse, count: int, common_slope: bool, engine: Any) -> Array:
-    if not isinstance(start, ItemResponse) or check_model(start) != count:
-        raise ValueError(
-            f"`start` must be one `ItemResponse` of {count} items, such as `fit.model`."
-        )
-    slopes, intercepts = move(stop_gradient(start), engine)._column_terms()
-    slopes = engine.full_like(slopes, slopes.mean()) if common_slope else slopes
-    return engine.column_stack([slopes, intercepts])
+def _items_of(start: ItemResponse, common_slope: bool) -> Array:
+    xp, (slopes, intercepts) = namespace(start), start._column_terms()
+    slopes = xp.full_like(slopes, slopes.mean()) if common_slope else slopes
+    return xp.column_stack([slopes, intercepts])
 
 
 @program("weighted", "common_slope", "fits_guess")
@@ -262,7 +265,9 @@ def _as_fit(problem: ItemProblem, end: Search, valid: Array) -> Fit[ItemResponse
 
 def _linked(problem: ItemProblem) -> Array:
     """Which items have a student with a second answer. Only a prior settles the others' slopes."""
-    answers = problem.by_row.total(lambda right, wrong: (right > 0) * 1 + (wrong > 0) * 1)
+    answers = problem.by_row.total(
+        lambda *both: sum((part > 0).astype(part.dtype) for part in both)
+    )
     shared = (answers > 1).astype(problem.l2.dtype)
     return problem.by_column.scaled(lambda _, rows: shared[rows]).total() > 0
 

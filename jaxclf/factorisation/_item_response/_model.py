@@ -16,6 +16,7 @@ from jaxclf.factorisation._item_response._quadrature import Posterior, integrate
 from jaxclf.factorisation._responses import Table
 
 _LEAST_GUESS = 1e-30
+_NO_ABILITIES = "This model holds items but no abilities. `fold_in` estimates them."
 
 
 @jax.tree_util.register_dataclass
@@ -64,7 +65,7 @@ class ItemResponse(CellModel):
         The first divides by n - 1. Students without any answer are left out.
         """
         if self.ability is None or self.ability_deviation is None:
-            raise ValueError("This model holds items but no abilities. `fold_in` estimates them.")
+            raise ValueError(_NO_ABILITIES)
         return without_compiling(
             _reliability, self.ability, self.ability_deviation, self.row_weights
         )
@@ -92,17 +93,13 @@ class ItemResponse(CellModel):
         return without_compiling(_information, self, abilities)
 
     def _row_terms(self) -> tuple[Array, Array]:
-        xp = namespace(self)
         if self.ability is None:
-            raise ValueError("This model holds items but no abilities. `fold_in` estimates them.")
-        ability = xp.asarray(self.ability, default_float())
-        return ability[..., None], xp.zeros_like(ability)
+            raise ValueError(_NO_ABILITIES)
+        (ability,) = self._floats(self.ability)
+        return ability[..., None], namespace(ability).zeros_like(ability)
 
     def _column_terms(self) -> tuple[Array, Array]:
-        xp = namespace(self)
-        slopes, places = (
-            xp.asarray(a, default_float()) for a in (self.discrimination, self.difficulty)
-        )
+        slopes, places = self._floats(self.discrimination, self.difficulty)
         if slopes.shape != places.shape or not slopes.ndim:
             raise ValueError(
                 "`discrimination` and `difficulty` must both have an entry for each item, but have "

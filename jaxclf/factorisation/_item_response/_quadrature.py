@@ -11,7 +11,16 @@ from typing import Any, NamedTuple, TypeVar
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import Tile, cond, dot, fold_tiles, namespace, totals, while_loop
+from jaxclf._core.backend import (
+    Tile,
+    cond,
+    dot,
+    fold_tiles,
+    namespace,
+    stop_gradient,
+    totals,
+    while_loop,
+)
 from jaxclf._core.base import Array
 from jaxclf.factorisation._item_response._likelihood import log_joint
 from jaxclf.factorisation._responses import Table
@@ -177,6 +186,8 @@ def _integrate_on(grid: Grid, by_row: Table, items: Array) -> tuple[Posterior, A
         spread <= 0.6 * grid.spacing(),
         (xp.abs(shift) >= 0.25) | (xp.abs(spread - 1) >= 0.1),
     )
-    error, wrong, spiked, misplaced = totals(error, *(fault.astype(dtype) for fault in faults))
+    error, wrong, spiked, misplaced = totals(
+        stop_gradient(error), *(fault.astype(dtype) for fault in faults)
+    )
     small, finite = (error <= _MEAN_ERROR * count) & (wrong == 0), xp.isfinite(error)
     return posterior._replace(accurate=small & (spiked == 0)), (misplaced == 0) & ~small, finite

@@ -1,24 +1,26 @@
 """Alternating logistic regression: all rows take a Newton step, then all columns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import default_float, namespace, program
+from jaxclf._core.backend import default_float, namespace, program, totals
 from jaxclf._core.base import Array
 from jaxclf._core.loop import hash_bits
 from jaxclf._core.solver import Logistic
-from jaxclf.factorisation._cell_model import safe_length
+from jaxclf.factorisation._cell_model import newton, safe_length
 from jaxclf.factorisation._low_rank._balancing import Parameters, balance, centre
 from jaxclf.factorisation._low_rank._regressions import (
     Regressions,
     WeakNegatives,
     ridge,
+    row_discounts,
     weak_negatives,
 )
-from jaxclf.factorisation._responses import Table
+from jaxclf.factorisation._responses import Table, class_masses
 
 _START_WIDTH = 0.35
 
@@ -32,7 +34,7 @@ class Side(NamedTuple):
     """1 for each group that the loss depends on. The others stay at 0."""
 
 
-def both_sides(by_row: Table, by_column: Table, negatives: Array | None) -> tuple[Side, Side]:
+def _both_sides(by_row: Table, by_column: Table, negatives: Array | None) -> tuple[Side, Side]:
     weak, mass = weak_negatives(by_row, by_column.size, negatives), by_row.total()
     columns = (by_column.total() > 0) | (weak is not None)
     return (
@@ -51,13 +53,15 @@ class LowRankProblem(NamedTuple):
     """The one to start from."""
     l2: Array
     bias_l2: Array
+    bounded: Array
+    """Whether an optimum exists."""
     tol: Array
     max_steps: Array
 
     def scaled(self, factor: Callable[[Array, Array], Array]) -> "LowRankProblem":
         """Multiply each response's weight by `factor(row, column)`."""
         by_column = self.columns.table.scaled(lambda columns, rows: factor(rows, columns))
-        rows, columns = both_sides(self.rows.table.scaled(factor), by_column, self.negatives)
+        rows, columns = _both_sides(self.rows.table.scaled(factor), by_column, self.negatives)
         return self._replace(rows=rows, columns=columns)
 
     def regressions(self, side: Side, theta: Parameters) -> Regressions:
@@ -68,6 +72,53 @@ class LowRankProblem(NamedTuple):
 
     def loss(self, theta: Parameters) -> Logistic:
         return self.regressions(self.rows, theta).loss(theta.rows)
+
+
+@program()
+def pose(
+    by_row: Table,
+    by_column: Table,
+    settings: dict[str, Any],
+    biases: Array,
+    valid: Array,
+    tol: Any = 0.0,
+    max_steps: Any = 1,
+) -> LowRankProblem:
+    """`settings` are the two penalties and `negatives`. A hopeless problem gets a single sweep."""
+    xp = namespace(biases)
+    settings = jax.tree.map(lambda setting: xp.where(valid, setting, 1), settings)
+    weak, ones = settings["negatives"], biases.astype(settings["l2"].dtype)
+    positives, negatives = totals(*class_masses(by_column))
+    bounded = ((positives > 0) & (negatives > 0)) | ~biases | (weak is not None)
+    if weak is not None:
+        discounts = row_discounts(by_row)
+        by_row = by_row.scaled(lambda rows, _: discounts[rows])
+        by_column = by_column.scaled(lambda _, rows: discounts[rows])
+    return LowRankProblem(
+        *_both_sides(by_row, by_column, weak),
+        ones=ones,
+        intercept=ones * (xp.log((positives + 1) / (negatives + 1)) if weak is None else -2),
+        bounded=bounded,
+        tol=tol,
+        max_steps=xp.where(valid & bounded, max_steps, 1).astype(np.int32),
+        **settings,
+    )
+
+
+def solve_half(problem: LowRankProblem, side: Side, theta: Parameters) -> Parameters:
+    """The best `theta.rows` and intercept, given `theta.columns`; or NaN if not reached."""
+    xp = namespace(theta)
+
+    def unpacked(point: Array) -> Parameters:
+        return theta._replace(rows=point[0, :-1].reshape(theta.rows.shape), intercept=point[0, -1])
+
+    def newton_move(point: Array) -> tuple[Array, Array]:
+        regressions = problem.regressions(side, now := unpacked(point))
+        move, shift = regressions.joint_move(now.rows)
+        reach = regressions.reach(xp.column_stack([move[:, :-1], move[:, -1] + shift]))
+        return xp.append(move, shift)[None], reach.max(keepdims=True)
+
+    return unpacked(newton(newton_move, xp.append(theta.rows, theta.intercept)[None]))
 
 
 class Descent(NamedTuple):
@@ -144,7 +195,7 @@ def sweep(problem: LowRankProblem, state: Descent) -> Descent:
         -problem.ones * state.loss.slope / xp.maximum(state.loss.curvature, jnp.finfo(dtype).tiny)
     )
     theta = theta._replace(intercept=theta.intercept + safe_length(xp.abs(move)) * move)
-    gains = []
+    gains: list[Array] = []
     for side in problem.rows, problem.columns:
         rows, gain = problem.regressions(side, theta).step(theta.rows, relaxation)
         theta, gains = theta._replace(rows=rows).transposed(), [*gains, gain]

@@ -3,7 +3,7 @@
 Only the penalty pulls along these directions, and weakly, so alternation alone would crawl there.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +20,16 @@ class Parameters(NamedTuple):
 
     def transposed(self) -> "Parameters":
         return Parameters(self.columns, self.rows, self.intercept)
+
+    def fields(self) -> dict[str, Any]:
+        """As those of a `LowRank`."""
+        return {
+            "row_factors": self.rows[:, :-1],
+            "column_factors": self.columns[:, :-1],
+            "row_biases": self.rows[:, -1],
+            "column_biases": self.columns[:, -1],
+            "intercept": self.intercept,
+        }
 
     def squares(self) -> Array:
         """Each factor's squared length, then the biases'. Once balanced, twice a singular value."""

@@ -1,24 +1,23 @@
 """Weak negatives have an arbitrary weight, so the scores need a shift to become log-odds."""
 
+import dataclasses
+
 import numpy as np
 
-from jaxclf._core.backend import dot, fori_loop, indexed, namespace, program
+from jaxclf._core.backend import dot, indexed, namespace, program
 from jaxclf._core.base import Array, sigmoid
+from jaxclf.factorisation._cell_model import newton
 from jaxclf.factorisation._low_rank._model import LowRank
 from jaxclf.factorisation._responses import Triples
 
 _CELLS, _FEWEST_ROWS = 2**18, 16
-_STEPS = 10
 
 
 @program()
-def shift_to_density(model: LowRank, responses: Triples) -> Array:
-    """With this added, the mean probability of a sample of rows is their share of positives."""
-    xp, (u, row_biases), (v, column_biases) = (
-        namespace(responses),
-        model._row_terms(),
-        model._column_terms(),
-    )
+def calibrated(model: LowRank, responses: Triples) -> LowRank:
+    """With a shift that makes the mean probability of a sample of rows their share of positives."""
+    xp = namespace(responses)
+    (u, row_biases), (v, column_biases) = model._row_terms(), model._column_terms()
     count = min(len(u), max(_FEWEST_ROWS, _CELLS // len(v)))
     rows = np.linspace(0, len(u) - 1, count).astype(np.int32)
     scores = dot(u[rows], v.T) + row_biases[rows, None] + column_biases[None]
@@ -28,11 +27,12 @@ def shift_to_density(model: LowRank, responses: Triples) -> Array:
     # Half a cell of each class keeps the shift finite.
     share = (xp.minimum(held[rows], len(v)).sum() + 0.5) / (scores.size + 1.0)
 
-    def newton_step(_: Array, shift: Array) -> Array:
+    def newton_move(shift: Array) -> tuple[Array, Array]:
         """On the log-odds of the mean, which are nearly linear in the shift."""
         chances = sigmoid(scores + shift)
-        mean, slope = chances.mean(), (chances * (1 - chances)).mean()
-        gap = xp.log(share / (1 - share) * (1 - mean) / mean)
-        return shift + xp.clip(gap * mean * (1 - mean) / slope, -3, 3)
+        mean, slope = chances.mean(keepdims=True), (chances * (1 - chances)).mean()
+        move = xp.log(share / (1 - share) * (1 - mean) / mean) * mean * (1 - mean) / slope
+        return move, abs(move[0])
 
-    return fori_loop(0, _STEPS, newton_step, xp.zeros((), scores.dtype))
+    shift = newton(newton_move, xp.zeros((1, 1), scores.dtype))[0, 0]
+    return dataclasses.replace(model, probability_shift=shift)

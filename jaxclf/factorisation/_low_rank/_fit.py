@@ -14,12 +14,9 @@ from jaxclf._core.backend import (
     default_float,
     is_traced,
     move,
-    namespace,
     on_mesh,
     program,
-    stop_gradient,
     to_device,
-    totals,
 )
 from jaxclf._core.base import Array, Fit, PerRow, Reason, Scalar, warn_unconverged
 from jaxclf._core.inputs import check_count, check_key, check_option, nan_unless, paired
@@ -30,23 +27,20 @@ from jaxclf.factorisation._low_rank._alternation import (
     Descent,
     LowRankProblem,
     begin,
-    both_sides,
+    pose,
     resume,
     sweep,
 )
-from jaxclf.factorisation._low_rank._balancing import Parameters
-from jaxclf.factorisation._low_rank._calibration import shift_to_density
+from jaxclf.factorisation._low_rank._calibration import calibrated
 from jaxclf.factorisation._low_rank._model import LowRank
 from jaxclf.factorisation._low_rank._penalty import SWEEPS, Path, best, record, split
-from jaxclf.factorisation._low_rank._regressions import row_discounts
 from jaxclf.factorisation._responses import (
-    Table,
     Triples,
     by_rows_and_columns,
     check_responses,
     check_shape,
     check_stopping,
-    class_masses,
+    refuse_derivatives,
     require_some,
 )
 
@@ -136,27 +130,25 @@ def fit_low_rank(
     responses, valid = check_responses(rows, columns, labels, shape, weights, where)
     max_steps, tol, valid_tol = check_stopping(max_steps, tol)
     valid &= valid_tol & require_some(responses)
-    settings, valid_settings = _check_penalties(l2, bias_l2, negatives, rank, labels is None)
+    settings, valid_settings = check_penalties(l2, bias_l2, negatives, rank, labels is None)
     valid &= valid_settings
+    if start is not None:
+        _check_start(start, shape, rank)
+    settings, start = refuse_derivatives("the penalties or `start`", (settings, start))
 
     key, work = jax.random.key_data(key), (len(responses.rows) + sum(shape)) * (rank + 4)
     engine = choose_engine(work, HostLimit.LOW_RANK, key, responses, settings, tol, start, valid)
     tables = by_rows_and_columns(responses, shape, engine)
-    problem, bounded = _build_problem(
-        *tables, settings, np.asarray(bool(biases)), tol, max_steps, valid
-    )
+    problem = pose(*tables, settings, np.asarray(bool(biases)), valid, tol, max_steps)
     key = move(key, engine)
     first = fresh = begin(key, problem, rank=rank, history=max_steps)
     if start is not None:
-        first = resume(fresh, problem, _parameters_of(start, shape, rank, engine))
+        first = resume(fresh, problem, move(start, engine)._parameters())
 
     def as_fit(problem: LowRankProblem, end: Descent) -> Fit[LowRank]:
-        fit = _as_fit(problem, end, bounded, valid, biases=bool(biases))
+        fit = _as_fit(problem, end, valid, biases=bool(biases))
         if problem.negatives is not None:
-            shift = shift_to_density(fit.model, move(responses, engine))
-            fit = dataclasses.replace(
-                fit, model=dataclasses.replace(fit.model, probability_shift=shift)
-            )
+            fit = dataclasses.replace(fit, model=calibrated(fit.model, move(responses, engine)))
         return to_device(fit)
 
     with interruptible(lambda *work: cut_short(as_fit(*work))) as keep:
@@ -168,7 +160,7 @@ def fit_low_rank(
         end = iterate(sweep, problem, first, steps=max_steps, title=title, keep=keep)
         fit = as_fit(problem, end)
     if not is_traced(fit) and not fit.converged:
-        reason = _OUT_OF_STEPS if bounded else _ONE_CLASS
+        reason = _OUT_OF_STEPS if problem.bounded else _ONE_CLASS
         warn_unconverged(f"fit_low_rank did not converge: {reason}")
     return fit
 
@@ -211,19 +203,16 @@ def _choose_penalty(
     return best(path)
 
 
-def _parameters_of(start: LowRank, shape: tuple[int, int], rank: int, engine: Any) -> Parameters:
-    if not isinstance(start, LowRank) or (check_model(start), np.shape(start.row_factors)) != (
-        shape[1],
-        (shape[0], rank),
+def _check_start(start: LowRank, shape: tuple[int, int], rank: int) -> None:
+    expected = shape[1], (shape[0], rank)
+    if (
+        not isinstance(start, LowRank)
+        or (check_model(start), np.shape(start.row_factors)) != expected
     ):
         raise ValueError(f"`start` must be one `LowRank` of shape {shape} and rank {rank}.")
-    start = move(stop_gradient(start), engine)
-    sides = (start.row_factors, start.row_biases), (start.column_factors, start.column_biases)
-    parts = *map(engine.column_stack, sides), start.intercept
-    return Parameters(*(engine.asarray(part, default_float()) for part in parts))
 
 
-def _check_penalties(
+def check_penalties(
     l2: Any, bias_l2: Any, negatives: Any, rank: int, positives_only: bool
 ) -> tuple[dict[str, Any], Any]:
     """The three by name, with their defaults, and whether they are valid."""
@@ -243,53 +232,18 @@ def _check_penalties(
     return settings, valid
 
 
-@program()
-def _build_problem(
-    by_row: Table,
-    by_column: Table,
-    settings: dict[str, Any],
-    biases: Array,
-    tol: Array,
-    max_steps: Array | int,
-    valid: Array,
-) -> tuple[LowRankProblem, Array]:
-    """Also returns whether an optimum exists. A hopeless problem gets a single sweep."""
-    xp = namespace(tol)
-    settings = jax.tree.map(lambda setting: xp.where(valid, setting, 1), settings)
-    weak, ones = settings["negatives"], biases.astype(tol.dtype)
-    positives, negatives = totals(*class_masses(by_column))
-    bounded = ((positives > 0) & (negatives > 0)) | ~biases | (weak is not None)
-    if weak is not None:
-        discounts = row_discounts(by_row)
-        by_row = by_row.scaled(lambda rows, _: discounts[rows])
-        by_column = by_column.scaled(lambda _, rows: discounts[rows])
-    problem = LowRankProblem(
-        *both_sides(by_row, by_column, weak),
-        ones=ones,
-        intercept=ones * (xp.log((positives + 1) / (negatives + 1)) if weak is None else -2),
-        tol=tol,
-        max_steps=xp.where(valid & bounded, max_steps, 1).astype(np.int32),
-        **settings,
-    )
-    return problem, bounded
-
-
 @program("biases")
-def _as_fit(
-    problem: LowRankProblem, end: Descent, bounded: Array, valid: Array, *, biases: bool
-) -> Fit[LowRank]:
+def _as_fit(problem: LowRankProblem, end: Descent, valid: Array, *, biases: bool) -> Fit[LowRank]:
     results = end.theta, end.objective, end.history, problem.l2
     theta, objective, history, l2 = jax.tree.map(lambda array: nan_unless(array, valid), results)
     model = LowRank(
-        row_factors=theta.rows[:, :-1],
-        column_factors=theta.columns[:, :-1],
-        row_biases=theta.rows[:, -1],
-        column_biases=theta.columns[:, -1],
-        intercept=theta.intercept,
+        **theta.fields(),
         l2=l2,
         bias_l2=problem.bias_l2,
         negatives=problem.negatives,
         biases=biases,
     )
-    reason = first_reason(valid, (~bounded, Reason.SEPARATION), (~end.converged, Reason.MAX_STEPS))
+    reason = first_reason(
+        valid, (~problem.bounded, Reason.SEPARATION), (~end.converged, Reason.MAX_STEPS)
+    )
     return make_fit(model, reason, end.steps, objective, history=history, l2=l2)

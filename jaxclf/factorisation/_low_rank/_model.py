@@ -4,13 +4,13 @@ import dataclasses
 from typing import Any
 
 import jax
-import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import default_float, namespace, without_compiling
+from jaxclf._core.backend import namespace
 from jaxclf._core.base import Array, Scalar
 from jaxclf._core.inputs import nan_unless
 from jaxclf.factorisation._cell_model import CellModel
+from jaxclf.factorisation._low_rank._balancing import Parameters
 from jaxclf.factorisation._low_rank._regressions import (
     Regressions,
     ridge,
@@ -58,40 +58,32 @@ class LowRank(CellModel):
     biases: bool = dataclasses.field(default=True, metadata={"static": True})
 
     def _row_terms(self) -> tuple[Array, Array]:
-        xp = namespace(self)
-        return xp.asarray(self.row_factors, default_float()), xp.asarray(
-            self.row_biases, default_float()
-        )
+        return self._floats(self.row_factors, self.row_biases)
 
     def _column_terms(self) -> tuple[Array, Array]:
-        xp = namespace(self)
-        offsets = (
-            xp.asarray(self.column_biases, default_float())
-            + xp.asarray(self.intercept, default_float())[..., None]
+        factors, biases, intercept = self._floats(
+            self.column_factors, self.column_biases, self.intercept
         )
-        return xp.asarray(self.column_factors, default_float()), offsets
+        return factors, biases + intercept[..., None]
+
+    def _parameters(self) -> Parameters:
+        xp = namespace(self)
+        *columns, intercept = self._floats(self.column_factors, self.column_biases, self.intercept)
+        return Parameters(xp.column_stack(self._row_terms()), xp.column_stack(columns), intercept)
 
     def _calibrated(self, scores: Array) -> Array:
         if self.probability_shift is None:
             return scores
-
-        def add(scores: Array, shift: Any) -> Array:
-            shift = namespace(scores, shift).asarray(shift, scores.dtype)
-            return scores + shift.reshape(shift.shape + (1,) * (scores.ndim - shift.ndim))
-
-        if isinstance(scores, np.ndarray):
-            return add(scores, self.probability_shift)
-        return without_compiling(add, scores, self.probability_shift)
+        (shift,) = self._floats(self.probability_shift)
+        return scores + shift.reshape(shift.shape + (1,) * (scores.ndim - shift.ndim))
 
     def _counts_unobserved(self) -> bool:
         return self.negatives is not None
 
     def _regressions(self, by_row: Table) -> Regressions:
-        xp = namespace(self)
         features, offsets = self._column_terms()
-        ones, l2, bias_l2, negatives = jax.tree.map(
-            lambda number: xp.asarray(number, default_float()),
-            (self.biases, self.l2, self.bias_l2, self.negatives),
+        ones, l2, bias_l2, negatives = self._floats(
+            self.biases, self.l2, self.bias_l2, self.negatives
         )
         if negatives is not None:
             discounts = row_discounts(by_row)

@@ -67,6 +67,20 @@ class Regressions(NamedTuple):
         xp, dtype = namespace(self.offsets), self.offsets.dtype
         return newton(newton_move, xp.zeros((self.table.size, len(self.penalty)), dtype))
 
+    def joint_move(self, theta: Array) -> tuple[Array, Array]:
+        """Newton's move for all groups together with a shift of every score, which is free."""
+
+        def finish(gradient: Array, hessian: Array, pull: Array) -> tuple[Array, Array, Array]:
+            uptake = self.solve(hessian, hessian[..., -1])
+            left = gradient[:, -1] - (uptake * (gradient + pull)).sum(axis=1)
+            return -self.solve(hessian, gradient + pull), uptake, left
+
+        # Each group would take up part of a shift. What is left is a problem in one unknown.
+        move, uptake, left = self.expand(theta, finish, self.penalty[None] * theta)
+        curvature = self.penalty[-1] * uptake[:, -1].sum()
+        shift = -left.sum() / namespace(theta).where(curvature > 0, curvature, 1)
+        return move - shift * uptake, shift
+
     def design(self) -> Array:
         """What `theta` multiplies: `(partners, rank + 1)`."""
         xp = namespace(self.offsets)
@@ -80,21 +94,20 @@ class Regressions(NamedTuple):
         return xp.sqrt(longest * xp.sum(move[:, :-1] ** 2, axis=1)) + xp.abs(move[:, -1])
 
     def expand(self, theta: Array, finish: Callable[..., Any], *more: Array) -> Any:
-        """`finish(gradient, the loss's Hessian, *more)`, a tile of groups at a time."""
-        pull, share, gram = self._quadratic(theta)
+        """`finish(gradient, hessian, *more)` without the penalty, a tile of groups at a time."""
+        weak, gram = self._weak_terms(theta)
 
         def visit(cells: Cells, own: tuple) -> tuple[Array, Array]:
             x, (_, slope, curvature) = self._terms(cells, own[0])
             return x.transpose_times(slope), x.gram(curvature)
 
         def complete(sums: tuple, own: tuple) -> Any:
-            (gradient, hessian), (_, pull, share, *more) = sums, own
-            hessian = hessian if share is None else hessian + share[..., None] * gram[None]
-            return finish(gradient + pull, hessian, *more)
+            (gradient, hessian), (_, weak, *more) = sums, own
+            if weak is not None:
+                gradient, hessian = gradient + weak[0], hessian + weak[1][..., None] * gram[None]
+            return finish(gradient, hessian, *more)
 
-        return self.table.sum(
-            visit, (theta, pull, share, *more), complete, width=theta[0].size ** 2
-        )
+        return self.table.sum(visit, (theta, weak, *more), complete, width=theta[0].size ** 2)
 
     def solve(self, hessian: Array, vectors: Array) -> Array:
         """With the penalty added to the loss's Hessian."""
@@ -103,7 +116,7 @@ class Regressions(NamedTuple):
     def loss(self, theta: Array) -> Logistic:
         """The loss summed over all groups, without the penalty, as all scores shift together."""
 
-        def visit(cells: Cells, theta: Array) -> tuple[Array, Array, Array]:
+        def visit(cells: Cells, theta: Array) -> tuple[Array, ...]:
             x, (value, slope, curvature) = self._terms(cells, theta)
             return line_sums(value), *(x.transpose_times(a)[:, -1] for a in (slope, curvature))
 
@@ -116,11 +129,14 @@ class Regressions(NamedTuple):
         return Logistic(value + (pull * theta).sum() / 2, slope + pull[:, -2].sum(), curvature)
 
     def _exact_move(self, theta: Array) -> tuple[Array, Array]:
-        return self.expand(theta, lambda slope, hessian: (slope, -self.solve(hessian, slope)))
+        def finish(gradient: Array, hessian: Array, pull: Array) -> tuple[Array, Array]:
+            return gradient + pull, -self.solve(hessian, gradient + pull)
+
+        return self.expand(theta, finish, self.penalty[None] * theta)
 
     def _rough_move(self, theta: Array) -> tuple[Array, Array]:
         """A few conjugate gradients, whose cost is linear in the rank."""
-        pull, share, gram = self._quadratic(theta)
+        weak, gram = self._weak_terms(theta)
 
         def derivatives(cells: Cells, theta: Array) -> tuple[tuple[Array, Array], Array]:
             x, (_, slope, curvature) = self._terms(cells, theta)
@@ -132,25 +148,24 @@ class Regressions(NamedTuple):
 
         def hessian_times(vectors: Array) -> Array:
             product = curvatures.sum(data_times, vectors) + self.penalty[None] * vectors
-            return product if share is None else product + share * dot(vectors, gram)
+            return product if weak is None else product + weak[1] * dot(vectors, gram)
 
         (gradient, diagonal), curvatures = self.table.sum_and_reweigh(derivatives, theta)
-        gradient, diagonal = gradient + pull, diagonal + self.penalty[None]
-        if share is not None:
-            diagonal += share * gram.diagonal()[None]
+        gradient, diagonal = gradient + self.penalty[None] * theta, diagonal + self.penalty[None]
+        if weak is not None:
+            gradient, diagonal = gradient + weak[0], diagonal + weak[1] * gram.diagonal()[None]
         return gradient, -approach_batch(hessian_times, diagonal, gradient, _PRODUCTS)
 
     def _terms(self, cells: Cells, theta: Array) -> tuple[Any, Logistic]:
         x = cells.design(self.features, self.ones)
         return x, cells.logistic(x.times(theta) + cells.lookup(self.offsets))
 
-    def _quadratic(self, theta: Array) -> tuple[Array, Any, Any]:
-        """The gradient of the penalty and the weak negatives; and their Hessian, in two factors."""
-        pull = self.penalty[None] * theta
+    def _weak_terms(self, theta: Array) -> tuple[Any, Any]:
+        """Each group's gradient, and its multiple of the Hessian that all share."""
         if self.weak is None:
-            return pull, None, None
+            return None, None
         share, gram = self.weak.own[:, None], self._gram(self.weak)
-        return pull + share * dot(_with_ones(theta), gram[:, :-1]), share, gram[:-1, :-1]
+        return (share * dot(_with_ones(theta), gram[:, :-1]), share), gram[:-1, :-1]
 
     def _gram(self, weak: WeakNegatives) -> Array:
         """The weak negatives' Hessian in `[*theta, 1]`, for a group whose `own` is 1."""

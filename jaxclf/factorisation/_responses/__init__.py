@@ -20,6 +20,7 @@ from jaxclf.factorisation._responses._triples import (
     check_stopping,
     people_per_weight,
     read_indices,
+    refuse_derivatives,
     require_some,
 )
 from jaxclf.factorisation._responses._wide_table import to_triples
@@ -45,6 +46,7 @@ __all__ = [
     "people_per_weight",
     "read_indices",
     "read_responses",
+    "refuse_derivatives",
     "require_some",
     "to_triples",
 ]

@@ -1,7 +1,9 @@
 """Checked (row, column, label) triples: what every factorisation starts from."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -16,6 +18,8 @@ from jaxclf._core.inputs import (
     require,
     require_rows,
 )
+
+T = TypeVar("T")
 
 MAX_SIZE = 2**27
 _MAX_RESPONSES = 2**28
@@ -37,6 +41,24 @@ class Triples(NamedTuple):
 
     def transposed(self) -> "Triples":
         return Triples(self.columns, self.rows, self.signed)
+
+
+def refuse_derivatives(name: str, values: T) -> T:
+    """The same values. A derivative that followed a solver's steps could be silently wrong."""
+    return _refused(name, values) if is_traced(values) else values
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _refused(name: str, values: T) -> T:
+    return values
+
+
+@_refused.defjvp
+def _refuse(name: str, primals: Any, tangents: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"A factorisation has no derivative in {name}. Wrap them in `jax.lax.stop_gradient`, or "
+        "compare several values with `jax.vmap`."
+    )
 
 
 def check_shape(shape: Any) -> tuple[int, int]:
@@ -117,6 +139,7 @@ def check_responses(
     xp, dtype = namespace(positive, weights, where), default_float()
     signed = 2 * positive.astype(dtype) - 1
     if weights is not None:
+        weights = refuse_derivatives("`weights`", weights)
         advice = f"Weights count responses, up to {_WEIGHT_LIMIT:g}. Rescale them."
         valid &= require_rows("weights", weights, weights <= _WEIGHT_LIMIT, where, advice)
         valid &= require(
@@ -140,7 +163,9 @@ def require_some(responses: Triples) -> Any:
 def check_row_weights(row_weights: PerRow | None, count: int) -> tuple[Array, Any]:
     if row_weights is None:
         return np.ones(count, default_float()), True
-    weights = as_array("row_weights", row_weights).astype(float)
+    weights = refuse_derivatives(
+        "`row_weights`", as_array("row_weights", row_weights).astype(float)
+    )
     if weights.shape != (count,):
         raise ValueError(f"`row_weights` must have shape ({count},), not {weights.shape}.")
     ok = (weights >= 0) & (weights <= _WEIGHT_LIMIT)

@@ -225,7 +225,9 @@ def test_sums_over_groups_cross_chunks_and_tiles():
     own, table = np.arange(1001.0) % 5, np.arange(9.0)
 
     def visit(chunk, own):
-        return own * (chunk.sign * chunk.weights * chunk.lookup(jnp.asarray(table))).sum(axis=1)
+        return own * ((chunk.positive - chunk.negative) * chunk.lookup(jnp.asarray(table))).sum(
+            axis=1
+        )
 
     totals = jax.jit(lambda groups: groups.sum(visit, jnp.asarray(own), width=436))
     assert_close(
