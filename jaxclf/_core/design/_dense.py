@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxclf._core.backend import Tile, TileCells, by_shard, dot, map_tiles, row_axes, within_shard
 from jaxclf._core.base import Array
 from jaxclf._core.design._protocol import NarrowDesign, scale_of
+from jaxclf._core.design._stored import StoredDesign
 
 
 @jax.tree_util.register_dataclass
@@ -51,6 +52,12 @@ class DenseDesign(NarrowDesign):
     def dense(self) -> Array:
         block = self._standardised()
         return jnp.concatenate([block.columns, block.ones[:, None]], axis=1)
+
+    def stored(self) -> StoredDesign:
+        block, units = self._standardised(), vars(self).copy()
+        del units["x"]
+        transposed = jnp.concatenate([block.columns.T, block.ones[None]])
+        return StoredDesign(transposed=transposed, squares=None, **units)
 
     def rows(self, index: Array) -> "DenseDesign":
         return dataclasses.replace(self, x=self.x[index], live=self.live[index])

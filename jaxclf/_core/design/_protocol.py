@@ -66,6 +66,9 @@ class NarrowDesign(Design, Protocol):
     def narrow(self) -> "NarrowDesign | None":
         return self if self.width <= _MAX_NARROW_WIDTH else None
 
+    def stored(self) -> "NarrowDesign":
+        """The same, written out."""
+
     def rows(self, index: Int[Array, " rows"]) -> "NarrowDesign": ...
 
     def dense(self) -> Float[Array, "n width"]:

@@ -11,7 +11,6 @@ from jaxtyping import Float
 from jaxclf._core.backend import (
     HostLimit,
     aligned_zeros,
-    ascending,
     choose_engine,
     default_float,
     hide_constants,
@@ -28,7 +27,7 @@ from jaxclf._core.design._protocol import Design
 from jaxclf._core.design._sparse import SparseMatrix, scale_sparse
 from jaxclf._core.design._stored import StoredDesign
 from jaxclf._core.inputs import Table, is_sparse, is_wide_integer, refuse_wide_integers
-from jaxclf._core.order import SAMPLE_ROWS, column_medians, sample_rows
+from jaxclf._core.order import SAMPLE_ROWS, sample_rows
 
 
 class Scaled(NamedTuple):
@@ -47,8 +46,8 @@ class Scaled(NamedTuple):
         scaled = (penalty / self.unit).astype(dtype) * (1 / self.design.scale) ** power
         return xp.pad(xp.minimum(scaled, float(jnp.finfo(dtype).max) / 16), (0, 1))
 
-    def class_weights(self) -> tuple[Array, Array]:
-        return self.weights.sum(where=self.sign > 0), self.weights.sum(where=self.sign < 0)
+    def class_weights(self) -> tuple[Array, ...]:
+        return tuple((self.weights * (1 + side * self.sign)).sum() / 2 for side in (1, -1))
 
 
 def scale_table(table: Table, *options: Any, intercept: bool, every_row: bool = False) -> Scaled:
@@ -92,11 +91,13 @@ def _measure(x: Any, positive: Array, given: Array | None, *, intercept: bool) -
 def _standardise(x: Array, live: Array, sample: Array, *, intercept: bool) -> Design:
     """Centre on medians, which outliers cannot drag and which keep a rare indicator sparse."""
     xp = namespace(x)
-    centre = column_medians(sample) if intercept else xp.zeros(x.shape[1], x.dtype)
+    centre = (
+        xp.sort(sample, axis=0)[SAMPLE_ROWS // 2] if intercept else xp.zeros(x.shape[1], x.dtype)
+    )
     kind = StoredDesign if xp is np else DenseDesign
     design: Any = kind.of(x, live, centre, xp.asarray(intercept, x.dtype))
 
-    distances = ascending(xp.abs(sample - centre[None]).T).T
+    distances = xp.sort(xp.abs(sample - centre[None]), axis=0)
     apart = (distances > 0).sum(axis=0, keepdims=True)
     typical = xp.take_along_axis(distances, SAMPLE_ROWS - 1 - apart // 2, axis=0)[0]
     fallback = xp.where(design.spread > 0, design.spread, design.scale)

@@ -1,4 +1,4 @@
-"""A dense matrix as a `Design` for NumPy, which cannot fuse scaling into a product."""
+"""A dense `Design` that is written out: a small one, or NumPy's, which cannot fuse its scaling."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import host_tiles
+from jaxclf._core.backend import dot, host_tiles
 from jaxclf._core.base import Array
 from jaxclf._core.design._protocol import NarrowDesign, scale_of
 
@@ -46,6 +46,9 @@ class StoredDesign(NarrowDesign):
         transposed = np.vstack([self.transposed[:-1], ones * self.live])
         return dataclasses.replace(self, transposed=transposed, squares=transposed**2, ones=ones)
 
+    def stored(self) -> "StoredDesign":
+        return self
+
     def dense(self) -> Array:
         return self.transposed.T
 
@@ -67,10 +70,12 @@ class _StoredBlock(NamedTuple):
     squares: Array | None
 
     def times(self, theta: Array) -> Array:
-        return theta @ self.transposed
+        if isinstance(self.transposed, np.ndarray):
+            return theta @ self.transposed
+        return (self.transposed * theta[:, None]).sum(axis=0)  # It compiles sooner than a matmul.
 
     def transposed_times(self, values: Array) -> Array:
-        return self.transposed @ values
+        return dot(self.transposed, values)
 
     def squared(self) -> "_StoredBlock":
         return _StoredBlock(self.transposed**2 if self.squares is None else self.squares, None)

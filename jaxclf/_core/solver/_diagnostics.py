@@ -11,20 +11,24 @@ from jaxclf._core.backend import (
     all_of,
     any_of,
     cholesky,
+    cond,
     dot,
     hide_constants,
     namespace,
     svd,
     triangular_factor,
     while_loop,
+    with_x64,
 )
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.design import Design, NarrowDesign
 from jaxclf._core.order import evenly_spaced
 from jaxclf._core.solver._logistic import SATURATED
-from jaxclf._core.solver._newton import COLLINEAR
-from jaxclf._core.solver._newton_cg import Iterate, Problem, newton_move, quadratic_model
-from jaxclf._core.solver._quadratic import Move, smooth_step
+from jaxclf._core.solver._newton import COLLINEAR, Hessian, Iterate, Step, negligible
+from jaxclf._core.solver._newton_cg import plan_step, quadratic_model
+from jaxclf._core.solver._outcome import first_reason
+from jaxclf._core.solver._problem import Problem
+from jaxclf._core.solver._quadratic import smooth_step
 
 _PROBES = 3
 _FLATTEST_SCORE = 16
@@ -34,52 +38,120 @@ UNRESOLVED = COLLINEAR, 200
 
 
 def separation_test(
-    design: Design, sign: Array, possible: Array, *, by_ranking: Any = None, counted: Any = True
+    design: Design,
+    sign: Array,
+    possible: Array,
+    *,
+    by_ranking: Any = None,
+    counted: Any = True,
+    soft: Array | None = None,
 ) -> Callable[..., Array]:
-    """`separates`, for a move of the design's scores. A ranking need only keep its order."""
-    xp = namespace(sign)
-    per_typical = xp.pad(xp.minimum(design.typical**-2, 1e30), (0, 1), constant_values=1)
-    _, squared_lengths = design.map_blocks(lambda block: ((), block.squared().times(per_typical)))
-    direction = xp.where((squared_lengths > 0) & counted, sign / xp.sqrt(squared_lengths), 0)
+    """Whether a step helps some rows and, but for rounding, harms none.
 
-    def test(scores: Array, move: Move) -> Array:
-        shift = move.scores
+    A ranking need only keep its order. Any move harms a row whose label is `soft`.
+    """
+    xp, eps = namespace(sign), float(jnp.finfo(sign.dtype).eps)
+    direction = xp.where(counted, sign * xp.sqrt(_row_weights(design)), 0)
+
+    def test(scores: Array, step: Step) -> Array:
+        shift = step.scores
         if by_ranking is not None:
             shift = shift - xp.where(by_ranking, shift.min(where=direction > 0, initial=np.inf), 0)
-        eps = float(jnp.finfo(sign.dtype).eps)
-        return possible & separates(sign * scores, direction * shift, eps)
+        gains = direction * shift
+        # Rows already this far on their own side have no say in the move.
+        harms = xp.minimum(-gains, 1e30 * (30 - sign * scores))
+        harm = (harms if soft is None else xp.where(soft, abs(gains), harms)).max()
+        return possible & (harm < eps**0.6 * gains.max()) & (gains.max() > 0)
 
     return test
 
 
-def separates(margins: Array, gains: Array, eps: float) -> Array:
-    """Whether a move helps some rows and, but for rounding, harms none.
-
-    Divide each row's gain by its length, or one far outlier makes all the others look unmoved.
-    """
-    # Rows already this far on their own side have no say in the move.
-    harm = namespace(gains).where(margins > 30, 0, -gains).max()
-    return (harm < eps**0.6 * gains.max()) & (gains.max() > 0)
+def _row_weights(design: Design) -> Array:
+    """One over each row's squared length, lest a far outlier make all the others look unmoved."""
+    xp = namespace(design.typical)
+    per_typical = xp.pad(xp.minimum(design.typical**-2, 1e30), (0, 1), constant_values=1)
+    _, squares = design.map_blocks(lambda block: ((), block.squared().times(per_typical)))
+    return xp.where(squares > 0, 1 / squares, 0)
 
 
-def verify_optimum(problem: Problem, end: Iterate) -> Array:
-    """The status of a finished solve, once it has been checked."""
-    xp = namespace(end.theta)
-    status = xp.where(is_held_by_outliers(end), Reason.ROUNDING, end.status)
-    if (narrow := problem.design.narrow()) is not None:
+def verify_optimum(problem: Problem, end: Iterate) -> Iterate:
+    """A finished solve, with the scores and the loss of its parameters, and a checked status."""
+    xp, scores = namespace(end.theta), problem.scores(end.theta)
+    loss = problem.loss.terms(scores)
+    # The scores were updated step by step. A row far out may drift a little to no effect.
+    drift = (xp.abs(scores - end.scores) - 4 * negligible(scores)).max()
+    harmless = (drift < 1) & (unforeseen(end, scores, loss.value) <= 2e-6 * xp.abs(loss.value))
+    drifted = (drift > 0) & ~harmless
+    spoilt = ((end.status == Reason.CONVERGED) & drifted) | _is_held_by_outliers(end)
+    status = xp.where(spoilt, Reason.ROUNDING, end.status).astype(np.int32)
+    status = check_directions(problem, end._replace(status=status))
+    return end._replace(scores=scores, loss=loss, status=status)
+
+
+def unforeseen(end: Iterate, scores: Array, value: Array) -> Array:
+    """How far a loss's `value` at these scores lies from the tangent at the end of a solve."""
+    change = (end.loss.slope * (scores - end.scores)).sum()
+    return namespace(scores).abs(value - end.loss.value - change)
+
+
+def check_directions(problem: Problem, end: Iterate) -> Array:
+    """The status, given the directions that the solver could not resolve."""
+    xp, status, narrow = namespace(end.theta), end.status, problem.design.narrow()
+    if narrow is not None and isinstance(end.hessian, Hessian):
+        return _judge_flat_directions(problem, narrow, end)
+    if narrow is not None:
         status = xp.where(_is_nearly_collinear(problem, narrow, end), Reason.ROUNDING, status)
     if problem.unbounded is not None:
         status = xp.where(_is_quasi_separated(problem, end), Reason.SEPARATION, status)
-    return status
+    return status.astype(np.int32)
 
 
-def is_held_by_outliers(at: Iterate) -> Array:
+def _is_held_by_outliers(at: Iterate) -> Array:
     """Whether rows far out on their own side could outweigh all others in some column."""
-    xp = namespace(at.theta)
-    far = (xp.abs(at.scores) > SATURATED) & (at.scores * at.loss.slope < 0)
-    pull = xp.sum(xp.abs(at.loss.slope), where=far)
-    held = (at.diagonal > 0) & (at.diagonal < 100 * xp.minimum(pull, 1e-20))
+    xp, diagonal = namespace(at.theta), at.hessian.diagonal
+    pull = xp.sum(xp.abs(at.loss.slope), where=_is_far(at, SATURATED))
+    held = (diagonal > 0) & (diagonal < 100 * xp.minimum(pull, 1e-20))
     return ((at.status == Reason.CONVERGED) | (at.status == Reason.MAX_STEPS)) & any_of(held)
+
+
+def _judge_flat_directions(problem: Problem, design: NarrowDesign, at: Iterate) -> Array:
+    """The status, given the directions that a Hessian which was written out did not resolve."""
+    xp, sizes = namespace(at.theta), at.hessian.sizes
+    low, high = ((roundings * float(np.finfo(sizes.dtype).eps)) ** 2 for roundings in UNRESOLVED)
+
+    def judge() -> Array:
+        weights = xp.where(at.loss.slope == 0, 0, _row_weights(design))
+        near = xp.where(_is_far(at, _FLATTEST_SCORE), 0, weights)
+        moves, moves_nearby, parts = _moves(design.dense().T, at.hessian.directions, weights, near)
+        # Rows that move along it have lost their curvature, or the columns are all but collinear.
+        seen = moves > low * parts
+        lost = seen & (sizes == 0)
+        alike = seen & (moves < high * parts) & (sizes * parts < 9 * moves) & (sizes < high)
+        parted = lost & (moves_nearby <= low * parts)
+        free = problem.is_free() & (np.arange(design.width) < design.width - 1)
+        doubtful, separated, separable = any_of(xp.stack([lost | alike, parted, free]))
+        separated &= separable & (problem.unbounded is not None)
+        return first_reason(True, (separated, Reason.SEPARATION), (doubtful, Reason.ROUNDING))
+
+    return cond((at.status == Reason.CONVERGED) & any_of(sizes < high), judge, lambda: at.status)
+
+
+@with_x64
+def _moves(columns: Array, directions: Array, weights: Array, near: Array) -> tuple:
+    """Along each direction: the squared moves of all rows, of the near, and if none cancelled."""
+    dtype = columns.dtype
+    columns, directions, weights, near = (
+        each.astype(np.float64) for each in (columns, directions, weights, near)
+    )
+    moves = dot(directions.T, columns)
+    parts = (directions**2 * (columns**2 * weights[None]).sum(axis=1)[:, None]).sum(axis=0)
+    sums = [(moves * each[None] * moves).sum(axis=1) for each in (weights, near)]
+    return tuple(each.astype(dtype) for each in (*sums, parts))
+
+
+def _is_far(at: Iterate, score: float) -> Array:
+    """Which rows lie this far out on their own side."""
+    return (namespace(at.scores).abs(at.scores) > score) & (at.scores * at.loss.slope < 0)
 
 
 def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) -> Array:
@@ -87,7 +159,7 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
     xp = namespace(at.theta)
     eps = float(jnp.finfo(at.theta.dtype).eps)
     count = max(1024, 4 * design.width)
-    relative_penalty = xp.where(at.diagonal > 0, problem.l2 / at.diagonal, 0)
+    relative_penalty = xp.where(at.hessian.diagonal > 0, problem.l2 / at.hessian.diagonal, 0)
     if problem.l1 is not None:
         relative_penalty = xp.where((at.theta == 0) & (problem.l1 > 0), 1, relative_penalty)
     if xp is np and (relative_penalty[:-1] > design.width * (4 * UNRESOLVED[1] * eps) ** 2).all():
@@ -121,12 +193,12 @@ def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) ->
     return while_loop(lambda state: state[0], look, (suspect, xp.bool_(False)))[1]
 
 
-def separating_move(problem: Problem, at: Iterate) -> tuple[Move, Array]:
+def separating_move(problem: Problem, at: Iterate) -> tuple[Array, Array]:
     """A direction in which the objective falls for ever, and whether one was found."""
     assert problem.unbounded is not None
-    move = newton_move(problem, at)[1]
-    found = problem.unbounded(at.scores, move)
-    return _probe(problem, at, ~found, move, found)
+    step = plan_step(problem, at)
+    found = problem.unbounded(at.scores, step)
+    return _probe(problem, at, ~found, step.theta, found)
 
 
 def _is_quasi_separated(problem: Problem, at: Iterate) -> Array:
@@ -142,18 +214,20 @@ def _probe(problem: Problem, at: Iterate, worth_it: Array, last: Any, found: Arr
     """
     xp = namespace(at.theta)
     assert problem.unbounded is not None
-    tempered = at._replace(scores=xp.clip(at.scores, -_FLATTEST_SCORE, _FLATTEST_SCORE))
     downhill, unbounded = -xp.sign(at.loss.slope), problem.unbounded
 
     def probe(state: tuple) -> tuple:
         _, _, push, count = state
         gradient = problem.design.transposed_times(-downhill * push)
         # Tied to the loop, so that a penalised fit, which never enters it, builds no model.
-        model = quadratic_model(problem, hide_constants((tempered, push))[0])
+        scores = hide_constants((at.scores, push))[0].clip(-_FLATTEST_SCORE, _FLATTEST_SCORE)
+        model = quadratic_model(
+            problem, at._replace(scores=scores, loss=problem.loss.terms(scores))
+        )
         pushed = dataclasses.replace(model, value=xp.sum(push), negligible=np.inf)
         move, _ = smooth_step(pushed, gradient, problem.is_free())
         gain = xp.maximum(downhill * move.scores, 0)
-        kept = None if last is None else move
+        kept = None if last is None else move.theta
         return kept, unbounded(at.scores, move), (gain / gain.max()) ** 2, count + 1
 
     def unfinished(state: tuple) -> Array:

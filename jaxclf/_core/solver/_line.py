@@ -2,17 +2,23 @@
 
 It minimises `sum(loss(slope * x + intercept)) + ridge * slope**2 / 2`. Measured from the mean of x
 that the curvature weighs, slope and level are independent, so each takes a step of its own. That
-keeps float32's digits wherever the rows lie.
+keeps float32's digits wherever the rows lie. The centre moves with every step, which is why this
+has a loop of its own.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
-from jaxclf._core.backend import namespace, select, while_loop
+from jaxclf._core.backend import namespace, stop_gradient, while_loop
 from jaxclf._core.base import Array
-from jaxclf._core.solver._newton import Terms, overreach
+from jaxclf._core.solver._implicit import implicit_optimum
+from jaxclf._core.solver._logistic import LogLoss
+from jaxclf._core.solver._newton import Terms
 
 _MAX_STEPS = 200
 
@@ -27,10 +33,10 @@ class Line(NamedTuple):
 
 class Step(NamedTuple):
     line: Line
-    turn: Array
-    lift: Array
+    turn: Any
+    lift: Any
     """The changes of slope and of level to try next."""
-    objective: Array
+    objective: Any
     converged: Any
 
     def taken(self) -> Line:
@@ -38,7 +44,7 @@ class Step(NamedTuple):
 
 
 class LineProblem(NamedTuple):
-    loss: Callable[[Array], Terms]
+    loss: Callable[[Array], Terms] | LogLoss
     x: Array
     ridge: Any = 0
     held: Any = False
@@ -48,21 +54,20 @@ class LineProblem(NamedTuple):
         xp, gaps = namespace(self.x, line), self.x - line.centre
         limits, scores = np.finfo(gaps.dtype), line.slope * gaps + line.level
         values, pulls, bends = self.loss(scores)
-        loss, pull, bend, moment, reach = _sums(
-            values, pulls, bends, bends * gaps, bends * abs(gaps)
-        )
+        sums = _sums(values, bends, pulls, bends * gaps, bends * abs(gaps))
+        loss, (pull, moment, reach) = sums[0], sums[2:] / sums[1]
 
-        centre, unit = line.centre + moment / bend, xp.maximum(reach / bend, limits.tiny)
+        centre, unit = line.centre + moment, xp.maximum(reach, limits.tiny)
         units = (self.x - centre) / unit
         tilt, inertia = _sums(pulls * units, bends * units * units)
         tilt, inertia = tilt + self.ridge * line.slope / unit, inertia + self.ridge / unit / unit
-        turn, lift = xp.where(self.held | (reach == 0), 0, -tilt / inertia), -pull / bend
+        turn, lift = xp.where(self.held | (reach == 0), 0, -tilt / inertia), -pull
 
-        shift = turn * units + lift
-        eps = float(limits.eps)
+        shift, eps = turn * units + lift, float(limits.eps)
+        moves = abs(shift) - eps**0.5 * abs(scores), _overreach(scores, pulls, shift)
+        moved, overreach = xp.stack(moves).max(axis=1)
         # A small gradient or a small gain would also be seen while an outlier holds the slope back.
-        converged = (abs(shift) - eps**0.5 * abs(scores)).max() <= eps**0.3
-        length = 1 / overreach(scores, pulls, shift)
+        converged, length = moved <= eps**0.3, 1 / xp.maximum(overreach, 1)
         line = Line(line.slope, centre, line.level + line.slope * (centre - line.centre))
         objective = loss + self.ridge * line.slope * line.slope / 2
         return Step(line, length * turn / unit, length * lift, objective, converged)
@@ -72,16 +77,68 @@ class LineProblem(NamedTuple):
         xp, dtype = namespace(self.x, start), self.x.dtype
         noise = max(16, len(self.x) ** 0.5) * float(np.finfo(dtype).eps)
 
-        def attempt(state: tuple) -> tuple:
-            was, steps = state
+        # Numbers that a loop carries in one vector compile to one kernel.
+        def packed(step: Step, count: Any) -> Array:
+            return xp.array([*step.line, *step[1:], count], dtype)
+
+        def unpacked(state: Array) -> tuple[Step, Array]:
+            slope, centre, level, turn, lift, objective, converged, count = state
+            return Step(Line(slope, centre, level), turn, lift, objective, converged > 0), count
+
+        def attempt(state: Array) -> Array:
+            was, count = unpacked(state)
             now = self.newton_step(was.taken())
             halved = was._replace(turn=was.turn / 2, lift=was.lift / 2)
             no_worse = now.objective <= was.objective + noise * abs(was.objective)
-            return select(no_worse, now, halved), steps + 1
+            return xp.where(no_worse, packed(now, count + 1), packed(halved, count + 1))
 
-        zero = xp.zeros((), dtype)
-        first = Step(start, zero, zero, zero + np.inf, ~xp.asarray(running)), xp.int32(0)
-        return while_loop(lambda now: ~now[0].converged & (now[1] < _MAX_STEPS), attempt, first)
+        first = packed(Step(start, 0, 0, np.inf, ~xp.asarray(running)), 0)
+        end, count = unpacked(
+            while_loop(lambda s: (s[-2] == 0) & (s[-1] < _MAX_STEPS), attempt, first)
+        )
+        return end, count.astype(np.int32)
+
+    def follow_inputs(self, end: Step) -> tuple[Line, Array]:
+        """The line and the objective at the `end`, as functions of this problem's arrays.
+
+        The loss must be a `LogLoss`. A held slope keeps any derivative that it has.
+        """
+        line = end.taken()
+        free = jnp.array([~jnp.asarray(self.held), True])
+        inputs, zeros = Partial(_evaluate, self, line), jnp.zeros(2, self.x.dtype)
+        known = end.objective, line
+        _, (objective, line) = implicit_optimum(
+            inputs, Partial(_invert), zeros, free, end.converged, known
+        )
+        return line, objective
+
+
+def _evaluate(problem: Any, line: Line, change: Array) -> tuple[Array, Line]:
+    """The change of slope is in units of x's usual distance from the centre."""
+    gaps = problem.x - line.centre
+    bends = problem.loss(line.slope * gaps + line.level).curvature
+    unit = stop_gradient(jnp.maximum((bends * abs(gaps)).sum() / bends.sum(), 1e-30))
+    moved = Line(line.slope + change[0] / unit, line.centre, line.level + change[1])
+    loss = problem.loss.total(line.slope * gaps + change[0] * (gaps / unit) + moved.level)
+    return loss + problem.ridge * moved.slope * moved.slope / 2, moved
+
+
+def _invert(hessian_times: Callable[[Array], Array], target: Array) -> Array:
+    (a, b), (_, d) = jax.vmap(hessian_times)(jnp.eye(2, dtype=target.dtype))
+    turn = (target[0] - b / d * target[1]) / (a - b / d * b)
+    return jnp.stack([turn, (target[1] - b * turn) / d])
+
+
+def _overreach(scores: Array, slope: Array, shift: Array) -> Array:
+    """What each row would have a step divided by.
+
+    A few rows could be thrown far out, where they have no curvature to come back by, while the
+    gain of all others hides it. So no score moves by much more than its size, unless it is far out
+    already and its loss falls.
+    """
+    xp = namespace(shift)
+    free = (xp.abs(scores) > 16) & (slope * shift <= 0)
+    return xp.where(free, 0, xp.abs(shift) / (10 + xp.abs(scores)))
 
 
 def _sums(*terms: Array) -> Array:

@@ -1,23 +1,19 @@
-"""Newton's method, with the Hessian written out: for a ridge regression on few enough columns.
-
-It minimises `sum(loss(x @ theta)) + sum(l2 * theta**2) / 2`. Logistic regression is
+"""Newton's method, for `sum(loss(x @ theta)) + sum(l2 * theta**2) / 2`. Logistic regression is
 
     newton(lambda scores: logistic_terms(scores, sign, weights), x, l2, zeros)
 
-and any other link is another `loss`. Run it in float64 unless the columns are far from collinear,
-because the Hessian squares their condition number.
+and any other link is another `loss`. `descend` is the loop, and takes any way to find a step.
+`newton` gives it `solve`, which writes the Hessian out.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxclf._core.backend import dot, eigh, namespace, select, while_loop
+from jaxclf._core.backend import dot, eigh, namespace, totals, while_loop, with_x64
 from jaxclf._core.base import Array, Reason
-
-Terms = tuple[Array, Array, Array]
-"""Each row's loss, and its first two derivatives in the row's score."""
 
 RUNNING = Reason.MAX_STEPS
 """The status of an unfinished solve is the reason that it would give, were it cut off."""
@@ -25,118 +21,236 @@ RUNNING = Reason.MAX_STEPS
 COLLINEAR = 6
 """Columns that differ by less than this many roundings are the same."""
 
-PATIENCE = 100
-"""After this many points in a row that are no better, rounding has stopped the solve."""
+_MAX_TRIALS = 40
+
+
+class Terms(NamedTuple):
+    """A loss, of each row or summed, and its first two derivatives in each row's score."""
+
+    value: Array
+    slope: Array
+    curvature: Any
 
 
 class Hessian(NamedTuple):
     """It is `diag(sizes)` in the basis of the columns of `directions`."""
 
-    directions: Array
-    sizes: Array
-    """Eigenvalues at a unit diagonal. They are 0 where rounding hides a direction."""
+    stacked: Array
+
+    @property
+    def diagonal(self) -> Array:
+        return self.stacked[0]
+
+    @property
+    def sizes(self) -> Array:
+        """Eigenvalues at a unit diagonal. They are 0 where rounding hides a direction."""
+        return self.stacked[1]
+
+    @property
+    def directions(self) -> Array:
+        return self.stacked[2:]
+
+    @classmethod
+    def unknown(cls, theta: Array) -> "Hessian":
+        return cls(np.eye(len(theta) + 2, len(theta), -2, dtype=theta.dtype))
 
 
-class State(NamedTuple):
-    """The best point so far, and the next to try, which is `theta + move`."""
+class Step(NamedTuple):
+    """A change of the parameters, and what it does to the scores."""
 
     theta: Array
-    move: Array
-    objective: Any
-    hessian: Hessian
-    """It and the objective do not include a last move, which is too small to need trying."""
+    scores: Array
+    hessian: Any
+    last: Any
+    """Whether it was solved in full, and is too small to matter."""
+
+
+class Iterate(NamedTuple):
+    theta: Array
+    scores: Array
+    loss: Terms
+    hessian: Any
+    """What the last step knew of it, which is its `diagonal` at least."""
     steps: Any
     status: Any
-    idle: Any
-    """How many points were tried since the objective last fell."""
 
 
+@np.errstate(all="ignore")
 def newton(
-    loss: Callable[[Array], Terms],
+    loss: Callable[[Array], Any],
     x: Array,
     l2: Array,
     theta: Array,
     *,
-    offset: Any = 0,
-    max_steps: Any = 100,
+    scores: Array | None = None,
     status: Any = RUNNING,
-    eps: float = 2.0**-23,
-    unbounded: Callable[[Array, Array], Any] = lambda scores, move: False,
-) -> State:
-    """Step from `theta` while `status` is RUNNING. `x` was rounded to the precision `eps`.
+    max_steps: Any = 100,
+    smoothing: Array | None = None,
+    unbounded: Callable[[Array, Step], Any] | None = None,
+) -> Iterate:
+    """Step from `theta`. Its `scores` may hold an offset, and `smoothing` is any kinks' width."""
+    columns = x.T
 
-    `unbounded(scores, move)` may say that the objective falls for ever along a move of `theta`.
-    """
-    xp, rounding = namespace(x, theta), float(np.finfo(x.dtype).eps)
-    noise = max(16, len(x) ** 0.5) * rounding
-
-    def step(was: State) -> State:
-        theta = was.theta + was.move
-        scores = dot(x, theta) + offset
+    def terms(scores: Array) -> Terms:
         values, slope, curvature = loss(scores)
-        objective = values.sum() + dot(l2 * theta, theta) / 2
+        return Terms(values.sum(), slope, curvature)
 
-        gradient = dot(slope, x) + l2 * theta
-        hessian = factorise(x, curvature, l2, eps)
-        move = -solve(hessian, gradient)
-        shift = dot(x, move)
+    def plan(at: Iterate) -> Step:
+        move, shift, hessian = solve(columns, at.loss.slope, at.loss.curvature, l2, at.theta)
+        if smoothing is None:
+            return Step(move, shift, hessian, (abs(shift) - negligible(at.scores)).max() <= 0)
+        penalty, bend = totals(l2 * at.theta * at.theta / 2, l2 * move * move)
+        gain = (abs(at.loss.curvature) * shift * shift).sum() + bend
+        last = (abs(shift) - negligible(at.scores, smoothing)).max() <= 0
+        last |= gain < least_gain(smoothing, at.loss.value + penalty)
+        return Step(move, shift, hessian, last)
 
-        # A small gradient or a small gain would also be seen on the way to infinity.
-        converged = (abs(shift) - rounding**0.5 * abs(scores)).max() <= eps**0.3
-        status = xp.where(unbounded(scores, move), Reason.SEPARATION, RUNNING)
-        slack = noise * xp.minimum(abs(objective), abs(was.objective))
-        idle = xp.where(objective < was.objective - slack, 0, was.idle + 1)
-        onward = State(
-            theta=xp.where(converged, theta + move, theta),
-            move=move / overreach(scores, slope, shift),
-            objective=objective,
-            hessian=hessian,
-            steps=was.steps + 1,
-            status=xp.where(converged, Reason.CONVERGED, status).astype(np.int32),
-            idle=idle,
+    scores = dot(x, theta) if scores is None else scores
+    start = start_at(theta, scores, Hessian.unknown(theta), status, curved=True)
+    return descend(terms, plan, start, max_steps, l2, unbounded=unbounded)
+
+
+@with_x64
+def solve(columns: Array, slope: Array, curvature: Array, l2: Array, theta: Array) -> tuple:
+    """The move, its shift of the scores, and the Hessian.
+
+    It works in float64, because the Hessian squares the columns' condition number.
+    """
+    xp, dtype = namespace(columns, theta), theta.dtype
+    columns, slope, curvature, l2, theta = (
+        each.astype(np.float64) for each in (columns, slope, curvature, l2, theta)
+    )
+    identity = np.eye(len(theta))
+    gradient = (columns * slope[None]).sum(axis=1) + l2 * theta
+    gram = dot(columns * curvature[None], columns.T)
+    diagonal = (identity * gram).sum(axis=0) + l2
+
+    unit = xp.where(diagonal == 0, 0, 1 / xp.sqrt(abs(diagonal)))
+    ones = xp.where(diagonal < 0, -1, 1)
+    sizes, vectors = eigh(xp.where(identity > 0, ones[None], unit[:, None] * gram * unit[None]))
+    hidden = max((COLLINEAR * float(np.finfo(dtype).eps)) ** 2, len(theta) * 2.0**-52)
+    # Collinear columns share their coefficient, and where the loss is concave the move is downhill.
+    directions, sizes = unit[:, None] * vectors, xp.where(abs(sizes) < hidden, 0, abs(sizes))
+    along = xp.where(sizes == 0, 0, -(directions * gradient[:, None]).sum(axis=0) / sizes)
+    move = (directions * along[None]).sum(axis=1)
+
+    hessian = Hessian(xp.concatenate([abs(diagonal)[None], sizes[None], directions]))
+    results = move, (columns * move[:, None]).sum(axis=0), hessian
+    return jax.tree.map(lambda each: each.astype(dtype), results)
+
+
+def negligible(scores: Array, smoothing: Array | None = None) -> Array:
+    """A last step this small leaves about its square as the error: 6e-5 in float32."""
+    xp, eps = namespace(scores), float(np.finfo(scores.dtype).eps)
+    width = 1 if smoothing is None else xp.maximum(smoothing, 64 * eps**0.7)
+    return eps**0.3 * (1 + xp.abs(scores) / 10) * width
+
+
+def least_gain(smoothing: Array, objective: Array) -> Array:
+    """A step that gains less is the last too: rounding keeps moving rows far from a sharp kink."""
+    return 1e-3 * objective.clip(1e-4, 1) * smoothing
+
+
+def descend(
+    loss: Callable[[Array], Terms],
+    plan: Callable[[Iterate], Step],
+    start: Iterate,
+    max_steps: Any,
+    l2: Array,
+    l1: Array | None = None,
+    unbounded: Callable[[Array, Step], Any] | None = None,
+) -> Iterate:
+    """Take the steps that `plan` gives, while the status is RUNNING.
+
+    It has converged once a fully solved step hardly moves any score. A small gradient or a small
+    gain would also be seen on the way to infinity. `unbounded(scores, step)` may say that the
+    objective falls for ever along a step. The scores and the loss are those before the last step.
+    """
+    xp = namespace(start)
+
+    def advance(state: tuple[Iterate, Step]) -> tuple[Iterate, Step]:
+        was, step = state
+        length, terms = line_search(loss, was, step, l2, l1)
+        theta = was.theta + xp.where(length > 0, length * step.theta, 0)
+        scores = was.scores + xp.where(length > 0, length * step.scores, 0)
+        at = Iterate(theta, scores, terms, was.hessian, was.steps + 1, was.status)
+        step = plan(at)
+        status = xp.where(step.last, Reason.CONVERGED, RUNNING)
+        if unbounded is not None:  # A few steps first let the model part the rows that it can.
+            falls = unbounded(scores, step) & (at.steps > 2)
+            status = xp.where(falls & ~step.last, Reason.SEPARATION, status)
+        status = xp.where(length > 0, status, Reason.ROUNDING).astype(np.int32)
+        return at._replace(hessian=step.hessian, status=status), step._replace(
+            hessian=None, last=None
         )
-        halved = was._replace(move=was.move / 2, idle=idle)
-        return select(objective <= was.objective + slack, onward, halved)
 
-    def unfinished(now: State) -> Any:
-        return (now.status == RUNNING) & (now.steps <= max_steps) & (now.idle < PATIENCE)
-
-    zeros = xp.zeros_like(theta)
-    blank, unknown = Hessian(xp.diag(zeros), zeros + 1), xp.asarray(np.inf, x.dtype)
-    start = State(theta, zeros, unknown, blank, xp.int32(0), xp.int32(status), xp.int32(0))
-    end = while_loop(unfinished, step, start)
-    stuck = (end.status == RUNNING) & (end.idle == PATIENCE)
+    # The first step is 0, so that the loss is written, and compiled, in one place.
+    rest = Step(xp.zeros_like(start.theta), xp.zeros_like(start.scores), None, None)
+    end, step = while_loop(
+        lambda state: (state[0].status == RUNNING) & (state[0].steps <= max_steps),
+        advance,
+        (start, rest),
+    )
+    last = end.status == Reason.CONVERGED
     return end._replace(
-        steps=xp.minimum(end.steps, max_steps),  # The last move was only planned.
-        status=xp.where(stuck, np.int32(Reason.ROUNDING), end.status),
+        theta=end.theta + xp.where(last, step.theta, 0),
+        steps=xp.minimum(end.steps, max_steps).astype(np.int32),
     )
 
 
-def factorise(x: Array, curvature: Array, l2: Array, eps: float) -> Hessian:
-    xp = namespace(x, curvature)
-    rows, identity = x * xp.sqrt(curvature)[:, None], np.eye(len(l2), dtype=x.dtype)
-    hessian = dot(rows.T, rows) + identity * l2[None]
-    diagonal = (identity * hessian).sum(axis=0)
-    unit = xp.where(diagonal > 0, 1 / xp.sqrt(diagonal), 0)
-    sizes, vectors = eigh(xp.where(identity > 0, 1, unit[:, None] * hessian * unit[None]))
-    hidden = max((COLLINEAR * eps) ** 2, len(sizes) * float(np.finfo(x.dtype).eps))
-    return Hessian(unit[:, None] * vectors, xp.where(sizes < hidden, 0, sizes))
+def start_at(theta: Array, scores: Array, hessian: Any, status: Any, *, curved: bool) -> Iterate:
+    """Before any step. Unless `curved`, the loss gives no curvature."""
+    xp = namespace(theta, scores)
+    loss = Terms(xp.asarray(np.inf, scores.dtype), scores, scores if curved else None)
+    return Iterate(theta, scores, loss, hessian, xp.int32(0), xp.int32(status))
 
 
-def solve(hessian: Hessian, vector: Array) -> Array:
-    """By the pseudo-inverse, so that collinear columns share their coefficient."""
-    directions, sizes = hessian
-    along = namespace(sizes).where(sizes == 0, 0, dot(vector, directions) / sizes)
-    return dot(directions, along)
+def line_search(
+    loss: Callable[[Array], Terms], at: Iterate, step: Step, l2: Array, l1: Array | None
+) -> tuple[Array, Terms]:
+    """A length at which the objective is nearly flat, or 0 if there is none; and the loss there.
 
-
-def overreach(scores: Array, slope: Array, shift: Array) -> Array:
-    """What to divide a step by.
-
-    A few rows could be thrown far out, where they have no curvature to come back by, while the
-    gain of all others hides it. So no score moves by much more than its size, unless it is far out
-    already and its loss falls.
+    Slopes steer it, because float32 values stop showing a gain long before the optimum.
     """
-    xp = namespace(shift)
-    free = (xp.abs(scores) > 16) & (slope * shift <= 0)
-    return xp.where(free, 0, xp.abs(shift) / (10 + xp.abs(scores))).max(initial=1)
+    xp, dtype = namespace(at.theta), at.theta.dtype
+    # A step keeps every sign up to length 1, so the penalty is a parabola that far.
+    longest = np.inf if l1 is None else 1.0
+    pull = 0 if l1 is None else l1 * xp.sign(at.theta + step.theta / 2)
+    penalty, tilt, bend = totals(
+        (l2 * at.theta / 2 + pull) * at.theta,
+        (l2 * at.theta + pull) * step.theta,
+        l2 * step.theta * step.theta,
+    )
+    # Under `vmap` XLA may add the rows one by one, so a sum's error grows with their number.
+    rounding = max(16, at.scores.size**0.5) * float(np.finfo(dtype).eps)
+    first_pull = (at.loss.slope * step.scores).sum()
+
+    def attempt(state: tuple) -> tuple:
+        """Try `length`, which lies between one known to be too short and one too long."""
+        length, low, low_slope, high, high_slope, trials = state[0]
+        terms = loss(at.scores + length * step.scores)
+        slope = (terms.slope * step.scores).sum() + (tilt + length * bend)
+        value = terms.value + length * (tilt + length * bend / 2)
+        fell = value - rounding * (xp.abs(terms.value) + penalty) <= at.loss.value
+        short = fell & (slope < 0)
+        flat = 10 * abs(slope) + first_pull + tilt <= 0
+        done = (fell & flat) | (short & (length >= longest))
+
+        beyond = xp.where(
+            slope > low_slope, 1 + (1 - low / length) * slope / (low_slope - slope), 4
+        )
+        low, low_slope = xp.where(short, length, low), xp.where(short, slope, low_slope)
+        high, high_slope = xp.where(short, high, length), xp.where(short, high_slope, slope)
+        share = xp.fmin(xp.fmax(low_slope / (low_slope - high_slope), 0.1), 0.9)
+        between = low + (high - low) * xp.where(high_slope > 0, share, 0.25)
+        # A Newton step that promises far more gain than there is loss is far too long.
+        ample = -4 * (xp.abs(at.loss.value) + penalty) / low_slope
+        between = xp.where((low == 0) & (ample > 0), xp.minimum(between, ample), between)
+        guess = xp.where(high < np.inf, between, length * xp.clip(beyond, 1.25, 4))
+        length, trials = xp.where(done, length, guess), xp.where(done, np.inf, trials + 1)
+        return xp.array([length, low, low_slope, high, high_slope, trials], dtype), terms
+
+    # Numbers that a loop carries in one vector compile to one kernel.
+    start = xp.array([1, 0, first_pull + tilt, np.inf, 0, 0], dtype), at.loss
+    end, terms = while_loop(lambda state: state[0][-1] < _MAX_TRIALS, attempt, start)
+    return xp.where(end[-1] == np.inf, end[0], 0), terms

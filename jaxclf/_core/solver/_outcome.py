@@ -3,12 +3,16 @@
 import dataclasses
 from typing import Any, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import namespace, to_device
 from jaxclf._core.base import Array, Fit, Reason
 
 Model = TypeVar("Model")
+
+_MOST_ROUNDING = 0.02
+"""A score that rounding might move by more than this is of no use, unless it is far from 0."""
 
 
 def first_reason(
@@ -20,6 +24,18 @@ def first_reason(
     for happened, failure in reversed(failures):
         reason = xp.where(happened, np.int32(failure), reason)
     return xp.where(valid, reason, np.int32(Reason.INVALID_INPUT))
+
+
+def is_spoilt(size: Array, dtype: Any, scores: Any = 0) -> Array:
+    """Whether floats of this dtype spoil `scores` that are sums of terms of this total `size`."""
+    xp = namespace(size, scores)
+    allowed = _MOST_ROUNDING * xp.maximum(1, abs(scores) / 16)
+    return xp.abs(size) * float(jnp.finfo(dtype).eps) > allowed
+
+
+def keeps_its_digits(intercept: Array) -> bool:
+    """Whether rounding it to float32 moves scores by less than 1e-5."""
+    return bool((np.abs(intercept) < 256).all())
 
 
 def make_fit(

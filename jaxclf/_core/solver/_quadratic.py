@@ -26,6 +26,7 @@ from jaxclf._core.backend import (
 from jaxclf._core.base import Array
 from jaxclf._core.design import Block, Design
 from jaxclf._core.order import order_keys, sort_by_key
+from jaxclf._core.solver._problem import Curvature
 
 _FORCING = 1e-2
 """Far from the optimum, the squared residual need only fall by this factor."""
@@ -45,14 +46,6 @@ class Move(NamedTuple):
 
     def plus(self, size: Array | float, other: "Move") -> "Move":
         return jax.tree.map(lambda a, b: a + size * b, self, other)
-
-
-class Curvature(NamedTuple):
-    """A loss's Hessian in the scores."""
-
-    diagonal: Array
-    times: Callable[[Array], Array] | None = None
-    """Its product with a vector, if it may be more than `diagonal`, which is then an estimate."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

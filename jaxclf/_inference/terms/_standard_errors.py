@@ -64,7 +64,7 @@ def errors_at_optimum(
     if problem.l1 is not None:
         fitted &= (end.theta != 0) | (problem.l1 == 0)
     centre = (design.centre + data.origin.astype(dtype)) / design.scale
-    curvature = xp.where(left, problem.curvature(end.scores).diagonal, 0)
+    curvature = xp.where(left, end.loss.curvature, 0)
     residuals = None
     by_row = False if sampled is None else sampled
     if kind == "sandwich" or sampled is not None:

@@ -2,17 +2,31 @@
 
 from jaxclf._core.backend import (
     is_traced,
+    is_transformed,
     on_mesh,
     to_device,
 )
 from jaxclf._core.base import Features, Fit, Loss, PerRow, Scalar, SciPySparse
 from jaxclf._core.design import scale_table
 from jaxclf._core.frames import Encoder, encode_for_fit, with_encoder
-from jaxclf._core.inputs import StaticLoss, check_table, paired, require_both_classes
-from jaxclf.scorers._linear._checks import check_columns, check_max_steps, check_scaled_penalty
+from jaxclf._core.inputs import StaticLoss, check_table, paired
+from jaxclf.scorers._linear._checks import (
+    check_classes,
+    check_columns,
+    check_max_steps,
+    check_scaled_penalty,
+    split_soft_labels,
+    without_derivative_unless,
+)
 from jaxclf.scorers._linear._loss_optimum import solve_any_loss
 from jaxclf.scorers._linear._model import Linear
 from jaxclf.scorers._linear._solution import as_fit, with_fields
+from jaxclf.scorers._linear._summed_loss import summed_loss, takes_smoothing
+
+_KINKED = (
+    "`fit_linear` has no derivative under a `loss` with a kink, such as the hinge. Round the kink, "
+    "as with `functools.partial(loss, smoothing=0.1)`, or stop the gradient of the fit's inputs."
+)
 
 
 @paired
@@ -36,10 +50,12 @@ def fit_linear(
     cannot choose an intercept, so that is set to give the training rows a mean score of 0.
 
     Whatever the loss, the model's `predict_proba` is calibrated on these rows, by their weights.
+    Under a smooth loss, the model and the objective can be differentiated in `x`, `l2`, `weights`,
+    soft labels and whatever the loss closes over. Under a loss with a kink that is refused.
 
     Args:
         x: `(n, d)` features: an array, a frame or a SciPy sparse matrix; or `(n,)` for one column.
-        labels: `(n,)`: bool, {0, 1} or {-1, +1}.
+        labels: `(n,)`: bool, {0, 1} or {-1, +1}; or from 0 to 1, if the loss takes soft labels.
         loss: any of `jaxclf.losses`, with its options bound by `functools.partial`, or your own
             `loss(scores, labels)`. If there are weights or a mask it is also given `weights=`. A
             loss with kinks must take `smoothing=`, which is narrowed until it no longer matters.
@@ -70,25 +86,29 @@ def fit_linear(
     True 0.500 -0.500
     """
     x, encoder = encode_for_fit(x, encoder, weights, where)
+    judge = StaticLoss("loss", loss)
+    labels, targets = split_soft_labels(labels, judge)
     table, scale = check_table(x, labels, weights, where, sparse=True).rescaled()
     l2, valid_l2 = check_scaled_penalty("l2", l2, scale)
     max_steps, valid_steps = check_max_steps(max_steps)
-    valid = (
-        table.valid
-        & valid_l2
-        & valid_steps
-        & require_both_classes(table.positive, table.weights > 0)
-    )
-    data = scale_table(table, l2, max_steps, intercept=bool(fit_intercept), every_row=True)
-    solution, calibration = solve_any_loss(
+    valid = table.valid & valid_l2 & valid_steps & check_classes(table, targets, judge)
+    data = scale_table(table, l2, max_steps, targets, intercept=bool(fit_intercept), every_row=True)
+    summed = summed_loss(judge, data, targets, table.weights if table.weighted else None)
+    smoothed = takes_smoothing(judge, summed)
+    solution, calibration, smooth = solve_any_loss(
         data,
-        table.weights if table.weighted else None,
+        summed,
         l2,
         max_steps,
         valid & check_columns(table, data, l2),
-        loss=StaticLoss("loss", loss),
         fit_intercept=bool(fit_intercept),
         penalised=bool(not is_traced(l2) and l2 > 0),
+        smoothed=smoothed,
+        soft=targets is not None,
+        differentiable=is_transformed(),
     )
+    # A pointwise loss takes `smoothing` only if it needs it, so that is known even under `jit`.
+    smooth = not smoothed if summed.pointwise else smooth
+    solution, calibration = without_derivative_unless((solution, calibration), smooth, _KINKED)
     fit = as_fit("fit_linear", solution, data.origin, scale)
     return with_encoder(with_fields(fit, calibration=to_device(calibration)), encoder)

@@ -1,22 +1,35 @@
 """What a linear fit checks, beyond its table."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
-from jaxclf._core.backend import all_of, default_float, fetch, is_traced, move, namespace
-from jaxclf._core.base import Array, ArrayLike, Ids
+from jaxclf._core.backend import (
+    all_of,
+    default_float,
+    fetch,
+    is_float,
+    is_traced,
+    is_transformed,
+    move,
+    namespace,
+)
+from jaxclf._core.base import Array, ArrayLike, Ids, PerRow
 from jaxclf._core.design import Scaled
 from jaxclf._core.frames import Encoder, FrameNeeded, terms_by_column
 from jaxclf._core.inputs import (
+    StaticLoss,
     Table,
     as_array,
     check_choice,
     check_option,
     check_penalty,
     is_sparse,
+    read_rows,
     require,
+    require_both_classes,
     require_finite,
     require_rows,
 )
@@ -24,12 +37,49 @@ from jaxclf._core.order import read_groups
 from jaxclf._inference.terms import MAX_COLUMNS
 from jaxclf.scorers._linear._model import Linear
 
+T = TypeVar("T")
+
 _SPREAD_LIMIT = 1e30
 
 
 def check_max_steps(value: ArrayLike) -> tuple[Array, Any]:
     steps, valid = check_option("max_steps", value, lambda s: s >= 1, "at least 1")
     return steps.clip(max=2**30), valid
+
+
+def split_soft_labels(labels: PerRow, loss: StaticLoss) -> tuple[Any, Array | None]:
+    """Hard labels for the usual checks; and the labels as given, if some may be soft."""
+    if not loss.may_take_soft_labels:
+        return labels, None
+    given = read_rows(labels, None, None)["labels"]
+    if not is_float(given):
+        return labels, None
+    xp, fractional = namespace(given), (given > 0) & (given < 1)
+    if not (is_traced(given) or fractional.any()):
+        return labels, None
+    return xp.where(fractional, xp.round(given), given), given
+
+
+def check_classes(table: Table, targets: Array | None, loss: StaticLoss) -> Any:
+    """A soft label counts for both classes, and the loss is shown one so that it may refuse it."""
+    live = table.weights > 0
+    if targets is None:
+        return require_both_classes(table.positive, live)
+    xp, soft = namespace(targets, live), (targets > 0) & (targets < 1)
+    if not is_traced(targets, live) and not is_transformed():
+        shown = np.where(fetch(soft & live), 0.5, fetch(table.positive)).astype(np.float32)
+        loss(shown, shown, fetch(table.weights) if table.weighted else None)
+    sides = xp.concatenate([table.positive | soft, table.positive & ~soft])
+    return require_both_classes(sides, xp.concatenate([live, live]))
+
+
+def without_derivative_unless(results: T, allowed: Any, message: str) -> T:
+    """Asking for their derivative raises, if it is known by then that it is not `allowed`."""
+    if is_traced(allowed) or allowed or not is_traced(results):
+        return results
+    same = jax.custom_jvp(lambda results: results)
+    same.defjvp(lambda *_: require(False, message))
+    return same(results)
 
 
 def check_columns(table: Table, data: Scaled, *penalties: Array) -> Any:

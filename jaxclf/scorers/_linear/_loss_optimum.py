@@ -1,40 +1,38 @@
 """The optimum of a linear scorer under any loss. Kinks are rounded, and then ever less so."""
 
-import functools
-from collections.abc import Callable
+import dataclasses
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
-    any_of,
-    dot,
     hide_constants,
     namespace,
     program,
-    select,
+    stop_gradient,
     while_loop,
 )
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.design import Scaled
 from jaxclf._core.faces import Calibration
-from jaxclf._core.inputs import StaticLoss, nan_unless
+from jaxclf._core.inputs import nan_unless
 from jaxclf._core.solver import (
     RUNNING,
-    Curvature,
-    Expansion,
     Iterate,
     Problem,
+    check_directions,
     first_reason,
     fit_calibration,
+    follow_inputs,
     minimise,
-    probe_loss,
+    prepared,
     separation_test,
+    unforeseen,
+    unsolved,
     verify_optimum,
 )
 from jaxclf.scorers._linear._solution import Solution
-from jaxclf.scorers._linear._summed_loss import CompiledLoss, SummedLoss
+from jaxclf.scorers._linear._summed_loss import SummedLoss
 
 _NARROWING = 4
 """Each stage divides the smoothing by this."""
@@ -42,115 +40,116 @@ _GAPS = {4: (5e-6, 2e-4), 8: (1e-9, 1e-6)}
 """By the float's bytes: the share of the objective that smoothing should, and may, account for."""
 
 
-@program("loss", "fit_intercept", "penalised")
+@program("fit_intercept", "penalised", "smoothed", "soft", "differentiable")
 def solve_any_loss(
-    data: Scaled,
-    weights: Array | None,
+    given: Scaled,
+    loss: SummedLoss,
     l2: Array,
     max_steps: Array,
     valid: Array,
     *,
-    loss: StaticLoss,
     fit_intercept: bool,
     penalised: bool,
-) -> tuple[Solution, Calibration]:
-    xp = namespace(l2)
-    data, weights = hide_constants((data, weights))
-    dtype = data.sign.dtype
-    summed = (CompiledLoss if isinstance(l2, np.ndarray) else SummedLoss).of(loss, data, weights)
-    targets = (data.sign + 1) / 2
-    traits = probe_loss(summed.value, data.sign, dot(data.weights, targets) / data.weights.sum())
-    ranks_only = traits.ranks_only
-    design = data.design.with_ones(xp.where(ranks_only, 0, data.design.ones))
-    unbounded = None
+    smoothed: bool,
+    soft: bool,
+    differentiable: bool,
+) -> tuple[Solution, Calibration, Any]:
+    """The optimum, its calibration, and whether the loss proved to have no kink."""
+    xp, data = namespace(l2), hide_constants(stop_gradient(given))
+    (traits, as_declared), targets = loss.traits(), loss.labels
+    valid &= as_declared
+    ones = xp.where(traits.ranks_only, 0, data.design.ones)
+    moving = Problem(given.design.with_ones(ones), loss.traced(), given.per_parameter(l2, 2))
+    problem = prepared(hide_constants(stop_gradient(moving)))
     if not penalised:
         unbounded = separation_test(
-            design, data.sign, traits.never_zero & (l2 == 0), by_ranking=ranks_only
+            problem.design,
+            data.sign,
+            traits.never_zero & (l2 == 0),
+            by_ranking=None if loss.pointwise else traits.ranks_only,
+            soft=(targets > 0) & (targets < 1) if soft else None,
         )
+        problem = problem._replace(unbounded=unbounded)
 
-    def problem(**options: Array) -> Problem:
-        return Problem(
-            design=design,
-            loss=functools.partial(summed.expand, **options),
-            curvature=functools.partial(_curvature, summed, data, options),
-            l2=data.per_parameter(l2, 2),
-            l1=None,
-            unbounded=unbounded,
-            smoothing=options.get("smoothing"),
-        )
-
-    zeros = xp.zeros(design.width, dtype), xp.zeros_like(data.sign)
+    zeros = xp.zeros_like(problem.l2), xp.zeros_like(data.sign)
+    if soft:  # A traced loss can refuse them only by giving NaN.
+        valid &= ~xp.isnan(problem.loss.total(zeros[1]))
     status, max_steps = first_reason(valid, otherwise=RUNNING), max_steps.astype(np.int32)
-    if summed.takes_smoothing():
-        end, objective = _follow_smoothing(problem, summed.value, zeros, status, max_steps)
-        end = end._replace(status=verify_optimum(problem()._replace(unbounded=None), end))
+    if smoothed:
+        rounded = dataclasses.replace(loss, smoothing=xp.ones((), data.sign.dtype)).traced()
+        end, objective, smooth = _follow_smoothing(
+            problem, stop_gradient(rounded), zeros, status, max_steps
+        )
     else:
-        end = minimise(problem(), *zeros, status, max_steps)
-        end = end._replace(status=verify_optimum(problem(), end))
-        objective = end.loss.value + problem().penalty(end.theta)
+        end = verify_optimum(problem, minimise(problem, *zeros, status, max_steps))
+        objective, smooth = end.loss.value + problem.penalty(end.theta), xp.asarray(True)
+    if differentiable:
+        end, objective = follow_inputs(moving, problem, end, objective, smooth)
+
     if fit_intercept:
-        mean_score = xp.sum(data.weights * end.scores) / data.weights.sum()
-        shift = xp.where(ranks_only, mean_score, 0)
+        mean_score = xp.sum(given.weights * end.scores) / given.weights.sum()
+        shift = xp.where(traits.ranks_only, mean_score, 0)
         theta = xp.append(end.theta[:-1], end.theta[-1] - shift)
         end = end._replace(theta=theta, scores=end.scores - shift)
-    calibration = fit_calibration(nan_unless(end.scores, valid), targets, data.weights, traits)
-    return Solution.of(data, end, objective, valid), calibration
-
-
-def _curvature(loss: SummedLoss, data: Scaled, options: dict, scores: Array) -> Curvature:
-    xp = namespace(scores)
-    # Pulling the classes apart gives a pointwise loss's diagonal, and twice a pairwise loss's.
-    slope, product, times = loss.linearise(scores, data.sign, **options)
-    diagonal = xp.abs(product)
-    # Where all is flat, the slopes are the only scale that there is.
-    return Curvature(xp.where(any_of(diagonal != 0), diagonal, xp.abs(slope)), times)
+    scores = nan_unless(end.scores, valid)
+    line = fit_calibration(scores, targets, given.weights, traits, differentiable=differentiable)
+    return Solution.of(data, end, objective, valid), line, smooth
 
 
 class _Stage(NamedTuple):
     at: Iterate
-    smoothing: Array
-    best: Iterate
-    objective: Array
-    """That of `best`, without smoothing."""
-    bias: Array
-    """How far smoothing moved the objective, relatively, in the last stage that converged."""
-    done: Any
+    """Where the last stage ended."""
+    start: tuple[Array, Array]
+    """The parameters and scores at which the next begins."""
+    best: Array
+    progress: Array
+    """The next smoothing, or minus the last; the objective of `best` without smoothing; and how far
+    smoothing moved the objective, relatively, in the last stage that converged."""
 
 
 def _follow_smoothing(
-    problem: Callable[..., Problem],
-    exact: Callable[..., Array],
-    start: tuple[Array, Array],
-    status: Array,
-    max_steps: Array,
-) -> tuple[Iterate, Array]:
-    """Solve ever less smoothed problems, each from the last one's optimum."""
-    xp = namespace(start)
-    theta, scores = start
-    eps = float(jnp.finfo(theta.dtype).eps)
-    wanted, acceptable = _GAPS[theta.dtype.itemsize]
+    problem: Problem, rounded: SummedLoss, start: tuple[Array, Array], status: Array, steps: Array
+) -> tuple[Iterate, Array, Array]:
+    """Solve ever less smoothed problems: the end, its objective, and whether there was no kink."""
+    xp, dtype = namespace(start), problem.l2.dtype
+    eps, (wanted, acceptable) = float(np.finfo(dtype).eps), _GAPS[dtype.itemsize]
 
     def solve(was: _Stage) -> _Stage:
-        smooth = problem(smoothing=was.smoothing)
-        end = minimise(smooth, was.at.theta, was.at.scores, status, max_steps - was.at.steps)
-        end = end._replace(steps=was.at.steps + end.steps)
-        value = exact(end.scores)
-        objective = value + smooth.penalty(end.theta)
+        smoothing, least, bias = was.progress
+        smooth = problem._replace(loss=dataclasses.replace(rounded, smoothing=smoothing))
+        end = minimise(smooth, *was.start, status, steps - was.at.steps)
+        scores = problem.scores(end.theta)
+        value = problem.loss.total(scores)
+        objective = value + problem.penalty(end.theta)
         solved = end.status == Reason.CONVERGED
-        gap = xp.abs(end.loss.value - value) / objective
-        bias = xp.where(objective == 0, 0, xp.where(solved, gap, was.bias))
-        best = select(objective < was.objective, end, was.best)
-        done = (bias < wanted) | ~solved | (was.smoothing < 16 * eps)
-        objective = xp.minimum(objective, was.objective)
-        return _Stage(end, was.smoothing / _NARROWING, best, objective, bias, done)
+        gap = unforeseen(end, scores, value) / objective
+        bias = xp.where(objective == 0, 0, xp.where(solved, gap, bias))
+        done = (bias < wanted) | ~solved | (smoothing < 16 * eps)
+        progress = (
+            xp.where(done, -smoothing, smoothing / _NARROWING),
+            xp.fmin(objective, least),
+            bias,
+        )
 
-    one = xp.ones((), theta.dtype)
-    first = Iterate(theta, scores, Expansion(one, scores), theta, xp.int32(0), status)
-    end = while_loop(
-        lambda stage: ~stage.done,
-        solve,
-        _Stage(first, one, first, np.inf * one, one, xp.bool_(False)),
-    )
+        # As the smoothing narrows, the optimum comes to move in a straight line with it.
+        onward = xp.where(smoothing < 1, 1 / _NARROWING, 0).astype(dtype)
+        theta = end.theta + onward * (end.theta - was.at.theta)
+        return _Stage(
+            at=end._replace(scores=scores, steps=was.at.steps + end.steps),
+            start=(theta, scores + onward * (scores - was.at.scores)),
+            best=xp.where(objective < least, end.theta, was.best),
+            progress=xp.array(progress, dtype),
+        )
+
+    blank = unsolved(problem, *start)
+    first = _Stage(blank, start, start[0], xp.array([1, np.inf, 1], dtype))
+    end = while_loop(lambda stage: stage.progress[0] > 0, solve, first)
+    smoothing, objective, bias = end.progress
     failure = xp.where(end.at.status == Reason.CONVERGED, Reason.ROUNDING, end.at.status)
-    status = xp.where(end.bias < acceptable, Reason.CONVERGED, failure)
-    return end.best._replace(steps=end.at.steps, status=status), end.objective
+    status = xp.where(bias < acceptable, Reason.CONVERGED, failure).astype(np.int32)
+    best = end.at._replace(theta=end.best, scores=problem.scores(end.best), status=status)
+    # Past a kink a row has no say, though the smoothing leaves it a trace of slope.
+    slope = xp.where(xp.abs(best.loss.slope) > eps * rounded.mass, best.loss.slope, 0)
+    best = best._replace(loss=best.loss._replace(slope=slope))
+    status = check_directions(problem._replace(unbounded=None), best)
+    return best._replace(status=status), objective, smoothing <= -1 / _NARROWING**2

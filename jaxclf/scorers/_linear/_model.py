@@ -38,9 +38,7 @@ from jaxclf._core.inputs import (
     require_finite,
     require_rows,
 )
-
-SCORE_ROUNDING = 0.02
-"""A score that float32 might round by more than this is of no use."""
+from jaxclf._core.solver import is_spoilt
 
 
 @jax.tree_util.register_dataclass
@@ -79,7 +77,7 @@ class Linear(LogOddsModel):
     def __post_init__(self) -> None:
         # It must be noted now, because `jit` narrows an argument without a trace.
         wide = isinstance(self.intercept, np.ndarray | np.generic) and self.intercept.dtype == float
-        if wide and is_past_float32(self.intercept):
+        if wide and is_spoilt(self.intercept, np.float32).any():
             object.__setattr__(self, "needs_float64", True)
 
     @paired
@@ -207,11 +205,6 @@ class Linear(LogOddsModel):
         return decide(self, (x,), probability_threshold, score_threshold, offset=offset)
 
 
-def is_past_float32(size: Array) -> bool:
-    """Whether float32 would spoil a score that is made of terms of this total size."""
-    return bool((np.abs(size) > SCORE_ROUNDING / np.finfo(np.float32).eps).any())
-
-
 def _read_offset(value: ArrayLike, shape: tuple[int, ...]) -> Array:
     offset = as_array("offset", value)
     if offset.shape not in ((), shape):
@@ -238,8 +231,8 @@ def _unless_rounded(scores: Array, size: Array, dtype: Any) -> Array:
     """Refuse scores that come from terms of this `size`, if floats of that dtype spoil them."""
     if not jnp.issubdtype(dtype, jnp.floating):
         return scores
-    xp, rounding = namespace(scores, size), size * float(jnp.finfo(dtype).eps)
-    spoilt = rounding.astype(scores.dtype) > SCORE_ROUNDING * xp.maximum(1, xp.abs(scores) / 16)
+    xp = namespace(scores, size)
+    spoilt = is_spoilt(size.astype(scores.dtype), dtype, scores)
     message = (
         "The model's columns lie so far from 0 that float32 would spoil its scores. Call the model "
         "as it was fitted, without `jax.device_put`, on NumPy rows; or centre them, and fit again."

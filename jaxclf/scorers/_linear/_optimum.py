@@ -2,12 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxclf._core.backend import (
     hide_constants,
-    is_float,
     is_traced,
     namespace,
     program,
@@ -16,9 +14,10 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.inputs import Table, nan_unless, times_scale
+from jaxclf._core.solver import follow_inputs
 from jaxclf._inference.terms import Errors, errors_at_optimum, terms_without_estimate
 from jaxclf.scorers._linear._model import Linear
-from jaxclf.scorers._linear._objective import Objective, better_start
+from jaxclf.scorers._linear._objective import Objective, better_start, solve
 from jaxclf.scorers._linear._separation import fit_the_rest
 from jaxclf.scorers._linear._solution import Solution
 
@@ -53,15 +52,14 @@ def find_optimum(
     if start is not None:
         near = objective.parameters_of(stop_gradient(start))
         theta, scores = better_start(problem, (theta, scores), near)
-    end = objective.solve(problem, theta, scores, status, max_steps)
+    end = solve(problem, theta, scores, status, max_steps)
     left, settled = data.weights > 0, end.status == Reason.CONVERGED
     if past_separation and not penalised:
         end, left, rest_settled = fit_the_rest(objective, end, max_steps)
         settled |= rest_settled
-    theta, value = end.theta, end.loss.value + problem.penalty(end.theta)
+    moving, value = end, end.loss.value + problem.penalty(end.theta)
     if differentiable:
-        given = jax.tree.map(lambda a: nan_unless(a, valid) if is_float(a) else a, given)
-        theta, value = given.follow_inputs(problem, end)
+        moving, value = follow_inputs(given.as_given(), problem, end, value)
     spread = None
     if errors:
         sizes, correlations, rank = errors_at_optimum(
@@ -71,8 +69,8 @@ def find_optimum(
         rank = nan_unless(rank, end.status == Reason.CONVERGED)
         spread = Errors(nan_unless(sizes, settled), correlations, rank)
     return Optimum(
-        Solution.of(data, end._replace(theta=theta), value, valid),
-        nan_unless(end.loss.value, valid) * data.unit.astype(theta.dtype),
+        Solution.of(data, moving, value, valid),
+        nan_unless(moving.loss.value, valid) * data.unit.astype(theta.dtype),
         (objective.l2 > 0).any() | (objective.l1 is not None and (objective.l1 > 0).any()),
         spread,
         left if past_separation else None,

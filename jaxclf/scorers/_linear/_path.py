@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,15 +12,11 @@ from jaxtyping import Bool, Float, Int
 
 from jaxclf._core.backend import (
     fetch,
-    hide_constants,
     is_traced,
     is_transformed,
     map_in_turn,
     namespace,
     on_mesh,
-    program,
-    scan,
-    select,
     to_device,
 )
 from jaxclf._core.base import (
@@ -33,7 +29,7 @@ from jaxclf._core.base import (
     SciPySparse,
     warn_unconverged,
 )
-from jaxclf._core.design import Scaled, scale_table
+from jaxclf._core.design import scale_table
 from jaxclf._core.frames import Encoder, as_frame, encode_for_fit, learning_by_fold
 from jaxclf._core.inputs import (
     Folds,
@@ -43,14 +39,12 @@ from jaxclf._core.inputs import (
     check_option,
     check_share,
     check_table,
-    nan_unless,
     paired,
     read_folds,
     require,
     require_both_classes,
 )
 from jaxclf._core.loop import progress_bar
-from jaxclf._core.solver import RUNNING
 from jaxclf.scorers._linear._checks import (
     check_columns,
     check_max_steps,
@@ -59,11 +53,8 @@ from jaxclf.scorers._linear._checks import (
     for_solver,
 )
 from jaxclf.scorers._linear._model import Linear
-from jaxclf.scorers._linear._objective import Objective, better_start, solve
-from jaxclf.scorers._linear._solution import FAILURES, Solution, as_linear
-
-_LEAST_RATIO = 1e-3
-"""Ridge sets no coefficient to 0, so its path starts where this `l1_ratio` would."""
+from jaxclf.scorers._linear._path_solver import solve_path
+from jaxclf.scorers._linear._solution import FAILURES, as_linear
 
 
 @jax.tree_util.register_dataclass
@@ -150,7 +141,8 @@ def logistic_path(
     Each minimises `mean log loss + penalty * (l1_ratio |coef|_1 + (1 - l1_ratio)/2 |coef|^2)`.
 
     Each penalty's fit starts from those before it (Friedman, Hastie and Tibshirani 2010). Columns
-    count in the units given: `encoder=Encoder(frame, scale=True)` standardises them.
+    count in the units given: `encoder=Encoder(frame, scale=True)` standardises them. The results
+    can be differentiated in `x`, `offset`, the penalties and `weights`.
 
     Args:
         x: `(n, d)` features: an array, a frame or a SciPy sparse matrix.
@@ -215,31 +207,19 @@ def logistic_path(
     if folds is not None:
 
         def one_fold(fold: Folds) -> tuple[Array, Array, Array]:
-            xp, rows, own = namespace(fold, table.weights), table, learnt
+            rows, own = table, learnt
             if encoder is not None and not is_traced(fold, table.weights):
                 with learning_by_fold(np.asarray(table.weights) > 0):
                     matrix, own = encode_for_fit(frame, encoder, table.weights, fold.train)
                 rows = dataclasses.replace(table, x=matrix)
-            train, test = (xp.where(mask, table.weights, 0) for mask in (fold.train, fold.test))
-            require(
-                ((train > 0) & table.positive).any() & ((train > 0) & ~table.positive).any(),
-                "A fold of `folds` lacks a class among its training rows. Use fewer folds.",
-            )
-            models, reasons, _ = fit(
-                dataclasses.replace(rows, weights=train), own, penalties, False
-            )
-            tick()
-            return _summed_log_loss(models, rows, test, offset), test.sum(), fetch(reasons)
+            train, test = _split(rows, fold)
+            models, reasons, _ = fit(train, own, penalties, False)
+            return _summed_log_loss(models, test, offset), test.weights.sum(), fetch(reasons)
 
         splits = jax.tree.map(lambda masks: masks.reshape(-1, masks.shape[-1]), fetch(folds))
-        splits = to_device(splits) if is_transformed() else splits
-        shown = progress and not is_transformed()
-        with progress_bar("logistic_path" if shown else None, len(splits.test), "fold") as bar:
-            tick = bar.update
-            sums, sizes, fold_reasons = map_in_turn(one_fold, splits)
+        sums, sizes, fold_reasons = _each_fold(one_fold, splits, progress=progress)
         xp = namespace(splits, table.weights)
-        held_out = xp.where(splits.test.any(axis=0), table.weights, 0).sum()
-        scored = _choose(sums, sizes, held_out)
+        scored = _choose(sums, sizes, xp.where(splits.test.any(axis=0), table.weights, 0).sum())
         reasons = namespace(fold_reasons).maximum(fetch(reasons), fold_reasons.max(axis=0))
     converged = fetch(reasons) == Reason.CONVERGED
     if not is_traced(converged) and not converged.all():
@@ -283,7 +263,7 @@ def _fit_path(
         valid &= require((factor > 0).any(), "`penalty_factor` must leave some column penalised.")
     valid &= valid_factor & require_both_classes(table.positive, table.weights > 0)
     data = scale_table(table, l1_ratio, max_steps, offset, factor, penalties, intercept=intercept)
-    solution, penalties = _solve(
+    solution, penalties = solve_path(
         data,
         for_solver(offset, table, data),
         np.ones(table.x.shape[1]) if factor is None else factor,
@@ -294,59 +274,30 @@ def _fit_path(
         fit_intercept=intercept,
         penalised=factor is None or not (is_traced(factor) or (factor == 0).any()),
         relative=relative,
+        differentiable=is_transformed(),
     )
     return *as_linear(solution, data.origin), fetch(penalties)
 
 
-@program("fit_intercept", "penalised", "relative")
-def _solve(
-    data: Scaled,
-    offset: Array | None,
-    factor: Array,
-    l1_ratio: Array,
-    penalties: Array,
-    max_steps: Array,
-    valid: Array,
-    *,
-    fit_intercept: bool,
-    penalised: bool,
-    relative: bool,
-) -> tuple[Solution, Array]:
-    xp, dtype = namespace(data), data.sign.dtype
-    data, offset = hide_constants((data, offset))
-    total = data.weights.sum().astype(data.unit.dtype) * data.unit
-
-    def at(penalty: Array, ratio: Any = l1_ratio) -> Objective:
-        each = xp.where(factor > 0, penalty * total * factor, 0)
-        return Objective(data, each * (1 - ratio), each * ratio, offset)
-
-    vast = at(xp.asarray(1e30, total.dtype) / total, 1)
-    start = vast.prior(valid, fit_intercept=fit_intercept)
-    null = solve(vast.problem(penalised=penalised), *start, max_steps)
-    pull = xp.abs(data.design.transposed_times(null.loss.slope))[:-1] * data.design.scale
-    first = xp.where(factor > 0, pull.astype(factor.dtype) / factor, 0).max(initial=0)
-    first = first * data.unit / total
-    if relative:
-        penalties = penalties * xp.where(first > 0, first, 1) / xp.maximum(l1_ratio, _LEAST_RATIO)
-    status = xp.where(null.status == Reason.CONVERGED, np.int32(RUNNING), null.status)
-
-    def step(last: tuple, penalty: Array) -> tuple[tuple, Solution]:
-        theta, scores, earlier = last
-        problem = at(penalty).problem(penalised=True)
-        # The penalties are evenly spaced, so the last change is a good guess at the next.
-        guess = 2 * theta - earlier
-        guess = xp.where(guess * theta > 0, guess, 0)
-        end = solve(problem, *better_start(problem, (theta, scores), guess), status, max_steps)
-        # Rounding must not let a coefficient in at the first penalty.
-        end = select(penalty * l1_ratio >= first * (1 - 8 * np.finfo(dtype).eps), null, end)
-        return (end.theta, end.scores, theta), Solution.of(data, end, end.loss.value, valid)
-
-    solutions = scan(step, (null.theta, null.scores, null.theta), penalties)[1]
-    return solutions._replace(centre=data.design.centre), nan_unless(penalties, valid)
+def _each_fold(one_fold: Callable[[Folds], tuple], folds: Folds, *, progress: bool) -> tuple:
+    if is_transformed():
+        return map_in_turn(one_fold, to_device(folds))
+    with progress_bar("logistic_path" if progress else None, len(folds.test), "fold") as bar:
+        return map_in_turn(lambda fold: (one_fold(fold), bar.update())[0], folds)
 
 
-def _summed_log_loss(models: Linear, table: Table, weights: Array, offset: Array | None) -> Array:
-    x, positive = table.x, table.positive
+def _split(table: Table, fold: Folds) -> tuple[Table, Table]:
+    xp = namespace(fold, table.weights)
+    train, test = (xp.where(mask, table.weights, 0) for mask in (fold.train, fold.test))
+    require(
+        ((train > 0) & table.positive).any() & ((train > 0) & ~table.positive).any(),
+        "A fold of `folds` lacks a class among its training rows. Use fewer folds.",
+    )
+    return dataclasses.replace(table, weights=train), dataclasses.replace(table, weights=test)
+
+
+def _summed_log_loss(models: Linear, table: Table, offset: Array | None) -> Array:
+    x, positive, weights = table.x, table.positive, table.weights
     if namespace(weights, x) is np and not is_traced(models, offset, positive):
         rows = np.flatnonzero(weights)
         x, positive, weights = x[rows], fetch(positive)[rows], weights[rows]
@@ -357,7 +308,10 @@ def _summed_log_loss(models: Linear, table: Table, weights: Array, offset: Array
     xp = namespace(scores, weights)
     scores = scores.astype(float) + (0 if offset is None else offset[None])
     losses = xp.logaddexp(0, xp.where(positive[None], -scores, scores))
-    return xp.where(weights[None] > 0, losses * weights[None].astype(losses.dtype), 0).sum(axis=1)
+    return (
+        xp.where(xp.isfinite(losses) | (weights[None] > 0), losses, 0)
+        * weights[None].astype(losses.dtype)
+    ).sum(axis=1)
 
 
 def _choose(sums: Array, sizes: Array, held_out: Array) -> dict[str, Array]:

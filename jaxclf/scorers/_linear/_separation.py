@@ -11,7 +11,7 @@ import numpy as np
 from jaxclf._core.backend import namespace, select, while_loop
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.solver import RUNNING, Iterate, separating_move
-from jaxclf.scorers._linear._objective import Objective
+from jaxclf.scorers._linear._objective import Objective, solve
 
 _MOST_ROUNDS = 50
 _CERTAIN = 16
@@ -41,7 +41,7 @@ def fit_the_rest(
     def set_aside(was: Limit) -> Limit:
         problem = of_rows(was.left).problem(penalised=False)
         move, found = separating_move(problem, was.at)
-        direction = xp.where(problem.is_free(), move.theta, 0)
+        direction = xp.where(problem.is_free(), move, 0)
         gain = xp.where(was.left, data.sign * data.design.scores(direction), 0)
         parted = found & (gain > gain.max() / 100)
         needed = xp.where(parted, (_CERTAIN - data.sign * was.at.scores) / gain, 0).max()
@@ -50,15 +50,16 @@ def fit_the_rest(
         rest, hopeful = of_rows(left), parted.any() & left.any()
         status = xp.where(hopeful, np.int32(RUNNING), np.int32(Reason.SEPARATION))
         problem = rest.problem(penalised=False)
-        at = rest.solve(problem, theta, problem.scores(theta), status, max_steps)
+        at = solve(problem, theta, problem.scores(theta), status, max_steps)
         at = at._replace(steps=was.at.steps + at.steps)
         going = hopeful & (at.status == Reason.SEPARATION) & (was.rounds < _MOST_ROUNDS)
         return Limit(at, left, going, was.rounds + 1)
 
     live, separated = data.weights > 0, end.status == Reason.SEPARATION
     limit = while_loop(lambda now: now.going, set_aside, Limit(end, live, separated, 0))
-    loss = objective.problem(penalised=True).loss(limit.at.scores)
-    slack = 1e-4 * end.loss.value + objective.problem(penalised=True).penalty(end.theta)
+    whole = objective.as_given()
+    loss = whole.loss.terms(limit.at.scores)
+    slack = 1e-4 * end.loss.value + whole.penalty(end.theta)
     settled = (
         separated & (limit.at.status == Reason.CONVERGED) & (loss.value <= end.loss.value + slack)
     )

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxclf._core.backend import is_traced, to_device
+from jaxclf._core.backend import is_traced, to_device, totals
 from jaxclf._core.base import Array, Fit, Reason, warn_unconverged
 from jaxclf._core.design import Scaled
 from jaxclf._core.inputs import nan_unless, refuse_far_origin, times_scale
-from jaxclf._core.solver import Iterate, first_reason, make_fit
-from jaxclf.scorers._linear._model import SCORE_ROUNDING, Linear, is_past_float32
+from jaxclf._core.solver import Iterate, first_reason, is_spoilt, keeps_its_digits, make_fit
+from jaxclf.scorers._linear._model import Linear
 
 FAILURES = {
     Reason.MAX_STEPS: "it ran out of steps. Raise `max_steps`; if that fails too, raise `l2`.",
@@ -69,9 +69,8 @@ def as_linear(solution: Solution, origin: Array) -> tuple[Linear, Array]:
     if is_traced(solution):
         centre = solution.centre + origin.astype(coef.dtype)
         terms = coef * jnp.broadcast_to(centre, coef.shape)
-        at_centre, size = jnp.stack([terms, abs(terms)]).sum(axis=-1)
-        rounding = jnp.finfo(centre.dtype).eps * size
-        spoilt = (reason == Reason.CONVERGED) & ~(rounding < SCORE_ROUNDING)
+        at_centre, size = jnp.vectorize(totals, signature="(d),(d)->(),()")(terms, abs(terms))
+        spoilt = (reason == Reason.CONVERGED) & (is_spoilt(size, centre.dtype) | jnp.isnan(size))
         reason = first_reason(True, (spoilt, Reason.ROUNDING), otherwise=reason)
         intercept = solution.score_at_centre - at_centre
     else:
@@ -79,7 +78,7 @@ def as_linear(solution: Solution, origin: Array) -> tuple[Linear, Array]:
         converged = np.abs(exact[np.asarray(reason) == Reason.CONVERGED])
         refuse_far_origin("x", centre, converged.max(axis=0, initial=0))
         intercept = np.asarray(solution.score_at_centre, float) - exact @ centre
-        far = is_past_float32(abs(exact) @ abs(centre))
-        if (abs(intercept) < 256).all():  # Rounding to float32 then moves scores by less than 1e-5.
+        far = bool(is_spoilt(abs(exact) @ abs(centre), np.float32).any())
+        if keeps_its_digits(intercept):
             intercept = to_device(np.asarray(intercept, coef.dtype))
     return Linear(coef=to_device(coef), intercept=intercept, needs_float64=far), reason

@@ -1,109 +1,193 @@
 """A user's loss, summed over the rows, with the derivatives that Newton's method needs."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
-from jaxclf._core.backend import fetch, to_device, with_zero_rows
+from jaxclf._core.backend import any_of, fetch, move, namespace, program, stop_gradient, to_device
 from jaxclf._core.base import Array
 from jaxclf._core.design import Scaled
 from jaxclf._core.inputs import StaticLoss
-from jaxclf._core.solver import Expansion
+from jaxclf._core.solver import Curvature, LossTraits, Terms, probe_loss, trial_scores
 
 _FEWEST_PADDED_ROWS = 512
+_FEW_SCORES, _FEW_LABELS = np.array([-0.7, 0.4, 1.3, -0.2]), np.array([1, 0, 0, 0])
 
 
-class Linearised(NamedTuple):
-    """A gradient, and the Hessian's product with one direction and with any other."""
-
-    slope: Array
-    product: Array
-    times: Callable[[Array], Array]
-
-
-@dataclasses.dataclass(frozen=True)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SummedLoss:
-    """For a traced solver. Options, such as `smoothing`, go to the loss."""
+    """For a solver in XLA."""
 
-    loss: StaticLoss
+    function: Partial
+    """The mean, or each row's loss, from `(scores, labels, weights)` and any `smoothing=`."""
     labels: Array
     weights: Array | None
-    total: Array
+    """As the user gave them."""
+    mass: Array
+    """The same, as the solver has scaled them."""
+    smoothing: Array | None = None
+    pointwise: bool = dataclasses.field(metadata={"static": True})
 
-    @classmethod
-    def of(cls, loss: StaticLoss, data: Scaled, weights: Array | None) -> "SummedLoss":
-        weights = None if weights is None else weights.astype(data.sign.dtype)
-        return cls(loss, (data.sign + 1) / 2, weights, data.weights.sum())
+    def total(self, scores: Array) -> Array:
+        values = self.function(scores, self.labels, self.weights, **self._options())
+        return (self.mass * values.astype(scores.dtype)).sum()
 
-    def takes_smoothing(self) -> bool:
-        if self.loss.binds("smoothing"):
-            return False
-        width = jax.ShapeDtypeStruct((), self.labels.dtype)
-        try:
-            jax.eval_shape(self.loss, self.labels, self.labels, self.weights, smoothing=width)
-        except TypeError:
-            return False
-        return True
+    def terms(self, scores: Array) -> Terms:
+        if not self.pointwise:
+            return Terms(*self._expand(scores), None)
+        xp = namespace(scores)
+        value, slope, curvature = self._expand_along(scores, xp.ones_like(scores))
+        # Where the loss is a straight line, this still gives the step a direction.
+        floor: Any = float(np.finfo(slope.dtype).eps)
+        if self.smoothing is not None:
+            floor *= 1 + 0.1 / len(scores) / self.smoothing
+        return Terms(value, slope, curvature + floor * xp.abs(slope))
 
-    def value(self, scores: Array, **options: Array) -> Array:
-        mean = self.loss(scores, self.labels, self.weights, **options)
-        return self.total * mean.astype(scores.dtype)
+    def curvature(self, scores: Array, terms: Terms) -> Curvature:
+        xp = namespace(scores)
+        times = (lambda move: terms.curvature * move) if self.pointwise else self._hessian(scores)
+        # Pulling the classes apart gives a pointwise loss's diagonal, and twice a pairwise loss's.
+        diagonal = abs(times(xp.where(self.labels > 0.5, 1, -1).astype(scores.dtype)))
+        # Where all is flat, the slopes are the only scale that there is.
+        return Curvature(xp.where(any_of(diagonal != 0), diagonal, abs(terms.slope)), times)
 
-    def expand(self, scores: Array, **options: Array) -> Expansion:
-        return Expansion(*jax.value_and_grad(self.value)(scores, **options))
+    def traits(self) -> tuple[LossTraits, Any]:
+        """Also whether it is as pointwise as it claims. A few constant rows show both for free."""
+        if not self.pointwise:
+            return self._traits(), True
+        scores, labels = (each.astype(self.labels.dtype) for each in (_FEW_SCORES, _FEW_LABELS))
+        loss = cast(_RowByRow, self.function.func).loss
+        trials = np.vstack([trial_scores(2 * labels - 1), scores]).T
+        trials, each = to_device((trials, 0 * trials + labels[:, None]))
+        *values, together = stop_gradient(loss.of_each_label(trials, each, None))
+        alone = self.function(trials[:, -1], each[:, -1], None).mean()
+        return LossTraits.of(values, labels.mean()), abs(alone - together) <= 1e-4 * abs(together)
 
-    def linearise(self, scores: Array, direction: Array, **options: Array) -> Linearised:
-        slope, times = jax.linearize(jax.grad(functools.partial(self.value, **options)), scores)
-        return Linearised(slope, times(direction), times)
+    def traced(self) -> "SummedLoss":
+        """With whatever the loss closes over among its leaves, where a derivative can reach it."""
+        arguments = self.labels, self.labels, self.weights
+        traced = jax.make_jaxpr(self.function)(*arguments, **self._options())
+
+        def function(constants: list, *arguments: Any, **options: Array) -> Array:
+            leaves = jax.tree.leaves((arguments, options))
+            return jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)[0]
+
+        return dataclasses.replace(self, function=Partial(function, traced.consts))
+
+    def _options(self) -> dict[str, Array]:
+        return {} if self.smoothing is None else {"smoothing": self.smoothing}
+
+    def _traits(self) -> LossTraits:
+        sign = namespace(self.mass).where(self.labels > 0.5, 1, -1).astype(self.mass.dtype)
+        share = self.mass.sum(where=sign > 0) / self.mass.sum()
+        return stop_gradient(probe_loss(self.total, sign, share))
+
+    def _expand(self, scores: Array) -> tuple[Array, Array]:
+        return jax.value_and_grad(self.total)(scores)
+
+    def _expand_along(self, scores: Array, move: Array) -> tuple[Array, Array, Array]:
+        """The value, the gradient, and the Hessian's product with a move."""
+        (value, slope), (_, product) = jax.jvp(self._expand, (scores,), (move,))
+        return value, slope, product
+
+    def _hessian(self, scores: Array) -> Callable[[Array], Array]:
+        return jax.linearize(jax.grad(self.total), scores)[1]
 
 
+class _RowByRow(NamedTuple):
+    """In batches of one row, a loss's own checks and sums leave nothing to compile."""
+
+    loss: StaticLoss
+
+    def __call__(self, scores: Array, labels: Array, _: Any, **options: Any) -> Array:
+        return self.loss.of_each_label(scores[None], labels[None], None, **options)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class CompiledLoss(SummedLoss):
     """For a solver in NumPy. The loss alone is compiled, because it needs autodiff."""
 
-    @classmethod
-    def of(cls, loss: StaticLoss, data: Scaled, weights: Array | None) -> "CompiledLoss":
-        plain, rows = SummedLoss.of(loss, data, weights), len(data.sign)
-        labels, weights = plain.labels, plain.weights
-        if loss.ignores_padding:  # Similar sizes then share a program.
-            size = max(_FEWEST_PADDED_ROWS, 2 ** (rows - 1).bit_length())
-            weights = np.ones_like(labels) if weights is None else weights
-            labels, weights = with_zero_rows(labels, size), with_zero_rows(weights, size)
-        return cls(loss, *to_device((labels, weights, plain.total)))
+    padded: SummedLoss
 
-    def value(self, scores: Array, **options: Array) -> Array:
-        return np.asarray(self._run(_value, options, scores))
+    def total(self, scores: Array) -> Array:
+        return self._run(_total, scores)
 
-    def expand(self, scores: Array, **options: Array) -> Expansion:
-        value, slope, _ = fetch(self._run(_derivatives, options, scores, scores))
-        return Expansion(value, slope[: len(scores)])
+    def traits(self) -> tuple[LossTraits, Any]:
+        return self._traits(), True
 
-    def linearise(self, scores: Array, direction: Array, **options: Array) -> Linearised:
-        def derivatives(direction: Array) -> list[Array]:
-            _, *vectors = self._run(_derivatives, options, scores, direction)
-            return [np.asarray(vector)[: len(scores)] for vector in vectors]
+    def traced(self) -> "CompiledLoss":
+        return self
 
-        slope, product = derivatives(direction)
-        return Linearised(slope, product, lambda direction: derivatives(direction)[1])
+    def _expand(self, scores: Array) -> tuple[Array, Array]:
+        return self._expand_along(scores, scores)[:2]  # A second program would take longer.
 
-    def _run(self, compiled: Callable[..., Any], options: dict, *vectors: Array) -> Any:
-        padded = (with_zero_rows(vector, len(self.labels)) for vector in vectors)
-        return compiled(self.loss, (self.labels, self.weights, self.total), options, *padded)
+    def _expand_along(self, scores: Array, move: Array) -> tuple[Array, Array, Array]:
+        value, slope, product = self._run(_expand_along, scores, move)
+        return value, slope[: len(scores)], product[: len(scores)]
+
+    def _hessian(self, scores: Array) -> Callable[[Array], Array]:
+        return lambda move: self._expand_along(scores, move)[2]
+
+    def _run(self, compiled: Callable[..., Any], *vectors: Array) -> Any:
+        loss = dataclasses.replace(self.padded, smoothing=self.smoothing)
+        return fetch(compiled(loss, *(_padded(each, len(loss.labels)) for each in vectors)))
 
 
-@jax.jit(static_argnums=0)
-def _value(loss: StaticLoss, rows: tuple, options: dict, scores: Array) -> Array:
-    return SummedLoss(loss, *rows).value(scores, **options)
+_total, _expand_along = jax.jit(SummedLoss.total), jax.jit(SummedLoss._expand_along)
 
 
-@jax.jit(static_argnums=0)
-def _derivatives(
-    loss: StaticLoss, rows: tuple, options: dict, scores: Array, direction: Array
-) -> tuple[Array, Array, Array]:
-    """One program gives the value, the gradient and a Hessian product: two would take longer."""
-    expand = functools.partial(SummedLoss(loss, *rows).expand, **options)
-    (value, slope), (_, product) = jax.jvp(expand, (scores,), (direction,))
-    return value, slope, product
+def summed_loss(
+    loss: StaticLoss, data: Scaled, targets: Array | None, weights: Array | None
+) -> SummedLoss:
+    """For the engine that holds `data`. A loss that offers `reduce=` is one of each row."""
+    pointwise = (
+        loss.ignores_padding and {"reduce", "axis"} <= loss.defaults.keys() - loss.bound.keys()
+    )
+    labels, weights = _rows(data.sign, *move((targets, weights), namespace(data.sign)))
+    fields: dict = {
+        "function": Partial(loss),
+        "labels": labels,
+        "weights": weights,
+        "mass": data.weights,
+    }
+    if isinstance(labels, jax.Array):
+        fields["function"] = Partial(_RowByRow(loss) if pointwise else loss)
+        return SummedLoss(pointwise=pointwise, **fields)
+    padded = SummedLoss(pointwise=False, **fields)
+    if loss.ignores_padding:  # Similar sizes then share a program.
+        size = max(_FEWEST_PADDED_ROWS, 2 ** (len(labels) - 1).bit_length())
+        mass = _padded(data.weights, size)
+        weights = mass if weights is None else _padded(weights, size)
+        padded = dataclasses.replace(
+            padded, labels=_padded(labels, size), weights=weights, mass=mass
+        )
+    return CompiledLoss(padded=to_device(padded), pointwise=pointwise, **fields)
+
+
+@program()
+def _rows(sign: Array, targets: Array | None, weights: Array | None) -> tuple:
+    xp, labels = namespace(sign), (sign + 1) / 2
+    if targets is not None:  # A masked row may hold anything.
+        labels = xp.where((targets >= 0) & (targets <= 1), targets.astype(sign.dtype), labels)
+    return labels, None if weights is None else weights.astype(sign.dtype)
+
+
+def takes_smoothing(loss: StaticLoss, rows: SummedLoss) -> bool:
+    """It may name `smoothing`, or pass its `**options` on to a loss that does."""
+    if "smoothing" in loss.defaults or loss.binds("smoothing"):
+        return not loss.binds("smoothing")
+    try:
+        width = jax.ShapeDtypeStruct((), rows.labels.dtype)
+        jax.eval_shape(loss, rows.labels, rows.labels, rows.weights, smoothing=width)
+    except TypeError:
+        return False
+    return True
+
+
+def _padded(vector: Array, size: int) -> Array:
+    return np.concatenate([vector, np.zeros(size - len(vector), vector.dtype)])

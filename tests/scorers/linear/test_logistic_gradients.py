@@ -1,9 +1,13 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxclf.scorers import fit_logistic
+from jaxclf import losses
+from jaxclf.decisions import fit_platt
+from jaxclf.scorers import fit_linear, fit_logistic, logistic_path
 from tests.support import assert_close, logistic_peer
 
 RNG = np.random.default_rng(0)
@@ -65,3 +69,80 @@ def test_a_second_derivative_through_a_scan_is_right_or_refused():
         assert jax.__version_info__ < (0, 12)
     else:
         assert_close(found, curvature(first), 1e-4)
+
+
+SOFT = RNG.uniform(0.05, 0.95, 80)
+TURN = RNG.normal(size=(6, 80))
+
+
+def assert_derivatives(result, count, tolerance=1e-5):
+    """Reverse mode against central differences, in each of `count` numbers near 0.1."""
+    with jax.enable_x64(True):
+        at, result = np.full(count, 0.1), jax.jit(result)
+        slopes = [(result(at + step) - result(at - step)) / 2e-4 for step in 1e-4 * np.eye(count)]
+        assert np.abs(slopes).max(axis=1).min() > 50 * tolerance
+        assert_close(jax.jit(jax.jacrev(result))(at).T, np.array(slopes), tolerance)
+
+
+def moved(t):
+    return X + t[0] * TURN[:4].T, WEIGHTS + t[1] * TURN[4] ** 2, SOFT + t[2] * TURN[5] / 10
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("pairwise", [False, True])
+def test_any_smooth_loss_with_its_probabilities(pairwise):
+    def result(t):
+        x, weights, labels = moved(t)
+        loss = partial(losses.focal_loss, soft=True, gamma=1 + t[4])
+        if pairwise:
+            loss, labels = partial(losses.auc_loss, margin=1 + t[2] + t[4]), LABELS
+        fit = fit_linear(x, labels, loss=loss, l2=1 + t[3], weights=weights)
+        return jnp.hstack([fit.model(X[:3]), fit.model.predict_proba(X[:3]), fit.objective])
+
+    assert_derivatives(result, 5)
+
+
+@pytest.mark.ci
+def test_the_small_method_in_float32_and_a_row_without_weight():
+    def result(weights):
+        fit = fit_linear(X, LABELS, loss=losses.focal_loss, weights=weights)
+        return fit.model.predict_proba(X[:3]).sum()
+
+    with jax.enable_x64(True):
+        slopes = [(result(WEIGHTS + 1e-4 * row) - result(WEIGHTS)) / 1e-4 for row in np.eye(80)[:3]]
+        slopes = np.array(slopes)
+    assert_close(jax.grad(result)(WEIGHTS)[:3], slopes, 1e-4)
+
+
+@pytest.mark.ci
+def test_platt_to_second_order():
+    def result(t):
+        x, weights, labels = moved(t)
+        fit = fit_platt(x[:, 1], labels, soft=True, weights=weights)
+        return jnp.array([*fit.model(X[:2, 1]), fit.objective])
+
+    assert_derivatives(result, 3)
+    assert_derivatives(lambda t: jax.jacfwd(result)(t).ravel(), 3)
+
+
+@pytest.mark.ci
+def test_a_path_with_its_held_out_loss():
+    def result(t):
+        x, weights, _ = moved(t)
+        options = {"count": 3, "l1_ratio": 0.5 + t[2], "folds": (np.arange(80) < 20)[None]}
+        path = logistic_path(x, LABELS, weights=weights, **options)
+        return jnp.hstack([path.penalties, path.models.coef[1:].ravel(), path.log_loss[1:]])
+
+    assert_derivatives(result, 3)
+
+
+@pytest.mark.ci
+def test_a_kink_is_refused():
+    def first(loss):
+        return jax.grad(lambda l2: fit_linear(X, LABELS, loss=loss, l2=l2).model.coef[0])
+
+    with pytest.raises(ValueError, match=r"kink.*smoothing=0\.1"):
+        jax.eval_shape(first(losses.hinge_loss), 2.0)
+    assert np.isfinite(first(partial(losses.hinge_loss, smoothing=0.1))(2.0))
+    with pytest.raises(ValueError, match="kink"):
+        first(partial(losses.auc_loss, surrogate="hinge"))(2.0)
