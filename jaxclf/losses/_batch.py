@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxclf._core.backend import by_platform, default_float, is_float, is_traced, to_device
+from jaxclf._core.backend import default_float, is_float, is_traced, to_device
 from jaxclf._core.base import Array, ArrayLike, Scalar
 from jaxclf._core.inputs import Examples, check_option, difference, nan_unless, refuse_beyond_jax
 from jaxclf._core.order import Segments, changes, sort_by_key
-
-_SHORT = 320
 
 _FAR = 1e18
 """Its square is finite, so a weight of 0 can still cancel it."""
@@ -24,7 +21,7 @@ _NEAR = 100
 
 
 class Batch(NamedTuple):
-    """Vectors of one length, until `for_sums`. A masked row has no mass, and a score of 0."""
+    """Vectors of one length. A masked row has no mass, and a score of 0."""
 
     scores: jax.Array
     positive: jax.Array
@@ -36,16 +33,8 @@ class Batch(NamedTuple):
 
     def class_masses(self) -> list[jax.Array]:
         """The positives' mass, and then the negatives'."""
-        masses, zeros = self.by_class(self.mass), [np.zeros((), self.mass.dtype)] * 2
-        if self.segments is not None:
-            return list(jax.vmap(self.sum)(jnp.stack(masses)))
-
-        def in_one_kernel() -> list[jax.Array]:
-            return list(lax.reduce(masses, zeros, _add_pairs, range(self.mass.ndim)))
-
-        if is_short(self.mass):
-            return in_one_kernel()
-        return by_platform(lambda: list(jnp.stack(masses).sum(axis=1)), in_one_kernel)
+        masses = jnp.stack(self.by_class(self.mass))
+        return list(masses.sum(axis=1) if self.segments is None else jax.vmap(self.sum)(masses))
 
     def class_shares(self) -> jax.Array:
         """Each row's share of its class's mass."""
@@ -88,16 +77,6 @@ class Batch(NamedTuple):
 
     def has_pairs(self) -> jax.Array:
         return jnp.minimum(*self.class_masses()) > 0
-
-    def for_sums(self) -> "Batch":
-        """A short batch in lines of 32, which XLA sums in one kernel where a vector takes three."""
-        if not is_short(self.mass):
-            return self
-        return jax.tree.map(lambda rows: jnp.pad(rows, (0, -len(rows) % 32)).reshape(-1, 32), self)
-
-
-def _add_pairs(a: list, b: list) -> list:
-    return [a[0] + b[0], a[1] + b[1]]
 
 
 def evaluate(
@@ -203,11 +182,3 @@ def check_smoothing(smoothing: Scalar | None) -> tuple[Array | None, Any]:
 
 def check_positive(name: str, value: ArrayLike) -> tuple[Array, Any]:
     return check_option(name, value, lambda v: (v > 0) & (v < np.inf), "finite and above 0")
-
-
-def is_short(values: Array) -> bool:
-    """Whether XLA would take longer to start each kernel on these rows than to run it.
-
-    With several devices the rows may be sharded, so none count as short.
-    """
-    return isinstance(values, jax.Array) and values.shape[-1] <= _SHORT and jax.device_count() == 1

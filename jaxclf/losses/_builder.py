@@ -134,8 +134,9 @@ def _mean(
             return each_of(scores, values, "`formula` must give each row's loss")
 
         # Without mass, an infinite loss must reach neither the value nor the gradient.
-        counted = (mass > 0) | jnp.isfinite(losses(batch.scores))
-        return mass * jnp.where(counted, losses(jnp.where(counted, batch.scores, 0)), 0)
+        still = jax.lax.stop_gradient(batch.scores)
+        counted = (mass > 0) | jnp.isfinite(losses(still))
+        return mass * jnp.where(counted, losses(jnp.where(counted, batch.scores, still)), 0)
 
     mass, total = batch.mass, batch.mass.sum()
     mass = mass / jnp.where(total > 0, total, 1) if reduce else mass

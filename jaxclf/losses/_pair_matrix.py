@@ -36,6 +36,11 @@ class _Sums(NamedTuple):
     slopes: jax.Array
 
 
+def is_short(batch: Batch) -> bool:
+    """Whether the matrix beats a sort. With several devices the rows may be sharded, so never."""
+    return len(batch.mass) <= 320 and jax.device_count() == 1
+
+
 def matrix_mean(kernel: Kernel, batch: Batch, margin: jax.Array) -> jax.Array:
     """The mean of a smooth `kernel(margin - positive's score + negative's)`."""
     positives, negatives = batch._replace(mass=jnp.ones_like(batch.mass)).class_masses()

@@ -15,7 +15,6 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxclf._core.order import Segments, by_group, order_keys, order_with_flags, take
-from jaxclf.losses._batch import is_short
 from jaxclf.losses._series import tails_ahead
 
 
@@ -109,16 +108,6 @@ def _finite(scores: jax.Array) -> jax.Array:
 _finite.defjvps(lambda tangent, _, scores: tangent)
 
 
-def _sums_to_the_end(values: jax.Array) -> jax.Array:
-    if not is_short(values):
-        return lax.cumsum(values, reverse=True)
-    # XLA's own two levels take a kernel more.
-    blocks = jnp.pad(values, (0, -len(values) % 16)).reshape(-1, 16)
-    within = lax.cumsum(blocks, axis=1, reverse=True)
-    later = jnp.triu(within[None, :, 0].repeat(len(blocks), axis=0), 1).sum(axis=1)
-    return (within + later[:, None]).ravel()[: len(values)]
-
-
 def _sums(
     kernels: tuple[Kernel, ...],
     gaps: jax.Array,
@@ -129,7 +118,7 @@ def _sums(
 ) -> list[jax.Array]:
     def from_the_top(values: jax.Array) -> jax.Array:
         if segments is None:
-            return _sums_to_the_end(values)
+            return lax.cumsum(values, reverse=True)
         return jnp.asarray(segments.mirrored().running(values[::-1])[::-1])
 
     def of_next(values: jax.Array) -> jax.Array:

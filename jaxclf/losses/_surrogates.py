@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxclf._core.inputs import StaticFunction
-from jaxclf.losses._batch import Batch, is_short
-from jaxclf.losses._pair_matrix import matrix_mean
+from jaxclf.losses._batch import Batch
+from jaxclf.losses._pair_matrix import is_short, matrix_mean
 from jaxclf.losses._pair_sums import Kernel, sort_points, summarise, two_sum
 from jaxclf.losses._pair_tiles import tiled_mean
 
@@ -35,7 +35,7 @@ def pair_mean(
     if surrogate in ("square", "exponential"):
         formula = _square if surrogate == "square" else _exponential
         if batch.groups is None:
-            return formula(batch.for_sums(), margin)
+            return formula(batch, margin)
         batch = batch.by_group()
         assert batch.segments is not None
         shares = jnp.where(batch.segments.first, batch.shares_of_pairs(), 0)
@@ -45,7 +45,7 @@ def pair_mean(
     multiple, kernel = _MULTIPLES_OF_KERNELS[surrogate]
     if surrogate == "hinge" and smoothing is not None:
         multiple, kernel, unit = smoothing, SOFTPLUS, smoothing
-    elif kernel.smooth and batch.groups is None and is_short(batch.mass):
+    elif kernel.smooth and batch.groups is None and is_short(batch):
         return matrix_mean(kernel, batch, margin)
     points = sort_points(batch.scores, batch.positive, margin, unit, batch.groups)
     mass = points.sorted(batch.mass)
@@ -62,7 +62,6 @@ def _weighted_sum(sums: list[jax.Array], weights: jax.Array) -> jax.Array:
 
 
 def margin_objective(batch: Batch, margin: jax.Array) -> jax.Array:
-    batch = batch.for_sums()
     shortfall, variances = _moments(batch, margin)
     return jnp.where(batch.has_pairs(), variances + jax.nn.relu(shortfall) ** 2, 0)
 

@@ -36,8 +36,8 @@ class Scorer(Protocol):
 class Loss(Protocol):
     """Maps scores `(n,)` and labels `(n,)` of 0 and 1 to a differentiable mean. Lower is better.
 
-    Every function in `jaxclf.losses` is one. With weights or a mask, it must also take `weights=`.
-    See `keeps_conventions` for how it can compile less often.
+    Every loss in `jaxclf.losses` is one, and `losses.pointwise` makes one from a formula. With
+    weights or a mask, it must also take `weights=`, where a masked row has weight 0.
 
     Args:
         scores: `(n,)`, a model's scores.
@@ -59,12 +59,12 @@ class Metric(Protocol):
     """Maps scores `(..., n)` and labels `(n,)` to a number, or to a pytree of arrays.
 
     Every function in `jaxclf.metrics` is one, once its other options are bound. With weights or a
-    mask, it must also take `weights=` or `where=`; `cross_validate` always passes both.
-    See `keeps_conventions` for how a small bootstrap can give it many resamples in each call.
+    mask, it must also take `weights=`, where a masked row has weight 0. See `keeps_conventions`
+    for how a small bootstrap can give it many resamples in each call.
 
     Args:
         scores: `(..., n)`, a model's scores or probabilities.
-        labels: `(n,)`, the true classes.
+        labels: `(n,)`, as the floats 0 and 1.
 
     Returns:
         An array of shape `(...)`, or a pytree of arrays.
@@ -73,9 +73,7 @@ class Metric(Protocol):
     >>> counts: jaxclf.Metric = functools.partial(jaxclf.metrics.confusion, threshold=0.5)
     """
 
-    def __call__(
-        self, scores: Shaped[Array, "*batch n"], labels: Shaped[Array, " n"], /
-    ) -> Any: ...
+    def __call__(self, scores: Shaped[Array, "*batch n"], labels: Float[Array, " n"], /) -> Any: ...
 
 
 def keeps_conventions(function: Function) -> Function:

@@ -29,7 +29,7 @@ def weight_scale(weights: Array) -> Array:
 def rescale(weights: Array, where: Array | None = None, classes: Array | None = None) -> Array:
     """Weights over their `weight_scale`, or over that of their own class."""
     if isinstance(weights, np.ndarray):
-        if weights.max(initial=1) <= _LARGE and _clearly_large_enough(weights, where, classes):
+        if weights.max(initial=1) <= _LARGE and not ((weights > 0) & (weights < _SMALL)).any():
             return weights
         if namespace(where, classes) is jnp:  # They must come into range before they meet JAX.
             weights = without_underflow(weights / weight_scale(np.nan_to_num(weights, posinf=0)))
@@ -39,16 +39,6 @@ def rescale(weights: Array, where: Array | None = None, classes: Array | None = 
         return weights / weight_scale(weights)
     scales = (weight_scale(xp.where(side, weights, 0)) for side in (classes, ~classes))
     return weights / xp.where(classes, *scales)
-
-
-def _clearly_large_enough(weights: np.ndarray, where: Array | None, classes: Array | None) -> Any:
-    """The first rows usually show it, which spares a pass for each class."""
-    if namespace(where, classes) is np:
-        large = (weights[..., :1024] >= _SMALL) & (True if where is None else where[..., :1024])
-        sides = [True] if classes is None else [classes[..., :1024], ~classes[..., :1024]]
-        if all((large & side).any(axis=-1).all() for side in sides):
-            return True
-    return not ((weights > 0) & (weights < _SMALL)).any()
 
 
 def without_underflow(weights: Array) -> Array:
