@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend import IN_BOUNDS, dot, loop_on_cpu, unbatched
+from jaxclf._core.backend import IN_BOUNDS, dot, loop_on_cpu
 from jaxclf._core.order import sort_by_key, take
 from jaxclf.losses._batch import Batch
 from jaxclf.losses._pair_sums import Kernel, first_order, two_sum
@@ -72,7 +72,7 @@ def _mean_jvp(kernel: Kernel, primals: tuple, tangents: tuple) -> tuple:
 def _sums(kernel: Kernel, rows: _Rows) -> _Sums:
     """Under `vmap`, a CPU holds one matrix at a time. JAX cannot transpose that loop."""
     one = functools.partial(_enumerate, kernel)
-    return loop_on_cpu(unbatched(one), one, rows)
+    return loop_on_cpu(jax.custom_batching.sequential_vmap(one), one, rows)
 
 
 @jax.jit(static_argnums=0)

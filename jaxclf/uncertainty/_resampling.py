@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
+    TileCells,
     by_platform,
-    host_tiles,
     indexed,
     namespace,
     special_functions,
@@ -63,7 +63,8 @@ class Strata(NamedTuple):
             return by_platform(partial(jax.lax.map, one), jax.vmap(one), seeds)
         ranges, counts = self._ranges(), np.empty((len(seeds), len(weights)), weights.dtype)
         in_order = (self.place == ranges[0]).all()
-        for tile in host_tiles(*counts.shape):
+        step = max(1, TileCells.NUMPY // len(weights))
+        for tile in (slice(first, first + step) for first in range(0, len(seeds), step)):
             for row, drawn in zip(counts[tile], _draw(seeds[tile], *ranges), strict=True):
                 tally = np.bincount(drawn, minlength=len(row))
                 np.multiply(

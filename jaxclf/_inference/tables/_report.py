@@ -1,7 +1,7 @@
 """One table of a model's three faces, with intervals."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TextIO
 
 import chex
@@ -125,7 +125,7 @@ def report(
         rows, cut = jax.device_get(rows), cuts[name]
         options: dict[str, Any] = {"level": level, "groups": groups}
         options |= {"labels": rows.positive, "weights": rows.weights, "where": rows.where}
-        interval = functools.partial(
+        interval: Callable[..., Interval] = functools.partial(
             bootstrap, key, resamples=resamples, stratified=stratified, **options
         )
         if cut is not None:
@@ -208,7 +208,8 @@ def _of_constant(metric: StaticLoss, rows: Examples, share: float, scale: str | 
     with np.errstate(divide="ignore"):
         score = np.log(share) - np.log1p(-share) if is_log_odds else share
     weights = None if (mass := rows.mass()) is None else as_float(mass)
-    return metric(*to_device((np.full(len(rows.scores), score), rows.positive)), weights)
+    scores, labels = to_device((np.full(len(rows.scores), score), rows.positive))
+    return metric(scores, labels, weights)
 
 
 def _calibration(
