@@ -150,3 +150,15 @@ def test_platt_takes_scores_of_any_smallness(size, engine):
     small = scores.astype(type(size)) * size
     expected = fit_platt(scores, labels).model(scores)
     assert_close(fit_platt(small, labels).model(small), expected, 1e-4)
+
+
+def test_platt_takes_a_soft_label_for_a_row_of_each_class():
+    scores, _, weights, where = scored()
+    soft = np.where(where, scores**2 / 2, np.nan)
+    fit = fit_platt(scores, soft, soft=True, weights=9 * weights, where=where)
+    split = 9 * np.tile(weights * where, 2) * np.nan_to_num(np.append(soft, 1 - soft))
+    expected = peer(fit_platt, np.tile(scores, 2), np.arange(120) < 60, split)
+    assert_close(fit.model.predict_proba(QUERIES), expected, 1e-4)
+    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(fit))
+    with pytest.raises(ValueError, match="one class"):
+        fit_platt(scores, 0 * scores, soft=True)

@@ -175,14 +175,13 @@ def descend(
         scores = was.scores + xp.where(length > 0, length * step.scores, 0)
         at = Iterate(theta, scores, terms, was.hessian, was.steps + 1, was.status)
         step = plan(at)
-        status = xp.where(step.last, Reason.CONVERGED, RUNNING)
+        status = xp.where(length > 0, RUNNING, Reason.ROUNDING)
         if unbounded is not None:  # A few steps first let the model part the rows that it can.
-            falls = unbounded(scores, step) & (at.steps > 2)
-            status = xp.where(falls & ~step.last, Reason.SEPARATION, status)
-        status = xp.where(length > 0, status, Reason.ROUNDING).astype(np.int32)
-        return at._replace(hessian=step.hessian, status=status), step._replace(
-            hessian=None, last=None
-        )
+            falls = unbounded(scores, step) & ((at.steps > 2) | (length == 0))
+            status = xp.where(falls, Reason.SEPARATION, status)
+        status = xp.where(step.last & (length > 0), Reason.CONVERGED, status).astype(np.int32)
+        at = at._replace(hessian=step.hessian, status=status)
+        return at, Step(step.theta, step.scores, None, None)
 
     # The first step is 0, so that the loss is written, and compiled, in one place.
     rest = Step(xp.zeros_like(start.theta), xp.zeros_like(start.scores), None, None)
@@ -236,9 +235,8 @@ def line_search(
         flat = 10 * abs(slope) + first_pull + tilt <= 0
         done = (fell & flat) | (short & (length >= longest))
 
-        beyond = xp.where(
-            slope > low_slope, 1 + (1 - low / length) * slope / (low_slope - slope), 4
-        )
+        secant = 1 + (1 - low / length) * slope / (low_slope - slope)
+        beyond = length * xp.where(slope > low_slope, xp.clip(secant, 1.25, 4), 4)
         low, low_slope = xp.where(short, length, low), xp.where(short, slope, low_slope)
         high, high_slope = xp.where(short, high, length), xp.where(short, high_slope, slope)
         share = xp.fmin(xp.fmax(low_slope / (low_slope - high_slope), 0.1), 0.9)
@@ -246,7 +244,7 @@ def line_search(
         # A Newton step that promises far more gain than there is loss is far too long.
         ample = -4 * (xp.abs(at.loss.value) + penalty) / low_slope
         between = xp.where((low == 0) & (ample > 0), xp.minimum(between, ample), between)
-        guess = xp.where(high < np.inf, between, length * xp.clip(beyond, 1.25, 4))
+        guess = xp.where(high < np.inf, between, beyond)
         length, trials = xp.where(done, length, guess), xp.where(done, np.inf, trials + 1)
         return xp.array([length, low, low_slope, high, high_slope, trials], dtype), terms
 

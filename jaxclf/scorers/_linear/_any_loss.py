@@ -3,6 +3,7 @@
 from jaxclf._core.backend import (
     is_traced,
     is_transformed,
+    namespace,
     on_mesh,
     to_device,
 )
@@ -59,6 +60,7 @@ def fit_linear(
         loss: any of `jaxclf.losses`, with its options bound by `functools.partial`, or your own
             `loss(scores, labels)`. If there are weights or a mask it is also given `weights=`. A
             loss with kinks must take `smoothing=`, which is narrowed until it no longer matters.
+            One from `losses.pointwise` compiles soonest.
         l2: the ridge penalty, which is scikit-learn's `1 / C`. The intercept is not penalised.
         fit_intercept: if False, the intercept is 0.
         max_steps: the most Newton steps to take.
@@ -89,6 +91,8 @@ def fit_linear(
     judge = StaticLoss("loss", loss)
     labels, targets = split_soft_labels(labels, judge)
     table, scale = check_table(x, labels, weights, where, sparse=True).rescaled()
+    if targets is not None and table.where is not None:  # A masked row may hold anything.
+        targets = namespace(targets, table.where).where(table.where, targets, 0)
     l2, valid_l2 = check_scaled_penalty("l2", l2, scale)
     max_steps, valid_steps = check_max_steps(max_steps)
     valid = table.valid & valid_l2 & valid_steps & check_classes(table, targets, judge)

@@ -73,6 +73,7 @@ def fit_logistic(
     Here y is -1 or +1, and the intercept is free. Columns need no scaling to converge, but the
     penalties apply to the coefficients in the units given. The model and the objective can be
     differentiated in `x`, `offset`, the penalties and `weights`; standard errors are constants.
+    The derivatives of a fit that did not converge are NaN.
 
     Args:
         x: `(n, d)` features: an array, a frame or a SciPy sparse matrix; or `(n,)` for one column.

@@ -83,9 +83,12 @@ class SummedLoss:
         return {} if self.smoothing is None else {"smoothing": self.smoothing}
 
     def _traits(self) -> LossTraits:
-        sign = namespace(self.mass).where(self.labels > 0.5, 1, -1).astype(self.mass.dtype)
-        share = self.mass.sum(where=sign > 0) / self.mass.sum()
-        return stop_gradient(probe_loss(self.total, sign, share))
+        hard = self._with_hard_labels()
+        share = (self.mass * hard.labels).sum() / self.mass.sum()
+        return stop_gradient(probe_loss(hard.total, 2 * hard.labels - 1, share))
+
+    def _with_hard_labels(self) -> "SummedLoss":
+        return dataclasses.replace(self, labels=self.labels.round())
 
     def _expand(self, scores: Array) -> tuple[Array, Array]:
         return jax.value_and_grad(self.total)(scores)
@@ -122,6 +125,10 @@ class CompiledLoss(SummedLoss):
 
     def traced(self) -> "CompiledLoss":
         return self
+
+    def _with_hard_labels(self) -> "CompiledLoss":
+        padded = dataclasses.replace(self.padded, labels=fetch(self.padded.labels).round())
+        return dataclasses.replace(self, labels=self.labels.round(), padded=to_device(padded))
 
     def _expand(self, scores: Array) -> tuple[Array, Array]:
         return self._expand_along(scores, scores)[:2]  # A second program would take longer.
@@ -172,8 +179,8 @@ def summed_loss(
 @program()
 def _rows(sign: Array, targets: Array | None, weights: Array | None) -> tuple:
     xp, labels = namespace(sign), (sign + 1) / 2
-    if targets is not None:  # A masked row may hold anything.
-        labels = xp.where((targets >= 0) & (targets <= 1), targets.astype(sign.dtype), labels)
+    if targets is not None:
+        labels = xp.where(targets < 0, 0, targets.astype(sign.dtype))
     return labels, None if weights is None else weights.astype(sign.dtype)
 
 

@@ -1,4 +1,4 @@
-from functools import partial
+from functools import partial, wraps
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +8,10 @@ from scipy.optimize import minimize
 from sklearn.datasets import load_breast_cancer
 from sklearn.svm import SVC
 
-from jaxclf import ConvergenceWarning, datasets, losses
+from jaxclf import ConvergenceWarning, Reason, datasets, keeps_conventions, losses
 from jaxclf.scorers import fit_linear, fit_logistic
 from tests.losses import reference
-from tests.support import assert_close, ci
+from tests.support import assert_close, call, ci
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(80, 4)) * [1, 30, 0.2, 1] + [0, 1000, 0, 0]
@@ -115,3 +115,32 @@ def test_a_kink_that_cannot_be_smoothed_is_reported():
 def test_one_class_is_refused():
     with pytest.raises(ValueError, match="one class"):
         fit_linear(X, LABELS, loss=losses.auc_loss, where=LABELS)
+
+
+def test_a_soft_label_equals_a_row_of_each_class(traced):
+    soft = np.random.default_rng(1).uniform(0, 0.4, 80).astype(np.float32)
+    loss = partial(losses.logistic_loss, soft=True)
+    fit = call(fit_linear, X - X.mean(axis=0), soft, loss=loss, traced=traced)
+    both = np.tile(X - X.mean(axis=0), (2, 1)), np.arange(160) < 80
+    expected = fit_logistic(*both, weights=np.append(soft, 1 - soft))
+    assert_close((fit.model.coef, fit.objective), (expected.model.coef, expected.objective), 1e-4)
+    assert_close(fit.model.predict_proba(both[0]), expected.model.predict_proba(both[0]), 1e-4)
+
+
+@pytest.mark.parametrize("loss", [losses.logistic_loss, losses.auc_loss])
+def test_soft_labels_are_refused_where_the_loss_refuses_them(loss):
+    with pytest.raises(ValueError, match=r"`labels` holds 0\.5"):
+        fit_linear(X, np.append(0.5, LABELS[1:]), loss=loss)
+
+
+@pytest.mark.ci
+def test_a_loss_that_only_claims_to_be_pointwise_never_passes_as_converged():
+    @keeps_conventions
+    @wraps(losses.logistic_loss)
+    def balanced(scores, labels, weights=1, **options):
+        share = labels.mean(axis=options.get("axis"), keepdims=True).clip(0.01, 0.99)
+        weights = weights / jnp.where(labels > 0, share, 1 - share)
+        return losses.logistic_loss(scores, labels, weights=weights, **options)
+
+    fit = jax.jit(partial(fit_linear, loss=balanced))(X, LABELS)
+    assert fit.reason == Reason.INVALID_INPUT

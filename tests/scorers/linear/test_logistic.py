@@ -334,4 +334,5 @@ def test_a_row_that_makes_columns_look_alike_gives_the_optimum_or_says_not(size,
     if (free[0][:2].sum() > 0) != label:
         others = np.column_stack([(x[1:, 0] - x[1:, 1]) / 2**0.5, x[1:, 2:]])
     best = objective(others, labels[1:], *optimum(others, labels[1:]))
+    assert fit.converged or size > 1e6 or (free[0][:2].sum() > 0) != label
     assert not fit.converged or float(fit.objective) == pytest.approx(best, rel=1e-5)

@@ -49,10 +49,9 @@ def test_lasso_masks_features_and_second_order():
 
 
 @pytest.mark.ci
-def test_invalid_input_gives_a_nan_gradient():
-    assert np.isnan(
-        jax.jit(jax.grad(lambda l2: fit_logistic(X, LABELS, l2=l2).model.coef[0]))(-1.0)
-    )
+def test_invalid_input_or_an_unfinished_fit_gives_a_nan_gradient():
+    slope = jax.jit(jax.grad(lambda l2, n: fit_logistic(X, LABELS, l2=l2, max_steps=n).objective))
+    assert np.isnan([slope(-1.0, 99), slope(1.0, 1), slope(1.0, 99)]).tolist() == [1, 1, 0]
 
 
 @pytest.mark.ci
