@@ -5,7 +5,6 @@ the gaps between sorted points, so all pairs cost one pass.
 """
 
 import functools
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +12,10 @@ import numpy as np
 from jax import lax
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
-from jaxclf._core.backend import TileCells, loop_on_cpu
+from jaxclf._core.backend import loop_on_cpu
 
 _TERMS = {4: 8, 8: 20}
 """By the float's bytes. The relative error falls by 5.8 with each term."""
-_BLOCK_ROWS = 16
-"""Roundings add up within a block, so it is short."""
-_FEWEST_BLOCKED_ROWS = 2**12
 
 
 @functools.cache
@@ -43,8 +39,7 @@ def tails_ahead(
     """
     terms = _TERMS[mass.dtype.itemsize]
     coefficients = np.array([_coefficients(order, terms) for order in derivatives], mass.dtype)
-    few = len(gaps) < _FEWEST_BLOCKED_ROWS
-    loop = functools.partial(_in_a_loop if few else _in_blocks, coefficients)
+    loop = functools.partial(_in_a_loop, coefficients)
     if not transposable:
         # Batched, the loop would no longer be tiny. But JAX cannot transpose this rule.
         loop = jax.custom_batching.sequential_vmap(loop)
@@ -64,57 +59,13 @@ def _in_a_tree(coefficients: np.ndarray, gaps: jax.Array, next_mass: jax.Array) 
 
 
 def _in_a_loop(coefficients: np.ndarray, gaps: jax.Array, next_mass: jax.Array) -> jax.Array:
-    def tails(sums: jax.Array) -> jax.Array:
-        return (coefficients * sums[None]).sum(axis=1)
-
-    zeros = jnp.zeros(coefficients.shape[1], gaps.dtype)
-    return _decaying_sums(tails, (zeros, zeros), gaps, next_mass)[1].T
-
-
-def _in_blocks(coefficients: np.ndarray, gaps: jax.Array, next_mass: jax.Array) -> jax.Array:
-    """In one loop, each row waits for the last. Here the blocks of a tile take each step together.
-
-    One pass finds each block's own sums. A second starts from those of all the later blocks.
-    """
-    rows, terms = len(gaps), coefficients.shape[1]
-    tiles = -(-rows // TileCells.PAIR_SUMS)
-    blocks = -(-rows // (tiles * _BLOCK_ROWS))
-    zeros, lanes = jnp.zeros(terms, gaps.dtype), np.arange(terms)[:, None]
-
-    def step(sums: jax.Array, row: tuple) -> tuple[jax.Array, jax.Array]:
-        factor, mass = row
-        sums = (sums + mass[None]) * _powers(factor[None], lanes)
-        parts = (coefficients[:, term, None] * sums[None, term] for term in range(terms))
-        return sums, functools.reduce(jnp.add, parts)
-
-    def through_tile(later: tuple, tile: tuple) -> tuple[tuple, jax.Array]:
-        (state, next_own), (gaps, mass) = later, tile
-        steps = jnp.exp(-gaps).T, mass.T
-        own = lax.scan(step, jnp.zeros((terms, blocks), gaps.dtype), steps, reverse=True)[0].T
-        inflow = jnp.vstack([own[1:], next_own])
-        onward, passed = _decaying_sums(lambda sums: sums, state, gaps.sum(axis=1), inflow)
-        arriving = inflow + jnp.vstack([passed[1:], state[0]])
-        _, tails = lax.scan(step, arriving.T, steps, reverse=True)
-        return (onward, own[0]), tails.transpose(1, 2, 0)
-
-    tiled = tuple(
-        jnp.pad(values, (0, tiles * blocks * _BLOCK_ROWS - rows)).reshape(tiles, blocks, -1)
-        for values in (gaps, next_mass)
-    )
-    _, tails = lax.scan(through_tile, ((zeros, zeros), zeros), tiled, reverse=True)
-    return tails.swapaxes(0, 1).reshape(len(coefficients), -1)[:, :rows]
-
-
-def _decaying_sums(
-    read: Callable[[jax.Array], jax.Array], state: tuple, gaps: jax.Array, inflow: jax.Array
-) -> tuple[tuple, jax.Array]:
-    """From the last row to the first: add the inflow, decay across the gap, and `read` the sums.
+    """From the last row to the first: add the next row's mass, and decay across the gap.
 
     So many roundings would add up, so the state holds the sums and what they lost, as in Kahan's
     sum. That works for a slight decay, which is subtracted. A steep one multiplies, and soon
     forgets.
     """
-    lanes = np.arange(len(state[0]))
+    lanes, zeros = np.arange(coefficients.shape[1]), jnp.zeros(coefficients.shape[1], gaps.dtype)
 
     def step(state: tuple, row: tuple) -> tuple[tuple, jax.Array]:
         (sums, lost), (steep, slight, mass) = state, row
@@ -123,11 +74,11 @@ def _decaying_sums(
         decay = rates * (1 - rates * (1 / 2 - rates * (1 / 6)))
         kept, change = sums * factors, (lost + mass) * factors - (sums + mass) * decay
         sums = kept + change
-        return (sums, change - (sums - kept)), read(sums)
+        return (sums, change - (sums - kept)), (coefficients * sums[None]).sum(axis=1)
 
     is_slight = gaps < float(jnp.finfo(gaps.dtype).eps) ** (1 / 3)
-    rows = jnp.where(is_slight, 1, jnp.exp(-gaps)), jnp.where(is_slight, gaps, 0), inflow
-    return lax.scan(step, state, rows, reverse=True)
+    rows = jnp.where(is_slight, 1, jnp.exp(-gaps)), jnp.where(is_slight, gaps, 0), next_mass
+    return lax.scan(step, (zeros, zeros), rows, reverse=True)[1].T
 
 
 def _powers(base: jax.Array, lanes: np.ndarray) -> jax.Array:

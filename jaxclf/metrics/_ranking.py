@@ -5,7 +5,7 @@ from jaxtyping import Float
 from jaxclf._core.backend import as_float, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, PerExample, Scalar, keeps_conventions
 from jaxclf._core.inputs import LAST, Examples, check_examples, check_option, nan_unless, paired
-from jaxclf._core.order import curve_of
+from jaxclf._core.order import curve_counts
 
 
 @keeps_conventions
@@ -192,17 +192,17 @@ def _midpoints(counts: Array, total: Array) -> Array:
 
 
 def _roc_auc(examples: Examples) -> Array:
-    curve = curve_of(examples)
+    curve = curve_counts(examples)
     return _mean(_midpoints(curve.tp, curve.positives), _steps(curve.fp), examples)
 
 
 def _disagreement(examples: Examples) -> Array:
-    curve = curve_of(examples)
+    curve = curve_counts(examples)
     return _mean(_midpoints(curve.fp, curve.negatives), _steps(curve.tp), examples)
 
 
 def _partial_auc(examples: Examples, max_fpr: Array) -> Array:
-    xp, curve = namespace(examples), curve_of(examples)
+    xp, curve = namespace(examples), curve_counts(examples)
     tpr, fpr = ratio(curve.tp, curve.positives), ratio(curve.fp, curve.negatives)
     width, kept = _steps(fpr), _steps(xp.minimum(fpr, max_fpr))
     heights = tpr[..., :-1] + _steps(tpr) * kept / xp.where(width > 0, width, 1) / 2
@@ -215,7 +215,7 @@ def _mcclish_auc(examples: Examples, max_fpr: Array) -> Array:
 
 
 def _average_precision(examples: Examples) -> Array:
-    curve = curve_of(examples)
+    curve = curve_counts(examples)
     called = (curve.tp + curve.fp)[..., 1:]
     precisions = ratio(curve.tp[..., 1:], namespace(called).where(called > 0, called, 1))
     return _mean(precisions, _steps(curve.tp), examples)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxclf._core.backend import as_float, bincount, hide_constants, namespace, ratio
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Examples, nan_unless
-from jaxclf._core.order import Ranking, RunningCounts, curve_of, score_keys, tie_ends, unsort
+from jaxclf._core.order import Ranking, RunningCounts, curve_counts, score_keys, tie_ends, unsort
 from jaxclf.uncertainty._units import Units, root
 
 _PER_CARRIER = 4
@@ -111,7 +111,7 @@ def _along_the_curve(examples: Examples) -> Auc:
         squares = ((above - mean) ** 2 * mass).sum(axis=-1)
         return mean[..., 0][()], _of_mean(squares, total), ratio(1, total)
 
-    curve = curve_of(examples)
+    curve = curve_counts(examples)
     auc, of_negatives, negative = moments(curve.fp, curve.tp, curve.positives)
     _, of_positives, positive = moments(curve.tp, curve.fp, curve.negatives)
     return Auc(

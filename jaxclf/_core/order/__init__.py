@@ -5,7 +5,7 @@ from jaxclf._core.order._curve import (
     Ranking,
     RunningCounts,
     by_class,
-    curve_of,
+    curve_counts,
     curve_pieces,
     score_keys,
 )
@@ -41,7 +41,7 @@ __all__ = [
     "changes",
     "column_medians",
     "cumulative",
-    "curve_of",
+    "curve_counts",
     "curve_pieces",
     "cuts",
     "evenly_spaced",

@@ -41,15 +41,9 @@ class RunningCounts(NamedTuple):
         def together(*classes: Array) -> "RunningCounts":
             return cls._make(running_total(jnp.stack(classes)))
 
-        if namespace(hits) is jnp:
-            return by_platform(apart, together, hits, misses)
-        if hits.ndim > 1 or hits.dtype.kind != "f":
+        if namespace(hits) is np:
             return apart(hits, misses)
-        # Each addition waits for the last, so two sums side by side take the time of one.
-        both = np.zeros(len(hits) + 1, complex)
-        both.real[1:], both.imag[1:] = hits, misses
-        np.cumsum(both, out=both)
-        return cls(both.real, both.imag)
+        return by_platform(apart, together, hits, misses)
 
     def at(self, places: Array) -> Counts:
         tp, positives = take(self.tp, places), self.tp[..., -1:]
@@ -84,7 +78,7 @@ def score_keys(examples: Examples) -> Array:
     return order_keys(examples.scores) if examples.ranks is None else examples.ranks
 
 
-def curve_of(examples: Examples) -> Counts:
+def curve_counts(examples: Examples) -> Counts:
     """The curve, for sums along it. NumPy leaves out the points that do not change it."""
     if _only_weights_differ(examples):
         return _for_each_weighting(examples)
@@ -100,7 +94,7 @@ def curve_of(examples: Examples) -> Counts:
 
 
 def curve_pieces(examples: Examples) -> list[Counts]:
-    return [curve_of(examples)]
+    return [curve_counts(examples)]
 
 
 def _only_weights_differ(examples: Examples) -> bool:

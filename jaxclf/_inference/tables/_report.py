@@ -35,7 +35,7 @@ _RATES = {
     "precision": "ppv",
     "f1": "f1",
 }
-_LOSSES = ["log_loss", "brier_score"]
+_USUAL = "average_precision", "log_loss", "brier_score", *_RATES
 _OUTCOMES = (True, True), (True, False), (False, True), (False, False)
 """Each as (called positive, is positive)."""
 _TITLES = {"roc_auc": "ROC AUC", "brier_score": "Brier score", "f1": "F1"}
@@ -112,22 +112,17 @@ def report(
         raise ValueError(f"`threshold` must name the models {list(named)}, not {list(cuts)}.")
     if len({cut is None for cut in cuts.values()}) > 1:
         raise ValueError("`threshold` must give a number for every model, or for none.")
-
     own = _check_metrics(metrics, scale)
 
     if key is None:  # This is `jax.random.key(0)`, which would compile.
         key = jax.random.wrap_key_data(jax.device_put(np.zeros(2, np.uint32)), impl="threefry2x32")
+    resample = functools.partial(bootstrap, key, resamples=resamples, stratified=stratified)
     table, notes = {}, []
     for name, each in named.items():
         rows = check_examples(each, labels, weights, where, probabilities=scale == "probabilities")
         if rows.scores.ndim != 1:
             raise ValueError(f"Pass several models as a dict, not as shape {rows.scores.shape}.")
         rows, cut = jax.device_get(rows), cuts[name]
-        options: dict[str, Any] = {"level": level, "groups": groups}
-        options |= {"labels": rows.positive, "weights": rows.weights, "where": rows.where}
-        interval: Callable[..., Interval] = functools.partial(
-            bootstrap, key, resamples=resamples, stratified=stratified, **options
-        )
         if cut is not None:
             counts = confusion(each, labels, threshold=cut, weights=weights, where=where)
             cut = np.asarray(cut, rows.scores.dtype if type(cut) is float else None).item()
@@ -136,26 +131,10 @@ def report(
                     f"The threshold {cut:g} calls nothing positive for {name}, so precision is "
                     "undefined. Choose one with `decisions.best_threshold`."
                 )
-        usual = interval(functools.partial(_usual_measures, scale=scale, cut=cut), rows.scores)
-        names = [
-            "average_precision",
-            *_LOSSES * (scale is not None),
-            *[*_RATES] * (cut is not None),
-        ]
-        table[name] = {"roc_auc": _as_floats(delong(rows.scores, **options))} | {
-            measure: _as_floats(Interval(estimate=estimate, low=low, high=high))
-            for measure, estimate, low, high in zip(
-                names, usual.estimate, usual.low, usual.high, strict=True
-            )
-        }
-        if scale is not None:
-            table[name] |= _calibration(rows, scale, level, groups)
-        for title, metric in own.items():
-            scores, scaled = _given_to(metric, rows.scores, scale)
-            table[name][title] = _as_floats(interval(scaled, scores), title)
+        table[name] = _measure(rows, scale, cut, own, level, groups, resample)
     share = float(rows.mean(as_float(rows.positive)))
     trivial = _trivial(share) | {k: _of_constant(m, rows, share, scale) for k, m in own.items()}
-    table["trivial"] = {name: _as_floats(_exactly(trivial[name])) for name in table[name]}
+    table["trivial"] = {name: _as_floats(*[trivial[name]] * 3) for name in table[name]}
     if scale is not None and any(
         np.isnan(table[m]["calibration_intercept"].estimate) for m in named
     ):
@@ -192,12 +171,32 @@ def _check_metrics(
     return own
 
 
-def _given_to(metric: StaticLoss, scores: Array, scale: str | None) -> tuple[Array, Metric]:
-    """The scores on the scale that a user's metric takes, and the metric for that scale."""
-    if not metric.takes_probabilities or scale == "probabilities":
-        return scores, metric.function
-    scores, options = metric.as_probabilities(scores)
-    return scores, functools.partial(metric.function, **options) if options else metric.function
+def _measure(
+    rows: Examples,
+    scale: str | None,
+    cut: float | None,
+    own: dict[str, StaticLoss],
+    level: float,
+    groups: Ids | None,
+    resample: Callable[..., Interval],
+) -> dict[str, Interval]:
+    options: dict[str, Any] = {"labels": rows.positive, "level": level, "groups": groups}
+    options |= {"weights": rows.weights, "where": rows.where}
+    found = {"roc_auc": delong(rows.scores, **options)}
+    usual = resample(functools.partial(_usual, scale=scale, cut=cut), rows.scores, **options)
+    for name in filter(usual.low.__contains__, _USUAL):
+        found[name] = Interval(**{end: values[name] for end, values in vars(usual).items()})
+    if scale is not None:
+        found |= _calibration(rows, scale, level, groups)
+    for name, metric in own.items():
+        scores, function = rows.scores, metric.function
+        if metric.takes_probabilities and scale == "log_odds":
+            scores, told = metric.as_probabilities(scores)
+            function = functools.partial(function, **told) if told else function
+        found[name] = resample(function, scores, **options)
+        if getattr(found[name].low, "shape", None) != ():
+            raise ValueError(f"`metrics[{name!r}]` must give one number. Make a metric of each.")
+    return {name: _as_floats(each.estimate, each.low, each.high) for name, each in found.items()}
 
 
 def _of_constant(metric: StaticLoss, rows: Examples, share: float, scale: str | None) -> Any:
@@ -220,15 +219,16 @@ def _calibration(
         z = z if scale == "log_odds" else np.log(z) - np.log1p(-z)
     units, z = fetch(Units.read(rows, groups)), np.where(np.isfinite(z), z, np.nan)
     line = fit_calibration_line(units.in_range(rows), units, z, np.asarray(level))
-    return {f"calibration_{name}": _as_floats(value) for name, value in vars(line).items()}
+    return {f"calibration_{name}": value for name, value in vars(line).items()}
 
 
 @keeps_conventions
-def _usual_measures(
+def _usual(
     scores: Array, labels: Array, weights: Array, *, scale: str | None, cut: float | None
-) -> list[Array]:
+) -> dict[str, Array]:
     """One product takes all the means over rows, for a stack of weights too."""
-    xp, positive, terms = namespace(scores, weights), labels > 0, []
+    xp, positive = namespace(scores, weights), labels > 0
+    found, terms = {"average_precision": average_precision(scores, labels, weights=weights)}, []
     if scale is not None:
         wide = as_float(scores)
         if scale == "log_odds":
@@ -240,45 +240,31 @@ def _usual_measures(
     if cut is not None:
         called = exceeds(scores, np.asarray(cut))
         terms += [(called == call) & (positive == truth) for call, truth in _OUTCOMES]
-    totals = dot(
-        xp.stack([xp.asarray(t, float) for t in [*terms, xp.ones_like(labels)]]), weights.T
-    )
-    means, measures = (
-        ratio(totals[:-1], totals[-1:]),
-        [average_precision(scores, labels, weights=weights)],
-    )
+    matrix = xp.stack([xp.asarray(term, float) for term in [*terms, xp.ones_like(labels)]])
+    totals = dot(matrix, weights.T)
+    means = ratio(totals[:-1], totals[-1:])
     if scale is not None:
-        measures += [xp.where(means[1] > 0, np.inf, means[0]), means[2]]
-    return measures if cut is None else measures + _rates(*means[-4:])
-
-
-def _rates(tp: Array, fp: Array, fn: Array, tn: Array) -> list[Array]:
-    counts = Confusion(tp=tp, fp=fp, fn=fn, tn=tn)
-    return [getattr(counts, rate) for rate in _RATES.values()]
+        found |= {"log_loss": xp.where(means[1] > 0, np.inf, means[0]), "brier_score": means[2]}
+    if cut is not None:
+        counts = Confusion(tp=means[-4], fp=means[-3], fn=means[-2], tn=means[-1])
+        found |= {name: getattr(counts, rate) for name, rate in _RATES.items()}
+    return found
 
 
 def _trivial(share: float) -> dict[str, Any]:
-    weights = np.array([share, 1 - share])
-    entropy = sum(part * np.log(1 / part) for part in weights if part > 0)
-    rates = _rates(*weights * (share > 0.5), *weights * (share <= 0.5))
-    return dict(zip(_RATES, rates, strict=True)) | {
-        "roc_auc": ratio(weights.prod(), 2 * weights.prod()),
-        "average_precision": share or np.nan,
+    rows = np.full(2, share), np.array([1.0, 0.0]), np.array([share, 1 - share])
+    with np.errstate(divide="ignore"):
+        usual = _usual(*rows, scale="probabilities", cut=0.5)
+    zero = 0 if 0 < share < 1 else np.nan
+    return usual | {
+        "roc_auc": zero + 0.5,
         "calibration_slope": np.nan,
-        "calibration_intercept": 0 if 0 < share < 1 else np.nan,
-        "log_loss": entropy,
-        "brier_score": weights.prod(),
+        "calibration_intercept": zero,
     }
 
 
-def _exactly(value: Scalar) -> Interval:
-    return Interval(estimate=value, low=value, high=value)
-
-
-def _as_floats(found: Interval, name: str = "") -> Interval:
-    if not isinstance(found.low, float | int) and getattr(found.low, "shape", None) != ():
-        raise ValueError(f"`metrics[{name!r}]` must give one number. Make a metric of each part.")
-    return Interval(estimate=float(found.estimate), low=float(found.low), high=float(found.high))
+def _as_floats(estimate: Scalar, low: Scalar, high: Scalar) -> Interval:
+    return Interval(estimate=float(estimate), low=float(low), high=float(high))
 
 
 def _lines(table: dict[str, dict[str, Interval]]) -> list[str]:
