@@ -59,7 +59,11 @@ _held: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("held",
 
 @contextlib.contextmanager
 def warnings_held() -> Iterator[list[str]]:
-    """Collect the messages in place of warning. Unlike `warnings`' filters, this is thread-safe."""
+    """Collect the messages in place of warning.
+
+    No argument could pass through a user's `fit`, and `warnings.catch_warnings` would take other
+    threads' warnings too.
+    """
     messages: list[str] = []
     token = _held.set(messages)
     try:
@@ -164,7 +168,7 @@ class Run(Generic[Model]):
         steps: how many steps lie behind `state`, earlier calls included.
         diverged: whether a loss or a parameter turned non-finite. `model` and `state` are then the
             last good ones. Check it under `jit`, where nothing can warn.
-        state: a pytree to go on from. Its contents are private.
+        state: a pytree to go on from: a `training.State`, or for a GAN, a private one.
 
     >>> import jax, optax
     >>> from jaxclf import losses, scorers, training

@@ -31,7 +31,8 @@ class _Study(NamedTuple):
     columns_read: dict[str, list]
 
 
-# No argument could carry this, since a user's fit may rebuild both the frame and the mask.
+# No argument could carry this. A user's fit may rebuild both the frame and the mask, and close
+# over an encoder that has seen the held-out rows.
 _study: contextvars.ContextVar[_Study | None] = contextvars.ContextVar("study", default=None)
 
 
