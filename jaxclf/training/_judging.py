@@ -36,7 +36,7 @@ def try_soft_labels(judge: StaticLoss, rows: Rows) -> bool:
 def on_trial(
     judge: StaticLoss, shape: tuple[int, ...], per_row: dict[str, Array], *, log_odds: bool = False
 ) -> tuple[Callable[[Array], Array], np.ndarray]:
-    """The judge's mean as a function of scores, and the signs of the labels that it is tried on.
+    """The judge's mean as a function of flat scores, and the signs of the labels it is tried on.
 
     They alternate, in the `shape` to which the judge may have bound arrays.
     """
@@ -49,9 +49,9 @@ def on_trial(
 
     def value(scores: Array) -> Array:
         try:
-            values = judged(judge, to_device(scores), rows, log_odds=log_odds)
+            values = judged(judge, to_device(scores.reshape(labels.shape)), rows, log_odds=log_odds)
         except ValueError:  # Such scores may be none that the model gives.
             values = np.array(np.nan)
         return fetch(values).mean().astype(labels.dtype)
 
-    return value, 2 * labels - 1
+    return value, 2 * labels.ravel() - 1

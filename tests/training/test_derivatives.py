@@ -64,7 +64,8 @@ def test_minibatches_that_stop_early_in_all_else():
 @pytest.mark.ci
 def test_full_batches_in_weights_of_which_some_are_0():
     assert_right(
-        lambda weights: run(weights=weights).model(X[:3]).sum(), weights=WEIGHTS * (X[:, 1] > 0)
+        lambda weights: run(weights=weights).model.predict_proba(X[:3]).sum(),
+        weights=WEIGHTS * (X[:, 1] > 0),
     )
 
 
