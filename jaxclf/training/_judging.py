@@ -40,10 +40,10 @@ def on_trial(
 
     They alternate, in the `shape` to which the judge may have bound arrays.
     """
-    any_rows = judge.ignores_padding and not per_row  # A few without weights compile fastest.
-    labels = np.zeros((32, *shape[1:]) if any_rows else shape, default_float())
+    labels = np.zeros(shape, default_float())
     labels[::2] = 1
-    weights = np.ones_like(labels) if judge.invites_weights and not any_rows else None
+    # One that keeps the conventions can do without weights, and then compiles in half the time.
+    weights = np.ones_like(labels) if judge.invites_weights and not judge.ignores_padding else None
     per_row = jax.tree.map(lambda array: array[np.arange(shape[0]) % len(array)], per_row)
     rows = to_device(Rows(None, labels, weights, per_row))
 
