@@ -121,7 +121,7 @@ def solve(columns: Array, slope: Array, curvature: Array, l2: Array, theta: Arra
         each.astype(np.float64) for each in (columns, slope, curvature, l2, theta)
     )
     identity = np.eye(len(theta))
-    gradient = (columns * slope[None]).sum(axis=1) + l2 * theta
+    gradient = dot(columns, slope) + l2 * theta
     gram = dot(columns * curvature[None], columns.T)
     diagonal = (identity * gram).sum(axis=0) + l2
 
@@ -135,7 +135,7 @@ def solve(columns: Array, slope: Array, curvature: Array, l2: Array, theta: Arra
     move = (directions * along[None]).sum(axis=1)
 
     hessian = Hessian(xp.concatenate([abs(diagonal)[None], sizes[None], directions]))
-    results = move, (columns * move[:, None]).sum(axis=0), hessian
+    results = move, dot(move, columns), hessian
     return jax.tree.map(lambda each: each.astype(dtype), results)
 
 
