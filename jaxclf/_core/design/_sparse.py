@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import host_tiles, is_traced, namespace
+from jaxclf._core.backend import is_traced, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.design._protocol import Design, scale_of
 from jaxclf._core.design._sparse_products import EllMatrix, HostMatrix
@@ -84,9 +84,7 @@ def scale_sparse(
     columns.data *= np.repeat(inverse, lengths)
     kind = HostMatrix if engine is np else EllMatrix
     by_column = kind.of(columns, columns.data.astype(dtype, copy=False))
-    values = np.empty_like(x.data)
-    for tile in host_tiles(len(values)):
-        np.multiply(x.data[tile], inverse.take(x.indices[tile]), out=values[tile])
+    values = x.data * inverse[x.indices]
     with np.errstate(over="ignore"):
         matrix = SparseMatrix(
             by_row=kind.of(x, values.astype(dtype, copy=False)),

@@ -6,14 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxclf._core.backend import IN_BOUNDS, TileCells, aligned_zeros, host_tiles
+from jaxclf._core.backend import IN_BOUNDS, TileCells
 from jaxclf._core.base import Array
 
 _WIDTHS = np.arange(1, 65)
-
-
 _SEGMENT_COST = 6
 """Adding a segment's sum to its row takes about as long as this many entries."""
 
@@ -44,10 +41,13 @@ class EllMatrix:
         # Segments that read one stretch of a long vector go together, so that it stays in cache.
         order = np.argsort(matrix.indices[starts] // TileCells.SPARSE_STRETCH, kind="stable")
         rows, starts = rows[order], starts[order]
-        indices, values = _cut(matrix.indices, values, starts, matrix.indptr[rows + 1], width)
-        return cls(
-            jax.device_put(rows), jax.device_put(indices), jax.device_put(values), len(lengths)
-        )
+        ends = matrix.indptr[rows + 1, None]
+        places = starts.astype(ends.dtype)[:, None] + np.arange(width, dtype=ends.dtype)
+        padding = places >= ends
+        np.minimum(places, ends - 1, out=places)
+        indices, values = matrix.indices[places].astype(np.int32, copy=False), values[places]
+        values[padding] = 0
+        return cls(*jax.device_put((rows, indices, values)), size=len(lengths))
 
     def times(self, vector: Array, power: int = 1) -> jax.Array:
         """The product with the entries raised to `power`."""
@@ -60,25 +60,6 @@ def _best_width(lengths: np.ndarray) -> int:
     distinct, counts = np.unique(lengths, return_counts=True)
     costs = [(width + _SEGMENT_COST) * (-(-distinct // width) @ counts) for width in _WIDTHS]
     return int(_WIDTHS[np.argmin(costs)])
-
-
-def _cut(
-    indices: np.ndarray, values: np.ndarray, starts: np.ndarray, stops: np.ndarray, width: int
-) -> list[np.ndarray]:
-    """The `width` indices and values from each start, with padding for those past its stop."""
-    cut = [aligned_zeros((len(starts), width), dtype) for dtype in (np.int32, values.dtype)]
-    # Whole windows copy fastest. The last ones begin early, so that they end within the entries.
-    windows = np.minimum(starts, len(values) - width)
-    for tile in host_tiles(len(starts), width, 4 * TileCells.NUMPY):
-        start, stop, window = starts[tile], stops[tile], windows[tile]
-        short = np.flatnonzero(stop - start < width)
-        places = window[short, None] + np.arange(width)
-        own = (places >= start[short, None]) & (places < stop[short, None])
-        paddings: tuple = indices[start[short], None], 0
-        for whole, entries, padding in zip(cut, (indices, values), paddings, strict=True):
-            whole[tile] = sliding_window_view(entries, width)[window]
-            whole[tile][short] = np.where(own, whole[tile][short], padding)
-    return cut
 
 
 class HostMatrix:
