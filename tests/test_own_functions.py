@@ -164,7 +164,7 @@ def test_a_frame_may_have_unread_dates_and_weightless_rows():
 def test_a_fit_may_be_written_with_jax_numpy(hold, read):
     def fit(x, labels, *, weights, where):
         weights *= 2
-        shares = jnp.where(labels & where, weights, 0) / 100
+        shares = jnp.where((labels > 0) & where, weights, 0) / 100
         coef = shares @ read(x).at[:, 2].set(0)
         return as_fit(scorers.Linear(coef=coef, intercept=0.0))
 
@@ -177,7 +177,7 @@ def test_a_fit_may_be_written_with_jax_numpy(hold, read):
 def test_a_jitted_fit_is_compiled_once(caplog):
     @jax.jit
     def fit(x, labels, *, rate, weights, where):
-        pull = jnp.where(labels & where, rate, 0) @ x
+        pull = jnp.where((labels > 0) & where, rate, 0) @ x
         coef = jax.lax.fori_loop(0, 2, lambda _, coef: coef + pull, 0 * pull)
         return as_fit(scorers.Linear(coef=coef, intercept=0.0))
 
@@ -286,10 +286,15 @@ def test_a_loss_is_padded_only_if_it_declares_the_conventions():
         return by_count(*data, **options)
 
     model = scorers.fit_logistic(X, LABELS).model
-    for loss, size in (by_count, 93), (lookalike, 93), (disguised, 93), (declared, 128):
+    for loss, sizes in (
+        (by_count, {93}),
+        (lookalike, {93}),
+        (disguised, {93}),
+        (declared, {32, 128}),
+    ):
         rows = []
         run = training.train(KEY, model, X, LABELS, loss=loss, optimizer=optax.sgd(0.1), steps=1)
-        assert set(rows) == {size}
+        assert set(rows) == sizes  # The calibration probes a declared loss on 32 rows.
         assert_close(run.losses[0], np.logaddexp(0, model(X) * (1 - 2.0 * LABELS)).mean())
 
 

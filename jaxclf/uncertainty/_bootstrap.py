@@ -17,7 +17,6 @@ from jaxclf._core.backend import (
     default_float,
     fetch,
     is_float,
-    is_too_wide,
     is_traced,
     move,
     namespace,
@@ -29,7 +28,6 @@ from jaxclf._core.backend import (
 from jaxclf._core.base import Array, Ids, Interval, Metric, PerExample, PerRow, Scalar
 from jaxclf._core.inputs import (
     StaticLoss,
-    beyond_jax,
     check_choice,
     check_count,
     check_examples,
@@ -156,7 +154,7 @@ def bootstrap(
     if method == "adjusted" and is_traced(rows.weights):
         weights = _without_derivative(weights)
     # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
-    x64 = default_float().itemsize == 8 or any(map(is_too_wide, filled)) or beyond_jax(weights)
+    x64 = default_float().itemsize == 8 or any(model.needs_x64() for model in models)
     results = [_estimate(own, each, labels, weights, x64) for each in filled]
     for model, each, result in zip(models, filled, results, strict=True):
         valid &= namespace(model.valid).all(model.valid)

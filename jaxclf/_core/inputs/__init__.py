@@ -42,7 +42,6 @@ from jaxclf._core.inputs._pairing import paired, refuse_crossed
 from jaxclf._core.inputs._reading import NamedColumns, as_array, frame_columns, python_cells
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
 from jaxclf._core.inputs._weights import (
-    beyond_jax,
     refuse_beyond_jax,
     rescale,
     times_scale,
@@ -62,7 +61,6 @@ __all__ = [
     "StaticLoss",
     "Table",
     "as_array",
-    "beyond_jax",
     "broken_rows",
     "check_choice",
     "check_count",

@@ -93,6 +93,10 @@ class Examples:
             return self.evaluate(_after_rescaling(arithmetic, by_class), *arguments)
         return self.rescaled(by_class=by_class).evaluate(arithmetic, *arguments)
 
+    def needs_x64(self) -> bool:
+        """Whether float32 would round the scores, or could not hold the totals of the weights."""
+        return is_too_wide(self.scores) or beyond_jax(self.weights)
+
     def narrowed(self) -> "Examples":
         """The same, fit to enter JAX."""
         if not is_too_wide(self.scores):
