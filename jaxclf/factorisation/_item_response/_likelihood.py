@@ -38,7 +38,7 @@ def log_joint(by_row: Table, items: Array, nodes: Array) -> Array:
             )
         return dot(xp.ones_like(cells.positive)[:, None], losses)[:, 0]
 
-    return -by_row.sum(visit, nodes, depth=nodes.shape[1]) - nodes**2 / 2
+    return -by_row.sum(visit, nodes) - nodes**2 / 2
 
 
 def ability_derivatives(

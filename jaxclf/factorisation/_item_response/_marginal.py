@@ -171,7 +171,7 @@ def evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> tuple[Poin
 
     def visit(z: Array, shares: Array) -> Array:
         derivatives = functools.partial(item_derivatives, centre, width, z, shares)
-        return problem.by_column.sum(derivatives, items, depth=len(z))
+        return problem.by_column.sum(derivatives, items)
 
     count, size = items.shape
     zeros = xp.zeros((count, size * (size + 3) // 2), items.dtype)

@@ -18,7 +18,6 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array
 from jaxclf.factorisation._responses._cells import Cells
-from jaxclf.factorisation._responses._groups import cells_at_once
 from jaxclf.factorisation._responses._triples import Triples
 
 
@@ -54,7 +53,6 @@ class Dense(NamedTuple):
         finish: Callable[[Any, Any], Any] = lambda totals, own: totals,
         *,
         width: int = 0,
-        depth: int = 1,
     ) -> Any:
         xp = namespace(self)
 
@@ -63,7 +61,7 @@ class Dense(NamedTuple):
             return finish(visit(Cells(*part), mine), mine)
 
         def lines_at_once(cells: tuple[int, int]) -> int:
-            lines = cells_at_once(cells[0], depth, xp) // self.positive.shape[1]
+            lines = cells[0] // self.positive.shape[1]
             return min(self.size, lines, cells[1] // max(width, 1))
 
         return TileCells.GROUP_SUMS.tile(

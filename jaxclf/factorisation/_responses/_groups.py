@@ -115,20 +115,18 @@ class Groups:
         finish: Callable[[Any, Any], Any] = lambda totals, own: totals,
         *,
         width: int = 0,
-        depth: int = 1,
     ) -> Any:
         """For each group, `finish` of the sum over its blocks of `visit`.
 
         `own` is a pytree with an entry for each group, and both functions get the entries that
         concern them. Totals of `width` cells exist for only a tile of groups at a time.
-        `visit` works on `depth` values for each response.
         """
         xp = namespace(self)
 
         def sizes(cells: tuple[int, int]) -> tuple[int, int]:
             groups = cells[1] // max(width, 1)
             at_once = min(self.size, groups) if width else self.size
-            return at_once, self._blocks_at_once(cells_at_once(cells[0], depth, xp), groups)
+            return at_once, self._blocks_at_once(cells[0], groups)
 
         def run(size: tuple[int, int]) -> Any:
             def sum_tile(groups: Tile) -> Any:
@@ -232,11 +230,6 @@ def _group(responses: Triples, count: int) -> Groups:
         signed=xp.where(filled, xp.take(responses.signed, source, mode="clip"), 0),
         axes=(),
     )
-
-
-def cells_at_once(most: int, depth: int, xp: Any) -> int:
-    """NumPy makes an array of `depth` values a cell for each operation, so it takes fewer cells."""
-    return min(most, 2 * TileCells.NUMPY // depth) if xp is np else most
 
 
 def _by_label(signed: Array) -> tuple[Array, Array]:
