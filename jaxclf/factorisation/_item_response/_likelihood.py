@@ -24,12 +24,15 @@ def guess_logs(items: Array) -> tuple[Array, Array]:
 
 
 def log_joint(by_row: Table, items: Array, nodes: Array) -> Array:
-    """The log of likelihood times prior at abilities `(students, nodes)`, less `log(2 pi) / 2`."""
+    """The log of likelihood times prior at abilities `(nodes, students)`, less `log(2 pi) / 2`."""
     xp = namespace(nodes)
 
     def visit(cells: Cells, nodes: Array) -> Array:
         slopes, intercepts = (cells.lookup(part)[..., None] for part in items.T[:2])
-        scores, at_nodes = slopes * nodes[:, None] + intercepts, Cells(*_with_node_axis(cells))
+        scores, at_nodes = (
+            slopes * nodes[:, None] + intercepts,
+            Cells(cells.positive[..., None], cells.negative[..., None]),
+        )
         losses = at_nodes.losses(scores, _log1p(xp.exp(-xp.abs(scores))))
         if items.shape[1] == 3:
             log_guess, log_rest = (cells.lookup(part)[..., None] for part in guess_logs(items))
@@ -38,7 +41,7 @@ def log_joint(by_row: Table, items: Array, nodes: Array) -> Array:
             )
         return dot(xp.ones_like(cells.positive)[:, None], losses)[:, 0]
 
-    return -by_row.sum(visit, nodes) - nodes**2 / 2
+    return -by_row.sum(visit, nodes.T).T - nodes**2 / 2
 
 
 def ability_derivatives(
@@ -52,15 +55,17 @@ def ability_derivatives(
     powers = xp.stack([slopes, slopes**2], axis=1)
 
     def visit(cells: Cells, abilities: Array) -> tuple[Array, Array]:
-        x = cells.design(powers, np.ones((), items.dtype))
-        scores = cells.lookup(slopes) * abilities[:, None] + cells.lookup(items[:, 1])
-        _, slope, curvature = cells.logistic(scores)
+        x, abilities = cells.design(powers, np.ones((), items.dtype)), abilities[:, None]
+        # With a short last axis, the kernels of a full table take four times as long to compile.
+        turn = xp.transpose if cells.partners is None else xp.asarray
+        scores = turn(cells.lookup(slopes)) * turn(abilities) + turn(cells.lookup(items[:, 1]))
+        right, wrong = turn(cells.positive), turn(cells.negative)
+        _, slope, curvature = Cells(right, wrong).logistic(scores)
         if items.shape[1] == 3:
-            luck = sigmoid(cells.lookup(guess_logs(items)[0]) - scores)
-            lucky = cells.positive * luck
-            slope = slope + lucky
-            curvature = curvature - lucky * (1 - luck) if exact else curvature
-        return x.transpose_times(slope)[:, 0], x.transpose_times(curvature)[:, 1]
+            luck = sigmoid(turn(cells.lookup(guess_logs(items)[0])) - scores)
+            slope = slope + right * luck
+            curvature = curvature - right * luck * (1 - luck) if exact else curvature
+        return x.transpose_times(turn(slope))[:, 0], x.transpose_times(turn(curvature))[:, 1]
 
     slope, curvature = by_row.sum(visit, abilities)
     return slope + abilities, curvature + 1
@@ -86,41 +91,45 @@ def item_derivatives(
     The nodes are `centre + width * z`, and hold these `shares` of each student's posterior. Returns
     the gradient of the negative log-likelihood, then the curvature's upper triangle.
     """
-    xp, (right, wrong) = namespace(items), _with_node_axis(cells)
+    xp, full = namespace(items), cells.partners is None
     # The part of an ability that is unknown tells little about a slope.
-    x = cells.design(xp.stack([centre**2 + width**2 / 10, centre], axis=1), np.ones((), z.dtype))
+    features = xp.stack([width, centre**2 + width**2 / 10, centre], axis=1)
+    sums = cells.design(features, np.ones((), z.dtype)).transpose_times
     centre, width, shares = map(cells.lookup, (centre, width, shares))
     middle, stretch = items[:, :1] * centre + items[:, 1:2], items[:, :1] * width
-    scores = stretch[..., None] * z[None, None] + middle[..., None]
+
+    # A full line is long, and goes fastest as the last axis. Listed cells gather whole posteriors.
+    axis = 1 if full else 2
+    at_nodes, shares = functools.partial(xp.expand_dims, axis=axis), xp.moveaxis(shares, 2, axis)
+    scores = at_nodes(stretch) * xp.moveaxis(z[None, None], 2, axis) + at_nodes(middle)
+    right, wrong = at_nodes(cells.positive), at_nodes(cells.negative)
 
     if items.shape[1] == 2:
         # Averaged over a student's posterior, an item's curve is flatter.
-        typical = middle / xp.sqrt(1 + np.pi / 8 * stretch**2)
-        _, slope, curvature = cells.logistic(typical)
-        others = [x.transpose_times(xp.maximum(curvature, 0.02 * xp.abs(slope)))]
+        _, slope, curvature = cells.logistic(middle / xp.sqrt(1 + np.pi / 8 * stretch**2))
+        others = [sums(xp.maximum(curvature, 0.02 * xp.abs(slope)))[:, 1:]]
     else:
         log_guess, log_rest = (part[:, None] for part in guess_logs(items))
         guess, rest, known = xp.exp(log_guess), xp.exp(log_rest), sigmoid(middle)
-        luck, right = sigmoid(log_guess[..., None] - scores), right * rest[..., None]
-        on_guess = line_sums(line_sums((wrong * guess[..., None] - right * luck) * shares))
+        luck, right = sigmoid(at_nodes(log_guess) - scores), right * at_nodes(rest)
+        on_guess = line_sums(line_sums((wrong * at_nodes(guess) - right * luck) * shares))
         right = right * (1 - luck)
         # Fisher's information at each student's centre.
         scale = rest * sigmoid(-middle) / (guess + rest * known + 1e-20)
         scale *= cells.positive + cells.negative
-        own, cross = (x.transpose_times(scale * known * each) for each in (known, guess))
-        others = [on_guess, own[:, :2], cross[:, 1], own[:, 2], cross[:, 2]]
-        others.append(line_sums(scale * guess**2))
+        own, cross, last = (sums(scale * both) for both in (known**2, known * guess, guess**2))
+        others = [on_guess, own[:, 1:3], cross[:, 2], own[:, 3], cross[:, 3], last[:, 3]]
 
     odds = xp.exp(xp.minimum(scores, 40))
-    parts = xp.stack([width, centre, xp.ones_like(width)], axis=1)
-    parts = xp.broadcast_to(parts, (len(items), *parts.shape[1:]))
-    pulls = dot(parts, (wrong * odds - right) / (1 + odds) * shares)
-    on_slope = (pulls[:, 0] * z[None] + pulls[:, 1]).sum(axis=1)
-    return xp.column_stack([on_slope, pulls[:, 2].sum(axis=1), *others])
-
-
-def _with_node_axis(cells: Cells) -> tuple[Array, Array]:
-    return cells.positive[..., None], cells.negative[..., None]
+    pulls = (wrong * odds - right) / (1 + odds) * shares
+    if full:
+        pulls = sums(pulls)
+        by_width, by_centre, total = pulls[..., 0], pulls[..., 2], pulls[..., 3]
+    else:
+        pulls = dot(xp.stack([width, centre, xp.ones_like(width)], axis=1), pulls)
+        by_width, by_centre, total = pulls[:, 0], pulls[:, 1], pulls[:, 2]
+    on_slope = (by_width * z[None] + by_centre).sum(axis=1)
+    return xp.column_stack([on_slope, total.sum(axis=1), *others])
 
 
 def _log1p(x: Array) -> Array:

@@ -170,7 +170,7 @@ def evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> tuple[Poin
     centre, width, subgrids = posterior.grid
 
     def visit(z: Array, shares: Array) -> Array:
-        derivatives = functools.partial(item_derivatives, centre, width, z, shares)
+        derivatives = functools.partial(item_derivatives, centre, width, z, shares.T)
         return problem.by_column.sum(derivatives, items)
 
     count, size = items.shape
@@ -181,8 +181,8 @@ def evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> tuple[Poin
     if not problem.fits_guess:
         gradient = indexed(gradient)[:, 2:].set(0)
     reliability = xp.maximum(1 - posterior.deviation() ** 2, 0)
-    terms = posterior.log_likelihood(), reliability, reliability**2
-    likelihood, *reliabilities = totals(*(problem.row_weights * term for term in terms))
+    reliabilities = totals(*(problem.row_weights * reliability**power for power in (1, 2)))
+    likelihood = xp.sum(problem.row_weights * posterior.log_likelihood())
     point = Point(items, posterior, problem.penalty(items) - likelihood, gradient)
     return point, Curvature(sums, subgrids, *reliabilities)
 

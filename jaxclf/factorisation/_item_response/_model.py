@@ -135,7 +135,7 @@ class ItemResponse(CellModel):
         start = prior(by_row.size, items)
         if self.guessing is not None:
             start = integrate(by_row, items, start)
-        return _modes_near(start, by_row, items)[:, None], items[:, :1]
+        return _modes_near(start.mean(), start, by_row, items)[:, None], items[:, :1]
 
     def _variances(self, by_row: Table, modes: Array, directions: Array) -> Array:
         _, curvatures = ability_derivatives(by_row, self._items(), modes[:, 0], exact=True)
@@ -151,23 +151,24 @@ def student_fields(
     by_row: Table, items: Array, posterior: Posterior, valid: Any, row_weights: Any = 1
 ) -> dict[str, Any]:
     """The fields of an `ItemResponse` that describe its students."""
-    fields = {
-        "ability": posterior.mean(),
-        "ability_mode": _modes_near(posterior, by_row, items),
-        "ability_deviation": posterior.deviation(),
-        "row_weights": (by_row.total() > 0).astype(items.dtype) * row_weights,
+    ability = nan_unless(posterior.mean(), valid)
+    return {
+        "ability": ability,
+        "ability_mode": _modes_near(ability, posterior, by_row, items),
+        "ability_deviation": nan_unless(posterior.deviation(), valid),
+        "row_weights": nan_unless((by_row.total() > 0).astype(items.dtype) * row_weights, valid),
     }
-    return {name: nan_unless(values, valid) for name, values in fields.items()}
 
 
-def _modes_near(posterior: Posterior, by_row: Table, items: Array) -> Array:
+def _modes_near(mean: Array, posterior: Posterior, by_row: Table, items: Array) -> Array:
+    """NaN where `mean` is."""
     if items.shape[1] == 2:
-        return modes(by_row, items, posterior.mean())
+        return modes(by_row, items, mean)
     # With guessing there may be several, so start at the highest node.
     nodes = posterior.grid.nodes(2 * posterior.grid.subgrids - 1)
-    highest = posterior.last_joint.argmax(axis=1)
-    start = namespace(items).take_along_axis(nodes, highest[:, None], axis=1)
-    return modes(by_row, items, start[:, 0])
+    highest = posterior.last_joint.argmax(axis=0)
+    start = namespace(items).take_along_axis(nodes, highest[None], axis=0)[0]
+    return modes(by_row, items, start + 0 * mean)
 
 
 def guess_log_odds(guess: Array) -> Array:

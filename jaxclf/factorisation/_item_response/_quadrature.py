@@ -77,7 +77,7 @@ class Grid(NamedTuple):
         return Tile(subgrid, 1).of(_INTEGRANDS[..., 1].astype(self.width.dtype))[0]
 
     def nodes(self, subgrid: Any) -> Array:
-        return self.centre[:, None] + self.width[:, None] * self.z(subgrid)[None]
+        return self.centre[None] + self.width[None] * self.z(subgrid)[:, None]
 
 
 class Posterior(NamedTuple):
@@ -86,7 +86,7 @@ class Posterior(NamedTuple):
     grid: Grid
     peak: Array
     sums: Array
-    """`(students, 5)`: `exp(log joint - peak)`, summed against each of the integrands."""
+    """`(5, students)`: `exp(log joint - peak)`, summed against each of the integrands."""
     last_joint: Array
     """The log joint on the last subgrid, which is usually the only one."""
     accurate: Array
@@ -94,7 +94,7 @@ class Posterior(NamedTuple):
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and the deviation, in widths from the grid's centre."""
-        xp, (total, first, second) = namespace(self.sums), self.sums.T[:3]
+        xp, (total, first, second) = namespace(self.sums), self.sums[:3]
         return first / total, xp.sqrt(xp.maximum(second * total - first**2, 0)) / total
 
     def mean(self) -> Array:
@@ -104,12 +104,12 @@ class Posterior(NamedTuple):
         return self.grid.width * self.moments()[1]
 
     def log_likelihood(self) -> Array:
-        area = self.sums[:, 0] * self.grid.width * self.grid.spacing()
+        area = self.sums[0] * self.grid.width * self.grid.spacing()
         return self.peak + namespace(area).log(area / (2 * np.pi) ** 0.5)
 
     def shares(self, joint: Array) -> Array:
         """Each node's share of its student's posterior."""
-        return namespace(joint).exp(joint - self.peak[:, None]) / self.sums[:, :1]
+        return namespace(joint).exp(joint - self.peak[None]) / self.sums[:1]
 
     def next_grid(self, subgrids: Array) -> Grid:
         """Too coarse a grid sees a spike, and one that missed sees its own edge: trust neither."""
@@ -121,8 +121,8 @@ class Posterior(NamedTuple):
 def prior(count: int, like: Array) -> Posterior:
     """The standard normal, as a place to start."""
     xp, dtype = namespace(like), like.dtype
-    zeros, joint = xp.zeros(count, dtype), xp.zeros((count, SUBGRID_NODES), dtype)
-    sums = xp.tile(np.array([[1, 0, 1, 0, 0]], dtype), (count, 1))
+    zeros, joint = xp.zeros(count, dtype), xp.zeros((SUBGRID_NODES, count), dtype)
+    sums = xp.tile(np.array([1, 0, 1, 0, 0], dtype)[:, None], (1, count))
     return Posterior(Grid(zeros, zeros + 1, xp.int32(1)), zeros, sums, joint, xp.bool_(False))
 
 
@@ -144,7 +144,7 @@ def integrate(by_row: Table, items: Array, guess: Posterior) -> Posterior:
 def sum_over_subgrids(
     by_row: Table, items: Array, posterior: Posterior, visit: Callable[..., Array], zeros: Array
 ) -> Array:
-    """The sum of `visit(z, shares)`, for nodes z in widths and shares `(students, 16)`."""
+    """The sum of `visit(z, shares)`, for nodes z in widths and shares `(16, students)`."""
     grid = posterior.grid
 
     def add(subgrid: Array, total: Array) -> Array:
@@ -166,17 +166,17 @@ def _integrate_on(grid: Grid, by_row: Table, items: Array) -> tuple[Posterior, A
     def add(subgrid: Array, state: tuple) -> tuple:
         before, sums, _ = state
         joint = log_joint(by_row, items, grid.nodes(subgrid))
-        peak = xp.maximum(before, joint.max(axis=1))
-        more = dot(xp.exp(joint - peak[:, None]), grid.integrands(subgrid))
-        return peak, sums * xp.exp(before - peak)[:, None] + more, joint
+        peak = xp.maximum(before, joint.max(axis=0))
+        more = dot(grid.integrands(subgrid).T, xp.exp(joint - peak[None]))
+        return peak, sums * xp.exp(before - peak)[None] + more, joint
 
     start = (
         xp.full(count, -np.inf, dtype),
-        *(xp.zeros((count, n), dtype) for n in (5, SUBGRID_NODES)),
+        *(xp.zeros((n, count), dtype) for n in (5, SUBGRID_NODES)),
     )
     peak, sums, joint = grid.fold(add, start)
     posterior = Posterior(grid, peak, sums, joint, xp.bool_(False))
-    (shift, spread), gap, edge = posterior.moments(), *(sums[:, i] / sums[:, 0] for i in (3, 4))
+    (shift, spread), gap, edge = posterior.moments(), *(sums[i] / sums[0] for i in (3, 4))
 
     # No number of nodes removes the rounding of a huge log-likelihood.
     rounding = (4 * float(jnp.finfo(dtype).eps) * peak) ** 2

@@ -78,7 +78,7 @@ def _information(problem: ItemProblem, point: Point, size: int) -> Array:
 
     def add_tile(tile: Tile, totals: tuple) -> tuple:
         rows = tile.rows()
-        posterior = jax.tree.map(lambda a: a[rows] if a.ndim else a, point.posterior)
+        posterior = jax.tree.map(lambda a: a[..., rows] if a.ndim else a, point.posterior)
         right, wrong = (part[:, None] for part in problem.by_row.dense(rows, count))
 
         def expand(nodes: Array) -> tuple[Array, Array, Array]:
@@ -109,8 +109,8 @@ def _information(problem: ItemProblem, point: Point, size: int) -> Array:
 
         def add_subgrid(subgrid: Array, state: tuple) -> tuple:
             known, second, first = state
-            joint, gradient, block = expand(posterior.grid.nodes(subgrid))
-            shares = xp.where(rows[:, None] < students, posterior.shares(joint), 0)
+            joint, gradient, block = expand(posterior.grid.nodes(subgrid).T)
+            shares = xp.where(rows[:, None] < students, posterior.shares(joint.T).T, 0)
             spread = (gradient - typical) * xp.sqrt(shares * weights)[..., None]
             spread = spread.reshape(-1, size * count)
             return (

@@ -77,7 +77,7 @@ def fit_low_rank(
 
     The intercept is free. `Fit.history` holds the objective after each sweep, and never rises.
     `Fit.l2` is the penalty used. With factors there can be several local optima, and `key` picks
-    the start.
+    the start. `update_rows` and `update_columns` are a sweep's two halves, each solved in full.
 
     Args:
         key: a JAX random key.

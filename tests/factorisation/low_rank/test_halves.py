@@ -94,6 +94,17 @@ def test_vmap_gives_a_stack_and_nan_for_bad_input():
     assert np.isnan(scores[1:]).all()
 
 
+def test_every_field_of_a_result_is_a_jax_array():
+    results = (
+        update_rows(random_model(negatives=2.0, probability_shift=0.0), *TRIPLES),
+        fit_low_rank(KEY, ROWS, COLUMNS, None, shape=SHAPE, rank=1, l2=1),
+        fit_item_response(*TRIPLES, shape=SHAPE, guessing="fit", standard_errors=True),
+        fold_in(random_model(), *TRIPLES, count=30),
+        standardised_scores(ITEMS, *TRIPLES, count=30),
+    )
+    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(results))
+
+
 def test_one_class_has_no_best_intercept():
     with pytest.warns(ConvergenceWarning, match="both classes"):
         assert np.isnan(update_rows(random_model(), ROWS, COLUMNS, np.ones(400)).intercept)
