@@ -1,3 +1,4 @@
+import dataclasses
 from functools import partial
 
 import chex
@@ -10,12 +11,13 @@ from jax.tree_util import Partial
 from scipy import sparse
 from sklearn.model_selection import cross_val_predict, cross_val_score
 
+import jaxclf
 from jaxclf import ConvergenceWarning, losses, metrics
 from jaxclf.decisions import fit_isotonic
 from jaxclf.factorisation import fit_low_rank
 from jaxclf.scorers import fit_knn, fit_logistic
 from jaxclf.training import cross_validate, stratified_folds, train
-from tests.support import assert_close, call, logistic_peer
+from tests.support import assert_close, call, logistic_peer, use_engine
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 X = RNG.normal(size=(203, 3)).astype(np.float32)
@@ -210,3 +212,21 @@ def test_own_functions_get_labels_of_0_and_1_and_a_metric_only_weights(folds):
     ]:
         with pytest.raises(ValueError, match=message):
             study(**options)
+
+
+def test_a_small_study_scores_only_held_out_rows_if_that_changes_nothing():
+    class First(jaxclf.Faces):
+        def __call__(self, x):
+            sizes.append(len(x))
+            return np.asarray(x)[:, 0]
+
+    def fit(*data, **rows):
+        return dataclasses.replace(fit_logistic(*data, **rows), model=First())
+
+    sizes, folds = [], np.arange(203) // 80 == np.arange(3)[:, None]
+    study = partial(cross_validate, fit, X, LABELS, folds=folds, weights=np.arange(203) % 3)
+    with use_engine("numpy"):
+        assert_close(
+            study(), study(metric=lambda *data, weights: metrics.roc_auc(*data, weights=weights))
+        )
+    assert sizes == [80] * 3 + [203] * 3

@@ -47,6 +47,8 @@ class Step(Protocol):
     def __call__(self, state: Any, data: Any, time: Int[jax.Array, ""], /) -> Outcome:
         """The next state has the structure, shapes and dtypes of `state`. Records are scalars."""
 
+    def __hash__(self) -> int: ...
+
 
 class Review(Protocol):
     """Pure work between steps, such as validation. Python drives it unless the run is traced."""

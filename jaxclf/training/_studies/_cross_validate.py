@@ -173,7 +173,9 @@ def cross_validate(
         own = rows._replace(inputs=tuple(fit_for_jax(p, 1e-4, table.weights > 0) for p in parts))
         work = fits * max(own.inputs[0].size, 1e5)
         if choose_engine(work, HostLimit.STUDY, own, folds, numbers) is np:
-            return run(fetch(own)._replace(inputs=as_jax(own.inputs)), plan)
+            declare = all(each.keeps_conventions for _, each in metrics)
+            small = plan._replace(tested=int(folds.test.sum(axis=-1).max()) if declare else 0)
+            return run(fetch(own)._replace(inputs=as_jax(own.inputs)), small)
         return run(to_device(own), plan._replace(compiled=True))
 
     if frame is None and not any(map(is_sparse, parts)):

@@ -29,7 +29,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, Fit, Run
-from jaxclf._core.faces import ShareModel
+from jaxclf._core.faces import Faces, ShareModel
 from jaxclf._core.inputs import Folds, StaticLoss, nan_unless
 from jaxclf._core.loop import progress_bar
 from jaxclf._core.order import running_total
@@ -75,6 +75,8 @@ class StudyPlan(NamedTuple):
     """Whether each setting starts from the model of the one before."""
     compiled: bool = False
     """If not, `fit` is called untraced, and chooses its own engine."""
+    tested: int = 0
+    """If the metrics can do without the other rows, the most that a fold holds out."""
 
 
 class StudyRows(NamedTuple):
@@ -84,7 +86,7 @@ class StudyRows(NamedTuple):
     where: Array
     offset: Array | None
 
-    def split(self, fold: Folds) -> "Split":
+    def split(self, fold: Folds, tested: int = 0) -> "Split":
         """Masked copies of a fold's training rows stand in for all the others.
 
         Shapes then stay as they are, so one program serves every fold.
@@ -97,7 +99,16 @@ class StudyRows(NamedTuple):
         counts = xp.where(held_out, 1.0 if self.weights is None else self.weights, 0.0)
         # A frame's library works with NumPy's arrays.
         training = as_jax(training) if isinstance(inputs[0], jax.Array) else training
-        return Split(self, inputs, training, held_out, as_jax((self.labels, counts)))
+        split = Split(self, inputs, training, held_out, as_jax((self.labels, counts)))
+        if not (tested and held_out.any()):
+            return split
+        index, real = (
+            np.resize(np.flatnonzero(held_out), tested),
+            np.arange(tested) < held_out.sum(),
+        )
+        rows = jax.tree.map(lambda array: _take_rows(array, index), self)
+        testing = as_jax((rows.labels, np.where(real, counts[index], 0)))
+        return split._replace(alone=Split(rows, (), (), real, testing))
 
 
 class Split(NamedTuple):
@@ -108,6 +119,8 @@ class Split(NamedTuple):
     held_out: Array
     testing: tuple
     """The labels and weights that a metric gets."""
+    alone: "Split | None" = None
+    """The held-out rows, repeated up to a length that all folds share."""
 
     def fit(self, fit: Callable[..., Fit | Run], setting: dict) -> tuple[Any, Array]:
         """The model, and whether it can be trusted."""
@@ -124,7 +137,10 @@ class Split(NamedTuple):
         return result.model, result.converged
 
     def measure(self, plan: StudyPlan, model: Any) -> tuple[Array, Any]:
-        """Every row's score, and the metrics of those that are held out."""
+        """`(n,)` scores, of which only the held-out rows' count, and their metrics."""
+        if self.alone is not None and isinstance(model, Faces):
+            own, found = self.alone.measure(plan, model)
+            return own[self.held_out.cumsum() - 1], found
         inputs, offset = self.rows.inputs, self.rows.offset
         if offset is None and getattr(model, "needs_offset", False):
             raise ValueError(
@@ -218,7 +234,7 @@ def _study(
 
     def trials(fixed: tuple) -> CrossValidation:
         def one_fold(scores: Array, fold: Folds) -> tuple[Array, tuple]:
-            split = rows.split(fold)
+            split = rows.split(fold, plan.tested)
             own, *results = _try_settings(split, items, plan, fixed, tick)
             return xp.where(split.held_out[None], own, scores), tuple(results)
 
