@@ -47,7 +47,8 @@ class EllMatrix:
         np.minimum(places, ends - 1, out=places)
         indices, values = matrix.indices[places].astype(np.int32, copy=False), values[places]
         values[padding] = 0
-        return cls(*jax.device_put((rows, indices, values)), size=len(lengths))
+        put = jax.device_put
+        return cls(put(rows), put(indices), put(values), len(lengths))
 
     def times(self, vector: Array, power: int = 1) -> jax.Array:
         """The product with the entries raised to `power`."""
