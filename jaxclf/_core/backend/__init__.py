@@ -35,7 +35,6 @@ from jaxclf._core.backend._control import (
     with_x64,
 )
 from jaxclf._core.backend._elementwise import (
-    evaluate_where,
     round_mantissa,
     softplus,
     special_functions,
@@ -74,14 +73,7 @@ from jaxclf._core.backend._random import (
     split_key,
     typed_key,
 )
-from jaxclf._core.backend._reductions import (
-    Histograms,
-    all_of,
-    any_of,
-    bincount,
-    first_least,
-    totals,
-)
+from jaxclf._core.backend._reductions import all_of, any_of, bincount, totals
 from jaxclf._core.backend._tiles import (
     Tile,
     TileCells,
@@ -95,7 +87,6 @@ from jaxclf._core.backend._tiles import (
 
 __all__ = [
     "IN_BOUNDS",
-    "Histograms",
     "HostLimit",
     "MeshAxes",
     "Tile",
@@ -116,10 +107,8 @@ __all__ = [
     "dot",
     "eager_on_host",
     "eigh",
-    "evaluate_where",
     "even_size",
     "fetch",
-    "first_least",
     "fold_tiles",
     "fori_loop",
     "hide_constants",

@@ -1,6 +1,5 @@
 """Elementwise functions that `jax.numpy` and NumPy do not share."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -8,7 +7,7 @@ import jax.scipy.special
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend._arrays import is_traced, namespace
+from jaxclf._core.backend._arrays import is_traced
 from jaxclf._core.base import Array
 
 T = TypeVar("T")
@@ -31,22 +30,6 @@ def round_mantissa(values: Array, bits: int) -> Array:
     whole, dropped = values.view(np.int64), 52 - bits
     whole = whole + ((whole >> dropped & 1) + (2 ** (dropped - 1) - 1))
     return (whole & -(2**dropped)).view(np.float64)
-
-
-def evaluate_where(
-    mask: Array, function: Callable[..., Array], *arrays: Array, fill: float
-) -> Array:
-    """`where(mask, function(*arrays), fill)`. NumPy skips the other entries, if they are many."""
-    if isinstance(mask, jax.Array) or 3 * np.count_nonzero(mask) > mask.size:
-        return namespace(mask).where(mask, function(*arrays), fill)
-    flat = np.flatnonzero(mask)
-    index = np.divmod(flat, mask[0].size)
-    values = function(
-        *(np.broadcast_to(a, mask.shape).reshape(len(mask), -1)[index] for a in arrays)
-    )
-    result = np.full(mask.size, fill, values.dtype)
-    result[flat] = values
-    return result.reshape(mask.shape)
 
 
 def special_functions(array: Array) -> Any:

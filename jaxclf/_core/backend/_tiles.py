@@ -44,7 +44,8 @@ class TileCells:
     """Of the vector that a sparse matrix multiplies."""
     HOST_HISTOGRAMS = 2**18
     HOST_RESAMPLES = 2**18
-    HISTOGRAMS = Budget(2**17, 2**23)
+    HISTOGRAMS = Budget(2**16, 2**23)
+    HISTOGRAM_ROWS = 2**11
     RESAMPLES = Budget(0, 2**24)
     VALIDATION = 2**17
     """Of the features. A network's layers are many times that."""

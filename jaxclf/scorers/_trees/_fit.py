@@ -35,10 +35,9 @@ from jaxclf._core.inputs import (
     without_underflow,
 )
 from jaxclf._core.solver import first_reason, make_fit
+from jaxclf.scorers._trees._binning import sort_columns, thresholds_between, values_at
 from jaxclf.scorers._trees._model import Tree
 from jaxclf.scorers._trees._program import CRITERIA, Grown, Limits, Plan, bin_and_grow
-from jaxclf.scorers._trees._sorting import sort_columns
-from jaxclf.scorers._trees._thresholds import thresholds_between, values_at
 
 _MAX_ROWS = 2**30
 _MAX_HISTOGRAM_CELLS = 2**24
@@ -141,10 +140,12 @@ def fit_checked_tree(
     depth = namespace(valid, max_depth).where(valid, max_depth.clip(max=rows), 0).astype(np.int32)
     limits = Limits(depth, min_leaf.clip(max=rows), exponent)
     axes = row_axes(rows) if isinstance(x, jax.Array) else ()
-    plan = Plan(criterion, min_rows, bins, min(2**depth_limit, rows), axes)
     work = rows * (columns + 4) * max(depth_limit, 8)
     engine = choose_engine(work, HostLimit.TREE, vars(table), limits)
-    ordered = x if axes else move(sort_columns(x), engine)
+    ordered: Any = x if axes else sort_columns(x)
+    any_missing = isinstance(x, jax.Array) or bool(ordered.has_nan.any())
+    plan = Plan(criterion, min_rows, bins, min(2**depth_limit, rows), any_missing, axes)
+    ordered = move(ordered, engine)
     return _as_fit(bin_and_grow(ordered, table.positive, weights, limits, plan=plan), x, valid)
 
 

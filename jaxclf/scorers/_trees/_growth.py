@@ -1,42 +1,56 @@
 """Grow a tree on binned columns, level by level (Breiman, Friedman, Olshen and Stone, 1984).
 
-To try another split rule, copy this file and change `split_cost`, or pass an impurity of your own.
-`codes` has shape `(d, n)`, and holds integers below `bins`, or `bins` for NaN:
+Each row has a few statistics, and a rule judges a split by their sums on either side. To try
+another rule, copy this file and change `Impurity.cost`. `codes` has shape `(d, n)`, and holds
+integers below `bins`, or `bins` for NaN:
 
-    nodes, depth = grow(codes, positive, weights, Rule(gini), bins=16, most_leaves=8, max_depth=3)
+    classes = np.stack([~labels, labels], axis=1).astype(np.int32)
+    nodes, depth = grow(codes, classes, Impurity(gini), bins=16, most_leaves=8, max_depth=3)
 
-It runs in NumPy or in JAX, as its arrays do. JAX sums in float64 only if x64 is on.
+It runs in NumPy or in JAX, as its arrays do. JAX has float64 only if x64 is on.
 """
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 
 from jaxclf._core.backend import (
     IN_BOUNDS,
-    Histograms,
     MeshAxes,
     any_of,
-    cond,
-    evaluate_where,
-    first_least,
     indexed,
     namespace,
     sum_over_devices,
+    totals,
     while_loop,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.order import running_sum, running_total, sort_by_key, take
+from jaxclf._core.order import running_sum, running_total, take
+from jaxclf.scorers._trees._histograms import Histogram, Histograms, first_least
 
 TIE = 1e-13
 """Costs that differ by this share are equal but for rounding, and the first split is taken."""
 DONE = 2**31 - 2
-"""The group of rows that have reached their leaf. It sorts last."""
+"""The node of rows that have reached their leaf. It sorts last."""
+
+Sums = Sequence[Array]
+"""The sum of each statistic, as floats."""
+
+
+class Rule(Protocol):
+    """What makes a split good, and what makes it allowed."""
+
+    def cost(self, left: Sums, right: Sums, columns: Array) -> Array:
+        """The less, the better. It is infinite for a split that is not allowed."""
+
+    def may_split(self, node: Sums) -> Array: ...
+
+    def weight(self, node: Sums) -> Array:
+        """NaN goes to the heavier side of a node that saw none."""
 
 
 def gini(negative: Array, positive: Array) -> Array:
@@ -63,12 +77,27 @@ def misclassification_then_gini(negative: Array, positive: Array) -> Array:
     return misclassification(negative, positive) + 2.0**-24 * gini(negative, positive)
 
 
-class Rule(NamedTuple):
-    """What makes a split good, and what makes it allowed."""
+class Impurity(NamedTuple):
+    """The statistics are the weight of each class and, if `min_rows` is above 1, its rows."""
 
-    impurity: Callable[[Array, Array], Array]
+    measure: Callable[[Array, Array], Array]
     min_leaf: Array | float = 0.0
     min_rows: int = 1
+
+    def cost(self, left: Sums, right: Sums, columns: Array) -> Array:
+        both = self.measure(*left[:2]) + self.measure(*right[:2])
+        return namespace(both).where(self.may_be_leaf(left) & self.may_be_leaf(right), both, np.inf)
+
+    def may_be_leaf(self, node: Sums) -> Array:
+        weight = self.weight(node)
+        allowed = (weight > 0) & (weight >= self.min_leaf)
+        return allowed & (node[2] + node[3] >= self.min_rows) if self.min_rows > 1 else allowed
+
+    def may_split(self, node: Sums) -> Array:
+        return (node[0] > 0) & (node[1] > 0) & (self.weight(node) >= 2 * self.min_leaf)
+
+    def weight(self, node: Sums) -> Array:
+        return node[0] + node[1]
 
 
 class Splits(NamedTuple):
@@ -77,104 +106,77 @@ class Splits(NamedTuple):
     test: Array
     """`(nodes, 4)`: `feature`, `below`, `above` and `missing_left`, as in `Nodes`."""
     sides: Array
-    """`(nodes, side, class)` weights, which are 0 where no split is allowed."""
+    """`(nodes, side, statistic)` sums, which are 0 where no split is allowed."""
 
 
 class Nodes(NamedTuple):
     """Node 0 is the root."""
 
     feature: Array
-    """-1 for leaves and unused nodes, as are their `children`."""
+    """-1 for leaves and unused nodes, as is their `left`."""
     below: Array
-    """The last bin on the left that holds rows of the node."""
+    """The last bin on the left that holds rows of the node. In a nominal column, the only one."""
     above: Array
     """The first such bin on the right, or -1 if there is none but that of NaN."""
     missing_left: Array
-    children: Array
-    classes: Array
-    """`(nodes, 2)`: the weight of the negatives and of the positives."""
+    left: Array
+    """The left child. The right one follows it."""
+    sums: Array
+    """`(nodes, statistic)`."""
 
 
-def split_cost(left: Sequence[Array], right: Sequence[Array], rule: Rule) -> Array:
-    """The less, the better. It is infinite for a split that is not allowed.
-
-    Each side holds the weight of its negatives and of its positives. If `min_rows` is above 1,
-    their numbers of rows follow.
-    """
-
-    def of_side(negative: Array, positive: Array, *rows: Array) -> Array:
-        weight = negative + positive
-        allowed = (weight > 0) & (weight >= rule.min_leaf)
-        if rows:
-            allowed &= sum(rows) >= rule.min_rows
-        return namespace(weight).where(allowed, rule.impurity(negative, positive), np.inf)
-
-    return of_side(*left) + of_side(*right)
+def each(sums: Array) -> Sums:
+    return [sums[..., statistic].astype(float) for statistic in range(sums.shape[-1])]
 
 
-def cut_costs(counts: Array, running: Array, rule: Rule, *, missing_left: bool) -> Array:
-    """`(bins, nodes, columns)`: the cost of cutting after each bin."""
-    xp, lanes, whole = namespace(counts), counts.shape[1], counts.dtype.kind == "i"
-
-    def of_cuts(*parts: Array) -> Array:
-        left, right, missing = parts[:lanes], parts[lanes : 2 * lanes], parts[2 * lanes :]
-        right = tuple(map(operator.sub, right, left)) if whole else right
-        left = tuple(map(operator.add, left, missing)) if missing_left else left
-        return split_cost([a.astype(float) for a in left], [a.astype(float) for a in right], rule)
-
-    if whole:  # The total, from which `of_cuts` takes the left side.
-        right = running[-2:-1] if missing_left else running[-1:]
-    else:  # Summed from the other end, small weights are not rounded away.
-        later = indexed(counts[1:])[-1].set(0) if missing_left else counts[1:]
-        right = running_over_bins(later[::-1])[::-1]
-    sides = [running[:-1], right, counts[-1:]][: 2 + missing_left]
-    parts = (lane for side in sides for lane in xp.moveaxis(side, 1, 0))
-    return evaluate_where(counts[:-1, 0] + counts[:-1, 1] > 0, of_cuts, *parts, fill=np.inf)
+def running_over_bins(sums: Array) -> Array:
+    xp = namespace(sums)
+    return xp.moveaxis(running_sum(xp.moveaxis(sums, 0, -1)), -1, 0)
 
 
-def running_over_bins(counts: Array) -> Array:
-    xp = namespace(counts)
-    return xp.moveaxis(running_sum(xp.moveaxis(counts, 0, -1)), -1, 0)
+def both_sides(sums: Array, nominal: Array | None, any_missing: bool) -> tuple[Array, Array]:
+    """The sums left and right of a cut after each bin. Those with NaN on the left come second."""
+    xp, running, missing = namespace(sums), running_over_bins(sums), sums[-1:]
+    left = running[:-1] if nominal is None else xp.where(nominal, sums[:-1], running[:-1])
+    if any_missing:
+        left = (left[None] + xp.stack([xp.zeros_like(missing), missing])).reshape(
+            -1, *sums.shape[1:]
+        )
+    if sums.dtype.kind == "i":
+        return left, running[-1:] - left
+    # Summed from the other end, small weights are not rounded away.
+    later = running_over_bins(xp.concatenate([xp.zeros_like(missing), sums[-2:0:-1]]))[::-1]
+    return left, xp.concatenate([later + missing, later]) if any_missing else later
 
 
-def best_splits(counts: Array, columns: Array, rule: Rule) -> tuple[Array, Splits]:
-    """Each node's least cost and its split.
+def best_splits(
+    histogram: Histogram, rule: Rule, nominal: Array | None, any_missing: bool
+) -> tuple[Array, Splits]:
+    """Each node's least cost and its split."""
+    (sums, columns), xp = histogram, namespace(histogram)
+    bins, nodes = len(sums) - 1, xp.arange(sums.shape[2], dtype=np.int32)
+    kinds = None if nominal is None else nominal[columns][None, :, :, None]
+    left, right = both_sides(sums, kinds, any_missing)
+    costs = rule.cost(each(left), each(right), columns[None])
 
-    `counts` has shape `(bins + 1, class, nodes, columns)`, and its last bin holds NaN.
-    """
-    xp, bins, running = namespace(counts), len(counts) - 1, running_over_bins(counts)
+    # The best column, and then the best cut in that column.
+    _, place = first_least(costs.min(axis=0), TIE)
+    cost, cut = first_least(costs[:, place, nodes], TIE)
+    found, flips = cost < np.inf, cut >= bins
+    below = xp.where(flips, cut - bins, cut)
+    sides = xp.stack([side[cut, place, nodes] for side in (left, right)], axis=1)
 
-    def costs(*, missing_left: bool) -> tuple[Array, Array]:
-        each = cut_costs(counts, running, rule, missing_left=missing_left)
-        return each, each.min(axis=0)
-
-    # The best column, with NaN on either side; then the best cut in that column.
-    usual, any_missing = costs(missing_left=False), any_of(counts[-1].ravel() > 0)
-    flipped = cond(any_missing, lambda: costs(missing_left=True), lambda: usual)
-    _, column = first_least(xp.minimum(usual[1], flipped[1]).T, TIE)
-
-    def chosen(array: Array) -> Array:
-        cells = xp.arange(len(column), dtype=np.int32) * len(columns) + column
-        return xp.take(array.reshape(*array.shape[:-2], -1), cells, axis=-1, mode="clip")
-
-    cost, choice = first_least(xp.concatenate([chosen(usual[0]), chosen(flipped[0])]), TIE)
-    found, flips = cost < np.inf, choice >= bins
-    below = xp.where(flips, choice - bins, choice)
-
-    counts = chosen(counts)[:, :2].astype(float)
-    numbers, filled = xp.arange(bins + 1, dtype=np.int32)[:, None], counts[:, 0] + counts[:, 1] > 0
-    goes_left = (numbers <= below[None]) | (numbers > bins - flips[None].astype(np.int32))
-    on_side = (goes_left[:, None] == np.array([[[True], [False]]])) & found[None, None]
-    sides = xp.where(on_side[:, :, None], counts[:, None], 0).sum(axis=0)
-    left, right = sides[:, 0] + sides[:, 1]
-    _, above = first_least(xp.where(filled & ~goes_left, 0.0, 1.0))
+    filled = ((sums[..., 0] != 0) | (sums[..., 1] != 0))[:, place, nodes]
+    beyond = xp.arange(bins + 1, dtype=np.int32)[:, None] > below[None]
+    _, above = first_least(xp.where(filled & beyond, 0.0, 1.0))
+    weight = rule.weight(each(sides))
     test = (
-        xp.where(found, take(columns, column), -1),
+        xp.where(found, xp.broadcast_to(columns, sums.shape[1:3])[place, nodes], -1),
         below,
         xp.where(above == bins, -1, above),
-        xp.where(filled[-1], flips, left > right).astype(np.int32),
+        xp.where(filled[-1], flips, weight[:, 0] > weight[:, 1]).astype(np.int32),
     )
-    return cost, Splits(xp.stack(test, axis=1), xp.moveaxis(sides, -1, 0))
+    return cost, Splits(xp.stack(test, axis=1), xp.where(found[:, None, None], sides, 0))
 
 
 def better(ours: tuple[Array, Splits], theirs: tuple[Array, Splits]) -> tuple[Array, Splits]:
@@ -196,68 +198,75 @@ class Growth(NamedTuple):
     """By turn."""
     turns: Array
     """For each node and one more, how many turns the earlier nodes take."""
-    group: Array
-    """For each row, twice its node's turn plus its class, or `DONE`."""
+    turn: Array
+    """For each row, its node's turn, or `DONE`."""
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def grow(
     codes: Array,
-    positive: Array,
-    weights: Array,
+    statistics: Array,
     rule: Rule,
     *,
     bins: int,
     most_leaves: int,
     max_depth: Array | int,
+    any_missing: bool = True,
+    nominal: Array | None = None,
+    subsets: Array | None = None,
     axes: MeshAxes = (),
 ) -> tuple[Nodes, Array]:
     """The `2 * most_leaves - 1` nodes of a tree, and its depth.
 
-    Boolean `weights` are counted in integers. `most_leaves` must reach `2**max_depth` or the number
-    of rows. With mesh `axes`, the arrays hold one device's rows.
+    `statistics` has shape `(n, 2)` or `(n, 4)`: float64, or int32 whose first is not negative. A
+    row whose first two are 0 takes no part. `most_leaves` must reach `2**max_depth` or the number
+    of rows. Without `any_missing` the search is quicker. A split of a `nominal` column, which needs integers, parts one bin from the others.
+    With `subsets`, the nodes take its rows in turn, and each tries only those columns. With mesh
+    `axes`, the arrays hold one device's rows.
     """
     xp, widest = namespace(codes), max(1, most_leaves // 2)
-    summed = [None if weights.dtype == bool else weights] + [None] * (rule.min_rows > 1)
-    histograms = Histograms(codes, summed, bins=bins, classes=2, most_nodes=widest, axes=axes)
-    of_class = np.array([[False], [True]]) == positive[None]
-    root = sum_over_devices(xp.where(of_class, weights[None].astype(float), 0).sum(axis=1), axes)
+    histograms = Histograms(codes, statistics, bins, subsets, widest, axes)
+    root = sum_over_devices(xp.stack(totals(*statistics.T)).astype(statistics.dtype), axes)
 
-    def classes_of(splits: Splits) -> Array:
-        return xp.concatenate([root[None], splits.sides[: most_leaves - 1].reshape(-1, 2)])
+    def sums_of(splits: Splits) -> Array:
+        return xp.concatenate([root[None], splits.sides[: most_leaves - 1].reshape(-1, len(root))])
 
-    def may_split(negative: Array, positive: Array) -> Array:
-        return (negative > 0) & (positive > 0) & (negative + positive >= 2 * rule.min_leaf)
-
-    def search(blocks: list[tuple[Array, Array]]) -> Splits:
-        return functools.reduce(better, (best_splits(*block, rule) for block in blocks))[1]
+    def best_of(parts: list[Histogram]) -> Splits:
+        found = (best_splits(part, rule, nominal, any_missing) for part in parts)
+        return functools.reduce(better, found)[1]
 
     def deepen(tree: Growth) -> Growth:
         start, stop = tree.stop, tree.turns[-1]
-        splits = histograms.fill(tree.splits, search, *sort_by_key(tree.group), start, stop)
-        turns = running_total(may_split(*classes_of(splits).T))
-        group = descend(codes, tree.group, splits.test, turns, bins)
-        return Growth(tree.levels + 1, start, stop, splits, turns, group)
+        splits = histograms.fill(tree.splits, best_of, tree.turn, start, stop)
+        turns = running_total(rule.may_split(each(sums_of(splits))))
+        waiting = tree.turn != DONE
+        turn = xp.where(waiting, tree.turn, 0)
+        feature, below, _, missing_left = (take(field, turn) for field in splits.test.T)
+        left = rows_left(codes, feature, below, missing_left == 1, nominal, bins)
+        child = 2 * turn + 2 - left.astype(np.int32)
+        onward = xp.where(turns[1:] > turns[:-1], turns[:-1], DONE)
+        turn = xp.where(waiting, take(onward, child), DONE)
+        return Growth(tree.levels + 1, start, stop, splits, turns, turn)
 
     def unfinished(tree: Growth) -> Array:
         return (tree.stop < tree.turns[-1]) & (tree.levels < max_depth)
 
     zero, room = xp.int32(0), most_leaves + widest
-    blank = Splits(xp.full((room, 4), -1, np.int32), xp.zeros((room, 2, 2)))
-    turns = xp.full(2 * most_leaves, may_split(*root), np.int32)
-    group = xp.where(weights.astype(bool), positive.astype(np.int32), DONE)
-    tree = while_loop(unfinished, deepen, Growth(zero, zero, zero, blank, turns, group))
+    blank = Splits(xp.full((room, 4), -1, np.int32), xp.zeros((room, 2, len(root)), root.dtype))
+    turns = xp.full(2 * most_leaves, rule.may_split(each(root)), np.int32)
+    turn = xp.where((statistics[:, 0] != 0) | (statistics[:, 1] != 0), zero, DONE)
+    tree = while_loop(unfinished, deepen, Growth(zero, zero, zero, blank, turns, turn))
 
     turn = tree.turns[:-1]
-    feature, below, above, missing_left = indexed(tree.splits.test)[turn].get(mode="clip").T
+    feature, below, above, missing_left = xp.take(tree.splits.test, turn, axis=0, mode="clip").T
     found = (tree.turns[1:] > turn) & (feature >= 0)
     nodes = Nodes(
         feature=xp.where(found, feature, -1),
         below=below,
         above=xp.where(found, above, -1),
         missing_left=found & (missing_left == 1),
-        children=xp.where(found[:, None], 2 * turn[:, None] + np.array([[1, 2]], np.int32), -1),
-        classes=classes_of(tree.splits),
+        left=xp.where(found, 2 * turn + 1, -1),
+        sums=sums_of(tree.splits),
     )
     # The last level may have found no split.
     return nodes, xp.where(
@@ -265,15 +274,19 @@ def grow(
     )
 
 
-def descend(codes: Array, group: Array, tests: Array, turns: Array, bins: int) -> Array:
-    """Each row's group once it has moved to a child of its node."""
-    xp, waiting = namespace(codes), group != DONE
-    turn = xp.where(waiting, group >> 1, 0)
-    test = indexed(tests)[turn].get(**IN_BOUNDS)
-    feature, below, missing_left = test[:, 0], test[:, 1], test[:, 3]
-    cells = xp.maximum(feature, 0), xp.arange(len(group), dtype=np.int32)
-    code = indexed(codes)[cells].get(**IN_BOUNDS).astype(np.int32)
-    left = xp.where(code == bins, missing_left == 1, code <= below)
-    child = 2 * turn + 2 - left.astype(np.int32)
-    turn = take(turns, child)
-    return xp.where(waiting & (take(turns, child + 1) > turn), 2 * turn + (group & 1), DONE)
+def rows_left(
+    codes: Array,
+    feature: Array,
+    below: Array,
+    missing_left: Array,
+    nominal: Array | None,
+    bins: int,
+) -> Array:
+    """Whether each row goes left at a split of its own."""
+    xp = namespace(codes)
+    feature, rows = xp.maximum(feature, 0), xp.arange(codes.shape[1], dtype=np.int32)
+    code = indexed(codes)[feature, rows].get(**IN_BOUNDS).astype(np.int32)
+    left = code <= below
+    if nominal is not None:
+        left &= (code == below) | ~take(nominal, feature)
+    return left | ((code == bins) & missing_left)

@@ -1,7 +1,6 @@
 """What a fit runs on either engine: bin the columns, grow the nodes, and measure them."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -22,17 +21,16 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array
 from jaxclf._core.order import take
-from jaxclf.scorers._trees._bins import bin_columns, bin_shard
+from jaxclf.scorers._trees._binning import SortedColumns, bin_columns, bin_shard
 from jaxclf.scorers._trees._growth import (
+    Impurity,
     Nodes,
-    Rule,
     entropy,
     gini,
     grow,
     misclassification,
     misclassification_then_gini,
 )
-from jaxclf.scorers._trees._sorting import SortedColumns
 
 CRITERIA = {
     "gini": (gini, gini),
@@ -66,6 +64,7 @@ class Plan(NamedTuple):
     min_rows: int
     bins: int
     most_leaves: int
+    any_missing: bool
     axes: MeshAxes
 
 
@@ -96,19 +95,21 @@ def bin_and_grow(
     def one(rows: tuple, limits: Limits) -> Grown:
         on_device = functools.partial(_grow_on_device, plan, limits, dtype)
         (nodes, depth, ends), _ = by_shard(on_device, plan.axes, *rows)
-        xp, (negative, positive) = namespace(nodes), nodes.classes.T
+        xp, (negative, positive) = namespace(nodes), nodes.sums[:, :2].astype(float).T
         weight = negative + positive
         unit = 1.0 if limits.exponent is None else 2.0 ** limits.exponent.astype(float)
-        importances, objective = _measure(nodes, CRITERIA[plan.criterion][1], len(ends))
+        impurity = CRITERIA[plan.criterion][1](negative, positive)
+        importances, objective = _measure(nodes, impurity, len(ends))
         # The greatest value of the bin below each split, and the least of the bin above it.
         nearest = xp.stack([2 * nodes.below + 1, 2 * nodes.above], axis=1)
         nearest = xp.maximum(2 * plan.bins * nodes.feature[:, None] + nearest, 0)
+        left = nodes.left[:, None]
         return Grown(
             feature=nodes.feature,
             rows=take(ends.ravel(), nearest),
             between_values=nodes.above >= 0,
             missing_left=nodes.missing_left,
-            children=nodes.children,
+            children=xp.where(left < 0, -1, left + np.int32([[0, 1]])),
             share=(positive / xp.where(weight > 0, weight, 1)).astype(dtype),
             weight=(unit * weight).astype(dtype),
             importances=importances.astype(dtype),
@@ -133,28 +134,34 @@ def _grow_on_device(
         codes, ends = bin_shard(columns, mass, plan.bins, plan.axes)
     else:
         codes, ends = bin_columns(columns, mass, plan.bins)
-    if weights is None:
-        weights = namespace(codes).ones(len(positive), bool)
+    xp, classes = namespace(codes), positive[:, None] == np.array([[False, True]])
+    rows = (classes if weights is None else classes & weights[:, None].astype(bool)).astype(
+        np.int32
+    )
+    statistics = (
+        xp.where(classes, mass[:, None], 0) if mass is not None and is_float(weights) else rows
+    )
+    if plan.min_rows > 1:
+        statistics = xp.concatenate([statistics, rows.astype(statistics.dtype)], axis=1)
     # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
     min_leaf = limits.min_leaf.astype(float) * (1 - 2 * float(np.finfo(dtype).eps))
     nodes, depth = grow(
         codes,
-        positive,
-        weights.astype(float) if is_float(weights) else weights,
-        Rule(CRITERIA[plan.criterion][0], min_leaf, plan.min_rows),
+        statistics,
+        Impurity(CRITERIA[plan.criterion][0], min_leaf, plan.min_rows),
         bins=plan.bins,
         most_leaves=plan.most_leaves,
         max_depth=limits.max_depth,
+        any_missing=plan.any_missing,
         axes=plan.axes,
     )
     return (nodes, depth, ends), ()
 
 
-def _measure(nodes: Nodes, impurity: Callable[..., Array], columns: int) -> tuple[Array, Array]:
+def _measure(nodes: Nodes, own: Array, columns: int) -> tuple[Array, Array]:
     """Each column's share of the fall in impurity, and the impurity that is left in the leaves."""
-    xp, splits, own = namespace(nodes), nodes.feature >= 0, impurity(*nodes.classes.T)
-    left, right = take(own, xp.maximum(nodes.children, 0)).T
-    fall = own - (left + right)
+    xp, splits = namespace(nodes), nodes.feature >= 0
+    fall = own - (take(own, xp.maximum(nodes.left, 0)) + take(own, nodes.left + 1))
     fall = xp.where(splits & (fall > 1e-13 * own), fall, 0)
     fallen, in_leaves = totals(fall, xp.where(splits, 0, own))
     by_column = indexed(xp.zeros(columns))[nodes.feature].add(fall, wrap_negative_indices=False)

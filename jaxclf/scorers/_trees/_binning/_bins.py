@@ -25,8 +25,8 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array
 from jaxclf._core.order import running_max, running_sum, running_total, take
-from jaxclf.scorers._trees._shards import Shard
-from jaxclf.scorers._trees._sorting import SortedColumns, sort_column
+from jaxclf.scorers._trees._binning._shards import Shard
+from jaxclf.scorers._trees._binning._sorting import SortedColumns, sort_column
 
 _ROUNDS = 4
 """Each round of placing the quantiles finds further values that hold many rows."""
