@@ -9,6 +9,7 @@ from jaxclf._inference.tables import Summary
 from jaxclf.gan._images import Autoencoder, Decoder, ImageDiscriminator, ImageGenerator
 from jaxclf.gan._units import Units, Warp
 from jaxclf.gan._vectors import CodedGenerator
+from jaxclf.scorers._trees import Layout
 
 TYPES: dict[str, type] = {
     "Encoder": Encoder,
@@ -34,6 +35,8 @@ TYPES: dict[str, type] = {
     "MLP": scorers.MLP,
     "Neighbours": scorers.Neighbours,
     "Tree": scorers.Tree,
+    "Ensemble": scorers.Ensemble,
+    "Layout": Layout,
     "CrossValidation": training.CrossValidation,
     "Folds": training.Folds,
     "IdMap": factorisation.IdMap,

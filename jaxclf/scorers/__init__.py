@@ -3,15 +3,18 @@
 from jaxclf.scorers._linear import Linear, LogisticPath, fit_linear, fit_logistic, logistic_path
 from jaxclf.scorers._mlp import MLP, init_mlp
 from jaxclf.scorers._neighbours import KNN, Neighbours, fit_knn
-from jaxclf.scorers._trees import Tree, fit_tree
+from jaxclf.scorers._trees import Ensemble, Tree, fit_boosting, fit_forest, fit_tree
 
 __all__ = [
     "KNN",
     "MLP",
+    "Ensemble",
     "Linear",
     "LogisticPath",
     "Neighbours",
     "Tree",
+    "fit_boosting",
+    "fit_forest",
     "fit_knn",
     "fit_linear",
     "fit_logistic",

@@ -33,6 +33,7 @@ from jaxclf._core.backend._control import (
     unbatched,
     while_loop,
     with_x64,
+    without_derivative,
 )
 from jaxclf._core.backend._elementwise import (
     round_mantissa,
@@ -163,4 +164,5 @@ __all__ = [
     "with_zero_rows",
     "within_shard",
     "without_compiling",
+    "without_derivative",
 ]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend._arrays import namespace
+from jaxclf._core.backend._arrays import is_traced, namespace
 from jaxclf._core.base import Array
 
 T = TypeVar("T")
@@ -98,3 +98,14 @@ def over_stack(function: Callable[[Any, Any], T], axes: int) -> Callable[[Any, A
         return map_in_turn(lambda one: inner(one, queries), model)
 
     return mapped if axes else function
+
+
+def without_derivative(tree: T, message: str) -> T:
+    """The same pytree. Asking for a derivative through it raises, where it would be a false 0."""
+
+    def refuse(*_: Any) -> Any:
+        raise ValueError(message)
+
+    same = jax.custom_jvp(lambda leaf: leaf)
+    same.defjvp(refuse)
+    return jax.tree.map(lambda leaf: same(leaf) if is_traced(leaf) else leaf, tree)

@@ -19,8 +19,13 @@ def stop_gradient(tree: T) -> T:
 
 def softplus(values: Array) -> Array:
     if isinstance(values, jax.Array):
-        return jax.nn.softplus(values)
+        return _softplus(values)
     return np.maximum(values, 0) + np.log1p(np.exp(-np.abs(values)))
+
+
+# JAX's own derivative needs the value, whose logarithm takes most of the time.
+_softplus = jax.custom_jvp(lambda values: jax.nn.softplus(values))
+_softplus.defjvps(lambda tangent, _, values: tangent * jax.nn.sigmoid(values))
 
 
 def round_mantissa(values: Array, bits: int) -> Array:

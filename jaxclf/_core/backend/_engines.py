@@ -39,6 +39,8 @@ class HostLimit:
     """Rows x (columns + 8). A sparse matrix counts each entry eight times."""
     TREE = 1.4e8
     """Rows x (columns + 4) x depth, which counts as 8 at least."""
+    ENSEMBLE = 5e7
+    """Trees x levels x (rows x columns + 1e4), to grow them. To score, a fifth of it."""
     NEIGHBOURS = 1.8e10
     """Queries (512 at least) x rows x (columns + 32), for each pass. See `search_work`."""
     ROWS = 2e6

@@ -50,6 +50,9 @@ class TileCells:
     VALIDATION = 2**17
     """Of the features. A network's layers are many times that."""
     PAIR_SUMS = 2**14
+    SHAPLEY = 2**24
+    LEAVES = 2**15
+    """Trees x the rows that go through them."""
     TREE_COLUMNS = Budget(0, 2**26)
     NEIGHBOURS = Budget(1, 2**9)
     """How many times `DISTANCES` and `DISTANCE_BOUNDS` a search may take."""

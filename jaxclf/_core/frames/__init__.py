@@ -3,7 +3,9 @@
 from jaxclf._core.frames._columns import FrameNeeded, as_frame
 from jaxclf._core.frames._encoder import (
     Encoder,
+    level_counts,
     restore_encoder,
+    term_owners,
     term_units,
     terms_by_column,
 )
@@ -27,8 +29,10 @@ __all__ = [
     "encode_for_model",
     "find_twins",
     "learning_by_fold",
+    "level_counts",
     "restore_encoder",
     "term_names",
+    "term_owners",
     "term_units",
     "terms_by_column",
     "tidy",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jaxtyping import Real
 
 from jaxclf._core.backend import is_float
 from jaxclf._core.frames._columns import Column, Frame, FrameNeeded, as_frame
-from jaxclf._core.frames._levels import Source, find_levels, indicators, learn_levels
+from jaxclf._core.frames._levels import Source, find_levels, learn_levels, terms
 from jaxclf._core.frames._options import Options, all_missing
 from jaxclf._core.inputs import (
     NamedColumns,
@@ -40,6 +41,8 @@ class Encoder:
         drop_first: make each first level the reference, which has no indicator.
         min_count: above 1, levels with fewer rows are pooled as `name[other]`. Unseen levels then
             go with them; where none was rare, they get the mean of each of the column's indicators.
+        categorical: the names of columns to read as levels whatever they hold, such as integer
+            codes.
 
     Raises:
         ValueError: if `frame` is not a frame or has no rows, an option is invalid, a value is
@@ -61,6 +64,9 @@ class Encoder:
     _medians: tuple[float, ...] | None
     _means: tuple[float, ...] | None
     _deviations: tuple[float, ...] | None
+    _categorical: tuple[str, ...] = ()
+    _form: str = "indicators"
+    """Or "codes": a level is its place among its column's, or -1 if it is unseen."""
 
     def __init__(
         self,
@@ -70,6 +76,7 @@ class Encoder:
         scale: bool = False,
         drop_first: bool = True,
         min_count: int = 1,
+        categorical: Iterable[Any] = (),
     ) -> None:
         check_choice("missing", missing, ("refuse", "median", "keep"))
         frame = require_frame(frame)
@@ -77,6 +84,11 @@ class Encoder:
             raise ValueError("The frame has no rows to learn from.")
         rows, least = np.ones(len(frame), bool), check_count("min_count", min_count)
         blank = blank_encoder(missing, bool(scale), bool(drop_first), least)
+        names = [categorical] if isinstance(categorical, str | int) else categorical
+        blank = changed(blank, _categorical=tuple(sorted(set(map(str, names)))))
+        known = {column.name for column in frame.columns}
+        if absent := [name for name in blank._categorical if name not in known]:
+            raise ValueError(f"`categorical` names {absent[0]!r}, which is no column of the frame.")
         vars(self).update(vars(learn(blank, frame.columns, rows)))
         _check_cells(self, frame, rows)
 
@@ -127,6 +139,16 @@ def changed(encoder: Encoder, **fields: Any) -> Encoder:
     return restore_encoder(**vars(encoder) | fields)
 
 
+def as_codes(encoder: Encoder) -> Encoder:
+    """With these options, but a column of codes in place of each set of indicators."""
+    return changed(encoder, _form="codes", _scale=False, _drop_first=False)
+
+
+def level_counts(encoder: Encoder) -> list[int | None]:
+    """How many levels each of the frame's columns has, or None for numbers."""
+    return [None if s.levels is None else len(s.levels) + s.pooled for s in encoder._sources]
+
+
 def require_frame(value: Any) -> Frame:
     if (frame := as_frame(value)) is None:
         raise FrameNeeded(
@@ -140,11 +162,17 @@ def terms_by_column(encoder: Encoder) -> list[tuple[str, list[str], str | None]]
     """Each column's name, the titles of its columns in the matrix, and that of its reference."""
 
     def split(source: Source) -> tuple[str, list[str], str | None]:
-        titles = source.titles()
+        titles = [source.name] if encoder._form == "codes" else source.titles()
         has_reference = encoder._drop_first and source.levels is not None and bool(titles)
         return source.name, titles[has_reference:], titles[0] if has_reference else None
 
     return [split(source) for source in encoder._sources]
+
+
+def term_owners(encoder: Encoder | None, terms: int) -> tuple[np.ndarray, int]:
+    """For each column of the matrix, the user's column that it comes from; and how many those are."""
+    sizes = [1] * terms if encoder is None else [len(t) for _, t, _ in terms_by_column(encoder)]
+    return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), len(sizes)
 
 
 def term_units(encoder: Encoder | None) -> tuple[float, ...] | None:
@@ -157,7 +185,7 @@ def learn(like: Encoder, columns: list[Column], rows: np.ndarray) -> Encoder:
     options = _options(like)
     sources = tuple(_source(column, options, rows) for column in columns)
     fills, scales = options.missing == "median", options.scale
-    terms = [
+    described = [
         term
         for source, column in (zip(sources, columns, strict=True) if fills or scales else ())
         for term in _describe_terms(source, column, options, rows)
@@ -165,18 +193,18 @@ def learn(like: Encoder, columns: list[Column], rows: np.ndarray) -> Encoder:
     return changed(
         like,
         _sources=sources,
-        _medians=tuple(term.median for term in terms) if fills else None,
-        _means=tuple(term.mean for term in terms) if scales else None,
-        _deviations=tuple(term.deviation or 1.0 for term in terms) if scales else None,
+        _medians=tuple(term.median for term in described) if fills else None,
+        _means=tuple(term.mean for term in described) if scales else None,
+        _deviations=tuple(term.deviation or 1.0 for term in described) if scales else None,
     )
 
 
 def _options(encoder: Encoder) -> Options:
-    return Options(encoder._missing, encoder._scale, encoder._drop_first, encoder._min_count)
+    return Options(*(getattr(encoder, f"_{name}") for name in Options._fields))
 
 
 def _source(column: Column, options: Options, rows: np.ndarray) -> Source:
-    if column.holds_levels():
+    if column.name in options.categorical or column.holds_levels():
         return learn_levels(column, options, rows)
     column.refuse_row_numbers()
     return Source(name=column.name)
@@ -192,6 +220,8 @@ def _describe_terms(
     source: Source, column: Column, options: Options, rows: np.ndarray
 ) -> list[_Term]:
     """An indicator's figures follow from its share, so no matrix is built."""
+    if source.shares is not None and options.form == "codes":
+        return [_Term(float(source.commonest), 0.0, 1.0)]
     if source.shares is not None:
         shares = source.shares[options.drop_first :]
         return [_Term(float(p > 0.5), p, math.sqrt(p * (1 - p))) for p in shares]
@@ -245,7 +275,7 @@ def encode(
             parts.append((source.name, column.native))
         else:
             places = find_levels(source, column, options, rows, unseen_as_mean)
-            parts += [(source.name, t) for t in indicators(source, places, options.drop_first)]
+            parts += [(source.name, term) for term in terms(source, places, options)]
     matrix = _joined(parts, rows)
     if not (is_float(matrix) or is_wide_integer(matrix)):
         matrix = matrix.astype(float)

@@ -13,6 +13,7 @@ from jaxclf._core.base import Fit, PerRow
 from jaxclf._core.frames._columns import Frame, as_frame
 from jaxclf._core.frames._encoder import (
     Encoder,
+    as_codes,
     blank_encoder,
     changed,
     encode,
@@ -57,6 +58,7 @@ def encode_for_fit(
     *,
     drop_first: bool = True,
     takes_missing: bool = False,
+    takes_codes: bool = False,
 ) -> tuple[Any, Encoder | None]:
     """A frame's matrix and its encoder. Anything else comes back as it is."""
     if encoder is not None and not isinstance(encoder, Encoder):
@@ -66,11 +68,11 @@ def encode_for_fit(
         return x, None
     live, checked = _live_rows(len(frame), weights, where)
     in_study = _join_study(frame) is not None
-    if encoder is None or in_study:
+    if encoder is None or in_study or (takes_codes and encoder._form != "codes"):
         like = encoder or blank_encoder("refuse", False, drop_first, 1)
         names = [source.name for source in like._sources]
         columns = frame.columns if encoder is None else frame.select(names)
-        encoder = learn(like, columns, live)
+        encoder = learn(as_codes(like) if takes_codes else like, columns, live)
     if takes_missing and encoder._missing == "refuse":
         encoder = changed(encoder, _missing="keep")
     return encode(encoder, frame, checked, unseen_as_mean=in_study), encoder

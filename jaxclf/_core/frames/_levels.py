@@ -39,11 +39,12 @@ class Source:
 def learn_levels(column: Column, options: Options, rows: np.ndarray) -> Source:
     """The levels of these `rows`, with their shares."""
     counts = column.level_counts(rows)
-    if not column.is_categorical:
+    if not column.is_categorical and column.name not in options.categorical:
         refuse_disguised(column.name, counts)
         _refuse_twins(column.name, counts)
     levels = tuple(level for level, count in counts.items() if count >= options.min_count)
-    _refuse_ids(column.name, options, counts, len(levels), len(rows))
+    if options.form != "codes":
+        _refuse_ids(column.name, options, counts, len(levels), len(rows))
     rare = [level for level, count in counts.items() if count < options.min_count]
     sizes = [counts[level] for level in levels]
     sizes += [sum(counts.values()) - sum(sizes)] * bool(rare)
@@ -128,6 +129,8 @@ def _objection(
     if kinds and isinstance(value, str) not in kinds:
         kind = "text" if True in kinds else "numbers or booleans"
         return f"but its levels are {kind}, as in {examples}. Read the column as that."
+    if options.form == "codes":
+        return None
     if options.min_count == 1:
         return (
             f"a level unseen in training, unlike {examples}. Correct it, or fit with "
@@ -141,9 +144,13 @@ def _objection(
     return None
 
 
-def indicators(source: Source, places: np.ndarray, drop_first: bool) -> np.ndarray:
+def terms(source: Source, places: np.ndarray, options: Options) -> np.ndarray:
     """`(terms, n)`. A missing level gives NaN, and an unseen one each indicator's mean."""
-    terms = np.arange(drop_first, len(source.levels or ()) + source.pooled)
+    if options.form == "codes":
+        codes = np.where(places == _UNSEEN, -1, places).astype(np.int32)
+        gaps = places == _MISSING
+        return (np.where(gaps, np.nan, codes) if gaps.any() else codes)[None]
+    terms = np.arange(options.drop_first, len(source.levels or ()) + source.pooled)
     matrix = places[None] == terms[:, None]
     if source.shares is not None and (places == _UNSEEN).any():
         matrix = np.where(places == _UNSEEN, np.array(source.shares)[terms, None], matrix)

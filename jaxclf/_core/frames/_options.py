@@ -11,13 +11,15 @@ class Options(NamedTuple):
     scale: bool = False
     drop_first: bool = True
     min_count: int = 1
+    categorical: tuple[str, ...] = ()
+    form: str = "indicators"
 
     def call(self, **changes: Any) -> str:
         """It keeps the other options, such as the `drop_first=False` of trees and k-NN."""
         arguments = [
             f", {name}={json.dumps(value) if isinstance(value, str) else value}"
             for name, value in (self._asdict() | changes).items()
-            if value != self._field_defaults[name]
+            if value != self._field_defaults[name] and name != "form"
         ]
         return f"`encoder=Encoder(frame{''.join(arguments)})`"
 

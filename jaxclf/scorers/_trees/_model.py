@@ -12,9 +12,12 @@ from jaxtyping import Bool, Float, Int
 from jaxclf._core.backend import (
     IN_BOUNDS,
     HostLimit,
+    Tile,
     choose_engine,
+    fetch,
     indexed,
     is_traced,
+    join_tiles,
     move,
     namespace,
     on_mesh,
@@ -25,9 +28,10 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Queries, share_to_log_odds
 from jaxclf._core.faces import ShareModel
-from jaxclf._core.frames import Encoder, as_frame, encode_for_model, term_names
+from jaxclf._core.frames import Encoder, as_frame, encode_for_model, term_names, term_owners
 from jaxclf._core.inputs import MOST_PARTS, Parts, read_queries, to_parts
 from jaxclf._core.order import parts_at_most, take
+from jaxclf.scorers._trees._shapley import Paths, points_for, rows_at_once, shapley_values
 
 
 @jax.tree_util.register_dataclass
@@ -130,6 +134,43 @@ class Tree(ShareModel):
             values = engine.where(sure, values, np.nan)
         return to_device(values.reshape(stack + shape))
 
+    @on_mesh
+    def contributions(self, x: Queries) -> Float[jax.Array, "... terms"]:
+        """Each column's exact Shapley value for the score of each row, and last the baseline.
+
+        Where a column is left out, a split on it takes both sides, in proportion to their weight in
+        training. The indicators of one category count as one column.
+
+        Args:
+            x: `(..., d)` features, or a frame if the model was fitted on one. NaN is a missing
+                value.
+
+        Returns:
+            Shape `(..., columns + 1)`, for the columns of the frame if there was one. It adds up to
+            `model(x)`, and the baseline is the mean score in training.
+
+        Raises:
+            ValueError: if `x` has the wrong columns, or the model's `encoder` refuses the frame.
+
+        References:
+            Lundberg and others (2020), "From local explanations to global understanding with
+            explainable AI for trees".
+
+        >>> from jaxclf.scorers import fit_tree
+        >>> tree = fit_tree([[1, 5], [2, 5], [3, 5], [4, 5]], [0, 0, 1, 1], max_depth=1).model
+        >>> print(tree.contributions([4, 5]).round(2))
+        [1.61 0.   0.  ]
+        """
+        x, shape = read_queries(encode_for_model(x, self.encoder), self.importances.shape[-1])
+        parts = to_parts(x, jax.dtypes.canonicalize_dtype(self.threshold.dtype))
+        owners, columns = term_owners(self.encoder, x.shape[1])
+        arrays = dataclasses.replace(self, encoder=None)
+        points = points_for(fetch(self.children[..., 0]), columns)
+        values = _contributions(*to_device((arrays, parts, owners)), columns=columns, points=points)
+        if self.needs_float64 and is_traced(x) and x.dtype == np.float32:
+            values *= (self(x) * 0 + 1)[..., None]
+        return values.reshape(*self.share.shape[:-1], *shape, columns + 1)
+
     def to_text(self, names: Iterable[Any] | None = None) -> str:
         """Write out the tree's rules.
 
@@ -200,6 +241,21 @@ def _reaches_one_leaf(tree: Tree, x: Array) -> Array:
     return low == high
 
 
+def _goes_left(tree: Tree, node: Array, value: Parts) -> Array:
+    threshold, remainder, missing_left = (
+        indexed(field)[node].get(**IN_BOUNDS)
+        for field in (tree.threshold, tree.remainder, tree.missing_left)
+    )
+    left = parts_at_most(value, [threshold, remainder[..., 0], remainder[..., 1]])
+    return namespace(left).where(value[0] != value[0], missing_left, left)
+
+
+def _log_odds(tree: Tree) -> Array:
+    """Whatever the scale of the weights, the lightest leaf holds a row."""
+    lightest = tree.weight.min(where=tree.weight > 0, initial=1)
+    return share_to_log_odds(tree.share, namespace(tree).maximum(tree.weight / lightest, 1))
+
+
 @program("log_odds")
 def _leaf_values(tree: Tree, x: Parts, *, log_odds: bool) -> Array:
     def of_tree(tree: Tree, x: Parts) -> Array:
@@ -208,20 +264,29 @@ def _leaf_values(tree: Tree, x: Parts, *, log_odds: bool) -> Array:
 
         def descend(node: Array) -> Array:
             feature = take(tree.feature, node)
-            value = [part[rows, feature] for part in x]
-            remainder = indexed(tree.remainder)[node].get(**IN_BOUNDS).T
-            left = parts_at_most(value, [take(tree.threshold, node), *remainder])
-            left = xp.where(xp.isnan(value[0]), take(tree.missing_left, node), left)
+            left = _goes_left(tree, node, tuple(part[rows, feature] for part in x))
             child = take(tree.children.ravel(), 2 * node + (~left).astype(np.int32))
             return xp.where(feature < 0, node, child)
 
         def unfinished(node: Array) -> Any:
             return (take(tree.feature, node) >= 0).any()
 
-        values: Array = tree.share
-        if log_odds:  # Whatever the scale of the weights, the lightest leaf holds a row.
-            lightest = tree.weight.min(where=tree.weight > 0, initial=1)
-            values = share_to_log_odds(values, xp.maximum(tree.weight / lightest, 1))
+        values = _log_odds(tree) if log_odds else tree.share
         return values[while_loop(unfinished, descend, xp.zeros(rows.shape, np.int32))]
+
+    return over_stack(of_tree, tree.share.ndim - 1)(tree, x)
+
+
+@program("columns", "points")
+def _contributions(tree: Tree, x: Parts, owners: Array, *, columns: int, points: int) -> Array:
+    def of_tree(tree: Tree, x: Parts) -> Array:
+        nodes = np.arange(len(tree.share), dtype=np.int32)[:, None]
+        paths = Paths.of(tree.children[:, 0], owners[tree.feature], _log_odds(tree), tree.weight)
+
+        def of_tile(rows: Tile) -> Array:
+            left = _goes_left(tree, nodes, tuple(part.T[tree.feature] for part in rows.of(x)))
+            return shapley_values(paths, left, columns, points).T
+
+        return join_tiles(of_tile, len(x[0]), rows_at_once(len(nodes), points))
 
     return over_stack(of_tree, tree.share.ndim - 1)(tree, x)

@@ -12,13 +12,13 @@ BINS = 8
 RNG = np.random.default_rng(0)
 CODES = RNG.integers(0, BINS, (3, 200))
 LABELS = RNG.logistic(size=200) < (CODES[0] > 0) * 3 + CODES[1] / 4 - 3.5
-RULE = "    return of_side(*left) + of_side(*right)\n"
+RULE = "        both = self.measure(*left[:2]) + self.measure(*right[:2])\n"
 # Kolmogorov and Smirnov's: part the two classes' shares as far as possible.
 OTHER_RULE = """
-    shares = [left[c] / (left[c] + right[c]) for c in (0, 1)]
-    allowed = of_side(*left) + of_side(*right) < np.inf
-    return namespace(allowed).where(allowed, -abs(shares[0] - shares[1]), np.inf)
+        shares = [left[c] / (left[c] + right[c]) for c in (0, 1)]
+        both = -abs(shares[0] - shares[1])
 """
+CLASSES = np.stack([~LABELS, LABELS], axis=1).astype(np.int32)
 
 
 def widest_gap(rows):
@@ -33,17 +33,17 @@ def test_a_copy_of_the_file_takes_another_split_rule(tmp_path, traced):
     (tmp_path / "mine.py").write_text(source.replace(RULE, OTHER_RULE))
     mine = runpy.run_path(str(tmp_path / "mine.py"))
 
-    def grow(codes, labels, kept):
-        rule = mine["Rule"](mine["gini"])
-        return mine["grow"](codes, labels, kept, rule, bins=BINS, most_leaves=4, max_depth=2)
+    def grow(codes, classes):
+        rule = mine["Impurity"](mine["gini"])
+        return mine["grow"](codes, classes, rule, bins=BINS, most_leaves=4, max_depth=2)
 
     everyone = np.ones(200, bool)
-    nodes, depth = (jax.jit(grow) if traced else grow)(CODES, LABELS, everyone)
+    nodes, depth = (jax.jit(grow) if traced else grow)(CODES, CLASSES)
     left = CODES[nodes.feature[0]] <= nodes.below[0]
     assert depth == 2
     for node, rows in enumerate([everyone, left, ~left]):
         assert (nodes.feature[node], nodes.below[node]) == widest_gap(rows)
     gini, _ = _growth.grow(
-        CODES, LABELS, everyone, _growth.Rule(_growth.gini), bins=BINS, most_leaves=4, max_depth=2
+        CODES, CLASSES, _growth.Impurity(_growth.gini), bins=BINS, most_leaves=4, max_depth=2
     )
     assert not np.array_equal(gini.below[:3], nodes.below[:3])

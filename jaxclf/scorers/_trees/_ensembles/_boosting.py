@@ -1,0 +1,275 @@
+"""Gradient boosting with Newton steps (Friedman, 2001; Chen and Guestrin, 2016).
+
+Each tree sees some of the columns, and a sample of the rows that favours those still misjudged. All
+rows then set its leaves. Every sum over rows is in integers, so its order does not matter.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxclf._core.backend import Tile, cond, fori_loop, indexed, namespace, totals, while_loop
+from jaxclf._core.base import Array
+from jaxclf.scorers._trees._ensembles._chance import COLUMNS, CUTS, ROWS, uniform
+from jaxclf.scorers._trees._ensembles._leaves import (
+    Columns,
+    Trees,
+    find_leaves,
+    grow_tree,
+    on_grid,
+    whole,
+)
+from jaxclf.scorers._trees._growth import Nodes, Sums
+
+_REVIEW_EVERY = 8
+_PATIENCE = 2.0
+"""How far the rates add up while the held-out loss finds no new low."""
+_PROGRESS = 1e-5
+"""A new low is lower by this share of the first loss."""
+_LEAST_CURVATURE = 0.25
+"""For each unit of slope, over all rows. The log loss has twice that."""
+_LONGEST_STEP = 10.0
+
+
+class Newton(NamedTuple):
+    """The split rule. The statistics are each row's curvature and slope."""
+
+    l2: Array
+    min_leaf: Array
+    signs: Array | None
+
+    def cost(self, left: Sums, right: Sums, columns: Array) -> Array:
+        (h_left, g_left), (h_right, g_right) = left, right
+        a, b = h_left + self.l2, h_right + self.l2
+        fall = (g_left**2 * b + g_right**2 * a) / (a * b)
+        allowed = (h_left > self.min_leaf) & (h_right > self.min_leaf)
+        allowed &= fall * (a + h_right) > (g_left + g_right) ** 2 * (1 + 1e-9)
+        if self.signs is not None:
+            allowed &= self.signs[columns] * (g_left * b - g_right * a) >= 0
+        return namespace(fall).where(allowed, -fall, np.inf)
+
+    def may_split(self, node: Sums) -> Array:
+        return node[0] > 2 * self.min_leaf
+
+    def weight(self, node: Sums) -> Array:
+        return node[0]
+
+    def step(self, curvature: Array, slope: Array) -> Array:
+        length = -slope.astype(float) / (curvature.astype(float) + self.l2 + 1e-9)
+        return length.clip(-_LONGEST_STEP, _LONGEST_STEP)
+
+
+class Settings(NamedTuple):
+    """The options that may be traced."""
+
+    seed: Array
+    rate: Array
+    l2: Array
+    min_leaf: Array
+    depth: Array
+    signs: Array | None
+
+
+class Shapes(NamedTuple):
+    """The options that set the program."""
+
+    bins: int
+    most_leaves: int
+    columns: int
+    """How many each tree sees."""
+    one_row_in: int
+    any_missing: bool
+
+
+class Problem(NamedTuple):
+    columns: Columns
+    weights: Array
+    """Of the rows to fit."""
+    derivatives: Callable[[Array], tuple[Array, Array]]
+    """From all rows' scores to the curvature and the slope of the summed loss in each."""
+    held_out_loss: Callable[[Array], Array]
+    steepness: Array
+    """The loss is scaled to start with this much slope, so that `l2` means the same for all."""
+
+
+class State(NamedTuple):
+    trees: Trees
+    count: Array
+    scores: Array
+    scale: Array
+    """Of the loss. It is not finite once the loss has given no usable slope."""
+    stops_early: Array
+    first_loss: Array
+    least_loss: Array
+    best_count: Array
+    best_scores: Array
+
+
+def begin(scores: Array, shapes: Shapes, most_trees: int, stops_early: Array | bool) -> State:
+    xp, shape = namespace(scores), (most_trees, 2 * shapes.most_leaves - 1)
+    none, zeros = xp.full(shape, -1, np.int32), xp.zeros(shape, np.float32)
+    trees = Trees(
+        none,
+        none + 1,
+        xp.zeros(shape, bool),
+        none + 0,
+        zeros,
+        zeros + 0,
+        xp.zeros(most_trees, np.int32),
+    )
+    zero, unknown = xp.int32(0), xp.float32(np.inf)
+    return State(
+        trees, zero, scores, xp.float32(1), xp.asarray(stops_early), unknown, unknown, zero, scores
+    )
+
+
+def is_over(state: State, rate: Array) -> Array:
+    waited = (state.count - state.best_count).astype(rate.dtype)
+    stalled = (waited * rate >= _PATIENCE) & (waited >= 2 * _REVIEW_EVERY)
+    return stalled | ~namespace(state).isfinite(state.scale)
+
+
+def boost(state: State, stop: Array, problem: Problem, settings: Settings, shapes: Shapes) -> State:
+    """Add trees until there are `stop`, or the held-out loss has stalled."""
+    xp = namespace(state)
+
+    def add_tree(state: State) -> State:
+        statistics, unit, steepness = in_integers(*problem.derivatives(state.scores))
+        # Rounded, it is exactly 1 for the log loss.
+        first = 2 ** (xp.round(4 * xp.log2(problem.steepness / steepness)) / 4)
+        scale = xp.where(state.count == 0, first, state.scale.astype(float) + 0 * steepness)
+        tree, change = fit_residuals(
+            statistics, unit / scale, state.count, problem, settings, shapes
+        )
+        trees = jax.tree.map(
+            lambda all, one: Tile(state.count, 1).put(all, one[None]), state.trees, tree
+        )
+        return review(
+            state._replace(
+                trees=trees,
+                count=state.count + 1,
+                scores=state.scores + change,
+                scale=scale.astype(np.float32),
+            )
+        )
+
+    def review(state: State) -> State:
+        due = (state.count % _REVIEW_EVERY == 0) | (state.count == len(state.trees.depth))
+        loss = cond(
+            state.stops_early & due,
+            lambda: problem.held_out_loss(state.scores),
+            lambda: xp.float32(np.inf),
+        )
+        first = xp.where(state.best_count == 0, loss, state.first_loss)
+        lower = (loss + _PROGRESS * abs(first) < state.least_loss) | ~state.stops_early
+        return state._replace(
+            first_loss=first,
+            least_loss=xp.where(lower, loss, state.least_loss),
+            best_count=xp.where(lower, state.count, state.best_count),
+            best_scores=xp.where(lower, state.scores, state.best_scores),
+        )
+
+    return while_loop(lambda s: (s.count < stop) & ~is_over(s, settings.rate), add_tree, state)
+
+
+def fit_residuals(
+    statistics: Array,
+    unit: Array,
+    number: Array,
+    problem: Problem,
+    settings: Settings,
+    shapes: Shapes,
+) -> tuple[Trees, Array]:
+    """One tree, and what it adds to each row's score."""
+    xp, (codes, nominal, _) = namespace(statistics), problem.columns
+    rows, sample = sample_rows(statistics, settings.seed, number, shapes.one_row_in)
+    columns = xp.argsort(uniform(settings.seed, COLUMNS, number, len(codes)), stable=True)
+    columns = columns[: shapes.columns].astype(np.int32)
+
+    own, signs = jax.tree.map(lambda array: array[columns], (problem.columns, settings.signs))
+    rule = Newton(unit * settings.l2, unit * settings.min_leaf, signs)
+    tree, nodes = grow_tree(
+        own._replace(codes=pick(own.codes, rows, shapes.one_row_in)),
+        sample,
+        rule,
+        uniform(settings.seed, CUTS, number, len(columns)),
+        bins=shapes.bins,
+        most_leaves=shapes.most_leaves,
+        max_depth=settings.depth,
+        any_missing=shapes.any_missing,
+    )
+    tree = tree._replace(feature=xp.where(tree.left < 0, -1, columns[tree.feature]))
+
+    leaf = find_leaves(tree, codes, nominal, shapes.bins)[0]
+    mass, one_row = whole(problem.weights)
+    curvature, slope, weight = (
+        indexed(xp.zeros(len(tree.left), np.int32))[leaf].add(values)
+        for values in (*statistics.T, mass)
+    )
+    steps = rule.step(curvature, slope)
+    if signs is not None:
+        steps = steps.clip(*monotone_bounds(nodes, tree.depth, rule))
+    value = on_grid(xp.where(weight > 0, settings.rate * steps, 0))
+    weight = weight.astype(np.float32) / one_row
+    return tree._replace(value=value, weight=weight), value[leaf]
+
+
+def in_integers(curvature: Array, slope: Array) -> tuple[Array, Array, Array]:
+    """`(n, 2)` int32 whose sizes add up to 2^30 at most, what stands for 1, and all the slope."""
+    xp, curvature = namespace(slope), abs(curvature)
+    all_curvature, all_slope = totals(curvature, abs(slope))
+    # A loss with little curvature, such as the hinge, would take steps without end.
+    lacking = xp.maximum(_LEAST_CURVATURE - all_curvature / xp.maximum(all_slope, 1e-100), 0)
+    size = all_curvature + (1 + lacking) * all_slope
+    unit = 2.0 ** xp.floor(30 - xp.log2(xp.maximum(size, 1e-100)))
+    both = xp.ceil(unit * (curvature + lacking * abs(slope))), xp.round(unit * slope)
+    return xp.stack(both, axis=1).astype(np.int32), unit, all_slope + 0 * all_curvature
+
+
+def sample_rows(statistics: Array, seed: Array, number: Array, size: int) -> tuple[Array, Array]:
+    """A row's place in each block of `size` rows, and its statistics.
+
+    The chance of a row follows the size of its statistics, which are scaled up by its inverse.
+    """
+    xp, blocks = namespace(statistics), -(-len(statistics) // size)
+    if size == 1:
+        return xp.zeros(blocks, np.int32), statistics
+    sizes = (statistics[:, 0] + abs(statistics[:, 1])).astype(float)
+    running = [xp.zeros(blocks)]
+    for each in xp.pad(sizes, (0, -len(sizes) % size)).reshape(blocks, size).T:
+        running.append(running[-1] + each)
+    target = uniform(seed, ROWS, number, blocks).astype(float) * running[-1]
+    places = sum((so_far <= target).astype(np.int32) for so_far in running[1:-1])
+    own = pick(statistics.T, places, size).astype(float)
+    factor = running[-1] / xp.maximum(own[0] + abs(own[1]), 1)
+    return places, xp.round(own * factor[None]).T.astype(np.int32)
+
+
+def pick(array: Array, places: Array, size: int) -> Array:
+    """One entry from each block of `size` along the last axis. Blocks stay on their devices."""
+    xp = namespace(array)
+    blocks = xp.pad(array, [(0, 0), (0, -array.shape[1] % size)]).reshape(len(array), -1, size)
+    return xp.take_along_axis(blocks, places[None, :, None], axis=2)[:, :, 0]
+
+
+def monotone_bounds(nodes: Nodes, depth: Array, rule: Newton) -> tuple[Array, Array]:
+    """Limits on each node's step, which keep the sides of a monotone split in order."""
+    assert rule.signs is not None
+    xp, count, steps = namespace(nodes), len(nodes.left), rule.step(*nodes.sums.T)
+    left, sign = xp.where(nodes.left < 0, count, nodes.left), rule.signs[nodes.feature]
+    middle = (steps[nodes.left] + steps[nodes.left + 1]) / 2
+
+    def hand_down(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        border, children = middle.clip(low, high), xp.concatenate([left, left + 1])
+        lows = xp.concatenate([xp.where(sign < 0, border, low), xp.where(sign > 0, border, low)])
+        highs = xp.concatenate([xp.where(sign > 0, border, high), xp.where(sign < 0, border, high)])
+        return indexed(low)[children].set(lows, mode="drop"), indexed(high)[children].set(
+            highs, mode="drop"
+        )
+
+    return fori_loop(
+        xp.int32(0), depth, hand_down, (xp.full(count, -np.inf), xp.full(count, np.inf))
+    )
