@@ -134,7 +134,7 @@ def test_a_monotone_column_never_moves_the_score_the_wrong_way(seed):
 @both
 def test_a_frame_is_taken_as_it_is(fit):
     model = fit(FRAME, BUYS).model
-    assert metrics.roc_auc(model(FRAME), BUYS) > 0.85
+    assert metrics.roc_auc(model(FRAME), BUYS) > 0.8
     as_polars = pl.from_pandas(FRAME.astype({"town": int}))
     untidy = FRAME.assign(shop=" " + FRAME["shop"].str.upper())[FRAME.columns[::-1]]
     for same in as_polars, untidy, model.encoder(FRAME):

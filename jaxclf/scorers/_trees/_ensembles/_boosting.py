@@ -4,6 +4,7 @@ Each tree sees some of the columns, and a sample of the rows that favours those 
 rows then set its leaves. Every sum over rows is in integers, so its order does not matter.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -85,6 +86,8 @@ class Shapes(NamedTuple):
 
 class Problem(NamedTuple):
     columns: Columns
+    blocked: Array
+    """The codes, `in_blocks`."""
     weights: Array
     """Of the rows to fit."""
     derivatives: Callable[[Array], tuple[Array, Array]]
@@ -175,7 +178,7 @@ def boost(state: State, stop: Array, problem: Problem, settings: Settings, shape
 
 
 def fit_residuals(
-    statistics: Array,
+    statistics: Sums,
     unit: Array,
     number: Array,
     problem: Problem,
@@ -184,14 +187,16 @@ def fit_residuals(
 ) -> tuple[Trees, Array]:
     """One tree, and what it adds to each row's score."""
     xp, (codes, nominal, _) = namespace(statistics), problem.columns
-    rows, sample = sample_rows(statistics, settings.seed, number, shapes.one_row_in)
+    blocks = xp.arange(problem.blocked.shape[1], dtype=np.int32)
+    chance = uniform(settings.seed, ROWS, number, len(blocks))
+    places, sample = sample_rows(statistics, chance, shapes.one_row_in)
     columns = xp.argsort(uniform(settings.seed, COLUMNS, number, len(codes)), stable=True)
     columns = columns[: shapes.columns].astype(np.int32)
 
     own, signs = jax.tree.map(lambda array: array[columns], (problem.columns, settings.signs))
     rule = Newton(unit * settings.l2, unit * settings.min_leaf, signs)
     tree, nodes = grow_tree(
-        own._replace(codes=pick(own.codes, rows, shapes.one_row_in)),
+        own._replace(codes=problem.blocked[columns[:, None], blocks[None], places[None]]),
         sample,
         rule,
         uniform(settings.seed, CUTS, number, len(columns)),
@@ -206,7 +211,7 @@ def fit_residuals(
     mass, one_row = whole(problem.weights)
     curvature, slope, weight = (
         indexed(xp.zeros(len(tree.left), np.int32))[leaf].add(values)
-        for values in (*statistics.T, mass)
+        for values in (*statistics, mass)
     )
     steps = rule.step(curvature, slope)
     if signs is not None:
@@ -216,8 +221,8 @@ def fit_residuals(
     return tree._replace(value=value, weight=weight), value[leaf]
 
 
-def in_integers(curvature: Array, slope: Array) -> tuple[Array, Array, Array]:
-    """`(n, 2)` int32 whose sizes add up to 2^30 at most, what stands for 1, and all the slope."""
+def in_integers(curvature: Array, slope: Array) -> tuple[Sums, Array, Array]:
+    """Both as int32 whose sizes add up to 2^30 at most, what stands for 1, and all the slope."""
     xp, curvature = namespace(slope), abs(curvature)
     all_curvature, all_slope = totals(curvature, abs(slope))
     # A loss with little curvature, such as the hinge, would take steps without end.
@@ -225,33 +230,29 @@ def in_integers(curvature: Array, slope: Array) -> tuple[Array, Array, Array]:
     size = all_curvature + (1 + lacking) * all_slope
     unit = 2.0 ** xp.floor(30 - xp.log2(xp.maximum(size, 1e-100)))
     both = xp.ceil(unit * (curvature + lacking * abs(slope))), xp.round(unit * slope)
-    return xp.stack(both, axis=1).astype(np.int32), unit, all_slope + 0 * all_curvature
+    return [each.astype(np.int32) for each in both], unit, all_slope + 0 * all_curvature
 
 
-def sample_rows(statistics: Array, seed: Array, number: Array, size: int) -> tuple[Array, Array]:
-    """A row's place in each block of `size` rows, and its statistics.
+def in_blocks(rows: Array, size: int) -> Array:
+    """The last axis as two, padded with zeros. On a mesh, a block's rows stay on their device."""
+    widths = [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % size)]
+    return namespace(rows).pad(rows, widths).reshape(*rows.shape[:-1], -1, size)
+
+
+def sample_rows(statistics: Sums, chance: Array, size: int) -> tuple[Array, Array]:
+    """A place in each block of `size` rows, and the statistics `(blocks, 2)` of the row there.
 
     The chance of a row follows the size of its statistics, which are scaled up by its inverse.
     """
-    xp, blocks = namespace(statistics), -(-len(statistics) // size)
-    if size == 1:
-        return xp.zeros(blocks, np.int32), statistics
-    sizes = (statistics[:, 0] + abs(statistics[:, 1])).astype(float)
-    running = [xp.zeros(blocks)]
-    for each in xp.pad(sizes, (0, -len(sizes) % size)).reshape(blocks, size).T:
-        running.append(running[-1] + each)
-    target = uniform(seed, ROWS, number, blocks).astype(float) * running[-1]
-    places = sum((so_far <= target).astype(np.int32) for so_far in running[1:-1])
-    own = pick(statistics.T, places, size).astype(float)
-    factor = running[-1] / xp.maximum(own[0] + abs(own[1]), 1)
-    return places, xp.round(own * factor[None]).T.astype(np.int32)
-
-
-def pick(array: Array, places: Array, size: int) -> Array:
-    """One entry from each block of `size` along the last axis. Blocks stay on their devices."""
-    xp = namespace(array)
-    blocks = xp.pad(array, [(0, 0), (0, -array.shape[1] % size)]).reshape(len(array), -1, size)
-    return xp.take_along_axis(blocks, places[None, :, None], axis=2)[:, :, 0]
+    xp = namespace(statistics)
+    curvatures, slopes = (in_blocks(each, size) for each in statistics)
+    running = list(itertools.accumulate(curvatures[:, i] + abs(slopes[:, i]) for i in range(size)))
+    whole_block, blocks = running[-1].astype(float), xp.arange(len(chance), dtype=np.int32)
+    target = (chance.astype(float) * whole_block).astype(np.int32)
+    places = sum(((so_far <= target).astype(np.int32) for so_far in running[:-1]), 0 * blocks)
+    own = xp.stack([each[blocks, places] for each in (curvatures, slopes)], axis=1).astype(float)
+    factor = whole_block / xp.maximum(own[:, 0] + abs(own[:, 1]), 1)
+    return places, xp.round(own * factor[:, None]).astype(np.int32)
 
 
 def monotone_bounds(nodes: Nodes, depth: Array, rule: Newton) -> tuple[Array, Array]:

@@ -37,6 +37,7 @@ from jaxclf.scorers._trees._ensembles._boosting import (
     State,
     begin,
     boost,
+    in_blocks,
     is_over,
 )
 from jaxclf.scorers._trees._ensembles._chance import HELD_OUT, uniform
@@ -201,6 +202,7 @@ def _advance(
         share = data.share.astype(float)
         problem = Problem(
             data.columns,
+            in_blocks(data.columns.codes, shapes.one_row_in),
             data.weights,
             lambda scores: derivatives(loss, scores, data.positive, data.weights),
             lambda scores: mean_loss(loss, scores, data.positive, data.held_out),
