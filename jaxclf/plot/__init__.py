@@ -3,6 +3,7 @@
 Call a curve's function again on the same axes, with a `label`, to compare models.
 """
 
+from jaxclf.plot._explanations import contributions, dependence
 from jaxclf.plot._models import history, information, item_curves, samples
 from jaxclf.plot._path import path
 from jaxclf.plot._scores import (
@@ -17,8 +18,10 @@ from jaxclf.plot._scores import (
 
 __all__ = [
     "confusion_matrix",
+    "contributions",
     "cost_curve",
     "decision_curve",
+    "dependence",
     "history",
     "information",
     "item_curves",
