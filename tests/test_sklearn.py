@@ -9,7 +9,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from jaxclf.sklearn import DecisionTreeClassifier, KNeighborsClassifier, LogisticRegression
+from jaxclf.sklearn import (
+    DecisionTreeClassifier,
+    GradientBoostingClassifier,
+    KNeighborsClassifier,
+    LogisticRegression,
+    RandomForestClassifier,
+)
 from tests.support import assert_close, logistic_peer
 
 RNG = np.random.default_rng(0)
@@ -84,3 +90,23 @@ def test_failures_are_told_as_scikit_learn_tells_them():
         LogisticRegression().fit(X, np.arange(200) % 3)
     with pytest.raises(ValueError, match="`C` must be above 0"):
         LogisticRegression(C=-1).fit(X, Y)
+
+
+ENSEMBLES = [GradientBoostingClassifier(n_estimators=10), RandomForestClassifier(10)]
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("model", ENSEMBLES)
+def test_the_ensembles_pass_the_checks_that_scikit_learns_own_do(model):
+    exempt = {"check_sample_weight_equivalence_on_dense_data": "They resample."}
+    results = check_estimator(model, on_fail=None, on_skip=None, expected_failed_checks=exempt)
+    assert len(results) > 50
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+
+
+@pytest.mark.parametrize("model", ENSEMBLES)
+def test_the_ensembles_take_text_and_gaps(model):
+    frame = X.assign(a=X.a.where(X.c < 1), ward=np.where(Y == "ill", "east", "west"))
+    assert (model.fit(frame, Y).predict(frame.assign(b=np.nan)) == Y).mean() > 0.9
+    with pytest.raises(ValueError, match="feature names should match"):
+        model.predict(frame[["ward", "c", "b", "a"]])

@@ -34,7 +34,7 @@ def contributions(model: Any, x: Features, *, columns: int = 15, ax: Axes | None
     """Draw what the most important columns contribute: bars for one row, and else a dot for each.
 
     Columns are ranked by the mean size of their contributions. A dot's colour is the rank of the
-    row's number in its column. Levels and gaps are grey.
+    row's value in its column. Levels and gaps are grey.
 
     Args:
         model: one `Linear`, `Tree` or `Ensemble`.
@@ -75,7 +75,7 @@ def contributions(model: Any, x: Features, *, columns: int = 15, ax: Axes | None
         dots = [_swarm(ax, place, own, cell) for place, (_, own, cell) in enumerate(lines)]
         if any(cell.dtype.kind == "f" for *_, cell in lines):
             bar = ax.figure.colorbar(
-                dots[0], ax=ax, ticks=[0, 1], label="The row's number", aspect=40
+                dots[0], ax=ax, ticks=[0, 1], label="The column's value", aspect=40
             )
             bar.set_ticklabels(["low", "high"])
     ax.axvline(0, color=_GREY, linewidth=0.8, zorder=0)

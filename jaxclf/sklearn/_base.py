@@ -65,7 +65,7 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
         Args:
             X: `(n, d)` features, as an array or a frame of numbers. `LogisticRegression` also takes
-                a sparse matrix, and trees NaN. A forest and boosting also take a frame's categories.
+                a sparse matrix, and trees NaN. Ensembles also take a frame's categories.
             y: `(n,)`, with exactly two distinct values.
             sample_weight: `(n,)`. Weight 2 equals a repeated row, but for a forest and boosting
                 only the ratios matter. None gives each row weight 1.

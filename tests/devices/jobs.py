@@ -106,6 +106,12 @@ NEVER_GATHER = {
     "fit_logistic": fitted(scorers.fit_logistic, "x", standard_errors=True),
     "fit_linear": fitted(scorers.fit_linear, "x", loss=losses.focal_loss),
     "fit_tree": fitted(scorers.fit_tree, "x", max_depth=4, bins=16),
+    "fit_boosting": fitted(
+        lambda *a, **k: scorers.fit_boosting(key(), *a, **k), "x", trees=3, depth=2, one_row_in=2
+    ),
+    "fit_forest": fitted(
+        lambda *a, **k: scorers.fit_forest(key(), *a, **k), "x", trees=2, max_depth=3
+    ),
     "fit_low_rank": fitted(
         partial(lambda *a, **k: factorisation.fit_low_rank(key(), *a, **k), shape=SHAPE),
         *("students", "items"),

@@ -91,3 +91,8 @@ def test_bad_values_still_raise():
     _, (scores, labels) = shard((np.float32([0, 1, np.nan, 3]), np.arange(4) % 2))
     with pytest.raises(ValueError, match="holds nan in row 2"):
         metrics.roc_auc(scores, labels)
+
+
+@pytest.mark.parametrize("name", ["fit_boosting", "fit_forest"])
+def test_a_mesh_grows_the_same_ensemble_without_jit(name):
+    assert_close(jax.device_get(JOBS[name](shard(ROWS)[1])), jax.device_get(JOBS[name](ROWS)), 2e-5)

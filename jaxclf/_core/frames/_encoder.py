@@ -170,7 +170,7 @@ def terms_by_column(encoder: Encoder) -> list[tuple[str, list[str], str | None]]
 
 
 def term_owners(encoder: Encoder | None, terms: int) -> tuple[np.ndarray, int]:
-    """For each column of the matrix, the user's column that it comes from; and how many those are."""
+    """For each column of the matrix, the user's column behind it; and how many those are."""
     sizes = [1] * terms if encoder is None else [len(t) for _, t, _ in terms_by_column(encoder)]
     return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), len(sizes)
 

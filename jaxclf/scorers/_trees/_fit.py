@@ -18,6 +18,7 @@ from jaxclf._core.backend import (
     row_axes,
     stop_gradient,
     to_device,
+    without_derivative,
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Scalar
 from jaxclf._core.frames import Encoder, encode_for_fit, with_encoder
@@ -39,6 +40,10 @@ from jaxclf.scorers._trees._binning import sort_columns, thresholds_between, val
 from jaxclf.scorers._trees._model import Tree
 from jaxclf.scorers._trees._program import CRITERIA, Grown, Limits, Plan, bin_and_grow
 
+NO_DERIVATIVE = (
+    "A fit of trees has no derivative in its weights, settings or loss, since its splits jump. "
+    "Use `jax.lax.stop_gradient` on them, or a linear fit."
+)
 _MAX_ROWS = 2**30
 _MAX_HISTOGRAM_CELLS = 2**24
 
@@ -156,9 +161,12 @@ def _rescaled(table: Table, min_leaf: Array, whole: bool) -> tuple[Array | None,
     """
     if not table.weighted or whole:
         return table.weights > 0 if table.weighted else None, min_leaf, None
-    xp = namespace(table.weights, min_leaf)
-    exponent = xp.frexp(table.weights.max())[1]
-    weights = without_underflow(xp.ldexp(table.weights, -exponent))
+    xp, weights = (
+        namespace(table.weights, min_leaf),
+        without_derivative(table.weights, NO_DERIVATIVE),
+    )
+    exponent = xp.frexp(weights.max())[1]
+    weights = without_underflow(xp.ldexp(weights, -exponent))
     return weights, xp.ldexp(min_leaf, -exponent), exponent
 
 

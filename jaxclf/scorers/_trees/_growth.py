@@ -220,9 +220,9 @@ def grow(
 
     `statistics` has shape `(n, 2)` or `(n, 4)`: float64, or int32 whose first is not negative. A
     row whose first two are 0 takes no part. `most_leaves` must reach `2**max_depth` or the number
-    of rows. Without `any_missing` the search is quicker. A split of a `nominal` column, which needs integers, parts one bin from the others.
-    With `subsets`, the nodes take its rows in turn, and each tries only those columns. With mesh
-    `axes`, the arrays hold one device's rows.
+    of rows. Without `any_missing` the search is quicker. A split of a `nominal` column, which needs
+    integers, parts one bin from the others. With `subsets`, the nodes take its rows in turn, and
+    each tries only those columns. With mesh `axes`, the arrays hold one device's rows.
     """
     xp, widest = namespace(codes), max(1, most_leaves // 2)
     histograms = Histograms(codes, statistics, bins, subsets, widest, axes)
@@ -284,9 +284,12 @@ def rows_left(
 ) -> Array:
     """Whether each row goes left at a split of its own."""
     xp = namespace(codes)
-    feature, rows = xp.maximum(feature, 0), xp.arange(codes.shape[1], dtype=np.int32)
-    code = indexed(codes)[feature, rows].get(**IN_BOUNDS).astype(np.int32)
+    feature = xp.maximum(feature, 0)
+    code = xp.take_along_axis(
+        codes, xp.atleast_2d(feature), axis=0, **({} if xp is np else IN_BOUNDS)
+    ).astype(np.int32)
+    code = code if feature.ndim > 1 else code[0]
     left = code <= below
     if nominal is not None:
-        left &= (code == below) | ~take(nominal, feature)
+        left &= (code == below) | ~indexed(nominal)[feature].get(**IN_BOUNDS)
     return left | ((code == bins) & missing_left)

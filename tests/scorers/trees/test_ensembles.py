@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from functools import partial
 
 import jax
@@ -10,11 +13,13 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
 import jaxclf
-from jaxclf import losses, metrics
+from jaxclf import losses, metrics, training
+from jaxclf._core.loop import _progress
 from jaxclf.scorers import fit_boosting, fit_forest
 from jaxclf.scorers._trees._ensembles._categories import keys_of, learn_levels
 from jaxclf.scorers._trees._ensembles._table import Binned, read_rows
 from tests.support import assert_close, use_engine
+from tests.test_interrupts import ctrl_c
 
 ROWS, KEY = 600, jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -270,3 +275,53 @@ def test_settings_and_a_losss_own_options_vmap_and_bad_ones_give_nan():
     assert np.isnan(shares[2]).all()
     with use_engine("numpy"):
         assert_close(shares[1], one(0.3, 3, 2).model.predict_proba(FRAME), 1e-4)
+
+
+@both
+def test_ctrl_c_keeps_the_trees_so_far(fit):
+    with ctrl_c(after=1) as caught:
+        fit()
+    part = caught.value.result
+    assert (part.reason, part.steps) == (jaxclf.Reason.INTERRUPTED, 1)
+    np.testing.assert_array_equal(part.model.feature[0, :3], fit().model.feature[0, :3])
+    assert metrics.roc_auc(part.model(X), LABELS) > 0.6
+
+
+def test_ctrl_c_in_the_second_fit_keeps_the_first(monkeypatch):
+    bars, plain = [], _progress.progress_bar
+
+    def second_fails(*arguments):
+        if bars:
+            raise KeyboardInterrupt
+        return bars.append(1) or plain(*arguments)
+
+    monkeypatch.setattr(_progress, "progress_bar", second_fails)
+    with use_engine("numpy"), pytest.raises(jaxclf.Interrupted) as caught:
+        boost(trees=None, rate=0.3)
+    assert metrics.roc_auc(caught.value.result.model(QUERIES), ANSWERS) > 0.8
+
+
+@both
+def test_cross_validation_takes_a_frame(fit):
+    folds = training.stratified_folds(KEY, BUYS, folds=2)
+    study = training.cross_validate(fit, FRAME, BUYS, folds=folds)
+    assert metrics.roc_auc(study.scores, BUYS) > 0.7
+
+
+@pytest.mark.release
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="It needs Linux.")
+def test_one_thread_gives_the_model_of_many():
+    program = """
+import hashlib, os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+import jax, numpy as np
+from jaxclf.scorers import fit_boosting, fit_forest
+rng = np.random.default_rng(0)
+x, weights = rng.normal(size=(200_000, 12)), rng.random(200_000)
+labels = rng.logistic(size=len(x)) < x[:, 0] * x[:, 1]
+for fit, trees in (fit_boosting, 60), (fit_forest, 3):
+    model = fit(jax.random.key(0), x, labels, trees=trees, weights=weights).model
+    print(hashlib.sha256(b"".join(a.tobytes() for a in jax.tree.leaves(model))).hexdigest())
+"""
+    one, many = (subprocess.check_output([sys.executable, "-c", program, n]) for n in ("1", "64"))
+    assert one == many

@@ -29,7 +29,8 @@ def read_loss(function: Loss, rows: int) -> tuple[Partial, Any]:
         same = jnp.isclose(static(scores, labels, None), loss(scores, labels, jnp.ones(4)), 1e-4)
         valid = require(
             same,
-            "`loss` must take `weights=`, as in `f(scores, labels, weights=None)`, since it is no mean over single rows.",
+            "`loss` must take `weights=`, as in `f(scores, labels, weights=None)`, "
+            "since it is no mean over single rows.",
         )
     if not is_transformed():
         return loss, valid

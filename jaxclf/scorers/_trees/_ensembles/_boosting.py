@@ -11,8 +11,19 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import Tile, cond, fori_loop, indexed, namespace, totals, while_loop
+from jaxclf._core.backend import (
+    Tile,
+    cond,
+    fori_loop,
+    indexed,
+    namespace,
+    row_axes,
+    shard_count,
+    totals,
+    while_loop,
+)
 from jaxclf._core.base import Array
+from jaxclf._core.order import take
 from jaxclf.scorers._trees._ensembles._chance import COLUMNS, CUTS, ROWS, uniform
 from jaxclf.scorers._trees._ensembles._leaves import (
     Columns,
@@ -187,8 +198,7 @@ def fit_residuals(
 ) -> tuple[Trees, Array]:
     """One tree, and what it adds to each row's score."""
     xp, (codes, nominal, _) = namespace(statistics), problem.columns
-    blocks = xp.arange(problem.blocked.shape[1], dtype=np.int32)
-    chance = uniform(settings.seed, ROWS, number, len(blocks))
+    chance = uniform(settings.seed, ROWS, number, problem.blocked.shape[1])
     places, sample = sample_rows(statistics, chance, shapes.one_row_in)
     columns = xp.argsort(uniform(settings.seed, COLUMNS, number, len(codes)), stable=True)
     columns = columns[: shapes.columns].astype(np.int32)
@@ -196,7 +206,7 @@ def fit_residuals(
     own, signs = jax.tree.map(lambda array: array[columns], (problem.columns, settings.signs))
     rule = Newton(unit * settings.l2, unit * settings.min_leaf, signs)
     tree, nodes = grow_tree(
-        own._replace(codes=problem.blocked[columns[:, None], blocks[None], places[None]]),
+        own._replace(codes=take(problem.blocked[columns], places[None, :, None])[..., 0]),
         sample,
         rule,
         uniform(settings.seed, CUTS, number, len(columns)),
@@ -235,7 +245,8 @@ def in_integers(curvature: Array, slope: Array) -> tuple[Sums, Array, Array]:
 
 def in_blocks(rows: Array, size: int) -> Array:
     """The last axis as two, padded with zeros. On a mesh, a block's rows stay on their device."""
-    widths = [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % size)]
+    multiple = size * shard_count(row_axes(rows.shape[-1]))
+    widths = [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % multiple)]
     return namespace(rows).pad(rows, widths).reshape(*rows.shape[:-1], -1, size)
 
 
@@ -250,7 +261,9 @@ def sample_rows(statistics: Sums, chance: Array, size: int) -> tuple[Array, Arra
     whole_block, blocks = running[-1].astype(float), xp.arange(len(chance), dtype=np.int32)
     target = (chance.astype(float) * whole_block).astype(np.int32)
     places = sum(((so_far <= target).astype(np.int32) for so_far in running[:-1]), 0 * blocks)
-    own = xp.stack([each[blocks, places] for each in (curvatures, slopes)], axis=1).astype(float)
+    own = xp.stack(
+        [take(each, places[:, None])[:, 0] for each in (curvatures, slopes)], axis=1
+    ).astype(float)
     factor = whole_block / xp.maximum(own[:, 0] + abs(own[:, 1]), 1)
     return places, xp.round(own * factor[:, None]).astype(np.int32)
 

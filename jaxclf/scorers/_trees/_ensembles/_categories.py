@@ -72,7 +72,7 @@ def lay_out(levels: list[int | None], rows: int, bins: int) -> Layout:
 
 
 def codes_of_few(layout: Layout, x: Array, bins: int) -> Array:
-    """`(few, n)`. Missing is the level 0. An unseen level goes where NaN would, with the most rows."""
+    """`(few, n)`. Missing is the level 0. An unseen one goes to the heavier side, as NaN does."""
     xp, codes = namespace(x), x[:, np.array(layout.few, int)].T
     known = xp.where(codes == codes, codes + 1, 0)
     return xp.where((codes < 0) | (known >= bins), bins, known).astype(np.min_scalar_type(bins))

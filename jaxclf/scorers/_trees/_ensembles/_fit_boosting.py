@@ -182,14 +182,16 @@ def _signs(monotone: Any, table: Binned) -> tuple[Array | None, Any]:
         for name, sign in dict(monotone).items():
             if str(name) not in places:
                 raise ValueError(
-                    f"`monotone` names {name!r}, which is no column of `x`. Those are {list(places)[:8]}."
+                    f"`monotone` names {name!r}, which is no column of `x`. "
+                    f"Those are {list(places)[:8]}."
                 )
             signs[places[str(name)]] = sign
         monotone = signs
     given = as_array("monotone", monotone, advice="A sign is -1, 0 or 1.").astype(float)
     if given.shape != (len(names),):
         raise ValueError(
-            f"`monotone` must have a sign for each of the {len(names)} columns, not shape {given.shape}."
+            f"`monotone` must have a sign for each of the {len(names)} columns, "
+            f"not shape {given.shape}."
         )
     valid = require(
         ((given == 0) | (abs(given) == 1)).all(), "`monotone` must hold only -1, 0 and 1."
@@ -197,6 +199,7 @@ def _signs(monotone: Any, table: Binned) -> tuple[Array | None, Any]:
     for column in layout.many + layout.few:
         valid &= require(
             given[column] == 0,
-            f"`monotone` gives a sign to {names[column]!r}, whose levels have no order. Convert it to numbers first.",
+            f"`monotone` gives a sign to {names[column]!r}, whose levels have no order. "
+            "Convert it to numbers first.",
         )
     return given[np.array(layout.owners)[:, 0]], valid

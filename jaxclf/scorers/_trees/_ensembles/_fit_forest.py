@@ -1,4 +1,4 @@
-"""A random forest (Breiman, 2001): deep trees, each on a resample, that try a few columns a split."""
+"""A random forest (Breiman, 2001): deep trees on resamples, which try a few columns a split."""
 
 import functools
 import math

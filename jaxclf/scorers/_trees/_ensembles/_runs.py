@@ -56,6 +56,7 @@ _NO_SLOPE = (
 
 class _Data(NamedTuple):
     columns: Columns
+    blocked: Array
     positive: Array
     weights: Array
     held_out: Array
@@ -138,7 +139,8 @@ class Booster:
         earlier: _Run | None = None,
     ) -> _Run:
         xp = self.xp
-        data = _Data(table.columns, self.positive, weights, held_out, self.share)
+        blocked = in_blocks(table.columns.codes, self.shapes.one_row_in)
+        data = _Data(table.columns, blocked, self.positive, weights, held_out, self.share)
         state = begin(xp.full(len(weights), self.start), self.shapes, self.most, stops_early)
         state, data, settings = move((state, data, self.settings), self.engine)
         count = xp.where(self.valid, count, 0).astype(np.int32)
@@ -202,7 +204,7 @@ def _advance(
         share = data.share.astype(float)
         problem = Problem(
             data.columns,
-            in_blocks(data.columns.codes, shapes.one_row_in),
+            data.blocked,
             data.weights,
             lambda scores: derivatives(loss, scores, data.positive, data.weights),
             lambda scores: mean_loss(loss, scores, data.positive, data.held_out),

@@ -44,11 +44,8 @@ from jaxclf.scorers._trees._ensembles._categories import (
 from jaxclf.scorers._trees._ensembles._chance import FOLDS, uniform
 from jaxclf.scorers._trees._ensembles._leaves import CUTS, Columns, Trees
 from jaxclf.scorers._trees._ensembles._model import Ensemble
+from jaxclf.scorers._trees._fit import NO_DERIVATIVE
 
-NO_DERIVATIVE = (
-    "A fit of trees has no derivative in its weights, settings or loss, since its splits jump. "
-    "Use `jax.lax.stop_gradient` on them, or a linear fit."
-)
 _MOST_ROWS, _MOST_BINS = 2**27, 2**12
 _MOST_CELLS = 2**28
 _LEVEL_BINS = 32
@@ -220,8 +217,8 @@ class Binned:
                 self.layout.numbers[spoilt[0]]
             ]
             raise ValueError(
-                f"Column {name!r} must be split between values outside float32's range. Rescale it, "
-                "take logarithms, or switch x64 on."
+                f"Column {name!r} must be split between values outside float32's range. "
+                "Rescale it, take logarithms, or switch x64 on."
             )
 
 
