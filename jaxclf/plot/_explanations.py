@@ -13,7 +13,7 @@ from jaxclf._core.frames import (
     terms_by_column,
     tidy,
 )
-from jaxclf._core.inputs import as_array, check_count, paired
+from jaxclf._core.inputs import as_array, check_count, is_sparse, paired
 from jaxclf.plot._canvas import COLOURS, Axes, as_typed, labelled
 
 _MOST_ROWS, _MOST_LEVELS = 1000, 15
@@ -74,7 +74,8 @@ def contributions(model: Any, x: Features, *, columns: int = 15, ax: Axes | None
     else:
         dots = [_swarm(ax, place, own, cell) for place, (_, own, cell) in enumerate(lines)]
         if any(cell.dtype.kind == "f" for *_, cell in lines):
-            bar = ax.figure.colorbar(
+            figure: Any = ax.figure
+            bar = figure.colorbar(
                 dots[0], ax=ax, ticks=[0, 1], label="The column's value", aspect=40
             )
             bar.set_ticklabels(["low", "high"])
@@ -128,8 +129,12 @@ def dependence(model: Any, x: Features, column: str | int, *, ax: Axes | None = 
         ax, gaps = labelled(ax, names[place], _SCORE), np.isnan(cell)
         ax.scatter(cell[~gaps], own[~gaps], **look)
         if gaps.any():
-            margin = {"transform": ax.get_yaxis_transform(), "clip_on": False}
-            ax.scatter(np.full(gaps.sum(), 1.04), own[gaps], **look | margin | {"color": _GREY})
+            margin: dict[str, Any] = {
+                "transform": ax.get_yaxis_transform(),
+                "clip_on": False,
+                "color": _GREY,
+            }
+            ax.scatter(np.full(gaps.sum(), 1.04), own[gaps], **look | margin)
             ax.text(1.04, 1.01, "missing", transform=ax.transAxes, ha="center", color=_GREY)
             ax.update_datalim([(0, own[gaps].min()), (0, own[gaps].max())], updatex=False)
             ax.autoscale_view()
@@ -156,17 +161,14 @@ def _explain(model: Any, x: Features) -> _Explained:
         )
     encoder, frame = model.encoder, as_frame(x)
     matrix: Any = encode_for_model(x, encoder)
-    if not hasattr(matrix, "tocsr"):
+    if not is_sparse(matrix):
         matrix = np.asarray(as_array("x", matrix))
-        matrix = (
-            matrix.reshape(-1, matrix.shape[-1])
-            if np.ndim(model(matrix)) != 1 or matrix.ndim > 1
-            else matrix[:, None]
-        )
-    if not (count := matrix.shape[0]):
-        raise ValueError("`x` has no rows to explain.")
+        if matrix.ndim == 1:  # The model knows whether that is a row or a column.
+            matrix = matrix.reshape(np.size(model(matrix)), -1)
+    if matrix.ndim != 2 or not (count := matrix.shape[0]):
+        raise ValueError(f"`x` must be a table with rows to explain, not shape {matrix.shape}.")
     rows = np.linspace(0, count - 1, min(count, _MOST_ROWS)).astype(int)
-    matrix = matrix.tocsr()[rows].toarray() if hasattr(matrix, "tocsr") else matrix[rows]
+    matrix = matrix.tocsr()[rows].toarray() if is_sparse(matrix) else matrix[rows]
     values = np.asarray(model.contributions(matrix))
     if values.ndim != 2:
         raise ValueError("`model` is a stack. Take one from it with `jax.tree.map`.")

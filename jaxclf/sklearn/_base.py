@@ -82,8 +82,8 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         ['no' 'yes']
         """
         if self._reads_frames and as_frame(X) is not None:
-            x, targets = X, validate_data(self, y=y)
-            check_consistent_length(validate_data(self, X, skip_check_array=True), targets)
+            targets, x = validate_data(self, y=y), validate_data(self, X, skip_check_array=True)
+            check_consistent_length(x, targets)
         else:
             x, targets = validate_data(self, X, y, **self._reading)
             _refuse_rounded_integers(X, x)

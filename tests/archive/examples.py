@@ -111,7 +111,15 @@ def calibrated_results():
     return run, scorers.fit_logistic(X, LABELS, offset=X[:, 1])
 
 
+SHOPS = pd.concat([FRAME] * 4).assign(shop=pd.Categorical(np.arange(96) % 40))
+
+
 def add_missing_files():
+    if not (path := SAVED / "ensemble.safetensors").exists():
+        fit = scorers.fit_boosting(
+            KEY, SHOPS, np.tile(LABELS, 4), trees=3, depth=2, columns=1, bins=33
+        )
+        jaxclf.save(path, fit, metadata=fit.model(SHOPS).tolist())
     if not (path := SAVED / "calibrated.safetensors").exists():
         run, _ = results_now = calibrated_results()
         jaxclf.save(path, results_now, metadata=run.model.predict_proba(X).tolist())

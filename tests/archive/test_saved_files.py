@@ -21,6 +21,7 @@ from tests.archive.examples import (
     NUMBERS,
     RESUMERS,
     SAVED,
+    SHOPS,
     X,
     frame_results,
     item_results,
@@ -118,10 +119,18 @@ def test_a_saved_test_keeps_its_ids_and_guessing():
     assert_close(fit.model(*test.triples[:2]), now[1].model(*test.triples[:2]), 1e-3)
 
 
+def test_a_saved_ensemble_gives_its_recorded_scores():
+    path = SAVED / "ensemble.safetensors"
+    assert jaxclf.load(path).model(SHOPS).tolist() == jaxclf.load_metadata(path)
+
+
 def test_every_type_has_a_tag_and_a_saved_file():
     spaces = [jaxclf, *(getattr(jaxclf, name) for name in jaxclf.__all__)]
     public = [getattr(space, name) for space in spaces for name in getattr(space, "__all__", ())]
-    holds_a_function = {jaxclf.training.Network}  # It loads with `like=`.
+    holds_a_function = {jaxclf.training.Network}  # It loads with `like=`, as a loop's parts do.
+    for space in jaxclf.training, jaxclf.gan:
+        parts = (getattr(space, name) for name in ("State", "Info", "Trainer"))
+        holds_a_function |= set(filter(dataclasses.is_dataclass, parts))
     assert set(filter(dataclasses.is_dataclass, public)) - set(TYPES.values()) == holds_a_function
     trees = ""
     for path in SAVED.iterdir():

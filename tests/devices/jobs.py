@@ -167,6 +167,10 @@ JOBS = NEVER_GATHER | {
         lambda m, d: factorisation.similar_columns(m, d.items, k=2).scores
     ),
     "logistic_path": lambda d: scorers.logistic_path(d.x, d.labels, count=3, **d.kept).models,
+    **{
+        half.__name__: use_low_rank(lambda m, d, half=half: half(m, d.students, d.items, d.labels))
+        for half in (factorisation.update_rows, factorisation.update_columns)
+    },
     "fold_in": use_low_rank(
         lambda model, d: factorisation.fold_in(model, d.students, d.items, d.labels, count=7)
     ),

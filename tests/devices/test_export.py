@@ -78,7 +78,7 @@ def test_a_table_with_few_responses_lowers_too(name, monkeypatch):
 def test_every_public_function_has_a_job():
     spaces = set(jaxclf.__all__) & set(dir(jaxclf)) - {"datasets"}
     names = {name for space in spaces for name in getattr(getattr(jaxclf, space), "__all__", ())}
-    inside_others = {"init_mlp", "init_gan", "stratified_folds"}
+    inside_others = {"init_mlp", "init_gan", "stratified_folds", "trainer", "pointwise"}
     assert set(filter(str.islower, names)) - set(JOBS) == HOST_ONLY | inside_others
 
 

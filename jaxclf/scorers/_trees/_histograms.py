@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -18,6 +18,7 @@ from jaxclf._core.backend import (
     fold_tiles,
     hide_constants,
     host_tiles,
+    indexed,
     namespace,
     searchsorted,
     sum_over_devices,
@@ -136,14 +137,14 @@ class Histograms:
 
         def window(nodes: Tile) -> list[Array]:
             own = nodes.rows() - start
-            return [_joined([part.take(own, 1, fill_value=0) for part in parts])]
+            return [_joined([jnp.take(part, own, 1, fill_value=0) for part in parts])]
 
         return window
 
     def _by_node(self, ascending: Array, order: Array, nodes: Tile) -> list[Array]:
         """A pass over the rows of a few nodes, which the sort has brought together."""
         by_row, columns = self.by_row, self.blocks[0][2]
-        start, stop = searchsorted(ascending, nodes.start + np.int32([0, nodes.size]))
+        start, stop = searchsorted(ascending, nodes.start + np.array([0, nodes.size], np.int32))
         chosen, size = self._columns(columns, nodes), min(len(order), TileCells.HISTOGRAM_ROWS)
 
         def add_tile(tile: Tile, parts: list[Array]) -> list[Array]:
@@ -181,7 +182,7 @@ class Histograms:
                 return jnp.where(lanes < nodes, cell, -1)
 
             def add(flat: Array, cells: Array, values: Array) -> Array:
-                return flat.at[cells].add(values, mode="drop", wrap_negative_indices=False)
+                return indexed(flat)[cells].add(values, mode="drop", wrap_negative_indices=False)
 
             def in_turn(flat: Array) -> Array:
                 return lax.scan(lambda f, p: (add(f, cells(p), statistics), None), flat, places)[0]
@@ -200,7 +201,7 @@ def _joined(parts: list[Array]) -> Array:
     return jnp.moveaxis(jnp.concatenate(parts), 2, 0)
 
 
-def _in_blocks(codes: Array, bins: int, *, whole: bool) -> list[tuple[Array, int, Array]]:
+def _in_blocks(codes: Array, bins: int, *, whole: bool) -> Sequence[tuple[Array, int, Array]]:
     """The codes, bins and numbers of each of a few sets of columns, or of the `whole`."""
     if isinstance(codes, jax.Array):
         return [(codes, bins, jnp.arange(len(codes), dtype=np.int32))]

@@ -169,7 +169,7 @@ class Tree(ShareModel):
         values = _contributions(*to_device((arrays, parts, owners)), columns=columns, points=points)
         if self.needs_float64 and is_traced(x) and x.dtype == np.float32:
             values *= (self(x) * 0 + 1)[..., None]
-        return values.reshape(*self.share.shape[:-1], *shape, columns + 1)
+        return to_device(values.reshape(*self.share.shape[:-1], *shape, columns + 1))
 
     def to_text(self, names: Iterable[Any] | None = None) -> str:
         """Write out the tree's rules.

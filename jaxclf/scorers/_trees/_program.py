@@ -109,7 +109,7 @@ def bin_and_grow(
             rows=take(ends.ravel(), nearest),
             between_values=nodes.above >= 0,
             missing_left=nodes.missing_left,
-            children=xp.where(left < 0, -1, left + np.int32([[0, 1]])),
+            children=xp.where(left < 0, -1, left + np.array([[0, 1]], np.int32)),
             share=(positive / xp.where(weight > 0, weight, 1)).astype(dtype),
             weight=(unit * weight).astype(dtype),
             importances=importances.astype(dtype),
@@ -138,9 +138,9 @@ def _grow_on_device(
     rows = (classes if weights is None else classes & weights[:, None].astype(bool)).astype(
         np.int32
     )
-    statistics = (
-        xp.where(classes, mass[:, None], 0) if mass is not None and is_float(weights) else rows
-    )
+    statistics = rows
+    if weights is not None and is_float(weights):
+        statistics = xp.where(classes, weights[:, None].astype(float), 0)
     if plan.min_rows > 1:
         statistics = xp.concatenate([statistics, rows.astype(statistics.dtype)], axis=1)
     # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.

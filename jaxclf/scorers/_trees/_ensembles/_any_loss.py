@@ -98,7 +98,7 @@ def traits_of(loss: Partial, rows: int) -> LossTraits:
 
     with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
         sign = move(np.where(positive, 1, -1).astype(np.float32), jnp if is_traced(loss) else np)
-        return probe_loss(value, sign, np.float32(positive.mean()))
+        return probe_loss(value, sign, np.asarray(positive.mean(), np.float32))
 
 
 def best_constant(loss: Partial, share: Array, positive: Array, weights: Array) -> Array:

@@ -26,6 +26,7 @@ from jaxclf._core.base import Array
 from jaxclf._core.order import take
 from jaxclf.scorers._trees._ensembles._chance import COLUMNS, CUTS, ROWS, uniform
 from jaxclf.scorers._trees._ensembles._leaves import (
+    NO_NODE,
     Columns,
     Trees,
     find_leaves,
@@ -110,7 +111,7 @@ class Problem(NamedTuple):
 
 class State(NamedTuple):
     trees: Trees
-    count: Array
+    grown: Array
     scores: Array
     scale: Array
     """Of the loss. It is not finite once the loss has given no usable slope."""
@@ -123,16 +124,9 @@ class State(NamedTuple):
 
 def begin(scores: Array, shapes: Shapes, most_trees: int, stops_early: Array | bool) -> State:
     xp, shape = namespace(scores), (most_trees, 2 * shapes.most_leaves - 1)
-    none, zeros = xp.full(shape, -1, np.int32), xp.zeros(shape, np.float32)
-    trees = Trees(
-        none,
-        none + 1,
-        xp.zeros(shape, bool),
-        none + 0,
-        zeros,
-        zeros + 0,
-        xp.zeros(most_trees, np.int32),
-    )
+    kinds = np.int32, np.int32, bool, np.int32, np.float32, np.float32
+    blank = [xp.full(shape, fill, kind) for fill, kind in zip(NO_NODE, kinds, strict=False)]
+    trees = Trees._make([*blank, xp.zeros(most_trees, np.int32)])
     zero, unknown = xp.int32(0), xp.float32(np.inf)
     return State(
         trees, zero, scores, xp.float32(1), xp.asarray(stops_early), unknown, unknown, zero, scores
@@ -140,7 +134,7 @@ def begin(scores: Array, shapes: Shapes, most_trees: int, stops_early: Array | b
 
 
 def is_over(state: State, rate: Array) -> Array:
-    waited = (state.count - state.best_count).astype(rate.dtype)
+    waited = (state.grown - state.best_count).astype(rate.dtype)
     stalled = (waited * rate >= _PATIENCE) & (waited >= 2 * _REVIEW_EVERY)
     return stalled | ~namespace(state).isfinite(state.scale)
 
@@ -153,24 +147,24 @@ def boost(state: State, stop: Array, problem: Problem, settings: Settings, shape
         statistics, unit, steepness = in_integers(*problem.derivatives(state.scores))
         # Rounded, it is exactly 1 for the log loss.
         first = 2 ** (xp.round(4 * xp.log2(problem.steepness / steepness)) / 4)
-        scale = xp.where(state.count == 0, first, state.scale.astype(float) + 0 * steepness)
+        scale = xp.where(state.grown == 0, first, state.scale.astype(float) + 0 * steepness)
         tree, change = fit_residuals(
-            statistics, unit / scale, state.count, problem, settings, shapes
+            statistics, unit / scale, state.grown, problem, settings, shapes
         )
         trees = jax.tree.map(
-            lambda all, one: Tile(state.count, 1).put(all, one[None]), state.trees, tree
+            lambda all, one: Tile(state.grown, 1).put(all, one[None]), state.trees, tree
         )
         return review(
             state._replace(
                 trees=trees,
-                count=state.count + 1,
+                grown=state.grown + 1,
                 scores=state.scores + change,
                 scale=scale.astype(np.float32),
             )
         )
 
     def review(state: State) -> State:
-        due = (state.count % _REVIEW_EVERY == 0) | (state.count == len(state.trees.depth))
+        due = (state.grown % _REVIEW_EVERY == 0) | (state.grown == len(state.trees.depth))
         loss = cond(
             state.stops_early & due,
             lambda: problem.held_out_loss(state.scores),
@@ -181,11 +175,11 @@ def boost(state: State, stop: Array, problem: Problem, settings: Settings, shape
         return state._replace(
             first_loss=first,
             least_loss=xp.where(lower, loss, state.least_loss),
-            best_count=xp.where(lower, state.count, state.best_count),
+            best_count=xp.where(lower, state.grown, state.best_count),
             best_scores=xp.where(lower, state.scores, state.best_scores),
         )
 
-    return while_loop(lambda s: (s.count < stop) & ~is_over(s, settings.rate), add_tree, state)
+    return while_loop(lambda s: (s.grown < stop) & ~is_over(s, settings.rate), add_tree, state)
 
 
 def fit_residuals(
@@ -233,8 +227,9 @@ def fit_residuals(
 
 def in_integers(curvature: Array, slope: Array) -> tuple[Sums, Array, Array]:
     """Both as int32 whose sizes add up to 2^30 at most, what stands for 1, and all the slope."""
-    xp, curvature = namespace(slope), abs(curvature)
-    all_curvature, all_slope = totals(curvature, abs(slope))
+    xp = namespace(slope)
+    curvature = xp.abs(curvature)
+    all_curvature, all_slope = totals(curvature, xp.abs(slope))
     # A loss with little curvature, such as the hinge, would take steps without end.
     lacking = xp.maximum(_LEAST_CURVATURE - all_curvature / xp.maximum(all_slope, 1e-100), 0)
     size = all_curvature + (1 + lacking) * all_slope
@@ -257,7 +252,9 @@ def sample_rows(statistics: Sums, chance: Array, size: int) -> tuple[Array, Arra
     """
     xp = namespace(statistics)
     curvatures, slopes = (in_blocks(each, size) for each in statistics)
-    running = list(itertools.accumulate(curvatures[:, i] + abs(slopes[:, i]) for i in range(size)))
+    running = list(
+        itertools.accumulate(curvatures[:, i] + xp.abs(slopes[:, i]) for i in range(size))
+    )
     whole_block, blocks = running[-1].astype(float), xp.arange(len(chance), dtype=np.int32)
     target = (chance.astype(float) * whole_block).astype(np.int32)
     places = sum(((so_far <= target).astype(np.int32) for so_far in running[:-1]), 0 * blocks)
@@ -280,9 +277,8 @@ def monotone_bounds(nodes: Nodes, depth: Array, rule: Newton) -> tuple[Array, Ar
         border, children = middle.clip(low, high), xp.concatenate([left, left + 1])
         lows = xp.concatenate([xp.where(sign < 0, border, low), xp.where(sign > 0, border, low)])
         highs = xp.concatenate([xp.where(sign > 0, border, high), xp.where(sign < 0, border, high)])
-        return indexed(low)[children].set(lows, mode="drop"), indexed(high)[children].set(
-            highs, mode="drop"
-        )
+        low = indexed(low)[children].set(lows, mode="drop")
+        return low, indexed(high)[children].set(highs, mode="drop")
 
     return fori_loop(
         xp.int32(0), depth, hand_down, (xp.full(count, -np.inf), xp.full(count, np.inf))

@@ -7,6 +7,8 @@ columns get that share too. A training row's share comes from the other folds' r
 
 import dataclasses
 import itertools
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -57,12 +59,14 @@ class Layout:
         return np.arange(len(self.owners))[::-1] < len(self.few) if self.few else None
 
 
-def lay_out(levels: list[int | None], rows: int, bins: int) -> Layout:
+def lay_out(levels: Sequence[int | None], rows: int, bins: int) -> Layout:
     """`levels` has each column's number of them, or None for numbers."""
     limit = min(FEW_LEVELS, bins - 1)
     many = tuple(c for c, count in enumerate(levels) if count is not None and count > limit)
     # Pairs of the columns with the fewest levels are the likeliest to recur.
-    pairs = sorted(itertools.combinations(many, 2), key=lambda p: np.prod([levels[c] for c in p]))
+    pairs = sorted(
+        itertools.combinations(many, 2), key=lambda p: math.prod(levels[c] or 0 for c in p)
+    )
     return Layout(
         numbers=tuple(c for c, count in enumerate(levels) if count is None),
         many=many,
@@ -98,7 +102,7 @@ class Levels(NamedTuple):
 
 
 def learn_levels(
-    layout: Layout, keys: np.ndarray, positive: Array, weights: Array, chance: Array
+    layout: Layout, keys: Array, positive: Array, weights: Array, chance: Array
 ) -> tuple[Levels, Array]:
     """Also the rows' own counts and shares, `(n, many + groups)`. `chance` deals out the folds."""
     xp = namespace(positive, weights, chance)

@@ -128,7 +128,8 @@ def fit_boosting(
     (signs, valid_signs), (loss, valid_loss) = _signs(monotone, table), read_loss(loss, count)
     valid = valid & rows.valid & valid_rate & valid_l2 & valid_leaf & valid_signs & valid_loss
     loss, settings = without_derivative(
-        (loss, Settings(rows.seed, rate, l2, min_leaf, depth, signs)), NO_DERIVATIVE
+        (loss, Settings(rows.seed, rate, l2, min_leaf, depth.astype(np.int32), signs)),
+        NO_DERIVATIVE,
     )
 
     fit = Booster(table, loss, settings, shapes, most, valid).fit(chooses=trees is None)

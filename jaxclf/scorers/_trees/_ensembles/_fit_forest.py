@@ -30,6 +30,7 @@ from jaxclf._core.loop import interruptible, run_in_stages
 from jaxclf._core.solver import LossTraits, first_reason, fit_calibration, make_fit
 from jaxclf.scorers._trees._ensembles._chance import COLUMNS, CUTS, ROWS, uniform
 from jaxclf.scorers._trees._ensembles._leaves import (
+    NO_NODE,
     Columns,
     Trees,
     find_leaves,
@@ -130,7 +131,7 @@ def fit_forest(
     def advance(forest: tuple[list[Trees], Array], stop: int) -> tuple[Any, bool]:
         grown, votes = forest
         for number in range(len(grown), stop):
-            tree, vote = fetch(grow(np.int32(number)))
+            tree, vote = fetch(grow(np.asarray(number, np.int32)))
             grown, votes = [*grown, _used_nodes(tree)], votes + vote
         return (grown, votes), False
 
@@ -181,7 +182,7 @@ def _grow(data: _Data, number: Array, *, plan: _Plan) -> tuple[Trees, Array]:
     def one(data: _Data, number: Array) -> tuple[Trees, Array]:
         xp, (features, rows) = namespace(data), data.columns.codes.shape
         chance = uniform(data.seed, ROWS, number, rows)
-        draws = sum((chance >= np.float32(limit)).astype(np.float32) for limit in _POISSON)
+        draws: Any = sum((chance >= np.float32(limit)).astype(np.float32) for limit in _POISSON)
         mass, unit = whole(data.weights * draws / 4)
         statistics = xp.where(data.positive[:, None] == np.array([[False, True]]), mass[:, None], 0)
         shuffles = uniform(data.seed, COLUMNS, number, _SUBSETS * features).reshape(_SUBSETS, -1)
@@ -219,7 +220,7 @@ def _stacked(grown: list[Trees]) -> Trees:
             [np.pad(a, (0, size - len(a)), constant_values=fill) if a.ndim else a for a in parts]
         )
 
-    return jax.tree.map(stack, Trees(*np.int32([-1, 0, 0, -1, 0, 0, 0])), *grown)
+    return jax.tree.map(stack, Trees._make(NO_NODE), *grown)
 
 
 def _as_fit(grown: Trees, votes: Array, table: Binned, valid: Any, reason: Reason) -> Fit[Ensemble]:
@@ -241,4 +242,6 @@ def _as_fit(grown: Trees, votes: Array, table: Binned, valid: Any, reason: Reaso
     objective = nan_unless((losses * weights).sum() * (rows.total / weights.sum()), valid)
     grown = grown._replace(value=on_grid(grown.value * (slope / count).astype(np.float32)))
     model = table.as_model(grown, on_grid(intercept), None, valid)
-    return make_fit(model, first_reason(valid, otherwise=reason), np.int32(count), objective)
+    return make_fit(
+        model, first_reason(valid, otherwise=reason), np.asarray(count, np.int32), objective
+    )

@@ -33,6 +33,10 @@ class Trees(NamedTuple):
     depth: Array
 
 
+NO_NODE = -1, 0, 0, -1, 0, 0, 0
+"""What pads each field of `Trees`."""
+
+
 def on_grid(values: Array) -> Array:
     """Rounded so that float32 adds them exactly, in any order, while the sum is below 128."""
     return (namespace(values).round(values * _GRID) / _GRID).astype(np.float32)
@@ -66,8 +70,10 @@ def grow_tree(
     coarse = (codes.astype(np.int32) + phase[:, None]) >> shift[:, None]
     coarse = xp.where(codes == bins, fewer, coarse).astype(np.uint8)
 
+    options["nominal"] = nominal
+
     def on_device(by_row: Array, statistics: Array) -> tuple[Any, tuple]:
-        own_rule, own = within_shard((rule, options | {"nominal": nominal}))
+        own_rule, own = within_shard((rule, options))
         return grow(by_row.T, statistics, own_rule, bins=fewer, axes=axes, **own), ()
 
     (nodes, depth), _ = by_shard(on_device, axes, coarse.T, statistics)
@@ -88,8 +94,10 @@ def find_leaves(trees: Trees, codes: Array, nominal: Array | None, bins: int) ->
     roots = size * xp.arange(trees.depth.size, dtype=np.int32)[:, None]
 
     def descend(_: Array, node: Array) -> Array:
-        *test, child = (indexed(field.ravel())[node].get(**IN_BOUNDS) for field in trees[:4])
-        left = rows_left(codes, *test, nominal, bins)
+        feature, cut, missing_left, child = (
+            indexed(field.ravel())[node].get(**IN_BOUNDS) for field in trees[:4]
+        )
+        left = rows_left(codes, feature, cut, missing_left, nominal, bins)
         return xp.where(child < 0, node, roots + child + (~left).astype(np.int32))
 
     start = xp.broadcast_to(roots, (len(roots), codes.shape[1]))

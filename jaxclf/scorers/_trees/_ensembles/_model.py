@@ -159,7 +159,7 @@ class Ensemble(Faces):
         bare, codes, sure, shape = self._read(x)
         points = points_for(fetch(self.left), len(set(self.layout.owners)))
         values = _contributions(*to_device((bare, codes, sure)), points=points)
-        return values.reshape(*self.baseline.shape, *shape, self.layout.columns + 1)
+        return to_device(values.reshape(*self.baseline.shape, *shape, self.layout.columns + 1))
 
     def _read(self, x: Queries) -> tuple["Ensemble", Array, Array, tuple[int, ...]]:
         """What the programs need of the model, `_codes` of the rows, and their shape."""
@@ -248,10 +248,9 @@ def _contributions(model: Ensemble, codes: Array, sure: Array, *, points: int) -
         )
 
         def of_rows(rows: Tile) -> Array:
-            def add(total: Array, tree: tuple[Trees, Paths]) -> tuple[Array, None]:
-                left = rows_left(
-                    own, *(field[:, None] for field in tree[0][:3]), layout.nominal, bins
-                )
+            def add(total: jax.Array, tree: tuple[Trees, Paths]) -> tuple[jax.Array, None]:
+                feature, cut, missing_left = (field[:, None] for field in tree[0][:3])
+                left = rows_left(own, feature, cut, missing_left, layout.nominal, bins)
                 return total + shapley_values(tree[1], left, len(owners) - 1, points), None
 
             own, start = (

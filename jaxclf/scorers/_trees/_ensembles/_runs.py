@@ -13,6 +13,7 @@ from jaxclf._core.backend import (
     choose_engine,
     default_float,
     hide_constants,
+    is_float,
     is_traced,
     move,
     program,
@@ -151,11 +152,11 @@ class Booster:
 
         def interrupted(state: State) -> Fit[Ensemble]:
             run = _Run(table, move(state, xp), held_out)
-            if earlier is not None and earlier.state.count:
+            if earlier is not None and earlier.state.grown:
                 run = earlier  # It is whole, if on fewer rows.
             elif not run.state.best_count:
                 run = run._replace(
-                    state=run.state._replace(best_count=state.count, best_scores=run.state.scores)
+                    state=run.state._replace(best_count=state.grown, best_scores=run.state.scores)
                 )
             return self._result(run, run, Reason.INTERRUPTED)
 
@@ -183,9 +184,11 @@ class Booster:
     def _calibration(self, scores: Array, weights: Array) -> Calibration | None:
         if not is_traced(self.traits) and self.traits.is_log_loss:
             return None
-        arrays = (a.astype(default_float()) for a in (scores, self.positive, weights))
+        scores, targets, weights = (
+            a.astype(default_float()) for a in (scores, self.positive, weights)
+        )
         with np.errstate(all="ignore"):
-            line = fit_calibration(*arrays, move(self.traits, self.xp))
+            line = fit_calibration(scores, targets, weights, move(self.traits, self.xp))
         intercept = self.xp.where(self.traits.is_log_loss, 0, line.intercept)
         return to_device(Calibration(slope=line.slope, intercept=intercept, by_sign=line.by_sign))
 
@@ -198,9 +201,7 @@ def _advance(
     @unbatched
     @jax.enable_x64(True)
     def one(state: State, stop: Array, data: _Data, settings: Settings, loss: Partial) -> State:
-        settings = jax.tree.map(lambda a: a.astype(float), settings._replace(seed=None))._replace(
-            seed=settings.seed, depth=settings.depth.astype(np.int32)
-        )
+        settings = jax.tree.map(lambda a: a.astype(float) if is_float(a) else a, settings)
         share = data.share.astype(float)
         problem = Problem(
             data.columns,

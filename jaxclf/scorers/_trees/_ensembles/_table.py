@@ -112,9 +112,10 @@ def _with_validation(rows: Rows, validation: Any) -> Rows:
         raise ValueError(
             "`validation` must be `(x, labels)`, perhaps with `weights` and then `where`."
         )
-    x, *others = (*validation, None, None)[:4]
+    x, labels = validation[:2]
+    weights, where = (*validation[2:], None, None)[:2]
     try:
-        table = check_dense_table(encode_for_model(x, rows.encoder), *others)
+        table = check_dense_table(encode_for_model(x, rows.encoder), labels, weights, where)
         valid = table.valid & require_both_classes(table.positive, table.weights > 0)
         if table.x.shape[1] != rows.x.shape[1]:
             raise ValueError(f"`x` must have {rows.x.shape[1]} columns, not shape {table.x.shape}.")
