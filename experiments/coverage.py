@@ -90,7 +90,7 @@ class Cell(NamedTuple):
 def measures(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, **cuts: float) -> dict:
     """What `report` bootstraps, and the AUC. The means are matrix products, to save time."""
     shares = weights / weights.sum(axis=-1, keepdims=True)
-    called, truly = scores[:, None] > np.array([list(cuts.values())]), labels[:, None]
+    called, truly = scores[:, None] > np.array([list(cuts.values())]), labels[:, None] > 0
     tp, fp, fn, tn = (shares @ (a & b) for a in (called, ~called) for b in (truly, ~truly))
     counts = metrics.Confusion(tp=tp, fp=fp, fn=fn, tn=tn)
     return {
