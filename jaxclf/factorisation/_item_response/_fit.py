@@ -265,9 +265,8 @@ def _as_fit(problem: ItemProblem, end: Search, valid: Array) -> Fit[ItemResponse
 
 def _linked(problem: ItemProblem) -> Array:
     """Which items have a student with a second answer. Only a prior settles the others' slopes."""
-    answers = problem.by_row.total(
-        lambda *both: sum((part > 0).astype(part.dtype) for part in both)
-    )
+    sign = namespace(problem).sign
+    answers = problem.by_row.total(lambda right, wrong: sign(right) + sign(wrong))
     shared = (answers > 1).astype(problem.l2.dtype)
     return problem.by_column.scaled(lambda _, rows: shared[rows]).total() > 0
 
