@@ -195,7 +195,8 @@ def _choose_penalty(
 
     if is_traced(path):
         return best(jax.lax.while_loop(lambda path: ~path.done, try_next, path))
-    # A loop in Python shares the final fit's compiled sweep.
+    # A loop in Python shares the final fit's compiled sweep. Compiling it is no part of the bar.
+    path = path if path.done else try_next(path)
     with progress_bar("choosing l2" if progress else None, None) as bar:
         while not path.done:
             path = try_next(path)
