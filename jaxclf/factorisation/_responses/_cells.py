@@ -88,9 +88,9 @@ class GatheredDesign(NamedTuple):
         return namespace(values).column_stack(parts)
 
     def gram(self, weights: Array) -> Array:
-        xp = namespace(weights)
-        rows = xp.dstack([self.features, xp.broadcast_to(self.ones, weights.shape)])
-        return dot(rows.mT * weights[:, None], rows)
+        xp, border = namespace(weights), self.ones * self.transpose_times(weights)
+        inner = dot(self.features.mT * weights[:, None], self.features)
+        return xp.dstack([xp.concatenate([inner, border[:, None, :-1]], axis=1), border])
 
     def squared(self) -> "GatheredDesign":
         return GatheredDesign(self.features**2, self.ones)
