@@ -97,12 +97,17 @@ class Regressions(NamedTuple):
         """`finish(gradient, hessian, *more)` without the penalty, a tile of groups at a time."""
         weak, gram = self._weak_terms(theta)
 
-        def visit(cells: Cells, own: tuple) -> tuple[Array, Array]:
+        def visit(cells: Cells, own: tuple) -> tuple[Array, ...]:
             x, (_, slope, curvature) = self._terms(cells, own[0])
-            return x.transpose_times(slope), x.gram(curvature)
+            return x.transpose_times(slope), x.gram(curvature), line_sums(curvature)
 
         def complete(sums: tuple, own: tuple) -> Any:
-            (gradient, hessian), (_, weak, *more) = sums, own
+            (gradient, hessian, corner), (_, weak, *more) = sums, own
+            if hessian.shape[1] > hessian.shape[2]:  # The last column is cheaper once a group.
+                xp = namespace(hessian)
+                hessian = xp.dstack(
+                    [hessian, xp.column_stack([hessian[:, -1], self.ones * corner])]
+                )
             if weak is not None:
                 gradient, hessian = gradient + weak[0], hessian + weak[1][..., None] * gram[None]
             return finish(gradient, hessian, *more)

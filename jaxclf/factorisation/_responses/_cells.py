@@ -88,9 +88,9 @@ class GatheredDesign(NamedTuple):
         return namespace(values).column_stack(parts)
 
     def gram(self, weights: Array) -> Array:
-        xp, border = namespace(weights), self.ones * self.transpose_times(weights)
-        inner = dot(self.features.mT * weights[:, None], self.features)
-        return xp.dstack([xp.concatenate([inner, border[:, None, :-1]], axis=1), border])
+        """As `SharedDesign.gram`, without the column of the ones."""
+        left = [self.features.mT * weights[:, None], self.ones * weights[:, None]]
+        return dot(namespace(weights).concatenate(left, axis=1), self.features)
 
     def squared(self) -> "GatheredDesign":
         return GatheredDesign(self.features**2, self.ones)
