@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Real
 
 from jaxclf._core.backend import is_float
 from jaxclf._core.frames._columns import Column, Frame, FrameNeeded, as_frame
-from jaxclf._core.frames._levels import Source, find_levels, learn_levels, terms
+from jaxclf._core.frames._levels import Source, find_levels, learn_levels, sparse_terms, terms
 from jaxclf._core.frames._options import Options, all_missing
 from jaxclf._core.inputs import (
     NamedColumns,
@@ -20,6 +19,7 @@ from jaxclf._core.inputs import (
     check_count,
     difference,
     is_wide_integer,
+    refuse_wide_integers,
 )
 
 
@@ -43,6 +43,8 @@ class Encoder:
             go with them; where none was rare, they get the mean of each of the column's indicators.
         categorical: the names of columns to read as levels whatever they hold, such as integer
             codes.
+        sparse: give a SciPy sparse matrix, which suits many levels. It cannot go with `scale`.
+            Linear fits choose that form for themselves, and other models make theirs dense.
 
     Raises:
         ValueError: if `frame` is not a frame or has no rows, an option is invalid, a value is
@@ -66,7 +68,7 @@ class Encoder:
     _deviations: tuple[float, ...] | None
     _categorical: tuple[str, ...] = ()
     _form: str = "indicators"
-    """Or "codes": a level is its place among its column's, or -1 if it is unseen."""
+    """Or "sparse"; or "codes": a level is its place among its column's, or -1 if it is unseen."""
 
     def __init__(
         self,
@@ -77,8 +79,14 @@ class Encoder:
         drop_first: bool = True,
         min_count: int = 1,
         categorical: Iterable[Any] = (),
+        sparse: bool = False,
     ) -> None:
         check_choice("missing", missing, ("refuse", "median", "keep"))
+        if sparse and scale:
+            raise ValueError(
+                "`scale=True` centres each indicator, which leaves no zeros for `sparse=True` to "
+                "skip. Drop one of them: a linear fit converges without scaling."
+            )
         frame = require_frame(frame)
         if not len(frame):
             raise ValueError("The frame has no rows to learn from.")
@@ -86,6 +94,7 @@ class Encoder:
         blank = blank_encoder(missing, bool(scale), bool(drop_first), least)
         names = [categorical] if isinstance(categorical, str | int) else categorical
         blank = changed(blank, _categorical=tuple(sorted(set(map(str, names)))))
+        blank = changed(blank, _form="sparse") if sparse else blank
         known = {column.name for column in frame.columns}
         if absent := [name for name in blank._categorical if name not in known]:
             raise ValueError(f"`categorical` names {absent[0]!r}, which is no column of the frame.")
@@ -97,7 +106,7 @@ class Encoder:
         """The names of the matrix's columns, such as "age" and "town[Ely]"."""
         return [title for _, titles, _ in terms_by_column(self) for title in titles]
 
-    def __call__(self, frame: Any) -> Real[np.ndarray, "n d"]:
+    def __call__(self, frame: Any) -> Any:
         """Encode a frame as a matrix, with the levels, medians and scales that were learnt.
 
         Args:
@@ -105,11 +114,13 @@ class Encoder:
                 extra ones are ignored.
 
         Returns:
-            A NumPy array of shape `(n, d)`, with a column for each of `names`.
+            A NumPy array of shape `(n, d)`, with a column for each of `names`; or after
+            `sparse=True`, a SciPy `csr_array`.
 
         Raises:
-            ValueError: if `frame` is not a frame, lacks a column, or holds an unseen level or a
-                missing value that the options do not allow.
+            ValueError: if `frame` is not a frame, lacks a column, holds an unseen level or a
+                missing value that the options do not allow, or has a column whose indicators would
+                fill over 2^30 cells.
 
         >>> import jaxclf, pandas
         >>> frame = pandas.DataFrame({"town": ["Ely", "Ayr"]})
@@ -117,7 +128,7 @@ class Encoder:
         [[0. 1.]
          [1. 0.]]
         """
-        return encode(self, require_frame(frame))
+        return encode(self, require_frame(frame), sparse=self._form == "sparse")
 
     def __repr__(self) -> str:
         return f"Encoder(<{len(self._sources)} columns as {len(self.names)}>)"
@@ -260,8 +271,13 @@ def _check_cells(encoder: Encoder, frame: Frame, rows: np.ndarray) -> None:
 
 
 def encode(
-    encoder: Encoder, frame: Frame, rows: np.ndarray | None = None, *, unseen_as_mean: bool = False
-) -> np.ndarray:
+    encoder: Encoder,
+    frame: Frame,
+    rows: np.ndarray | None = None,
+    *,
+    unseen_as_mean: bool = False,
+    sparse: bool = False,
+) -> Any:
     """Only `rows` are checked. Floats, unless they would round integers.
 
     With `unseen_as_mean`, no unseen level is refused. It goes with the pool if there is one, and
@@ -269,6 +285,8 @@ def encode(
     """
     options, rows = _options(encoder), np.ones(len(frame), bool) if rows is None else rows
     columns = frame.select([source.name for source in encoder._sources])
+    if sparse:
+        return _encode_sparse(encoder, columns, rows, unseen_as_mean)
     parts: list[tuple[str, Any]] = []
     for source, column in zip(encoder._sources, columns, strict=True):
         if source.levels is None:
@@ -287,6 +305,37 @@ def encode(
     if encoder._means is None:
         return matrix
     return np.asarray(difference(matrix, np.array(encoder._means))) / np.array(encoder._deviations)
+
+
+def _encode_sparse(
+    encoder: Encoder, columns: list[Column], rows: np.ndarray, unseen_as_mean: bool
+) -> Any:
+    from scipy.sparse import csr_array, hstack
+
+    options, blocks, dtypes, term = _options(encoder), [csr_array((len(rows), 0))], [], 0
+    for source, column in zip(encoder._sources, columns, strict=True):
+        if source.levels is None:
+            values = _numbers(column, rows)
+            dtypes.append(values.dtype)
+            _refuse_gaps(options, source.name, values, rows)
+            if is_wide_integer(values):
+                refuse_wide_integers("x", values[rows, None])
+            if encoder._medians is not None:
+                values = np.where(np.isnan(values), encoder._medians[term], values)
+            blocks.append(csr_array(values.astype(float)[:, None]))
+        else:
+            places = find_levels(source, column, options, rows, unseen_as_mean)
+            blocks.append(sparse_terms(source, places, options))
+        term += blocks[-1].shape[1]
+    dtype = np.result_type(np.uint8, *dtypes)
+    single = dtype.kind == "f" and dtype.itemsize <= 4
+    return csr_array(hstack(blocks, "csr", np.float32 if single else float))
+
+
+def numbers_of(encoder: Encoder, frame: Frame, rows: np.ndarray) -> list[np.ndarray]:
+    """The columns that hold no levels."""
+    names = [source.name for source in encoder._sources if source.levels is None]
+    return [_numbers(column, rows) for column in frame.select(names)]
 
 
 def _refuse_gaps(options: Options, name: str, values: np.ndarray, rows: np.ndarray) -> None:

@@ -44,7 +44,7 @@ def learn_levels(column: Column, options: Options, rows: np.ndarray) -> Source:
         _refuse_twins(column.name, counts)
     levels = tuple(level for level, count in counts.items() if count >= options.min_count)
     if options.form != "codes":
-        _refuse_ids(column.name, options, counts, len(levels), len(rows))
+        _refuse_ids(column.name, options, counts, len(levels))
     rare = [level for level, count in counts.items() if count < options.min_count]
     sizes = [counts[level] for level in levels]
     sizes += [sum(counts.values()) - sum(sizes)] * bool(rare)
@@ -71,17 +71,12 @@ def _refuse_twins(name: str, counts: dict[Level, int]) -> None:
         )
 
 
-def _refuse_ids(
-    name: str, options: Options, counts: dict[Level, int], kept: int, rows: int
-) -> None:
-    total, room = sum(counts.values()), _MOST_INDICATOR_CELLS // max(rows, 1)
-    if kept >= max(10, 0.8 * total) or kept > room:
-        too_rare = sorted(counts.values(), reverse=True)[room:]
-        least = max(10, max(too_rare, default=0) + 1)
+def _refuse_ids(name: str, options: Options, counts: dict[Level, int], kept: int) -> None:
+    if kept >= max(10, 0.8 * (total := sum(counts.values()))):
         raise ValueError(
             f"Column {name!r} has {kept:,} levels in {total:,} rows, as ids do, such as "
             f"{next(iter(counts))!r}. Drop ids, convert measurements to numbers, or else pool the "
-            f"rare levels with {options.call(min_count=least)}."
+            f"rare levels with {options.call(min_count=10)}."
         )
 
 
@@ -150,6 +145,7 @@ def terms(source: Source, places: np.ndarray, options: Options) -> np.ndarray:
         codes = np.where(places == _UNSEEN, -1, places).astype(np.int32)
         gaps = places == _MISSING
         return (np.where(gaps, np.nan, codes) if gaps.any() else codes)[None]
+    _refuse_too_many_cells(source, places, options, len(places))
     terms = np.arange(options.drop_first, len(source.levels or ()) + source.pooled)
     matrix = places[None] == terms[:, None]
     if source.shares is not None and (places == _UNSEEN).any():
@@ -157,3 +153,37 @@ def terms(source: Source, places: np.ndarray, options: Options) -> np.ndarray:
     if (places == _MISSING).any():
         matrix = np.where(places == _MISSING, np.float32(np.nan), matrix)
     return matrix.view(np.uint8) if matrix.dtype == bool else matrix
+
+
+def sparse_terms(source: Source, places: np.ndarray, options: Options) -> Any:
+    """`terms`, transposed, as a SciPy matrix."""
+    from scipy.sparse import csr_array
+
+    count = len(source.levels or ()) + source.pooled
+    unseen, gaps = (places == _UNSEEN) & (source.shares is not None), places == _MISSING
+    # A gap that is not kept lies in a masked row, for which one NaN is mark enough.
+    filled = unseen | (gaps & (options.missing == "keep"))
+    _refuse_too_many_cells(source, places, options, int(filled.sum()))
+    lengths = np.where(filled, count, ((places >= 0) | gaps) & (count > 0))
+    terms = np.repeat(np.where(gaps, count - 1, places), lengths).astype(np.int32)
+    values, whole = np.ones(len(terms)), np.repeat(filled, lengths)
+    terms[whole] = np.tile(np.arange(count, dtype=np.int32), filled.sum())
+    values[np.repeat(unseen, lengths)] = np.tile(source.shares or (), unseen.sum())
+    values[np.repeat(gaps, lengths)] = np.nan
+    matrix = csr_array((values, terms, np.append(0, lengths.cumsum())), (len(places), count))
+    return matrix[:, int(options.drop_first) :]
+
+
+def _refuse_too_many_cells(
+    source: Source, places: np.ndarray, options: Options, full_rows: int
+) -> None:
+    count, room = len(source.levels or ()), _MOST_INDICATOR_CELLS // max(full_rows, 1)
+    if count > room:
+        too_rare = np.sort(np.bincount(places[places >= 0], minlength=count))[-room - 1]
+        sparse = f", or use {options.call(form='sparse', scale=False)} with a linear model"
+        raise ValueError(
+            f"Column {source.name!r} has {count:,} levels, whose indicators would fill over "
+            f"{_MOST_INDICATOR_CELLS:,} cells in {full_rows:,} rows. Drop it, or pool the rare "
+            f"levels with {options.call(min_count=max(10, int(too_rare) + 1))}"
+            f"{sparse * (full_rows == len(places))}."
+        )

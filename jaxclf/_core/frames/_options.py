@@ -16,11 +16,12 @@ class Options(NamedTuple):
 
     def call(self, **changes: Any) -> str:
         """It keeps the other options, such as the `drop_first=False` of trees and k-NN."""
+        options = self._asdict() | changes
         arguments = [
             f", {name}={json.dumps(value) if isinstance(value, str) else value}"
-            for name, value in (self._asdict() | changes).items()
+            for name, value in options.items()
             if value != self._field_defaults[name] and name != "form"
-        ]
+        ] + [", sparse=True"] * (options["form"] == "sparse")
         return f"`encoder=Encoder(frame{''.join(arguments)})`"
 
     def refusal_of_gaps(self, name: str, gaps: np.ndarray, checked: np.ndarray) -> ValueError:

@@ -1,13 +1,14 @@
 """Naming the terms that the data cannot estimate."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from jaxclf._core.backend import fetch, host_tiles, indexed
 from jaxclf._core.base import Array, warn_unconverged
 from jaxclf._core.frames import Encoder, term_names, terms_by_column
-from jaxclf._core.inputs import Table, difference
+from jaxclf._core.inputs import Table, difference, is_sparse
 from jaxclf._inference.terms._standard_errors import MAX_COLUMNS
 
 Dependencies = dict[int, list[int]]
@@ -23,11 +24,12 @@ def without_aliased(
     table: Table, free: Array, encoder: Encoder, intercept: bool
 ) -> tuple[Table, int | None]:
     """With zeros in each unpenalised column that repeats others; and how many, if that is known."""
-    x = np.asarray(table.x)
+    x: Any = table.x if is_sparse(table.x) else np.asarray(table.x)
     columns = np.flatnonzero(np.broadcast_to(free, x.shape[1:]))
     if not 0 < len(columns) <= MAX_COLUMNS:
         return table, None
     own = x if len(columns) == x.shape[1] else x[:, columns]
+    own = own.toarray() if is_sparse(own) else own
     aliased = _dependencies(own, np.asarray(table.weights) > 0, intercept=intercept)
     if aliased:
         names = np.array(encoder.names, object)[columns].tolist()
@@ -35,8 +37,11 @@ def without_aliased(
             f"fit_logistic cannot estimate every term: {_describe_aliased(aliased, names)}. Each "
             "such term is held at 0, and the others are fitted without it. Drop or merge them."
         )
-        x = x.copy()
-        x[:, columns[list(aliased)]] = 0
+        x, held = x.copy(), columns[list(aliased)]
+        if is_sparse(x):
+            x.data[np.isin(x.indices, held)] = 0
+        else:
+            x[:, held] = 0
     return dataclasses.replace(table, x=x), len(aliased)
 
 

@@ -16,6 +16,7 @@ from jaxclf.scorers._linear._checks import (
     check_columns,
     check_max_steps,
     check_scaled_penalty,
+    dense_terms,
     split_soft_labels,
     without_derivative_unless,
 )
@@ -87,7 +88,7 @@ def fit_linear(
     >>> print(fit.converged, f"{fit.model.coef[0]:.3f} {fit.model.intercept:.3f}")
     True 0.500 -0.500
     """
-    x, encoder = encode_for_fit(x, encoder, weights, where)
+    x, encoder = encode_for_fit(x, encoder, weights, where, sparse_above=dense_terms(l2=l2))
     judge = StaticLoss("loss", loss)
     labels, targets = split_soft_labels(labels, judge)
     table, scale = check_table(x, labels, weights, where, sparse=True).rescaled()

@@ -1,5 +1,6 @@
 """What a linear fit checks, beyond its table."""
 
+import collections
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -40,6 +41,14 @@ from jaxclf.scorers._linear._model import Linear
 T = TypeVar("T")
 
 _SPREAD_LIMIT = 1e30
+
+
+def dense_terms(factor: Any = None, **penalties: Any) -> int:
+    """Up to this many terms a frame stays dense, so that those without an estimate are named."""
+    if is_traced(penalties):
+        return 0
+    penalised = any(check_penalty(*each)[0] > 0 for each in penalties.items())
+    return 0 if penalised and factor is None else MAX_COLUMNS
 
 
 def check_max_steps(value: ArrayLike) -> tuple[Array, Any]:
@@ -161,12 +170,14 @@ def _terms(encoder: Encoder) -> list[tuple[str, str]]:
 
 def _carried_over(factor: Array, old: Encoder, new: Encoder) -> Array:
     """A term that only `new` has, such as a pool, takes the mean factor of its column."""
-    xp, terms = namespace(factor), _terms(old)
+    xp, places = namespace(factor), collections.defaultdict(list)
+    for at, (column, term) in enumerate(_terms(old)):
+        places[column, term].append(at)
+        places[column, ""].append(at)
 
     def of(pair: tuple[str, str]) -> Array:
-        same = [at for at, each in enumerate(terms) if each == pair]
-        places = same or [at for at, (column, _) in enumerate(terms) if column == pair[0]]
-        return factor[np.array(places)].mean() if places else xp.ones((), factor.dtype)
+        own = places[pair] or places[pair[0], ""]
+        return factor[np.array(own)].mean() if own else xp.ones((), factor.dtype)
 
     return xp.array([of(pair) for pair in _terms(new)], factor.dtype)
 

@@ -1,6 +1,7 @@
 """Logistic regression."""
 
 from collections.abc import Mapping
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,8 +24,8 @@ from jaxclf._core.base import (
 )
 from jaxclf._core.design import scale_table
 from jaxclf._core.frames import Encoder, encode_for_fit, with_encoder
-from jaxclf._core.inputs import check_table, paired, require_both_classes
-from jaxclf._inference.terms import name_separation, without_aliased
+from jaxclf._core.inputs import check_table, is_sparse, paired, require_both_classes
+from jaxclf._inference.terms import MAX_COLUMNS, name_separation, without_aliased
 from jaxclf.scorers._linear._checks import (
     are_sampled,
     check_columns,
@@ -34,6 +35,7 @@ from jaxclf.scorers._linear._checks import (
     check_penalty_factor,
     check_scaled_penalty,
     check_start,
+    dense_terms,
     for_solver,
 )
 from jaxclf.scorers._linear._model import Linear
@@ -116,7 +118,10 @@ def fit_logistic(
     True 0.6748
     """
     given = encoder
-    x, encoder = encode_for_fit(x, given, weights, where)
+    dense = MAX_COLUMNS if standard_errors else dense_terms(penalty_factor, l2=l2, l1=l1)
+    x, encoder = encode_for_fit(x, given, weights, where, sparse_above=dense)
+    if standard_errors and encoder and is_sparse(x) and len(encoder.names) <= MAX_COLUMNS:
+        x = cast(Any, x).toarray()
     table, intercept = check_table(x, labels, weights, where, sparse=True), bool(fit_intercept)
     if intercept:  # Traced, this ends as SEPARATION. Without an intercept it has an optimum.
         require_both_classes(table.positive, table.weights > 0)

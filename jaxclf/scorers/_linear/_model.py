@@ -13,6 +13,7 @@ from jaxclf._core.backend import (
     default_float,
     dot,
     fetch,
+    indexed,
     is_float,
     is_too_wide,
     is_traced,
@@ -23,7 +24,7 @@ from jaxclf._core.backend import (
 from jaxclf._core.base import Array, ArrayLike, Queries, Scalar, SciPySparse
 from jaxclf._core.design import EllMatrix
 from jaxclf._core.faces import Calibration, LogOddsModel, decide
-from jaxclf._core.frames import Encoder, encode_for_model
+from jaxclf._core.frames import Encoder, encode_for_model, term_owners
 from jaxclf._core.inputs import (
     as_array,
     broken_rows,
@@ -105,7 +106,7 @@ class Linear(LogOddsModel):
         [2. 0.]
         """
         coef, intercept = as_array("coef", self.coef), as_array("intercept", self.intercept)
-        rows: Any = read_features(encode_for_model(x, self.encoder), coef.shape[-1], sparse=True)
+        rows: Any = self._read(x)
         if not isinstance(rows, jax.Array) and (is_too_wide(rows) or self.needs_float64):
             # Wherever the model lies, only the host can keep these rows' digits.
             coef, intercept = fetch((coef, intercept))
@@ -203,6 +204,92 @@ class Linear(LogOddsModel):
         [ True False]
         """
         return decide(self, (x,), probability_threshold, score_threshold, offset=offset)
+
+    def contributions(
+        self, x: Queries | SciPySparse, *, background: Queries | SciPySparse | None = None
+    ) -> Float[jax.Array, "... terms"]:
+        """Each column's exact Shapley value for the score of each row, and last the baseline.
+
+        A column that is left out takes its mean in `background`, so it contributes
+        `coef * (x - mean)`. The indicators of one category count as one column.
+
+        Args:
+            x: `(..., d)` features, a SciPy sparse matrix, or a frame if the model has an `encoder`.
+            background: rows to compare with, in any such form, such as the training rows. None
+                compares with 0 in the encoded matrix, and so with each reference level. Columns
+                far from 0, such as timestamps, need one, or float32 rounds their large shares.
+
+        Returns:
+            Shape `(..., columns + 1)`, for the columns of the frame if there was one, or
+            `(k, ..., columns + 1)` for a stack of k models. It adds up to `model(x)`. The baseline
+            is the mean score of `background`, or else the intercept.
+
+        Raises:
+            ValueError: if the model refuses `x` or `background`, or `background` has no rows. Under
+                `jit`, invalid values give NaN instead.
+
+        >>> import numpy as np
+        >>> from jaxclf.scorers import Linear
+        >>> model = Linear(coef=np.array([2.0, -1.0]), intercept=1.0)
+        >>> print(model.contributions([3, 1]), model.contributions([3, 1], background=[1, 0]))
+        [ 6. -1.  1.] [ 4. -1.  3.]
+        """
+        rows, coef = self._read(x), as_array("coef", self.coef)
+        scores, stack = fetch(self(rows)), coef.shape[:-1]
+        mean, baseline = np.zeros(coef.shape[-1]), as_array("intercept", self.intercept)
+        if background is not None:
+            mean = self._mean_row(background)
+            baseline = fetch(self(mean[None]))[..., 0]
+        xp = namespace(rows, coef, mean, baseline)
+        dtype = np.dtype(float) if xp is np else scores.dtype
+        owners = term_owners(self.encoder, len(mean))
+        shares = _shares(xp.asarray(coef, dtype), rows, mean, *owners)
+        baseline = xp.asarray(baseline, dtype).reshape(stack + (1,) * rows.ndim)
+        parts = xp.concatenate([shares, xp.broadcast_to(baseline, (*scores.shape, 1))], axis=-1)
+        return to_device(parts.astype(scores.dtype) + 0 * scores[..., None])
+
+    def _read(self, x: Any) -> Any:
+        # Traced, only dense rows keep the digits of timestamps.
+        encoded = encode_for_model(x, self.encoder, takes_sparse=not is_traced(self))
+        return read_features(encoded, np.shape(self.coef)[-1], sparse=True)
+
+    def _mean_row(self, background: Any) -> Any:
+        try:
+            rows = self._read(background)
+            broken_rows(rows, None) if is_sparse(rows) else require_finite(rows)
+        except ValueError as error:
+            raise ValueError(f"`background` must hold rows as `x` does. {error}") from None
+        if not (count := math.prod(rows.shape[:-1])):
+            raise ValueError("`background` has no rows. Pass some, or None.")
+        if is_sparse(rows):
+            return np.bincount(rows.indices, rows.data, rows.shape[1]) / count
+        rows = rows.reshape(count, rows.shape[-1])
+        if isinstance(rows, np.ndarray):
+            return rows.mean(axis=0, dtype=float)
+        rows = rows.astype(default_float())
+        return rows[0] + (rows - rows[:1]).mean(axis=0)
+
+
+def _shares(coef: Array, rows: Any, mean: Any, owners: np.ndarray, columns: int) -> Array:
+    """`coef * (rows - mean)`, summed by owner. Host rows are shifted before they are rounded."""
+    xp, stack = namespace(coef), coef.shape[:-1]
+
+    def summed(weights: Array, values: Array, places: tuple, shape: tuple[int, ...]) -> Array:
+        weights = weights.reshape(stack + (1,) * (values.ndim - 1) + weights.shape[-1:])
+        terms = weights * xp.asarray(values, coef.dtype)[(None,) * len(stack)]
+        return indexed(xp.zeros(stack + shape, coef.dtype))[..., *places].add(terms)
+
+    if not is_sparse(rows):
+        gaps = difference(rows, mean[(None,) * (rows.ndim - 1)])
+        return summed(coef, gaps, (owners,), (*rows.shape[:-1], columns))
+    cells, count = rows.tocoo(), rows.shape[0]
+    full = np.bincount(cells.col, minlength=len(mean)) == count
+    gaps = difference(cells.data, (mean * full.astype(mean.dtype))[cells.col])
+    stored = summed(coef[..., cells.col], gaps, (cells.row, owners[cells.col]), (count, columns))
+    return (
+        stored
+        - summed(coef, mean * (~full).astype(mean.dtype), (owners,), (columns,))[..., None, :]
+    )
 
 
 def _read_offset(value: ArrayLike, shape: tuple[int, ...]) -> Array:

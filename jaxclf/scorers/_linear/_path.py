@@ -184,7 +184,8 @@ def logistic_path(
     [0 2 3 6] True
     """
     frame = as_frame(x)
-    matrix, learnt = encode_for_fit(x if frame is None else frame, encoder, weights, where)
+    encode = functools.partial(encode_for_fit, sparse_above=0)
+    matrix, learnt = encode(x if frame is None else frame, encoder, weights, where)
     table = check_table(matrix, labels, weights, where, sparse=True).rescaled()[0]
     l1_ratio, valid_ratio = check_option(
         "l1_ratio", l1_ratio, lambda r: (r >= 0) & (r <= 1), "0 to 1"
@@ -210,7 +211,7 @@ def logistic_path(
             rows, own = table, learnt
             if encoder is not None and not is_traced(fold, table.weights):
                 with learning_by_fold(np.asarray(table.weights) > 0):
-                    matrix, own = encode_for_fit(frame, encoder, table.weights, fold.train)
+                    matrix, own = encode(frame, encoder, table.weights, fold.train)
                 rows = dataclasses.replace(table, x=matrix)
             train, test = _split(rows, fold)
             models, reasons, _ = fit(train, own, penalties, False)

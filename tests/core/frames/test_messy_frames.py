@@ -194,7 +194,7 @@ def test_advice_keeps_the_options_of_the_fit_and_of_earlier_advice():
 def test_the_advised_pool_is_small_enough(monkeypatch):
     monkeypatch.setattr(_levels, "_MOST_INDICATOR_CELLS", 1000)
     frame = pd.DataFrame({"shop": np.repeat(list("abcdefgh"), np.arange(20, 28))})
-    assert len(advised(lambda: Encoder(frame), frame).names) == 5
+    assert len(advised(lambda: Encoder(frame)(frame), frame).names) == 5
 
 
 @pytest.mark.parametrize("cells", [np.nan, " "])
