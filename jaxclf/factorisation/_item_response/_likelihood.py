@@ -95,7 +95,7 @@ def item_derivatives(
     # The part of an ability that is unknown tells little about a slope.
     features = xp.stack([width, centre**2 + width**2 / 10, centre], axis=1)
     sums = cells.design(features, np.ones((), z.dtype)).transpose_times
-    centre, width, shares = map(cells.lookup, (centre, width, shares.T))
+    centre, width, shares = map(cells.lookup, (centre, width, shares))
     middle, stretch = items[:, :1] * centre + items[:, 1:2], items[:, :1] * width
 
     # A full line is long, and goes fastest as the last axis. Listed cells gather whole posteriors.

@@ -170,7 +170,7 @@ def evaluate(problem: ItemProblem, items: Array, guess: Posterior) -> tuple[Poin
     centre, width, subgrids = posterior.grid
 
     def visit(z: Array, shares: Array) -> Array:
-        derivatives = functools.partial(item_derivatives, centre, width, z, shares)
+        derivatives = functools.partial(item_derivatives, centre, width, z, shares.T)
         return problem.by_column.sum(derivatives, items)
 
     count, size = items.shape
