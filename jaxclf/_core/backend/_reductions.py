@@ -29,9 +29,17 @@ def totals(*terms: Array) -> tuple[Array, ...]:
     return _totals(terms)
 
 
+@jax.custom_jvp
 def _totals(terms: Sequence[Array]) -> tuple[Array, ...]:
     zeros = tuple(np.zeros((), term.dtype) for term in terms)
     return lax.reduce(tuple(terms), zeros, lambda a, b: tuple(map(operator.add, a, b)), (0,))
+
+
+@_totals.defjvp
+def _totals_jvp(primals: tuple, tangents: tuple) -> tuple:
+    """JAX's own rule fails if only some terms have tangents."""
+    sums = (t.sum() if is_float(t) else np.zeros((), t.dtype) for t in tangents[0])
+    return _totals(*primals), tuple(sums)
 
 
 def any_of(mask: Array) -> Array:

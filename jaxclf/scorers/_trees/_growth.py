@@ -243,9 +243,10 @@ def grow(
         turn = xp.where(waiting, tree.turn, 0)
         feature, below, _, missing_left = (take(field, turn) for field in splits.test.T)
         left = rows_left(codes, feature, below, missing_left == 1, nominal, bins)
-        child = 2 * turn + 2 - left.astype(np.int32)
         onward = xp.where(turns[1:] > turns[:-1], turns[:-1], DONE)
-        turn = xp.where(waiting, take(onward, child), DONE)
+        turn = xp.where(
+            waiting, xp.where(left, *(take(onward, 2 * turn + side) for side in (1, 2))), DONE
+        )
         return Growth(tree.levels + 1, start, stop, splits, turns, turn)
 
     def unfinished(tree: Growth) -> Array:

@@ -1,5 +1,6 @@
 """What boosting asks of a loss, whoever wrote it: its mean, its derivatives, and where to start."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -96,7 +97,8 @@ def traits_of(loss: Partial, rows: int) -> LossTraits:
     def value(scores: Array) -> Array:
         return mean_loss(loss, scores, positive, weights)
 
-    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+    at_once = jax.ensure_compile_time_eval if is_transformed() else contextlib.nullcontext
+    with at_once(), np.errstate(all="ignore"):
         sign = move(np.where(positive, 1, -1).astype(np.float32), jnp if is_traced(loss) else np)
         return probe_loss(value, sign, np.asarray(positive.mean(), np.float32))
 

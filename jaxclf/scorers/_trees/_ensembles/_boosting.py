@@ -5,7 +5,7 @@ rows then set its leaves. Every sum over rows is in integers, so its order does 
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -23,7 +23,6 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.order import take
 from jaxclf.scorers._trees._ensembles._chance import COLUMNS, CUTS, ROWS, uniform
 from jaxclf.scorers._trees._ensembles._leaves import (
     NO_NODE,
@@ -39,8 +38,6 @@ from jaxclf.scorers._trees._growth import Nodes, Sums
 _REVIEW_EVERY = 8
 _PATIENCE = 2.0
 """How far the rates add up while the held-out loss finds no new low."""
-_PROGRESS = 1e-5
-"""A new low is lower by this share of the first loss."""
 _LEAST_CURVATURE = 0.25
 """For each unit of slope, over all rows. The log loss has twice that."""
 _LONGEST_STEP = 10.0
@@ -98,13 +95,15 @@ class Shapes(NamedTuple):
 
 class Problem(NamedTuple):
     columns: Columns
-    blocked: Array
+    blocked: Sequence[Array]
     """The codes, `in_blocks`."""
     weights: Array
     """Of the rows to fit."""
     derivatives: Callable[[Array], tuple[Array, Array]]
     """From all rows' scores to the curvature and the slope of the summed loss in each."""
     held_out_loss: Callable[[Array], Array]
+    progress: Array
+    """A new low of the held-out loss is lower by this share of the first."""
     steepness: Array
     """The loss is scaled to start with this much slope, so that `l2` means the same for all."""
 
@@ -171,7 +170,7 @@ def boost(state: State, stop: Array, problem: Problem, settings: Settings, shape
             lambda: xp.float32(np.inf),
         )
         first = xp.where(state.best_count == 0, loss, state.first_loss)
-        lower = (loss + _PROGRESS * abs(first) < state.least_loss) | ~state.stops_early
+        lower = (loss + problem.progress * abs(first) < state.least_loss) | ~state.stops_early
         return state._replace(
             first_loss=first,
             least_loss=xp.where(lower, loss, state.least_loss),
@@ -192,7 +191,7 @@ def fit_residuals(
 ) -> tuple[Trees, Array]:
     """One tree, and what it adds to each row's score."""
     xp, (codes, nominal, _) = namespace(statistics), problem.columns
-    chance = uniform(settings.seed, ROWS, number, problem.blocked.shape[1])
+    chance = uniform(settings.seed, ROWS, number, problem.blocked[0].shape[1])
     places, sample = sample_rows(statistics, chance, shapes.one_row_in)
     columns = xp.argsort(uniform(settings.seed, COLUMNS, number, len(codes)), stable=True)
     columns = columns[: shapes.columns].astype(np.int32)
@@ -200,7 +199,7 @@ def fit_residuals(
     own, signs = jax.tree.map(lambda array: array[columns], (problem.columns, settings.signs))
     rule = Newton(unit * settings.l2, unit * settings.min_leaf, signs)
     tree, nodes = grow_tree(
-        own._replace(codes=take(problem.blocked[columns], places[None, :, None])[..., 0]),
+        own._replace(codes=pick([rows[columns] for rows in problem.blocked], places)),
         sample,
         rule,
         uniform(settings.seed, CUTS, number, len(columns)),
@@ -238,11 +237,23 @@ def in_integers(curvature: Array, slope: Array) -> tuple[Sums, Array, Array]:
     return [each.astype(np.int32) for each in both], unit, all_slope + 0 * all_curvature
 
 
-def in_blocks(rows: Array, size: int) -> Array:
-    """The last axis as two, padded with zeros. On a mesh, a block's rows stay on their device."""
+def in_blocks(rows: Array, size: int) -> list[Array]:
+    """The first, second, ... of each `size` rows along the last axis, which is padded with zeros.
+
+    On a mesh, a block's rows stay on their device.
+    """
     multiple = size * shard_count(row_axes(rows.shape[-1]))
     widths = [(0, 0)] * (rows.ndim - 1) + [(0, -rows.shape[-1] % multiple)]
-    return namespace(rows).pad(rows, widths).reshape(*rows.shape[:-1], -1, size)
+    blocks = namespace(rows).pad(rows, widths).reshape(*rows.shape[:-1], -1, size)
+    return [blocks[..., place] for place in range(size)]
+
+
+def pick(blocks: Sequence[Array], places: Array) -> Array:
+    """One row of each block. Choosing among a few is quicker than a gather."""
+    xp, chosen = namespace(blocks), blocks[0]
+    for place, rows in enumerate(blocks[1:], 1):
+        chosen = xp.where(xp.broadcast_to(places, rows.shape) == place, rows, chosen)
+    return chosen
 
 
 def sample_rows(statistics: Sums, chance: Array, size: int) -> tuple[Array, Array]:
@@ -250,19 +261,14 @@ def sample_rows(statistics: Sums, chance: Array, size: int) -> tuple[Array, Arra
 
     The chance of a row follows the size of its statistics, which are scaled up by its inverse.
     """
-    xp = namespace(statistics)
-    curvatures, slopes = (in_blocks(each, size) for each in statistics)
-    running = list(
-        itertools.accumulate(curvatures[:, i] + xp.abs(slopes[:, i]) for i in range(size))
-    )
-    whole_block, blocks = running[-1].astype(float), xp.arange(len(chance), dtype=np.int32)
-    target = (chance.astype(float) * whole_block).astype(np.int32)
-    places = sum(((so_far <= target).astype(np.int32) for so_far in running[:-1]), 0 * blocks)
-    own = xp.stack(
-        [take(each, places[:, None])[:, 0] for each in (curvatures, slopes)], axis=1
-    ).astype(float)
-    factor = whole_block / xp.maximum(own[:, 0] + abs(own[:, 1]), 1)
-    return places, xp.round(own * factor[:, None]).astype(np.int32)
+    xp, (curvatures, slopes) = namespace(statistics), (in_blocks(a, size) for a in statistics)
+    sizes = [curvature + xp.abs(slope) for curvature, slope in zip(curvatures, slopes, strict=True)]
+    *running, total = itertools.accumulate(sizes)
+    target = (chance.astype(float) * total.astype(float)).astype(np.int32)
+    places = sum(((so_far <= target).astype(np.int32) for so_far in running), 0 * target)
+    factor = total.astype(float) / xp.maximum(pick(sizes, places), 1).astype(float)
+    own = [xp.round(pick(each, places).astype(float) * factor) for each in (curvatures, slopes)]
+    return places, xp.stack(own, axis=1).astype(np.int32)
 
 
 def monotone_bounds(nodes: Nodes, depth: Array, rule: Newton) -> tuple[Array, Array]:

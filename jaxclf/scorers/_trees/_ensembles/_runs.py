@@ -47,6 +47,10 @@ from jaxclf.scorers._trees._ensembles._model import Ensemble
 from jaxclf.scorers._trees._ensembles._table import Binned, trimmed
 
 _HELD_OUT, _MOST_HELD_OUT = 0.15, 20_000
+_PROGRESS = 0.2
+"""A fall of the held-out loss counts if it is this share of what a row of the rarer class costs."""
+_HURRY = 2.0
+"""The first run takes steps this much longer, and so needs that many fewer."""
 _TREES_UNJUDGED = 50
 """For a table so small that a part of it would lack a class."""
 _NO_SLOPE = (
@@ -57,11 +61,12 @@ _NO_SLOPE = (
 
 class _Data(NamedTuple):
     columns: Columns
-    blocked: Array
+    blocked: list[Array]
     positive: Array
     weights: Array
     held_out: Array
     share: Array
+    progress: Array
 
 
 class _Run(NamedTuple):
@@ -117,9 +122,12 @@ class Booster:
         judged = functools.reduce(xp.logical_and, map(any_of, parts))
         held_out, kept = xp.where(held, weights, 0), xp.where(held, 0, weights)
         count = xp.where(wanted & judged, self.most, 0)
-        first = self._run(table.knowing_only(kept), kept, held_out, count, chooses)
+        hurry = _HURRY if chooses else 1.0
+        first = self._run(table.knowing_only(kept), kept, held_out, count, chooses, hurry=hurry)
 
-        count = xp.ceil(first.state.best_count.astype(np.float32) / (1 - share)).clip(max=self.most)
+        count = xp.ceil(first.state.best_count.astype(np.float32) * (hurry / (1 - share))).clip(
+            max=self.most
+        )
         count = xp.where(judged, count, _TREES_UNJUDGED) if chooses else self.most
         final = self._run(table, weights, weights, count, False, first)
         judge = first._replace(
@@ -138,12 +146,16 @@ class Booster:
         count: Any,
         stops_early: bool,
         earlier: _Run | None = None,
+        hurry: float = 1.0,
     ) -> _Run:
         xp = self.xp
+        rarer = self.share * (1 - self.share) * (held_out > 0).sum().astype(np.float32)
+        progress = _PROGRESS / xp.maximum(rarer, 1)
         blocked = in_blocks(table.columns.codes, self.shapes.one_row_in)
-        data = _Data(table.columns, blocked, self.positive, weights, held_out, self.share)
+        data = _Data(table.columns, blocked, self.positive, weights, held_out, self.share, progress)
+        settings = self.settings._replace(rate=(hurry * self.settings.rate).clip(max=1))
         state = begin(xp.full(len(weights), self.start), self.shapes, self.most, stops_early)
-        state, data, settings = move((state, data, self.settings), self.engine)
+        state, data, settings = move((state, data, settings), self.engine)
         count = xp.where(self.valid, count, 0).astype(np.int32)
 
         def advance(state: State, stop: int) -> tuple[State, Any]:
@@ -209,6 +221,7 @@ def _advance(
             data.weights,
             lambda scores: derivatives(loss, scores, data.positive, data.weights),
             lambda scores: mean_loss(loss, scores, data.positive, data.held_out),
+            progress=data.progress,
             steepness=2 * share * (1 - share) * data.weights.astype(float).sum(),
         )
         return boost(state, stop, problem, settings, shapes)
