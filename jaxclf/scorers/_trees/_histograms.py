@@ -193,7 +193,7 @@ class Histograms:
             places = jnp.arange(width, dtype=np.int32)
             return by_platform(in_turn, at_once, sums.reshape(-1, count)).reshape(sums.shape)
 
-        return list(map(add_part, parts, [0, parts[0].shape[1]]))
+        return list(map(add_part, parts, [0, len(parts[0])]))
 
 
 def _joined(parts: list[Array]) -> Array:

@@ -290,15 +290,15 @@ def test_a_gap_that_training_never_saw_goes_to_the_heavier_side(heavier):
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize("shape", [(3001, 3), (70_001, 16)])
-def test_both_engines_grow_the_same_tree_over_many_tiles_of_nodes_and_rows(shape):
+@pytest.mark.parametrize(("shape", "depth"), [((3001, 3), 11), ((70_001, 9), 11), ((70_001, 9), 5)])
+def test_both_engines_grow_the_same_tree_over_many_tiles_of_nodes_and_rows(shape, depth):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(shape, np.float32)
     labels = rng.logistic(size=len(x)) < 2 * np.sin(3 * x).sum(axis=1)
     with use_engine("numpy"):
-        expected = fit(x, labels, max_depth=11)
+        expected = fit(x, labels, max_depth=depth)
     with use_engine("xla"):
-        assert_close(fit(x, labels, max_depth=11), expected)
+        assert_close(fit(x, labels, max_depth=depth), expected)
 
 
 @pytest.mark.ci

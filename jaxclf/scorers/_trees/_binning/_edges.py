@@ -22,12 +22,19 @@ from jaxclf.scorers._trees._binning._bins import Bins, bin_columns, bin_shard
 from jaxclf.scorers._trees._binning._sorting import SortedColumns, sort_columns
 from jaxclf.scorers._trees._binning._thresholds import thresholds_between, values_at
 
+_CELLS_AT_ONCE, _COLUMNS_AT_ONCE = 2**23, 8
+"""A larger table is binned in parts, since its sorted order takes as much memory as it does."""
+
 
 def bin_table(x: Array, live: Array | None, bins: int) -> tuple[Array, Array, Array]:
     """The codes `(d, n)`, the edges `(3, d, bins - 1)` in parts, and which of those are blurred.
 
     Only `live` rows count. The work is done where the arrays lie.
     """
+    if namespace(x, live) is np and x.size > _CELLS_AT_ONCE and x.shape[1] > _COLUMNS_AT_ONCE:
+        halves = (bin_table(part, live, bins) for part in np.array_split(x, 2, axis=1))
+        codes, edges, blurred = zip(*halves, strict=True)
+        return np.concatenate(codes), np.concatenate(edges, axis=1), np.concatenate(blurred)
     axes = row_axes(len(x)) if isinstance(x, jax.Array) else ()
     codes, ends = _bin(x if axes else sort_columns(x), live, bins=bins, axes=axes)
     xp, columns = namespace(codes), x.shape[1]
