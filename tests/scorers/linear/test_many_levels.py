@@ -146,6 +146,6 @@ def test_any_loss_training_and_cross_validation_take_a_sparse_encoder():
             loss=losses.logistic_loss,
             optimizer=optax.sgd(0.1),
         )
-        return model(frame), study.scores, run.model(frame)
+        return model(frame), np.asarray(study.scores)[FOLDS.any(axis=0)], run.model(frame)
 
     assert_close(results(Encoder(frame, sparse=True)), results(Encoder(frame)), 2e-3)
