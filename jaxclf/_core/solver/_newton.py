@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxclf._core.backend import dot, eigh, namespace, totals, while_loop, with_x64
 from jaxclf._core.base import Array, Reason
+from jaxclf._core.solver._gram import weighted_gram
 
 RUNNING = Reason.MAX_STEPS
 """The status of an unfinished solve is the reason that it would give, were it cut off."""
@@ -22,6 +23,9 @@ COLLINEAR = 6
 """Columns that differ by less than this many roundings are the same."""
 
 _MAX_TRIALS = 40
+_FIRM, _FAINT = 1e-4, 2e-5
+"""Summing a Hessian in float32 moves its sizes by about 1e-6. That is tried if the last one's were
+all firm, and believed unless one is faint."""
 
 
 class Terms(NamedTuple):
@@ -36,6 +40,8 @@ class Hessian(NamedTuple):
     """It is `diag(sizes)` in the basis of the columns of `directions`."""
 
     stacked: Array
+    least: Any
+    """The least of `sizes`, or 0 if float32 could not hold the diagonal."""
 
     @property
     def diagonal(self) -> Array:
@@ -52,7 +58,7 @@ class Hessian(NamedTuple):
 
     @classmethod
     def unknown(cls, theta: Array) -> "Hessian":
-        return cls(np.eye(len(theta) + 2, len(theta), -2, dtype=theta.dtype))
+        return cls(np.eye(len(theta) + 2, len(theta), -2, dtype=theta.dtype), theta.dtype.type(0))
 
 
 class Step(NamedTuple):
@@ -96,9 +102,12 @@ def newton(
         return Terms(values.sum(), slope, curvature)
 
     def plan(at: Iterate) -> Step:
-        move, shift, hessian = solve(columns, at.loss.slope, at.loss.curvature, l2, at.theta)
+        # The curvature of kinks changes too abruptly for the last Hessian to vouch for the next.
+        rough = at.hessian.least > _FIRM if smoothing is None else None
+        move, shift, hessian = solve(columns, at.loss, l2, at.theta, rough, at.status == RUNNING)
         if smoothing is None:
-            return Step(move, shift, hessian, (abs(shift) - negligible(at.scores)).max() <= 0)
+            small = (abs(shift) - negligible(at.scores)).max() <= 0
+            return Step(move, shift, hessian, small & ~(rough & (hessian.least < _FAINT)))
         penalty, bend = totals(l2 * at.theta * at.theta / 2, l2 * move * move)
         gain = (abs(at.loss.curvature) * shift * shift).sum() + bend
         last = (abs(shift) - negligible(at.scores, smoothing)).max() <= 0
@@ -111,18 +120,19 @@ def newton(
 
 
 @with_x64
-def solve(columns: Array, slope: Array, curvature: Array, l2: Array, theta: Array) -> tuple:
+def solve(columns: Array, loss: Terms, l2: Array, theta: Array, rough: Any, needed: Any) -> tuple:
     """The move, its shift of the scores, and the Hessian.
 
-    It works in float64, because the Hessian squares the columns' condition number.
+    It works in float64, because the Hessian squares the columns' condition number. Only the
+    Hessian's sums may be `rough`.
     """
     xp, dtype = namespace(columns, theta), theta.dtype
-    columns, slope, curvature, l2, theta = (
-        each.astype(np.float64) for each in (columns, slope, curvature, l2, theta)
+    gram = weighted_gram(columns, loss.curvature, rough, needed)
+    columns, slope, l2, theta = (
+        each.astype(np.float64) for each in (columns, loss.slope, l2, theta)
     )
     identity = np.eye(len(theta))
     gradient = dot(columns, slope) + l2 * theta
-    gram = dot(columns * curvature[None], columns.T)
     diagonal = (identity * gram).sum(axis=0) + l2
 
     unit = xp.where(diagonal == 0, 0, 1 / xp.sqrt(abs(diagonal)))
@@ -131,10 +141,12 @@ def solve(columns: Array, slope: Array, curvature: Array, l2: Array, theta: Arra
     hidden = max((COLLINEAR * float(np.finfo(dtype).eps)) ** 2, len(theta) * 2.0**-52)
     # Collinear columns share their coefficient, and where the loss is concave the move is downhill.
     directions, sizes = unit[:, None] * vectors, xp.where(abs(sizes) < hidden, 0, abs(sizes))
+    least = xp.where((abs(diagonal) > 1e-25) | (gradient == 0), sizes, 0).min()
+    sizes = sizes if rough is None else xp.where(rough, xp.maximum(sizes, _FAINT), sizes)
     along = xp.where(sizes == 0, 0, -(directions * gradient[:, None]).sum(axis=0) / sizes)
     move = (directions * along[None]).sum(axis=1)
 
-    hessian = Hessian(xp.concatenate([abs(diagonal)[None], sizes[None], directions]))
+    hessian = Hessian(xp.concatenate([abs(diagonal)[None], sizes[None], directions]), least)
     results = move, dot(move, columns), hessian
     return jax.tree.map(lambda each: each.astype(dtype), results)
 
