@@ -11,7 +11,6 @@ from jaxclf._core.backend import (
     all_of,
     any_of,
     cholesky,
-    cond,
     dot,
     hide_constants,
     namespace,
@@ -119,21 +118,24 @@ def _judge_flat_directions(problem: Problem, design: NarrowDesign, at: Iterate) 
     xp, sizes = namespace(at.theta), at.hessian.sizes
     low, high = ((roundings * float(np.finfo(sizes.dtype).eps)) ** 2 for roundings in UNRESOLVED)
 
-    def judge() -> Array:
+    def judge(state: tuple) -> tuple:
+        directions = hide_constants((at.hessian.directions, state))[0]  # It stays in the loop.
         weights = xp.where(at.loss.slope == 0, 0, _row_weights(design))
         near = xp.where(_is_far(at, _FLATTEST_SCORE), 0, weights)
-        moves, moves_nearby, parts = _moves(design.dense().T, at.hessian.directions, weights, near)
+        moves, moves_nearby, parts = _moves(design.dense().T, directions, weights, near)
         # Rows that move along it have lost their curvature, or the columns are all but collinear.
         seen = moves > low * parts
         lost = seen & (sizes == 0)
         alike = seen & (moves < high * parts) & (sizes * parts < 9 * moves) & (sizes < high)
         parted = lost & (moves_nearby <= low * parts)
         free = problem.is_free() & (np.arange(design.width) < design.width - 1)
-        doubtful, separated, separable = any_of(xp.stack([lost | alike, parted, free]))
-        separated &= separable & (problem.unbounded is not None)
-        return first_reason(True, (separated, Reason.SEPARATION), (doubtful, Reason.ROUNDING))
+        separated = problem.unbounded is not None and any_of(parted) & any_of(free)
+        failures = (separated, Reason.SEPARATION), (any_of(lost | alike), Reason.ROUNDING)
+        return xp.bool_(False), first_reason(True, *failures)
 
-    return cond((at.status == Reason.CONVERGED) & any_of(sizes < high), judge, lambda: at.status)
+    # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.
+    suspect = (at.status == Reason.CONVERGED) & any_of(sizes < high)
+    return while_loop(lambda state: state[0], judge, (suspect, at.status))[1]
 
 
 @with_x64

@@ -39,26 +39,17 @@ class Terms(NamedTuple):
 class Hessian(NamedTuple):
     """It is `diag(sizes)` in the basis of the columns of `directions`."""
 
-    stacked: Array
+    diagonal: Array
+    sizes: Array
+    """Eigenvalues at a unit diagonal. They are 0 where rounding hides a direction."""
+    directions: Array
     least: Any
     """The least of `sizes`, or 0 if float32 could not hold the diagonal."""
 
-    @property
-    def diagonal(self) -> Array:
-        return self.stacked[0]
-
-    @property
-    def sizes(self) -> Array:
-        """Eigenvalues at a unit diagonal. They are 0 where rounding hides a direction."""
-        return self.stacked[1]
-
-    @property
-    def directions(self) -> Array:
-        return self.stacked[2:]
-
     @classmethod
     def unknown(cls, theta: Array) -> "Hessian":
-        return cls(np.eye(len(theta) + 2, len(theta), -2, dtype=theta.dtype), theta.dtype.type(0))
+        zeros = np.zeros(len(theta), theta.dtype)
+        return cls(zeros, zeros, np.eye(len(theta), dtype=theta.dtype), zeros[0])
 
 
 class Step(NamedTuple):
@@ -146,8 +137,7 @@ def solve(columns: Array, loss: Terms, l2: Array, theta: Array, rough: Any, need
     along = xp.where(sizes == 0, 0, -(directions * gradient[:, None]).sum(axis=0) / sizes)
     move = (directions * along[None]).sum(axis=1)
 
-    hessian = Hessian(xp.concatenate([abs(diagonal)[None], sizes[None], directions]), least)
-    results = move, dot(move, columns), hessian
+    results = move, dot(move, columns), Hessian(abs(diagonal), sizes, directions, least)
     return jax.tree.map(lambda each: each.astype(dtype), results)
 
 
