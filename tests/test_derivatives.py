@@ -33,6 +33,9 @@ FUNCTIONS = {
     "prior": lambda s, w, p: decisions.shift_prior(s, source=p, target=w[0] / 3),
     "delong": lambda s, w, p: uncertainty.delong(s, LABELS, weights=w, level=p),
     "delong_test": lambda s, w, p: uncertainty.delong_test(s, GRID, LABELS, weights=w, level=p),
+    "line": lambda s, w, p: uncertainty.calibration_line(
+        jax.nn.sigmoid(s), LABELS, weights=w, level=p, where=GRID < 1.8
+    ),
     "percentile": lambda s, w, p: resampled(s, p, weights=w, method="percentile"),
     "adjusted": lambda s, w, p: resampled(s, p),
 }

@@ -16,7 +16,7 @@ from jaxclf._core.inputs import (
     paired,
     require_rows,
 )
-from jaxclf._core.solver import Line, LineProblem, logistic_terms
+from jaxclf._core.solver import Line, LineProblem, LogLoss, logistic_terms
 from jaxclf.uncertainty._units import Units, normal_quantile, to_student
 
 
@@ -94,8 +94,9 @@ def calibration_line(
     advice = "Its log-odds are infinite. Clip the probabilities, as to [1e-6, 1 - 1e-6]."
     live = None if mass is None else mass.astype(bool)
     valid &= require_rows("probabilities", p, (p > 0) & (p < 1), live, advice)
-    with np.errstate(all="ignore"):
-        log_odds = namespace(p).log(p) - namespace(p).log1p(-p)
+    xp = namespace(p)
+    p = xp.where((p > 0) & (p < 1), p, 0.5)
+    log_odds = xp.log(p) - xp.log1p(-p)
     units = Units.read(examples, groups)
     examples = units.in_range(examples).also_valid(valid)
     return examples.evaluate(fit_calibration_line, units, log_odds, level)
@@ -105,33 +106,33 @@ def calibration_line(
 def fit_calibration_line(
     examples: Examples, units: Units, log_odds: Array, level: Array
 ) -> CalibrationLine:
-    """The two regressions `a + b * x + offset` lie along a first axis. The second's x is 0."""
+    """The two regressions `a + b * z` lie along a first axis. The second's b is held at 1."""
     xp, mass, positive = namespace(examples, units), examples.mass(), examples.positive
     mass = xp.ones(log_odds.shape, float) if mass is None else as_float(mass)
-    live, shares = mass > 0, mass / mass.sum(axis=-1, keepdims=True)
-    z, sign = xp.where(live, as_float(log_odds), 0), 2 * as_float(positive) - 1
-    centred = xp.where(live, z - (shares * z).sum(axis=-1, keepdims=True), 0)
-    x, offset = xp.stack([centred, 0 * z]), xp.stack([0 * z, z])
-    exists = _exist(z, positive, live)
-    regress = xp.vectorize(_regress, signature="(n),(n),(n),(n),()->(k)")
-    problems = stop_gradient((x, offset, sign[None], shares[None], exists))
-    theta = regress(*problems) if x.size else xp.full((*exists.shape, 2), np.nan, x.dtype)
-    fitted = theta[..., :1] + theta[..., 1:] * x + offset
+    z = xp.where((mass > 0) | xp.isfinite(log_odds), as_float(log_odds), 0)
+    shares = mass / mass.sum(axis=-1, keepdims=True)
+    sign, exists = 2 * as_float(positive) - 1, _exist(z, positive, mass > 0)
+    held = np.array([False, True]).reshape(2, *[1] * (z.ndim - 1))
+    regress = xp.vectorize(_regress, signature="(n),(n),(n),(),()->(k)")
+    problems = z[None], sign[None], shares[None], held, exists
+    lines = regress(*problems) if z.size else xp.full((*exists.shape, 3), np.nan, z.dtype)
+    slope, centre, height = xp.moveaxis(lines, -1, 0)
+    gaps = z[None] - centre[..., None]
+    fitted = slope[..., None] * gaps + height[..., None]
     _, residuals, curvature = logistic_terms(fitted, sign[None], xp.ones_like(fitted))
 
     def interval(which: int, estimate: Array, column: Array) -> Interval:
         """Of the coefficient of `column`, which is orthogonal to any other."""
         information = (shares * curvature[which] * column**2).sum(axis=-1)
         pulls = column * residuals[which] / information[..., None]
-        # This Newton step is next to nothing, but has the derivatives of the optimum.
-        estimate = nan_unless(estimate - (shares * pulls).sum(axis=-1), examples.valid)
+        estimate = nan_unless(estimate, examples.valid)
         reach = _reach(units, mass, pulls, information, level)
         return Interval(estimate=estimate, low=estimate - reach, high=estimate + reach)
 
-    pivot = (shares * curvature[0] * centred).sum(axis=-1) / (shares * curvature[0]).sum(axis=-1)
+    pivot = (shares * curvature[0] * gaps[0]).sum(axis=-1) / (shares * curvature[0]).sum(axis=-1)
     return CalibrationLine(
-        slope=interval(0, theta[0, ..., 1], centred - pivot[..., None]),
-        intercept=interval(1, theta[1, ..., 0], xp.ones_like(z)),
+        slope=interval(0, slope[0], gaps[0] - pivot[..., None]),
+        intercept=interval(1, height[1] - centre[1], xp.ones_like(z)),
     )
 
 
@@ -144,13 +145,16 @@ def _exist(z: Array, positive: Array, live: Array) -> Array:
     return xp.stack([overlap, (lows[0] < np.inf) & (lows[1] < np.inf)])
 
 
-def _regress(x: Array, offset: Array, sign: Array, shares: Array, exists: Array) -> Array:
-    """a and b, or NaN."""
-    xp = namespace(x)
-    problem = LineProblem(lambda scores: logistic_terms(scores + offset, sign, shares), x)
-    end, _ = problem.minimise(Line(*xp.zeros(3, x.dtype)), exists)
-    slope, centre, level = end.taken()
-    return nan_unless(xp.stack([level - slope * centre, slope]), xp.asarray(exists & end.converged))
+def _regress(z: Array, sign: Array, shares: Array, held: Array, exists: Array) -> Array:
+    """The three numbers of a `Line`, or NaN."""
+    xp, mean = namespace(z), (shares * z).sum()
+    problem, slope = LineProblem(LogLoss(sign, shares), z, held=held), xp.asarray(held, z.dtype)
+    # A row without weight must not limit the steps, but has a derivative in its weight.
+    counted = problem._replace(x=xp.where(shares > 0, z, mean))
+    counted, start = stop_gradient((counted, Line(slope, mean, slope * mean)))
+    end, _ = counted.minimise(start, exists)
+    line = end.taken() if xp is np else problem.follow_inputs(end)[0]
+    return nan_unless(xp.stack(line), xp.asarray(exists & end.converged))
 
 
 def _reach(units: Units, mass: Array, pulls: Array, information: Array, level: Array) -> Any:
