@@ -113,7 +113,7 @@ def _evaluate(
     else:
         mass = mass.astype(scores.dtype)
         scores = jnp.where((mass > 0) | (jnp.abs(scores) < _FAR), scores, 0)
-    options = jax.tree.map(lambda option: option.astype(scores.dtype), options)
+    options = jax.tree.map(lambda v: v.astype(scores.dtype) if is_float(v) else v, options)
 
     def one(batch: Batch) -> jax.Array:
         # A row without mass lets an empty batch be one like any other.
@@ -130,19 +130,17 @@ def _evaluate(
         return nan_unless(value[..., : scores.shape[-1]], examples.valid)
     # Flat parts of a loss select their gradient away, so the sum carries the NaN to every row.
     nothing = nan_unless(jnp.zeros_like(value), examples.valid)
-    return value + nothing * _with_unit_gradient(scores).sum(axis=-1)
+    return value + nothing * jnp.where(jnp.isnan(nothing)[..., None], scores, 0).sum(axis=-1)
 
 
-@jax.custom_jvp
-def _with_unit_gradient(scores: jax.Array) -> jax.Array:
-    return jnp.zeros_like(scores)
-
-
-_with_unit_gradient.defjvps(lambda tangent, _, scores: tangent)
-
-
-def each_of(given: jax.Array, values: Any, demand: str) -> jax.Array:
-    """What an elementwise function made of `given`, in its dtype."""
+def each_of(function: Callable[[jax.Array], Any], given: jax.Array, demand: str) -> jax.Array:
+    """What a user's elementwise function makes of `given`, in its dtype."""
+    try:
+        values = function(given)
+    except jax.errors.TracerArrayConversionError as error:
+        raise ValueError(
+            f"{demand} with `jax.numpy`. It is compiled, and NumPy cannot be."
+        ) from error
     if not hasattr(values, "shape") or values.shape != given.shape:
         found = f"shape {values.shape}" if hasattr(values, "shape") else repr(type(values))
         raise ValueError(f"{demand}, shape {given.shape}, not {found}. Take no sum or mean.")

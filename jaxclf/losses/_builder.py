@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxclf._core.backend import on_mesh
-from jaxclf._core.base import PerExample, keeps_conventions
+from jaxclf._core.backend import is_float, on_mesh
+from jaxclf._core.base import Array, PerExample, keeps_conventions
 from jaxclf._core.inputs import LAST, StaticFunction, as_array, check_examples, nan_unless, paired
 from jaxclf.losses._batch import Batch, each_of, evaluate
 
@@ -43,7 +43,8 @@ def pointwise(formula: Callable[..., jax.Array]) -> PointwiseLoss:
     Args:
         formula: `formula(scores, labels)`, elementwise in `jax.numpy`, with labels as the floats 0
             and 1. Any more arguments become the loss's options, each a number or an `(n,)` array.
-            It is compiled once, so pass what may change as an option, and not in a global.
+            Ids and masks stay integers and booleans. It is compiled once, so pass what may change
+            as an option, and not in a global.
 
     Returns:
         A `Loss` with the formula's name and docstring, which `fit_linear` and `train` can minimise.
@@ -74,10 +75,11 @@ def pointwise(formula: Callable[..., jax.Array]) -> PointwiseLoss:
         where: PerExample | None = None,
         **options: Any,
     ) -> Float[jax.Array, "*batch"]:
-        own.require_arguments("formula", "formula(scores, labels)", 2, *options)
+        own.require_options(options, "soft", "reduce", "axis", "weights", "where")
         examples = check_examples(scores, labels, weights, where, axis=axis, soft=soft)
         fixed = {k: v for k, v in options.items() if isinstance(v, int | str | None) or callable(v)}
-        numbers = {k: as_array(k, v) for k, v in options.items() if k not in fixed}
+        rows = examples.scores.shape[-1]
+        numbers = {k: _read_option(k, v, rows) for k, v in options.items() if k not in fixed}
         static: dict[str, Any] = {"formula": own, "fixed": tuple(fixed.items())}
         losses = evaluate(_mean, examples, (numbers, True), reduce=bool(reduce), **static)
         if reduce:
@@ -108,6 +110,19 @@ def checking(name: str, check: Callable[..., tuple]) -> Callable[[PointwiseLoss]
     return decorate
 
 
+def _read_option(name: str, value: Any, rows: int) -> Array:
+    array = as_array(name, value)
+    if array.shape[:1] not in ((), (rows,)):
+        raise ValueError(
+            f"`{name}` must be a number, or have an entry for each of {rows} rows, not shape "
+            f"{array.shape}. Let the formula close over any other array."
+        )
+    if isinstance(array, np.ndarray) and not is_float(array) and (abs(array) >= 2**31).any():
+        return array.astype(float)  # JAX would wrap them round.
+    # An empty batch is given one row without mass.
+    return array if rows or not array.ndim else np.ones((1, *array.shape[1:]), array.dtype)
+
+
 def _with_options(loss: Callable[..., Any], formula: inspect.Signature) -> inspect.Signature:
     """The loss's own signature, with the formula's options in the place of `**options`."""
     signature = inspect.signature(loss, follow_wrapped=False)
@@ -129,14 +144,19 @@ def _mean(
     batch: Batch, numbers: dict, *, formula: StaticFunction, fixed: tuple, reduce: bool
 ) -> jax.Array:
     def weighted(mass: jax.Array, labels: jax.Array) -> jax.Array:
-        def losses(scores: jax.Array) -> jax.Array:
-            values = formula.function(scores, labels, **numbers, **dict(fixed))
-            return each_of(scores, values, "`formula` must give each row's loss")
+        def losses(scores: jax.Array, labels: jax.Array, numbers: dict) -> jax.Array:
+            def of(scores: jax.Array) -> jax.Array:
+                return formula.function(scores, labels, **numbers, **dict(fixed))
 
-        # Without mass, an infinite loss must reach neither the value nor the gradient.
-        still = jax.lax.stop_gradient(batch.scores)
-        counted = (mass > 0) | jnp.isfinite(losses(still))
-        return mass * jnp.where(counted, losses(jnp.where(counted, batch.scores, still)), 0)
+            return each_of(of, scores, "`formula` must give each row's loss")
+
+        # Without mass, a loss that is not finite must reach neither the value nor any gradient.
+        rows = batch.scores, labels, numbers
+        counted = (mass > 0) | jnp.isfinite(losses(*jax.lax.stop_gradient(rows)))
+        if numbers:  # All rows add to the gradient of a number, so such a row copies another.
+            rows = jax.tree.map(lambda v: _or_first(counted, v) if v.ndim else v, rows)
+        scores = jnp.where(counted, rows[0], jax.lax.stop_gradient(rows[0]))
+        return mass * jnp.where(counted, losses(scores, *rows[1:]), 0)
 
     mass, total = batch.mass, batch.mass.sum()
     mass = mass / jnp.where(total > 0, total, 1) if reduce else mass
@@ -146,3 +166,11 @@ def _mean(
         ones = jnp.ones_like(mass)
         losses = weighted(mass * targets, ones) + weighted(mass * (1 - targets), 1 - ones)
     return losses.sum() if reduce else losses
+
+
+def _or_first(kept: jax.Array, values: jax.Array) -> jax.Array:
+    """The first kept row in the place of those not kept. A gather would move sharded rows."""
+    column = (-1, *[1] * (values.ndim - 1))
+    first = (jnp.arange(len(kept)) == kept.argmax()).reshape(column)
+    copy = values.sum(axis=0, where=first, keepdims=True).astype(values.dtype)
+    return jnp.where(kept.reshape(column), values, copy)

@@ -19,7 +19,7 @@ from jaxclf.losses._pair_sums import first_order
 
 Surrogate = Callable[[jax.Array], jax.Array]
 
-_SIDES = 512, 4096
+_SIDES = 256, 4096
 """Of a tile on a CPU, and on an accelerator."""
 _NO_PAIR = 0.5
 """The difference where there is no pair. At 0 or 1, a slope is more often infinite."""
@@ -36,8 +36,8 @@ class _Class(NamedTuple):
 
 def tiled_mean(surrogate: Surrogate, batch: Batch, margin: jax.Array) -> jax.Array:
     def of(differences: jax.Array) -> jax.Array:
-        values = surrogate(differences - margin)
-        return each_of(differences, values, "`surrogate` must give a loss for each difference")
+        demand = "`surrogate` must give a loss for each difference"
+        return each_of(surrogate, differences - margin, demand)
 
     batch = batch if batch.groups is None else batch.by_group()
     shares, groups = batch.class_shares(), jnp.ones(len(batch.mass), jnp.int32)

@@ -2,8 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-from jax.nn import softplus
 
+from jaxclf._core.backend import softplus
 from jaxclf._core.base import Scalar
 from jaxclf._core.inputs import check_penalty
 from jaxclf.losses._batch import check_positive
@@ -37,7 +37,7 @@ def logistic_loss(scores: jax.Array, labels: jax.Array) -> jax.Array:
     >>> print(f"{logistic_loss([0.0, 100.0], [1, 0]):.4f}")
     50.3466
     """
-    return softplus(-(2 * labels - 1) * scores)
+    return jnp.asarray(softplus(-(2 * labels - 1) * scores))
 
 
 @checking("smoothing", check_positive)

@@ -72,6 +72,7 @@ def test_a_formula_gets_zeros_and_ones_and_its_own_options():
     ("formula", "message"),
     [
         ("square", "must be a function"),
+        (lambda scores, labels: np.exp(scores), "with `jax.numpy`"),
         (lambda margin: margin, r"form `formula\(scores, labels\)`"),
         (lambda scores, labels, cost: scores, "missing a required argument: 'cost'"),
         (lambda scores, labels, weights: scores, "must not take `weights`"),
@@ -103,3 +104,34 @@ def test_two_derivatives_match_differences_at_a_score_of_zero_too(loss, of_margi
     found = jax.jit(lambda scores: jax.jvp(slope, (scores,), (jnp.ones(5),)))(scores)
     low, at, high = (of_margin(sign * (np.float64(scores) + h)) for h in (-step, 0, step))
     assert_close(found, ((high - low) / (2 * step), (high - 2 * at + low) / step**2))
+
+
+@pointwise
+def by_propensity(scores, labels, propensity, group, scale):
+    return scale * jnp.array([1.0, 5.0])[group] * (scores - labels) ** 2 / propensity
+
+
+@pytest.mark.ci
+def test_ids_stay_integers_and_a_masked_option_reaches_no_gradient():
+    def loss(propensity, scale):
+        options = {"propensity": propensity, "group": [0, 0, 1], "scale": scale}
+        return by_propensity([1.0, 0.0, 3.0], [0, 1, 1], where=[1, 0, 1], **options)
+
+    found = jax.jit(jax.value_and_grad(loss, (0, 1)))(np.float32([0.5, np.nan, 2]), 1.0)
+    assert_close(found, (6.0, (np.array([-2, 0, -2.5]), 6.0)))
+    assert by_propensity([], [], propensity=[], group=np.zeros(0, int), scale=1.0) == 0
+
+
+def test_a_wrong_option_is_named():
+    with pytest.raises(
+        ValueError, match="`propensity` must be a number, or have an entry for each"
+    ):
+        by_propensity([1.0, 0.0], [0, 1], propensity=[1.0, 1.0, 1.0], group=0, scale=1.0)
+    with pytest.raises(TypeError, match=r"`hinge_loss`: .* 'groups'. Its options are smoothing"):
+        hinge_loss([1.0, 0.0], [0, 1], groups=[0, 0])
+
+
+def test_a_gradient_goes_through_jit_and_vmap_with_traced_labels():
+    total = jax.jit(lambda scores, labels: jax.vmap(hinge_loss)(scores, labels).sum())
+    scores, labels = np.zeros((3, 2), np.float32), np.ones((3, 2), np.int32)
+    assert jax.eval_shape(jax.grad(total), scores, labels).shape == (3, 2)

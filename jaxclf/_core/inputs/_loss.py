@@ -63,6 +63,15 @@ class StaticFunction:
                 "`functools.partial`."
             ) from None
 
+    def require_options(self, options: Mapping[str, Any], *others: str) -> None:
+        """Of a formula of scores and labels, whose caller may never have seen it."""
+        try:
+            self.signature.bind(0, 1, **options)
+        except TypeError as error:
+            name = getattr(self.function, "__name__", "loss")
+            known = ", ".join([*list(self.defaults)[2:], *others])
+            raise WrongSignature(f"`{name}`: {error}. Its options are {known}.") from None
+
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         """The parameters that it names, each with its bound or default value."""
