@@ -28,7 +28,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, ArrayLike, Fit, PerRow, Reason, warn_unconverged
-from jaxclf._core.faces import LogOddsModel
+from jaxclf._core.faces import Faces
 from jaxclf._core.inputs import (
     Examples,
     as_array,
@@ -65,7 +65,7 @@ _TOO_FAR = (
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Platt(LogOddsModel):
+class Platt(Faces):
     """A calibrator whose log-odds are `slope * scores + intercept`, from `fit_platt`.
 
     Calling it gives log-odds, `predict_proba` probabilities, and `predict` decisions. Where float32

@@ -147,7 +147,8 @@ def _read_per_row(per_row: Any, table: Table) -> dict[str, Array]:
         if array.shape[:1] != (count,):
             raise ValueError(
                 f"`{place}` must have a row for each of {count} examples, not shape {array.shape}. "
-                "Bind other options to the loss with `functools.partial`."
+                "Bind other options to the loss with `functools.partial`. In a loop of your own, "
+                "make the `trainer` inside the step for one that changes."
             )
         if table.weighted:  # A 0 would not do for a propensity, which the loss divides by.
             first = (table.weights > 0).argmax()

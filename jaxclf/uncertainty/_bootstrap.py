@@ -24,6 +24,7 @@ from jaxclf._core.backend import (
     program,
     to_device,
     typed_key,
+    without_derivative,
 )
 from jaxclf._core.base import Array, Ids, Interval, Metric, PerExample, PerRow, Scalar
 from jaxclf._core.inputs import (
@@ -52,6 +53,10 @@ from jaxclf.uncertainty._unseen import PROBES, measure_unseen
 
 T = TypeVar("T")
 
+_NO_DERIVATIVE = (
+    "The adjusted bootstrap has no derivative in `weights`, since the rows that it adds may "
+    'make a metric infinite. Pass `method="percentile"`, or `jax.lax.stop_gradient(weights)`.'
+)
 _MOST_RESAMPLES, _MOST_RESULTS = 10**7, 2**27
 _ONLY_JIT_TAKES = AttributeError, IndexError, TypeError, ValueError
 """A metric need only work under `jit`, where arrays have `.at` and invalid values give NaN."""
@@ -152,7 +157,7 @@ def bootstrap(
     labels = as_float(rows.fill_masked(rows.positive, True))
     weights = np.ones(len(labels)) if mass is None else as_float(mass)
     if method == "adjusted" and is_traced(rows.weights):
-        weights = _without_derivative(weights)
+        weights = without_derivative(weights, _NO_DERIVATIVE)
     # Narrowed, a score could cross the metric's threshold, and the bounds miss the estimate.
     x64 = default_float().itemsize == 8 or any(model.needs_x64() for model in models)
     results = [_estimate(own, each, labels, weights, x64) for each in filled]
@@ -206,19 +211,6 @@ def like_scores(result: T, scores: PerExample) -> T:
     if isinstance(scores, jax.Array) or is_traced(result):
         return to_device(result)
     return jax.tree.map(lambda a: (as_float(a) if is_float(a) else a)[()], fetch(result))
-
-
-@jax.custom_jvp
-def _without_derivative(weights: Array) -> Array:
-    return weights
-
-
-@_without_derivative.defjvp
-def _refuse_derivative(*_: Any) -> Any:
-    raise ValueError(
-        "The adjusted bootstrap has no derivative in `weights`, since the rows that it adds may "
-        'make a metric infinite. Pass `method="percentile"`, or `jax.lax.stop_gradient(weights)`.'
-    )
 
 
 def _estimate(metric: StaticLoss, scores: Array, labels: Array, weights: Any, x64: bool) -> Any:

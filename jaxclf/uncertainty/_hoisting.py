@@ -12,6 +12,8 @@ def hoisted(function: Callable[[Array], Array], like: Array) -> Callable[[Array]
     """The same function, for a loop to call. XLA would repeat that work in each turn."""
     traced = jax.make_jaxpr(function)(like)
     whole, before, within = traced.jaxpr, [], []
+    if any(equation.effects for equation in whole.eqns):  # Their order and number matter.
+        return function
     varying = set(whole.invars)
     for equation in whole.eqns:
         if varying.isdisjoint(each for each in equation.invars if isinstance(each, Var)):

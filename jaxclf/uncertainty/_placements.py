@@ -13,7 +13,7 @@ from jaxclf._core.backend import as_float, bincount, hide_constants, namespace, 
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Examples, nan_unless
 from jaxclf._core.order import Ranking, RunningCounts, curve_counts, score_keys, tie_ends, unsort
-from jaxclf.uncertainty._units import Units, root
+from jaxclf.uncertainty._units import Units, kish, root
 
 _PER_CARRIER = 4
 """Degrees of freedom for each unit that carries variance. Normal deviations would have three."""
@@ -89,7 +89,7 @@ def measure_difference(examples: Examples, units: Units, others: Placements) -> 
     )
     variance = (deviations**2).sum(axis=-1)
     # Near an AUC of 1, a few units carry the variance, however many the rarer class has.
-    carriers = ratio(1, (ratio(deviations**2, variance[..., None]) ** 2).sum(axis=-1))
+    carriers = kish(deviations**2)
     freedom = xp.fmin(xp.minimum(*map(units.effective_count, classes)) - 1, _PER_CARRIER * carriers)
     return difference[()], root(xp.maximum(variance, 2 * unseen)), freedom
 

@@ -71,10 +71,15 @@ class Units(NamedTuple):
         xp, shares = namespace(self, mass), ratio(mass, mass.sum(axis=-1, keepdims=True))
         deviations = ranks - (shares * ranks).sum(axis=-1, keepdims=True)
         spread = (shares * deviations**2).sum(axis=-1)
-        groups, rows = self.effective_count(mass), 1 / (shares**2).sum(axis=-1)
+        groups, rows = self.effective_count(mass), kish(mass)
         # One or two groups cannot show how alike their rows are, and then count as one row each.
         worth = 1 / (ratio(self.variance(mass, deviations), spread) + groups**-3)
         return xp.where(spread > 1e-9, xp.maximum(groups, xp.minimum(worth, rows)), groups)
+
+
+def kish(mass: Array) -> Array:
+    """The effective number of independent terms along the last axis."""
+    return ratio(1, (ratio(mass, mass.sum(axis=-1, keepdims=True)) ** 2).sum(axis=-1))
 
 
 def root(variance: Array) -> Array:

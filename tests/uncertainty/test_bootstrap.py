@@ -3,6 +3,7 @@ from functools import partial
 import chex
 import jax
 import jax.extend
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -221,3 +222,18 @@ def test_all_fields_are_of_the_kind_of_the_scores(hold, kind):
         delong_test(scores, SCORES[::-1], LABELS),
     ]
     assert all(isinstance(leaf, kind) for leaf in jax.tree.leaves(found))
+
+
+@pytest.mark.ci
+def test_a_metric_may_keep_a_mutable_array():
+    def total(scores, labels, weights):
+        so_far = jax.new_ref(jnp.zeros(()))
+        so_far[...] += (weights * scores).sum()
+        return so_far[...]
+
+    def ends(metric):
+        options = {"resamples": 20, "method": "percentile"}
+        interval = bootstrap(KEY, metric, jnp.arange(4.0), [0, 1, 0, 1], **options)
+        return interval.low, interval.high
+
+    assert_close(ends(total), ends(lambda scores, _, weights: (weights * scores).sum()))

@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import HostLimit, choose_engine, divided, is_traced, move, namespace
+from jaxclf._core.backend import (
+    HostLimit,
+    choose_engine,
+    divided,
+    move,
+    namespace,
+    without_derivative,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Table, rescale
 from jaxclf._core.loop._features import along_rows, cells_per_row
@@ -14,6 +21,9 @@ from jaxclf._core.loop._sampler import Sampler, stratum_of
 _SHARED_ROWS, _MOST_PADDED_CELLS = 2**14, 2**21
 _CHEAP_PRODUCTS = 2**20
 """Up to this many rows x parameters, thousands of steps take less time than one compilation."""
+_DRAWS = (
+    "With a `batch_size`, `{}` decides which rows are drawn, so a run has no derivative in it. {}"
+)
 
 
 class Rows(NamedTuple):
@@ -76,20 +86,6 @@ def _padded(rows: Any, size: int) -> Any:
     return jax.tree.map(lambda array: array if len(array) == size else padded(array), rows)
 
 
-def _without_derivative(name: str, array: Array, advice: str) -> Array:
-    """It would come out as a silent 0."""
-
-    def refuse(*_: Any) -> Any:
-        raise ValueError(
-            f"With a `batch_size`, `{name}` decides which rows are drawn, so a run has no "
-            f"derivative in it. {advice}"
-        )
-
-    same = jax.custom_jvp(lambda array: array)
-    same.defjvp(refuse)
-    return same(array) if is_traced(array) else array
-
-
 def sampler_of(
     table: Table, rows: int, size: int, positive_share: Any, *, weighted: bool
 ) -> Sampler:
@@ -97,7 +93,7 @@ def sampler_of(
     weights, positive = _padded((table.weights, table.positive), rows)
     if weighted:
         advice = 'To weigh the loss instead, pass `per_row={"weights": weights}`.'
-        weights = _without_derivative("weights", weights, advice)
+        weights = without_derivative(weights, _DRAWS.format("weights", advice))
     engine = choose_engine(rows, HostLimit.ROWS, weights, positive)
     shares = weights / weights.max() if weighted else None
     if shares is not None and positive_share is not None and isinstance(shares, np.ndarray):
@@ -106,7 +102,7 @@ def sampler_of(
     if positive_share is None:
         return Sampler((stratum_of(live, weights),), None)
     advice = "Try its values with `jax.vmap`, or weight the classes inside the loss."
-    positive_share = _without_derivative("positive_share", positive_share, advice)
+    positive_share = without_derivative(positive_share, _DRAWS.format("positive_share", advice))
     positives = (positive_share * size).round().clip(1, size - 1).astype(np.int32)
     classes = live & positive, live & ~positive
     return Sampler(tuple(stratum_of(each, weights) for each in classes), positives)

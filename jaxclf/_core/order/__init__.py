@@ -6,7 +6,6 @@ from jaxclf._core.order._curve import (
     RunningCounts,
     by_class,
     curve_counts,
-    curve_pieces,
     score_keys,
 )
 from jaxclf._core.order._group_ranks import group_codes, read_groups
@@ -42,7 +41,6 @@ __all__ = [
     "column_medians",
     "cumulative",
     "curve_counts",
-    "curve_pieces",
     "cuts",
     "evenly_spaced",
     "exceeds",

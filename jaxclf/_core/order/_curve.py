@@ -93,10 +93,6 @@ def curve_counts(examples: Examples) -> Counts:
     return RunningCounts.of(hits, misses).at(places)
 
 
-def curve_pieces(examples: Examples) -> list[Counts]:
-    return [curve_counts(examples)]
-
-
 def _only_weights_differ(examples: Examples) -> bool:
     """Along the first axis of host arrays. One sort then serves them all, as under `vmap`."""
     scores, positive = examples.scores, examples.positive
