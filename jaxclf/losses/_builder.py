@@ -152,9 +152,12 @@ def _mean(
 
         # Without mass, a loss that is not finite must reach neither the value nor any gradient.
         rows = batch.scores, labels, numbers
-        counted = (mass > 0) | jnp.isfinite(losses(*jax.lax.stop_gradient(rows)))
+        finite = jnp.isfinite(losses(*jax.lax.stop_gradient(rows)))
+        counted = (mass > 0) | finite
         if numbers:  # All rows add to the gradient of a number, so such a row copies another.
-            rows = jax.tree.map(lambda v: _or_first(counted, v) if v.ndim else v, rows)
+            places = jnp.arange(len(mass))
+            first = places == jnp.where(finite, places, len(mass)).min()
+            rows = jax.tree.map(lambda v: _or_copy(counted, first, v) if v.ndim else v, rows)
         scores = jnp.where(counted, rows[0], jax.lax.stop_gradient(rows[0]))
         return mass * jnp.where(counted, losses(scores, *rows[1:]), 0)
 
@@ -168,9 +171,8 @@ def _mean(
     return losses.sum() if reduce else losses
 
 
-def _or_first(kept: jax.Array, values: jax.Array) -> jax.Array:
-    """The first kept row in the place of those not kept. A gather would move sharded rows."""
+def _or_copy(kept: jax.Array, chosen: jax.Array, values: jax.Array) -> jax.Array:
+    """The `chosen` row in the place of those not kept. A gather would move sharded rows."""
     column = (-1, *[1] * (values.ndim - 1))
-    first = (jnp.arange(len(kept)) == kept.argmax()).reshape(column)
-    copy = values.sum(axis=0, where=first, keepdims=True).astype(values.dtype)
+    copy = values.sum(axis=0, where=chosen.reshape(column), keepdims=True).astype(values.dtype)
     return jnp.where(kept.reshape(column), values, copy)
