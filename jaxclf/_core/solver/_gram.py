@@ -8,17 +8,20 @@ import numpy as np
 from jaxclf._core.backend import by_platform, cond, dot, namespace, unbatched
 from jaxclf._core.base import Array
 
-_LEAST_WORK = 2e6
-"""Of rows x columns^2. Below it, choosing costs more than it saves."""
+
+def is_costly(columns: Array) -> bool:
+    """For fewer or smaller columns, choosing how to multiply costs more than it saves."""
+    return columns.size * len(columns) > 2e6
 
 
 def weighted_gram(columns: Array, weights: Array, rough: Any, needed: Any) -> Array:
     """`columns @ diag(weights) @ columns.T`, as float64.
 
     If it may be `rough`, the columns' own floats do the work, in half the time. Under `vmap`, a fit
-    that has ended takes steps until all have, and those are not `needed`.
+    that has ended takes steps until all have, and those are not `needed`. None for `rough`
+    compiles no choice.
     """
-    if rough is None or columns.size * len(columns) < _LEAST_WORK:
+    if rough is None:
         return _product(columns, weights, np.float64)
     if not isinstance(weights, jax.Array):
         return _cheapest(columns, weights, rough, needed)

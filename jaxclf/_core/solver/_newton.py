@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxclf._core.backend import dot, eigh, namespace, totals, while_loop, with_x64
 from jaxclf._core.base import Array, Reason
-from jaxclf._core.solver._gram import weighted_gram
+from jaxclf._core.solver._gram import is_costly, weighted_gram
 
 RUNNING = Reason.MAX_STEPS
 """The status of an unfinished solve is the reason that it would give, were it cut off."""
@@ -24,8 +24,8 @@ COLLINEAR = 6
 
 _MAX_TRIALS = 40
 _FIRM, _FAINT = 1e-4, 2e-5
-"""Summing a Hessian in float32 moves its sizes by about 1e-6. That is tried if the last one's were
-all firm, and believed unless one is faint."""
+"""Summing a Hessian in float32 moves its sizes by about 1e-6. That is tried while they are all
+firm. If one proves faint, the step is 0, and the next is found in float64."""
 
 
 class Terms(NamedTuple):
@@ -49,7 +49,7 @@ class Hessian(NamedTuple):
     @classmethod
     def unknown(cls, theta: Array) -> "Hessian":
         zeros = np.zeros(len(theta), theta.dtype)
-        return cls(zeros, zeros, np.eye(len(theta), dtype=theta.dtype), zeros[0])
+        return cls(zeros, zeros, np.eye(len(theta), dtype=theta.dtype), theta.dtype.type(1))
 
 
 class Step(NamedTuple):
@@ -94,11 +94,11 @@ def newton(
 
     def plan(at: Iterate) -> Step:
         # The curvature of kinks changes too abruptly for the last Hessian to vouch for the next.
-        rough = at.hessian.least > _FIRM if smoothing is None else None
+        rough = at.hessian.least > _FIRM if smoothing is None and is_costly(columns) else None
         move, shift, hessian = solve(columns, at.loss, l2, at.theta, rough, at.status == RUNNING)
         if smoothing is None:
-            small = (abs(shift) - negligible(at.scores)).max() <= 0
-            return Step(move, shift, hessian, small & ~(rough & (hessian.least < _FAINT)))
+            last = (abs(shift) - negligible(at.scores)).max() <= 0
+            return Step(move, shift, hessian, last & _is_believed(rough, hessian.least))
         penalty, bend = totals(l2 * at.theta * at.theta / 2, l2 * move * move)
         gain = (abs(at.loss.curvature) * shift * shift).sum() + bend
         last = (abs(shift) - negligible(at.scores, smoothing)).max() <= 0
@@ -133,12 +133,16 @@ def solve(columns: Array, loss: Terms, l2: Array, theta: Array, rough: Any, need
     # Collinear columns share their coefficient, and where the loss is concave the move is downhill.
     directions, sizes = unit[:, None] * vectors, xp.where(abs(sizes) < hidden, 0, abs(sizes))
     least = xp.where((abs(diagonal) > 1e-25) | (gradient == 0), sizes, 0).min()
-    sizes = sizes if rough is None else xp.where(rough, xp.maximum(sizes, _FAINT), sizes)
-    along = xp.where(sizes == 0, 0, -(directions * gradient[:, None]).sum(axis=0) / sizes)
+    still = (sizes == 0) | ~_is_believed(rough, least.astype(dtype))
+    along = xp.where(still, 0, -(directions * gradient[:, None]).sum(axis=0) / sizes)
     move = (directions * along[None]).sum(axis=1)
 
     results = move, dot(move, columns), Hessian(abs(diagonal), sizes, directions, least)
     return jax.tree.map(lambda each: each.astype(dtype), results)
+
+
+def _is_believed(rough: Any, least: Array) -> Any:
+    return np.True_ if rough is None else ~rough | (least > _FAINT)
 
 
 def negligible(scores: Array, smoothing: Array | None = None) -> Array:

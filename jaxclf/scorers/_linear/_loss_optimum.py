@@ -99,8 +99,8 @@ def solve_any_loss(
 class _Stage(NamedTuple):
     at: Iterate
     """Where the last stage ended."""
-    start: Array
-    """The parameters at which the next begins."""
+    start: tuple[Array, Array]
+    """The parameters and scores at which the next begins."""
     best: Array
     progress: Array
     """The next smoothing, or minus the last; the objective of `best` without smoothing; and how far
@@ -117,7 +117,7 @@ def _follow_smoothing(
     def solve(was: _Stage) -> _Stage:
         smoothing, least, bias = was.progress
         smooth = problem._replace(loss=dataclasses.replace(rounded, smoothing=smoothing))
-        end = minimise(smooth, was.start, problem.scores(was.start), status, steps - was.at.steps)
+        end = minimise(smooth, *was.start, status, steps - was.at.steps)
         scores = problem.scores(end.theta)
         value = problem.loss.total(scores)
         objective = value + problem.penalty(end.theta)
@@ -133,15 +133,16 @@ def _follow_smoothing(
 
         # As the smoothing narrows, the optimum comes to move in a straight line with it.
         onward = xp.where(smoothing < 1, 1 / _NARROWING, 0).astype(dtype)
+        theta = end.theta + onward * (end.theta - was.at.theta)
         return _Stage(
             at=end._replace(scores=scores, steps=was.at.steps + end.steps),
-            start=end.theta + onward * (end.theta - was.at.theta),
+            start=(theta, scores + onward * (scores - was.at.scores)),
             best=xp.where(objective < least, end.theta, was.best),
             progress=xp.array(progress, dtype),
         )
 
     blank = unsolved(problem, *start)
-    first = _Stage(blank, start[0], start[0], xp.array([1, np.inf, 1], dtype))
+    first = _Stage(blank, start, start[0], xp.array([1, np.inf, 1], dtype))
     end = while_loop(lambda stage: stage.progress[0] > 0, solve, first)
     smoothing, objective, bias = end.progress
     failure = xp.where(end.at.status == Reason.CONVERGED, Reason.ROUNDING, end.at.status)

@@ -1,11 +1,13 @@
 """The plain kernel, used as a researcher would: copied, with another link."""
 
 import functools
+import operator
 import runpy
 import shutil
 
 import jax
 import numpy as np
+import pytest
 import statsmodels.api as sm
 from jax.scipy.stats import norm
 
@@ -50,3 +52,34 @@ def test_a_solve_that_gains_nothing_ends_long_before_its_limit():
             end = newton(loss, x, np.full(4, l2), np.zeros(4), max_steps=1000)
         assert end.status == Reason.ROUNDING
         assert end.steps < 300
+
+
+@pytest.mark.parametrize("gap", [1.0, 2e-2, 1e-4, 0.0])
+def test_a_costly_hessian_is_summed_in_float32_only_where_that_loses_nothing(gap, traced):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(2400, 30))
+    sign = np.sign(x[:, 0] + x[:, 1] + rng.logistic(size=2400)).astype(np.float32)
+    x[:, 1] = x[:, 0] + gap * x[:, 1]
+    x, penalties = x.astype(np.float32), np.array([0, 100], np.float32)
+    ends = grid(x, sign, penalties) if traced else [ridge(x, sign, l2) for l2 in penalties]
+    for end, l2 in zip(ends, penalties, strict=True):
+        exact = x.astype(float) @ np.asarray(end.theta)
+        _, slope, curvature = logistic_terms(exact, sign, 1.0)
+        hessian = x.T * curvature @ x + l2 * np.eye(30)
+        step = np.linalg.lstsq(hessian, x.T @ slope + l2 * np.asarray(end.theta), 1e-13)[0]
+        assert end.status == Reason.CONVERGED
+        rounding = np.finfo(np.float32).eps * (abs(x) @ np.abs(end.theta)).max()
+        assert np.abs(x @ step).max() < 1e-4 + rounding
+    if not gap:
+        assert_close(ends[0].theta[0], ends[0].theta[1])
+
+
+def ridge(x, sign, l2):
+    zeros = 0 * x[0]
+    return newton(lambda scores: logistic_terms(scores, sign, abs(sign)), x, l2 + zeros, zeros)
+
+
+@jax.jit
+def grid(x, sign, penalties):
+    ends = jax.vmap(ridge, (None, None, 0))(x, sign, penalties)
+    return [jax.tree.map(operator.itemgetter(place), ends) for place in range(len(penalties))]
