@@ -76,8 +76,8 @@ def test_a_forest_ranks_as_well_as_scikit_learns_and_is_calibrated():
 
 def test_it_stops_soon_on_noise_and_goes_on_where_there_is_more_to_learn():
     with use_engine("numpy"):
-        noise, signal = (boost(labels=y, trees=None, rate=0.2) for y in (KEPT, LABELS))
-    assert noise.steps < 25 < signal.steps
+        noise, signal = (boost(labels=y, trees=None, rate=0.1) for y in (KEPT, LABELS))
+    assert 2 * noise.steps < signal.steps
     assert metrics.roc_auc(signal.model(QUERIES), ANSWERS) > 0.8
 
 

@@ -98,8 +98,9 @@ def _bin_column(
     cuts = _at_quantiles(cuts, ~exact, around, mass_before, mass_before(distinct[None])[0])
 
     bounds = xp.minimum(xp.concatenate([cuts[:-1], distinct[None]]), distinct)
-    steps = indexed(xp.zeros(rows, np.min_scalar_type(bins)))[start(bounds[1:])]
+    steps = indexed(xp.zeros(rows, np.int32))[start(bounds[1:])]
     codes = running_sum(steps.add(1, mode="drop", wrap_negative_indices=False))
+    codes = codes.astype(np.min_scalar_type(bins))
     codes = indexed(xp.zeros_like(codes))[order].set(codes, **IN_BOUNDS)
     extremes = xp.maximum(xp.stack([bounds[:-1], bounds[1:] - 1], axis=1), 0)
     ends = take(order, xp.minimum(start(extremes), rows - 1))
@@ -138,10 +139,10 @@ def _at_quantiles(
         heavy = xp.where(first_hit & (after - before > 2 * gap), after - before, 0)
         mass, count = totals(heavy, (heavy > 0).astype(heavy.dtype))
         narrower = xp.maximum(total - mass, 0) / xp.maximum(bins - 2 * count, 1)
-        excess = running_sum(xp.maximum(heavy - 2 * narrower, 0))
+        excess = xp.maximum(heavy - 2 * narrower, 0)
         # From the middle of a heavy value on, the quantiles skip its excess.
-        middle = _clip(((after - excess) / narrower).astype(np.int32), 1, bins)
-        skipped = running_max(indexed(xp.zeros_like(skipped))[middle].max(excess))
+        middle = _clip(((after - running_sum(excess)) / narrower).astype(np.int32), 1, bins)
+        skipped = running_sum(indexed(xp.zeros_like(skipped))[middle].add(excess))
         return xp.where(narrower < gap, rounds_left - 1, 0), cuts, narrower, skipped
 
     state = _ROUNDS * wanted.astype(np.int32), cuts, total / bins, xp.zeros(bins + 1, total.dtype)

@@ -6,6 +6,7 @@ import numpy as np
 from jaxclf._core.backend import (
     IN_BOUNDS,
     MeshAxes,
+    aligned_zeros,
     by_shard,
     fori_loop,
     hide_constants,
@@ -19,11 +20,8 @@ from jaxclf._core.base import Array
 from jaxclf._core.inputs import Parts
 from jaxclf._core.order import parts_at_most
 from jaxclf.scorers._trees._binning._bins import Bins, bin_columns, bin_shard
-from jaxclf.scorers._trees._binning._sorting import SortedColumns, sort_columns
+from jaxclf.scorers._trees._binning._sorting import SortedColumns, each_sorted_column, sort_columns
 from jaxclf.scorers._trees._binning._thresholds import thresholds_between, values_at
-
-_CELLS_AT_ONCE, _COLUMNS_AT_ONCE = 2**23, 8
-"""A larger table is binned in parts, since its sorted order takes as much memory as it does."""
 
 
 def bin_table(x: Array, live: Array | None, bins: int) -> tuple[Array, Array, Array]:
@@ -31,12 +29,11 @@ def bin_table(x: Array, live: Array | None, bins: int) -> tuple[Array, Array, Ar
 
     Only `live` rows count. The work is done where the arrays lie.
     """
-    if namespace(x, live) is np and x.size > _CELLS_AT_ONCE and x.shape[1] > _COLUMNS_AT_ONCE:
-        halves = (bin_table(part, live, bins) for part in np.array_split(x, 2, axis=1))
-        codes, edges, blurred = zip(*halves, strict=True)
-        return np.concatenate(codes), np.concatenate(edges, axis=1), np.concatenate(blurred)
-    axes = row_axes(len(x)) if isinstance(x, jax.Array) else ()
-    codes, ends = _bin(x if axes else sort_columns(x), live, bins=bins, axes=axes)
+    if namespace(x, live) is np:
+        codes, ends = _bin_on_host(x, live, bins)
+    else:
+        axes = row_axes(len(x)) if isinstance(x, jax.Array) else ()
+        codes, ends = _bin(x if axes else sort_columns(x), live, bins=bins, axes=axes)
     xp, columns = namespace(codes), x.shape[1]
     rows = xp.stack([ends[:, :-1, 1], ends[:, 1:, 0]], axis=-1).reshape(-1, 2)
     column, edge = np.divmod(np.arange(len(rows), dtype=np.int32), bins - 1)
@@ -46,6 +43,19 @@ def bin_table(x: Array, live: Array | None, bins: int) -> tuple[Array, Array, Ar
     first, rest, apart = thresholds_between(values_at(x, rows, column), between)
     edges = xp.concatenate([xp.where((low > edge) & (low < bins), -np.inf, first)[None], rest.T])
     return codes, edges.reshape(3, columns, bins - 1), ~apart.reshape(columns, bins - 1)
+
+
+def _bin_on_host(x: Array, live: Array | None, bins: int) -> Bins:
+    """A column at a time, since the sorted order of them all would take as much memory as `x`."""
+    codes = aligned_zeros(x.shape[::-1], np.min_scalar_type(bins))
+    ends = np.zeros((x.shape[1], bins, 2), np.int32)
+
+    def fill(place: int, column: SortedColumns) -> None:
+        one = jax.tree.map(lambda array: array[None], column)
+        codes[place : place + 1], ends[place : place + 1] = _bin(one, live, bins=bins, axes=())
+
+    each_sorted_column(x, fill)
+    return Bins(codes, ends)
 
 
 @program("bins", "axes")

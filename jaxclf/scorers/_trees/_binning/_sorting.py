@@ -1,6 +1,7 @@
 """The part of binning that no weight affects, so that the trees of a forest share it."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -60,15 +61,26 @@ def _sort_on_host(x: np.ndarray) -> SortedColumns:
         np.zeros(columns, bool),
     )
 
-    def fill(first: int) -> None:
+    def fill(place: int, column: SortedColumns) -> None:
+        for array, filled in zip(result, column, strict=True):
+            array[place] = filled
+
+    each_sorted_column(x, fill)
+    return result
+
+
+def each_sorted_column(x: Array, visit: Callable[[int, SortedColumns], None]) -> None:
+    """Give `visit` the number and the order of each column of a host table, on several threads."""
+    rows, columns = x.shape
+
+    def of_part(first: int) -> None:
         # Reading several columns at once spares most of the passes over a row-major table.
         part = x[:, first : first + _COLUMNS_AT_ONCE]
-        blocks = [part[tile].T for tile in host_tiles(rows, _COLUMNS_AT_ONCE, TileCells.TRANSPOSE)]
-        part = np.concatenate(blocks, axis=1, out=np.empty(part.shape[::-1], x.dtype))
-        for column, values in enumerate(part, first):
-            for array, filled in zip(result, sort_column(values)[0], strict=True):
-                array[column] = filled
+        own = np.empty(part.shape[::-1], x.dtype)
+        for tile in host_tiles(rows, _COLUMNS_AT_ONCE, TileCells.TRANSPOSE):
+            own[:, tile] = part[tile].T
+        for place, values in enumerate(own, first):
+            visit(place, sort_column(values)[0])
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8, 1 + rows // _ROWS_PER_THREAD)) as threads:
-        list(threads.map(fill, range(0, columns, _COLUMNS_AT_ONCE)))
-    return result
+        list(threads.map(of_part, range(0, columns, _COLUMNS_AT_ONCE)))

@@ -71,8 +71,8 @@ def fit_boosting(
             of rows and trees.
         l2: what is added to a leaf's curvature, which under the log loss is `p (1 - p)` a row.
         min_leaf: a leaf's curvature must be above this.
-        columns: the share of the features that each tree sees. None takes `2 sqrt(d)` of them, and
-            a quarter at least. It cannot be traced.
+        columns: the share of the features that each tree sees. None takes `2 sqrt(d)` of them, a
+            quarter at least, and more for few trees. It cannot be traced.
         one_row_in: each tree chooses its splits from one row in this many, from 1 to 32. None takes
             more from a larger table. It cannot be traced.
         bins: a column of numbers is split only at this many quantiles. It cannot be traced.
@@ -114,7 +114,7 @@ def fit_boosting(
     )
     rows = read_rows(key, x, labels, weights, where, encoder, validation)
     table, count = Binned(rows, bins), len(rows.weights)
-    shapes = _shapes(table, deepest if is_traced(depth) else int(depth), columns, one_row_in)
+    shapes = _shapes(table, deepest if is_traced(depth) else int(depth), most, columns, one_row_in)
     check_size(most, shapes.most_leaves, "Lower `trees` or `depth`.")
 
     rate = _default_rate(count, trees) if rate is None else rate
@@ -146,10 +146,10 @@ def _default_rate(rows: int, trees: int | None) -> float:
     return suited if trees is None else min(suited * 200 / trees, 0.3)
 
 
-def _shapes(table: Binned, depth: int, columns: Any, one_row_in: Any) -> Shapes:
+def _shapes(table: Binned, depth: int, trees: int, columns: Any, one_row_in: Any) -> Shapes:
     features, rows = table.columns.codes.shape
     if columns is None:
-        seen = max(2 * math.sqrt(features), features / 4)
+        seen = max(2 * math.sqrt(features), features / 4, features * 50 / trees)
     elif is_traced(columns):
         raise ValueError("`columns` sets a shape, so it cannot be traced. Make it static.")
     else:

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import chex
@@ -119,7 +121,9 @@ def fit_forest(
     tried = _tried(columns, len(table.columns.codes))
     plan = _Plan(table.bins, max(2, min(2**levels, size)), tried, table.any_missing)
     depth = namespace(valid, depth).where(valid, depth.clip(max=size), 0).astype(np.int32)
-    data = _Data(table.columns, rows.positive, rows.weights, rows.seed, depth, min_leaf)
+    data = _Data(
+        table.columns, rows.positive, rows.weights, rows.seed, depth, min_leaf.astype(np.float32)
+    )
 
     engine = choose_engine(2 * count * levels * (size * tried + 10**4), HostLimit.ENSEMBLE, data)
     grow = functools.partial(_grow, move(data, engine), plan=plan)
@@ -128,11 +132,14 @@ def fit_forest(
         grown, votes = jax.lax.map(grow, np.arange(count, dtype=np.int32))
         return _as_fit(grown, votes.sum(axis=0), table, valid, Reason.CONVERGED)
 
+    def fetched(number: Array) -> tuple[Trees, Array]:
+        tree, vote = fetch(grow(number))
+        return _used_nodes(tree), vote
+
     def advance(forest: tuple[list[Trees], Array], stop: int) -> tuple[Any, bool]:
         grown, votes = forest
-        for number in range(len(grown), stop):
-            tree, vote = fetch(grow(np.asarray(number, np.int32)))
-            grown, votes = [*grown, _used_nodes(tree)], votes + vote
+        for tree, vote in each(fetched, np.arange(len(grown), stop, dtype=np.int32)):
+            grown, votes = [*grown, tree], votes + vote
         return (grown, votes), False
 
     def finish(
@@ -140,7 +147,10 @@ def fit_forest(
     ) -> Fit[Ensemble]:
         return _as_fit(_stacked(forest[0]), forest[1], table, valid, reason)
 
-    with interruptible(finish) as keep:
+    # XLA grows a tree on one core. Other threads would not see a mesh, nor speed NumPy up.
+    side_by_side = engine is not np and choose_engine(0, 0, data) is np
+    with interruptible(finish) as keep, ThreadPoolExecutor(os.cpu_count()) as threads:
+        each: Any = threads.map if side_by_side else map
         start: Any = [], np.zeros((2, size), np.float32)
         forest = run_in_stages(advance, start, steps=count, title="fit_forest", keep=keep)
     return finish(forest, Reason.CONVERGED)

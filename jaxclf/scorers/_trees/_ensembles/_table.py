@@ -14,6 +14,7 @@ from jaxclf._core.backend import (
     is_float,
     is_too_wide,
     is_traced,
+    map_in_turn,
     move,
     namespace,
     random_bits,
@@ -175,7 +176,7 @@ class Binned:
             more.append(codes_of_few(layout, rows.x, self.bins))
         if more:
             codes = namespace(codes, more).concatenate([codes, *more])
-        top = codes.max(axis=1, where=codes < self.bins, initial=0).astype(np.int32)
+        top = map_in_turn(lambda c: c.max(where=c < self.bins, initial=0), codes).astype(np.int32)
         excess = top[:, None] >= CUTS << np.arange(8, dtype=np.int32)[None]
         self.columns = Columns(codes, layout.nominal, excess.sum(axis=1, dtype=np.int32))
 
