@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxclf._core.backend import TileCells, cond, even_size, fori_loop, namespace, program
+from jaxclf._core.backend import TileCells, even_size, namespace, program
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Parts
 from jaxclf._core.order import column_medians
@@ -32,8 +32,8 @@ class Pass(NamedTuple):
     """A method of `_branch_and_bound`, the bounds that it is given, and its tiles."""
 
     method: Callable[..., Found]
-    precisions: tuple[type, ...] = (np.float64,)
-    """Of the bounds. With two, the second is for the queries that a few rounds leave unsettled."""
+    precision: type = np.float64
+    """Of the bounds."""
     share: float = 1
     """Of the rows, which `best_first` measures before it gives a query up."""
     spare: int = 0
@@ -46,14 +46,14 @@ class Pass(NamedTuple):
     cells: int = TileCells.DISTANCES
 
 
-QUICK = Pass(shortlist, (np.float32,), spare=6, balance=8, queries=700, rows=4096)
+QUICK = Pass(shortlist, np.float32, spare=6, balance=8, queries=700, rows=4096)
 """It settles nearly every query, unless the data are awkward or full of ties."""
 THOROUGH = Pass(best_first, spare=30)
 MANHATTAN = Pass(best_first, spare=6, queries=32, rows=1024)
 EXHAUSTIVE = Pass(exhaustive, balance=8, queries=32, rows=1024)
 """Where a query ties with much of the table, this is several times quicker than rounds."""
-ALL_IN_ONE = Pass(best_first, (np.float32, np.float64), spare=1, balance=1, rows=8192, cells=2**20)
-"""What `QUICK` and `THOROUGH` do, in one loop whose rounds are compiled once."""
+ALL_IN_ONE = Pass(best_first, spare=1, balance=1, rows=8192, cells=2**20)
+"""For a small search, which need not compile `QUICK` as well."""
 
 
 @program("step", "metric")
@@ -76,29 +76,22 @@ def run_pass(
 
 def _sweep(rows: Rows, queries: Parts, found: Found, step: Pass, room: int) -> Found:
     """`room` is how many times a CPU's tiles to take at once."""
-    xp, (count, k) = namespace(queries), found.indices.shape
+    count, k = found.indices.shape
     size, sizes = _sizes(step, len(rows.live), queries[0].shape[1], count, k, room)
-    bounds_in = _bounding(rows, queries, step, sizes.group, room)
+    bounds_of = _bounding(rows, queries, step, sizes.group, room)
     to_measure = step.share * len(rows.live)
     most_rounds = max(_FEW_ROUNDS, math.ceil(to_measure / (sizes.kept * sizes.group)))
 
-    def settle(last: Any, which: Array, _: Found) -> Found:
+    def settle(which: Array, _: Found) -> Found:
         points = rows.to_points(pick(queries, which), side=0)
-        bounds = cond(last, *(partial(bounds_in, points, step.precisions[i]) for i in (-1, 0)))
+        bounds = bounds_of(points)
         if step.method is best_first:
-            rounds = xp.where(last, np.int32(most_rounds), np.int32(_FEW_ROUNDS))
-            new = best_first(rows, points, bounds, sizes, rounds, skipped=which == count)
+            new = best_first(rows, points, bounds, sizes, most_rounds, skipped=which == count)
         else:
             new = step.method(rows, points, bounds, sizes)
         return new._replace(distances=new.distances.astype(rows.dtype))
 
-    def turn(number: Any, found: Found) -> Found:
-        last = number == len(step.precisions) - 1
-        return update_unless(found.settled, partial(settle, last), found, size)
-
-    if len(step.precisions) == 1:
-        return turn(0, found)
-    return fori_loop(np.int32(0), np.int32(len(step.precisions)), turn, found)
+    return update_unless(found.settled, settle, found, size)
 
 
 def _sizes(
@@ -115,21 +108,21 @@ def _sizes(
 
 def _bounding(
     rows: Rows, queries: Parts, step: Pass, group: int, room: int
-) -> Callable[[Array, type], Array]:
-    """The function that bounds the distances of some points, in a given precision."""
+) -> Callable[[Array], Array]:
+    """The function that bounds the distances of some points."""
     count, columns = queries[0].shape
     most, unroll = min(step.rows, step.cells // columns), 8 * min(room, 8)
     if step.method is exhaustive:
-        return lambda points, _: by_measuring(rows, points, unroll, group, room * most)
+        return lambda points: by_measuring(rows, points, unroll, group, room * most)
     if rows.metric == "manhattan":
         in_xla = partial(pair_totals, metric="manhattan", unroll=unroll)
         manhattan = _manhattan_by_scipy if namespace(queries) is np else in_xla
-        return lambda points, _: by_differences(rows, points, manhattan, group, room * most)
+        return lambda points: by_differences(rows, points, manhattan, group, room * most)
     # A matmul's rounding grows with the points' distance from its centre.
     median = column_medians(queries[0][:: math.ceil(count / _SAMPLE)])
     centre = rows.to_points((median[None].astype(rows.parts[0].dtype),), side=1)
     most *= max(1, room // 4)
-    return lambda points, precision: by_matmul(rows, points, centre, precision, group, most)
+    return lambda points: by_matmul(rows, points, centre, step.precision, group, most)
 
 
 def _manhattan_by_scipy(points: Array, rows: Array) -> Array:

@@ -161,17 +161,23 @@ def best_splits(
 
     # The best column, and then the best cut in that column.
     _, place = first_least(costs.min(axis=0), TIE)
-    cost, cut = first_least(costs[:, place, nodes], TIE)
-    found, flips = cost < np.inf, cut >= bins
-    below = xp.where(flips, cut - bins, cut)
-    sides = xp.stack([side[cut, place, nodes] for side in (left, right)], axis=1)
+    cell = place * len(nodes) + nodes
 
-    filled = ((sums[..., 0] != 0) | (sums[..., 1] != 0))[:, place, nodes]
+    def chosen(array: Array) -> Array:
+        return xp.take(array.reshape(len(array), -1), cell, axis=1, mode="clip")
+
+    cost, cut = first_least(chosen(costs), TIE)
+    found, flips = cost < np.inf, cut >= bins
+    below, best = xp.where(flips, cut - bins, cut), cut * costs[0].size + cell
+    both = [indexed(side.reshape(costs.size, -1))[best].get(**IN_BOUNDS) for side in (left, right)]
+    sides = xp.stack(both, axis=1)
+
+    filled = chosen((sums[..., 0] != 0) | (sums[..., 1] != 0))
     beyond = xp.arange(bins + 1, dtype=np.int32)[:, None] > below[None]
     _, above = first_least(xp.where(filled & beyond, 0.0, 1.0))
     weight = rule.weight(each(sides))
     test = (
-        xp.where(found, xp.broadcast_to(columns, sums.shape[1:3])[place, nodes], -1),
+        xp.where(found, take(xp.broadcast_to(columns, costs.shape[1:]).ravel(), cell), -1),
         below,
         xp.where(above == bins, -1, above),
         xp.where(filled[-1], flips, weight[:, 0] > weight[:, 1]).astype(np.int32),

@@ -125,7 +125,7 @@ class Histograms:
     def _whole_level(self, lanes: Array, start: Array) -> Callable[[Tile], list[Array]]:
         """One pass over the rows as they lie."""
         codes, _, columns = self.blocks[0]
-        level = Tile(start, self.most_nodes)
+        level = Tile(start, self.most_nodes + -self.most_nodes % _SEARCHED_NODES)
         chosen, rows = self._columns(columns, level), jnp.arange(len(lanes), dtype=np.int32)
 
         def codes_of(place: Array) -> Array:
@@ -136,8 +136,8 @@ class Histograms:
         parts = self._add(self._empty(level.size), codes_of, lanes, self.statistics)
 
         def window(nodes: Tile) -> list[Array]:
-            own = nodes.rows() - start
-            return [_joined([jnp.take(part, own, 1, fill_value=0) for part in parts])]
+            own = nodes.start - start, nodes.size
+            return [_joined([lax.dynamic_slice_in_dim(part, *own, axis=1) for part in parts])]
 
         return window
 
