@@ -24,7 +24,7 @@ def accumulate(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Arra
     Take no gradient through it: on JAX 0.10 that costs the square of the length.
     """
 
-    def step(_: jax.Array, state: tuple) -> tuple:
+    def step(state: tuple) -> tuple:
         rows, total, row = state
         rows = _write(rows, total, row, 0)
         return rows, combine(total, _read(rows, row + 1)), row + 1
@@ -33,8 +33,7 @@ def accumulate(combine: Callable[..., jax.Array], values: jax.Array) -> jax.Arra
     if not len(rows):
         return values
     first = combine(jnp.zeros_like(rows[0]), rows[0])
-    # The loop's own counter is int64 where x64 is on, and a batch may be lowered where it is off.
-    rows, *_ = lax.fori_loop(0, len(rows), step, (rows, first, jnp.int32(0)))
+    rows, *_ = lax.while_loop(lambda s: s[2] < len(s[0]), step, (rows, first, jnp.int32(0)))
     return jnp.moveaxis(rows, 0, -1)
 
 

@@ -17,6 +17,11 @@ def running_sum(values: Array) -> Array:
     """`cumsum` over the last axis, for values that need no gradient."""
     if isinstance(values, np.ndarray):
         return _running_sum_on_host(values)
+    return _running_sum(values)
+
+
+@jax.jit
+def _running_sum(values: jax.Array) -> jax.Array:
     parallel = partial(jnp.cumsum, axis=-1, dtype=values.dtype)
     return loop_on_cpu(partial(accumulate, jnp.add), parallel, values)
 

@@ -139,9 +139,8 @@ def both_sides(sums: Array, nominal: Array | None, any_missing: bool) -> tuple[A
     xp, running, missing = namespace(sums), running_over_bins(sums), sums[-1:]
     left = running[:-1] if nominal is None else xp.where(nominal, sums[:-1], running[:-1])
     if any_missing:
-        left = (left[None] + xp.stack([xp.zeros_like(missing), missing])).reshape(
-            -1, *sums.shape[1:]
-        )
+        flips = xp.arange(2, dtype=sums.dtype).reshape(2, 1, 1, 1, 1)
+        left = (left[None] + flips * missing[None]).reshape(-1, *sums.shape[1:])
     if sums.dtype.kind == "i":
         return left, running[-1:] - left
     # Summed from the other end, small weights are not rounded away.

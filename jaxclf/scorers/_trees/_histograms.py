@@ -177,20 +177,27 @@ class Histograms:
         def add_part(sums: Array, first: int) -> Array:
             width, nodes, bins, count = sums.shape
 
+            start = jnp.where(lanes < nodes, lanes * bins, -(2**30))
+
             def cells(place: Array) -> Array:
-                cell = (place * nodes + lanes) * bins + codes_of(first + place).astype(np.int32)
-                return jnp.where(lanes < nodes, cell, -1)
+                return place * nodes * bins + start + codes_of(first + place).astype(np.int32)
 
             def add(flat: Array, cells: Array, values: Array) -> Array:
                 return indexed(flat)[cells].add(values, mode="drop", wrap_negative_indices=False)
 
             def in_turn(flat: Array) -> Array:
-                return lax.scan(lambda f, p: (add(f, cells(p), statistics), None), flat, places)[0]
+                def column(state: tuple[Array, Array]) -> tuple[Array, Array]:
+                    return state[0] + 1, add(state[1], cells(state[0]), statistics)
+
+                return lax.while_loop(lambda state: state[0] < width, column, (jnp.int32(0), flat))[
+                    1
+                ]
 
             def at_once(flat: Array) -> Array:
-                return add(flat, jax.vmap(cells)(places), statistics[None])
+                return add(
+                    flat, jax.vmap(cells)(jnp.arange(width, dtype=np.int32)), statistics[None]
+                )
 
-            places = jnp.arange(width, dtype=np.int32)
             return by_platform(in_turn, at_once, sums.reshape(-1, count)).reshape(sums.shape)
 
         return list(map(add_part, parts, [0, len(parts[0])]))

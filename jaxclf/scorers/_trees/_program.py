@@ -161,8 +161,11 @@ def _grow_on_device(
 def _measure(nodes: Nodes, own: Array, columns: int) -> tuple[Array, Array]:
     """Each column's share of the fall in impurity, and the impurity that is left in the leaves."""
     xp, splits = namespace(nodes), nodes.feature >= 0
-    fall = own - (take(own, xp.maximum(nodes.left, 0)) + take(own, nodes.left + 1))
+    siblings = xp.append(own[1::2] + own[2::2], 0)
+    fall = own - take(siblings, xp.maximum(nodes.left, 0) >> 1)
     fall = xp.where(splits & (fall > 1e-13 * own), fall, 0)
     fallen, in_leaves = totals(fall, xp.where(splits, 0, own))
-    by_column = indexed(xp.zeros(columns))[nodes.feature].add(fall, wrap_negative_indices=False)
-    return by_column / xp.where(fallen > 0, fallen, 1), in_leaves
+    shares = fall / xp.where(fallen > 0, fallen, 1)
+    return indexed(xp.zeros(columns))[nodes.feature].add(
+        shares, wrap_negative_indices=False
+    ), in_leaves

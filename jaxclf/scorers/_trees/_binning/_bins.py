@@ -100,8 +100,8 @@ def _bin_column(
     bounds = xp.minimum(xp.concatenate([cuts[:-1], distinct[None]]), distinct)
     steps = indexed(xp.zeros(rows, np.int32))[start(bounds[1:])]
     codes = running_sum(steps.add(1, mode="drop", wrap_negative_indices=False))
-    codes = codes.astype(np.min_scalar_type(bins))
     codes = indexed(xp.zeros_like(codes))[order].set(codes, **IN_BOUNDS)
+    codes = codes.astype(np.min_scalar_type(bins))
     extremes = xp.maximum(xp.stack([bounds[:-1], bounds[1:] - 1], axis=1), 0)
     ends = take(order, xp.minimum(start(extremes), rows - 1))
     return Bins(codes, ends if keys is None else shard.outermost(ends, bounds))
