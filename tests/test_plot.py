@@ -1,10 +1,12 @@
 """What is drawn is read back from the axes, and compared with scikit-learn or a definition."""
 
+import dataclasses
 import html
 import io
 import itertools
 import re
 
+import jax
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -15,7 +17,7 @@ from sklearn import metrics as peer
 from sklearn.calibration import calibration_curve
 
 import jaxclf
-from jaxclf import Interval, Run, metrics, plot
+from jaxclf import Interval, Run, metrics, plot, scorers
 from jaxclf.factorisation import ItemResponse
 from jaxclf.uncertainty import RocBand
 from tests.support import assert_close, quick, scored
@@ -214,3 +216,67 @@ def test_a_grid_is_no_wider_than_its_images(ax):
         4,
         9,
     )
+
+
+@pytest.fixture(scope="module")
+def explained():
+    """A model, a frame of odd columns, and their contributions."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "$a^$": np.append([np.inf, -np.inf], np.where(WHERE, SCORES, np.nan)[2:]),
+            "kind": rng.choice(np.array(["$1^$", "missing", None]), len(SCORES)),
+            "gaps": np.nan,
+            "long " * 20: rng.normal(size=len(SCORES)),
+        }
+    )
+    model = scorers.fit_boosting(jax.random.key(0), frame, LABELS, trees=3, depth=3).model
+    return model, frame, np.asarray(model.contributions(frame))
+
+
+def heights(ax, axis):
+    return np.concatenate([dots.get_offsets()[:, axis] for dots in ax.collections])
+
+
+def test_contributions_rank_the_columns_and_add_up_the_rest(explained, ax):
+    model, frame, values = explained
+    plot.contributions(model, frame, columns=1, ax=ax)
+    assert {"$a^$", "3 more"} <= set(printed(ax))
+    assert_close(heights(ax, 0), np.append(values[:, 0], values[:, 1:-1].sum(axis=1)))
+
+
+def test_one_row_gets_bars_with_short_names(explained, ax):
+    model, frame, values = explained
+    plot.contributions(model, frame[:1], ax=ax)
+    widths = [bar.get_width() for bar in ax.patches]
+    assert_close(np.sort(widths), np.sort(values[0, :-1]))
+    assert "gaps = missing" in printed(ax)
+    assert max(len(label.get_text()) for label in ax.get_yticklabels()) < 50
+
+
+@pytest.mark.parametrize(
+    ("column", "axis", "words"),
+    [
+        (0, 1, {"$a^$", "-inf", "inf", "missing"}),
+        (1, 0, {"$1^$", "missing", "(missing)"}),
+        (2, 1, {"missing"}),
+    ],
+)
+def test_dependence_draws_every_row(explained, column, axis, words, ax):
+    model, frame, values = explained
+    plot.dependence(model, frame, frame.columns[column], ax=ax)
+    assert_close(np.sort(heights(ax, axis)), np.sort(values[:, column]))
+    assert words <= set(printed(ax))
+
+
+def test_what_cannot_be_explained_is_refused(explained, ax):
+    model, frame, _ = explained
+    spoilt = dataclasses.replace(model, baseline=model.baseline * np.nan)
+    for arguments, message in [
+        ((spoilt, frame, 0), "not finite"),
+        ((model, frame[:0], 0), "rows to explain"),
+        ((model, frame, "age"), "one of the model's"),
+        ((frame, frame, 0), "not a DataFrame"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            plot.dependence(*arguments, ax=ax)

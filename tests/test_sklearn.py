@@ -110,3 +110,12 @@ def test_the_ensembles_take_text_and_gaps(model):
     assert (model.fit(frame, Y).predict(frame.assign(b=np.nan)) == Y).mean() > 0.9
     with pytest.raises(ValueError, match="feature names should match"):
         model.predict(frame[["ward", "c", "b", "a"]])
+    with pytest.raises(ValueError, match="must be a frame"):
+        model.predict(np.zeros((1, 4)))  # The numbers would pass for codes.
+
+
+@pytest.mark.parametrize("model", ENSEMBLES)
+@pytest.mark.parametrize("name", ["n_estimators", "max_depth", "max_features", "max_bins"])
+def test_the_ensembles_errors_name_their_own_parameters(model, name):
+    with pytest.raises(ValueError, match=f"`{name}` must be .*, not 0"):
+        type(model)(**{name: 0}).fit(X, Y)

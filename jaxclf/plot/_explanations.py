@@ -19,6 +19,7 @@ from jaxclf.plot._canvas import COLOURS, Axes, as_typed, labelled
 _MOST_ROWS, _MOST_LEVELS = 1000, 15
 _GREY = "#888888"
 _SCORE = "Contribution to the score"
+_DOTS: dict[str, Any] = {"s": 10, "alpha": 0.6, "linewidths": 0, "color": COLOURS[0]}
 
 
 class _Explained(NamedTuple):
@@ -60,7 +61,7 @@ def contributions(model: Any, x: Features, *, columns: int = 15, ax: Axes | None
     """
     most, (names, values, cells) = check_count("columns", columns), _explain(model, x)
     order = np.argsort(-abs(values[:, :-1]).mean(axis=0), kind="stable")
-    lines = [(names[c], values[:, c], cells[c]) for c in order[:most]]
+    lines = [(_text(names[c]), values[:, c], cells[c]) for c in order[:most]]
     if len(rest := order[most:]):
         lines.append((f"{len(rest)} more", values[:, rest].sum(axis=1), np.full(len(values), "")))
     ax, titles = labelled(ax, _SCORE, ""), [name for name, *_ in lines]
@@ -89,8 +90,8 @@ def contributions(model: Any, x: Features, *, columns: int = 15, ax: Axes | None
 def dependence(model: Any, x: Features, column: str | int, *, ax: Axes | None = None) -> Axes:
     """Draw one column's contribution against its value, with a dot for each row.
 
-    Dots spread upwards where the column interacts with others. Gaps get a place of their own. Of a
-    category, the 15 commonest levels are drawn, in the order of their mean contributions.
+    Dots spread upwards where the column interacts with others. Gaps and infinities are drawn in the
+    margin. Of a category, the 15 commonest levels are drawn, in the order of their means.
 
     Args:
         model: one `Linear`, `Tree` or `Ensemble`.
@@ -123,31 +124,37 @@ def dependence(model: Any, x: Features, column: str | int, *, ax: Axes | None = 
         )
     else:
         place = check_count("column", column, least=0, most=len(names) - 1)
-    own, cell = values[:, place], cells[place]
-    look: dict[str, Any] = {"s": 10, "alpha": 0.6, "linewidths": 0, "color": COLOURS[0]}
-    if cell.dtype.kind == "f":
-        ax, gaps = labelled(ax, names[place], _SCORE), np.isnan(cell)
-        ax.scatter(cell[~gaps], own[~gaps], **look)
-        if gaps.any():
-            margin: dict[str, Any] = {
-                "transform": ax.get_yaxis_transform(),
-                "clip_on": False,
-                "color": _GREY,
-            }
-            ax.scatter(np.full(gaps.sum(), 1.04), own[gaps], **look | margin)
-            ax.text(1.04, 1.01, "missing", transform=ax.transAxes, ha="center", color=_GREY)
-            ax.update_datalim([(0, own[gaps].min()), (0, own[gaps].max())], updatex=False)
-            ax.autoscale_view()
-        ax.axhline(0, color=_GREY, linewidth=0.8, zorder=0)
-        return ax
+    draw = _against_numbers if cells[place].dtype.kind == "f" else _against_levels
+    return draw(ax, names[place], values[:, place], cells[place])
+
+
+def _against_numbers(ax: Axes | None, name: str, own: np.ndarray, cell: np.ndarray) -> Axes:
+    ax, finite = labelled(ax, name, _SCORE), np.isfinite(cell)
+    ax.scatter(cell[finite], own[finite], **_DOTS)
+    if not finite.any():
+        ax.set_xticks([])
+    margin = _DOTS.copy()
+    margin.update(transform=ax.get_yaxis_transform(), clip_on=False, color=_GREY)
+    others = {"-inf": cell == -np.inf, "inf": cell == np.inf, "missing": np.isnan(cell)}
+    for count, title in enumerate(title for title, rows in others.items() if rows.any()):
+        place, heights = 1.04 + 0.07 * count, own[others[title]]
+        ax.scatter(np.full(len(heights), place), heights, **margin)
+        ax.text(place, 1.01, title, transform=ax.transAxes, ha="center", color=_GREY, rotation=90)
+        ax.update_datalim([(0, heights.min()), (0, heights.max())], updatex=False)
+    ax.autoscale_view()
+    ax.axhline(0, color=_GREY, linewidth=0.8, zorder=0)
+    return ax
+
+
+def _against_levels(ax: Axes | None, name: str, own: np.ndarray, cell: np.ndarray) -> Axes:
     levels, counts = np.unique(cell, return_counts=True)
     shown = sorted(
         levels[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]],
         key=lambda level: own[cell == level].mean(),
     )
-    ax = labelled(ax, _SCORE, names[place])
+    ax = labelled(ax, _SCORE, name)
     for line, level in enumerate(shown):
-        ax.scatter(own[cell == level], line + _spread(own[cell == level]), **look)
+        ax.scatter(own[cell == level], line + _spread(own[cell == level]), **_DOTS)
     ax.set_yticks(range(len(shown)), [as_typed(_text(level)) for level in shown])
     ax.axvline(0, color=_GREY, linewidth=0.8, zorder=0)
     return ax
@@ -172,6 +179,10 @@ def _explain(model: Any, x: Features) -> _Explained:
     values = np.asarray(model.contributions(matrix))
     if values.ndim != 2:
         raise ValueError("`model` is a stack. Take one from it with `jax.tree.map`.")
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "`model` gives contributions that are not finite. See whether its fit `converged`."
+        )
     names = (
         term_names(None, matrix.shape[1])
         if encoder is None
@@ -190,14 +201,14 @@ def _explain(model: Any, x: Features) -> _Explained:
             cells.append(np.array([*distinct, np.nan], float)[codes[rows]])
         else:
             cells.append(
-                np.array([str(tidy(v)) or "missing" for v in [*distinct, ""]])[codes[rows]]
+                np.array([str(tidy(v)) or "(missing)" for v in [*distinct, ""]])[codes[rows]]
             )
     return _Explained(names, values, cells)
 
 
 def _text(cell: Any) -> str:
     if isinstance(cell, str):
-        return cell if len(cell) <= 30 else cell[:29] + "…"
+        return cell if len(cell) <= 30 else f"{cell[:19]}…{cell[-10:]}"
     return "missing" if np.isnan(cell) else f"{cell:.6g}"
 
 

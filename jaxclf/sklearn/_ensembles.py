@@ -1,21 +1,59 @@
 """Gradient boosting and a random forest."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxclf import losses, scorers
-from jaxclf._core.base import Features, Fit, Loss
+from jaxclf._core.base import Features, Fit, Loss, warn_unconverged, warnings_held
+from jaxclf._core.frames import as_frame, level_counts
 from jaxclf._core.inputs import check_count
 from jaxclf.sklearn._base import Classifier
+
+_PARAMETERS = {
+    "trees": "n_estimators",
+    "rate": "learning_rate",
+    "depth": "max_depth",
+    "l2": "l2_regularization",
+    "columns": "max_features",
+    "bins": "max_bins",
+    "monotone": "monotonic_cst",
+}
+
+
+def _in_their_words(message: str) -> str:
+    return re.sub(r"`(\w+)`", lambda name: f"`{_PARAMETERS.get(name[1], name[1])}`", message)
 
 
 class _Ensemble(Classifier):
     _reading = Classifier._reading | {"ensure_all_finite": "allow-nan"}
     _reads_frames = True
     random_state: Any
+
+    def _fit_with(
+        self, fit: Callable[..., Fit], x: Features, positive: Any, weights: Any, **options: Any
+    ) -> Fit:
+        weights = None if (weights == 1).all() else weights
+        try:
+            with warnings_held() as messages:
+                result = fit(self._key(), x, positive, weights=weights, **options)
+        except ValueError as error:
+            error.args = (_in_their_words(str(error)),)
+            raise
+        for message in messages:
+            warn_unconverged(_in_their_words(str(message)))
+        return result
+
+    def _apply(self, method: str, X: Any) -> np.ndarray:
+        encoder = getattr(getattr(self, "model_", None), "encoder", None)
+        has_levels = encoder is not None and any(n is not None for n in level_counts(encoder))
+        if has_levels and as_frame(X) is None:
+            raise ValueError("`X` must be a frame, since the fit was on one with categories.")
+        return super()._apply(method, X)
 
     def _key(self) -> jax.Array:
         state = self.random_state
@@ -77,10 +115,11 @@ class GradientBoostingClassifier(_Ensemble):
         self.random_state = random_state
 
     def _fit(self, x: Features, positive: np.ndarray, weights: np.ndarray) -> Fit:
-        return scorers.fit_boosting(
-            self._key(),
+        return self._fit_with(
+            scorers.fit_boosting,
             x,
             positive,
+            weights,
             loss=self.loss,
             trees=self.n_estimators,
             depth=self.max_depth,
@@ -89,7 +128,6 @@ class GradientBoostingClassifier(_Ensemble):
             columns=self.max_features,
             bins=self.max_bins,
             monotone=self.monotonic_cst,
-            weights=None if (weights == 1).all() else weights,
         )
 
     def _decisions(self, X: Any) -> np.ndarray:
@@ -107,8 +145,8 @@ class RandomForestClassifier(_Ensemble):
         n_estimators: how many trees to grow.
         max_depth: the most splits above a leaf, or None for no limit.
         min_samples_leaf: the fewest rows of its resample that a leaf may hold.
-        max_features: how many features each split tries: "sqrt", a number of them, a share of
-            them, or None for all.
+        max_features: how many features each split tries: "sqrt", "log2", a number of them, a
+            share of them, or None for all.
         max_bins: a column of numbers is split only at this many quantiles.
         class_weight: a dict of weights by class, "balanced" to even the classes out, or None for 1
             each.
@@ -141,16 +179,18 @@ class RandomForestClassifier(_Ensemble):
 
     def _fit(self, x: Features, positive: np.ndarray, weights: np.ndarray) -> Fit:
         columns = 1.0 if self.max_features is None else self.max_features
+        if isinstance(columns, str) and columns == "log2":
+            columns = max(int(math.log2(self.n_features_in_)), 1)
         if isinstance(columns, int | np.integer):
-            columns = min((columns - 0.5) / self.n_features_in_, 1)
-        return scorers.fit_forest(
-            self._key(),
+            columns = min((check_count("max_features", columns) - 0.5) / self.n_features_in_, 1)
+        return self._fit_with(
+            scorers.fit_forest,
             x,
             positive,
+            weights,
             trees=self.n_estimators,
             max_depth=self.max_depth,
             min_leaf=check_count("min_samples_leaf", self.min_samples_leaf),
             columns=columns,
             bins=self.max_bins,
-            weights=None if (weights == 1).all() else weights,
         )

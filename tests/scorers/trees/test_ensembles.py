@@ -16,6 +16,7 @@ import jaxclf
 from jaxclf import losses, metrics, training
 from jaxclf._core.loop import _progress
 from jaxclf.scorers import fit_boosting, fit_forest
+from jaxclf.scorers._trees._ensembles import _fit_boosting
 from jaxclf.scorers._trees._ensembles._categories import keys_of, learn_levels
 from jaxclf.scorers._trees._ensembles._table import Binned, read_rows
 from tests.support import assert_close, use_engine
@@ -79,6 +80,19 @@ def test_it_stops_soon_on_noise_and_goes_on_where_there_is_more_to_learn():
         noise, signal = (boost(labels=y, trees=None, rate=0.1) for y in (KEPT, LABELS))
     assert 2 * noise.steps < signal.steps
     assert metrics.roc_auc(signal.model(QUERIES), ANSWERS) > 0.8
+
+
+def test_trees_that_run_out_say_so_and_the_second_fit_keeps_up(monkeypatch):
+    with use_engine("numpy"):
+        roomy = boost(trees=None, rate=0.1)
+        monkeypatch.setattr(_fit_boosting, "_MOST_TREES", int(roomy.steps) * 3 // 4)
+        cramped = boost(trees=None, rate=0.1)
+        assert cramped.converged
+        assert cramped.steps < roomy.steps
+        assert abs(cramped.objective / roomy.objective - 1) < 0.05
+        # No single review finds a fall that counts.
+        with pytest.warns(jaxclf.ConvergenceWarning, match="had not settled"):
+            assert not boost(trees=None, rate=1e-4).converged
 
 
 def test_validation_rows_choose_the_best_of_the_trees():
@@ -237,6 +251,14 @@ def test_it_saves_and_loads(fit, tmp_path):
         (lambda: boost(FRAME, monotone={"kind": 1}), "'kind', whose levels have no order"),
         (lambda: boost(validation=(QUERIES[:, :2], ANSWERS)), "In `validation`: `x` must have 3"),
         (lambda: boost(validation=QUERIES), r"`validation` must be `\(x, labels\)`"),
+        (lambda: boost(validation=[(X, LABELS)] * 2), r"`validation` must be `\(x, labels\)`"),
+        (lambda: boost(FRAME, validation=(FRAME, pd.Series(BUYS)[::-1])), "in another order"),
+        (lambda: boost(loss=lambda s, y, weights: ((s - y) ** 2).mean()), "rows of weight 0 count"),
+        (lambda: boost(loss=lambda s, y: jnp.dot(X[:, 0], (s - y) ** 2)), "on a single row"),
+        (
+            lambda: boost(loss=partial(losses.auc_loss, groups=KIND), validation=(X, LABELS)),
+            "Join their arrays",
+        ),
         (lambda: boost(loss=metrics.log_loss), "must take scores"),
         (lambda: boost(loss=lambda s, y: (s - y).std()), "must take `weights=`"),
         (lambda: boost(loss=losses.pointwise(lambda s, y: 0 * s)), "is 0 from the start"),
@@ -244,6 +266,7 @@ def test_it_saves_and_loads(fit, tmp_path):
         (lambda: jaxclf.Encoder(FRAME, categorical=["age"]), "'age', which is no column"),
         (lambda: jax.grad(lambda w: boost(weights=w).objective)(np.ones(ROWS)), "no derivative"),
         (lambda: jax.grad(lambda r: boost(rate=r).objective)(0.1), "no derivative"),
+        (lambda: jax.grad(lambda m: forest(min_leaf=m).objective)(2.0), "no derivative"),
     ],
 )
 def test_bad_input_is_explained(attempt, message):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -16,29 +17,88 @@ from jaxclf._core.solver import LossTraits, probe_loss
 from jaxclf.scorers._trees._ensembles._leaves import on_grid
 from jaxclf.scorers._trees._histograms import first_least
 
+_TAKE_WEIGHTS = "`loss` must take `weights=`, as in `f(scores, labels, weights=None)`, since"
 
-def read_loss(function: Loss, rows: int) -> tuple[Partial, Any]:
-    """A pytree to call as `loss(scores, labels, weights)`, in float64, and whether it is valid."""
-    static, valid = StaticLoss("loss", function), True
+
+def read_loss(function: Loss, rows: int, fitted: int) -> tuple[Partial, Any]:
+    """A pytree to call as `loss(scores, labels, weights)`, in float64, and whether it is valid.
+
+    The `rows` after those `fitted` are of `validation`.
+    """
+    static = StaticLoss("loss", function)
     if static.takes_probabilities:
         raise ValueError(
             "`loss` must take scores, as `losses.logistic_loss` does, not probabilities."
         )
-    loss = Partial(static if static.takes_weights else _RowByRow(static))
     if not static.takes_weights:
-        scores, labels = jnp.array([-0.7, 0.2, 1.3, 0.4]), jnp.array([0.0, 1.0, 1.0, 0.0])
-        same = jnp.isclose(static(scores, labels, None), loss(scores, labels, jnp.ones(4)), 1e-4)
-        valid = require(
-            same,
-            "`loss` must take `weights=`, as in `f(scores, labels, weights=None)`, "
-            "since it is no mean over single rows.",
+        valid = _check_row_by_row(static, fitted)
+        return _closed(Partial(_RowByRow(static)), rows), valid
+    if static.ignores_padding:
+        return _closed(Partial(static), rows), True
+    if rows > fitted and not _accepts(static, rows) and _accepts(static, fitted):
+        raise ValueError(
+            f"`loss` holds an array for the {fitted:,} training rows, but it gets those and then "
+            f"the {rows - fitted:,} of `validation`. Join their arrays in that order."
         )
+    loss = _closed(Partial(static), rows)
+    return loss, _check_weights_count(loss, rows)
+
+
+def _accepts(loss: StaticLoss, rows: int) -> bool:
+    column = jax.ShapeDtypeStruct((rows,), np.float32)
+    try:
+        jax.eval_shape(loss, column, column, None)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _check_row_by_row(loss: StaticLoss, rows: int) -> Any:
+    if not _accepts(loss, 1) and _accepts(loss, rows):
+        raise ValueError(f"{_TAKE_WEIGHTS} it cannot be called on a single row.")
+    scores, labels = jnp.array([-0.7, 0.2, 1.3, 0.4]), jnp.array([0.0, 1.0, 1.0, 0.0])
+    whole, by_row = loss(scores, labels, None), _RowByRow(loss)(scores, labels, jnp.ones(4))
+    return require(
+        jnp.isclose(whole, by_row, 1e-4), f"{_TAKE_WEIGHTS} it is no mean over single rows."
+    )
+
+
+def _check_weights_count(loss: Partial, rows: int) -> Any:
+    """Else masked and held-out rows would be fitted."""
+    positive, kept = np.arange(rows) % 2 == 0, np.arange(rows) % 3 < 2
+    weights = kept.astype(np.float32)
+    with _at_once():
+        one, other = (
+            mean_loss(loss, _probe(loss, np.where(kept, 0.25, s)), positive, weights)
+            for s in (0.25, np.where(positive, -0.5, 0.9))
+        )
+        same = namespace(one).isclose(one, other, 1e-4, equal_nan=True)
+    return require(
+        same,
+        "`loss` takes `weights` but lets rows of weight 0 count, and that is how rows are held "
+        "out. Weigh each row's loss, or take no `weights`.",
+    )
+
+
+@contextlib.contextmanager
+def _at_once() -> Iterator[None]:
+    """A probe's result is known while tracing, unless the loss closes over a traced value."""
+    now = jax.ensure_compile_time_eval if is_transformed() else contextlib.nullcontext
+    with now(), np.errstate(all="ignore"):
+        yield
+
+
+def _probe(loss: Partial, scores: np.ndarray) -> Array:
+    return move(scores.astype(np.float32), jnp if is_traced(loss) else np)
+
+
+def _closed(loss: Partial, rows: int) -> Partial:
+    """What it closes over may be traced, and must then be an argument of the fit's program."""
     if not is_transformed():
-        return loss, valid
-    # What it closes over may be traced, and must then be an argument of the fit's program.
+        return loss
     with jax.enable_x64(True):
         traced = jax.make_jaxpr(loss)(*[jax.ShapeDtypeStruct((rows,), np.float64)] * 3)
-    return Partial(functools.partial(_evaluate, traced.jaxpr), traced.consts), valid
+    return Partial(functools.partial(_evaluate, traced.jaxpr), traced.consts)
 
 
 def _evaluate(program: Any, held: list, *arrays: Array) -> Array:
@@ -91,15 +151,13 @@ def _derivatives(
 
 
 def traits_of(loss: Partial, rows: int) -> LossTraits:
-    """They are known while tracing, unless the loss closes over a traced value."""
     positive, weights = np.arange(rows) % 2 == 0, np.ones(rows, np.float32)
 
     def value(scores: Array) -> Array:
         return mean_loss(loss, scores, positive, weights)
 
-    at_once = jax.ensure_compile_time_eval if is_transformed() else contextlib.nullcontext
-    with at_once(), np.errstate(all="ignore"):
-        sign = move(np.where(positive, 1, -1).astype(np.float32), jnp if is_traced(loss) else np)
+    with _at_once():
+        sign = _probe(loss, np.where(positive, 1, -1))
         return probe_loss(value, sign, np.asarray(positive.mean(), np.float32))
 
 

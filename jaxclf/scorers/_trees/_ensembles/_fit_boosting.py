@@ -77,7 +77,8 @@ def fit_boosting(
             more from a larger table. It cannot be traced.
         bins: a column of numbers is split only at this many quantiles. It cannot be traced.
         monotone: 1 where the score must never fall as a column rises, -1 where it must never rise,
-            and else 0: a sign for each column, or a dict by name or number. None leaves all free.
+            and else 0: a sign for each column, or a dict by a frame's names or an array's column
+            numbers. None leaves all free.
         validation: `(x, labels)`, perhaps with `weights` and then `where`. These rows stop the fit,
             in place of held-out ones, and `trees` is then the most to grow.
         encoder: for a frame, an `Encoder` whose `categorical`, `min_count` and `missing` apply.
@@ -85,8 +86,8 @@ def fit_boosting(
         where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:
-        A `Fit` of an `Ensemble`. It has not `converged` if the trees ran out while they still
-        helped.
+        A `Fit` of an `Ensemble`. It has not `converged` if the trees ran out before the held-out
+        loss settled.
 
     Raises:
         ValueError: if an option is invalid, a class is missing, the shapes do not match, a label is
@@ -113,19 +114,18 @@ def fit_boosting(
         f"a whole number from 1 to {deepest}",
     )
     rows = read_rows(key, x, labels, weights, where, encoder, validation)
-    table, count = Binned(rows, bins), len(rows.weights)
+    table = Binned(rows, bins)
     shapes = _shapes(table, deepest if is_traced(depth) else int(depth), most, columns, one_row_in)
     check_size(most, shapes.most_leaves, "Lower `trees` or `depth`.")
 
-    rate = _default_rate(count, trees) if rate is None else rate
+    rate = _default_rate(rows.fitted, trees) if rate is None else rate
     rate, valid_rate = check_option(
         "rate", rate, lambda r: (r > 0) & (r <= 1), "above 0, and at most 1"
     )
-    (l2, valid_l2), (min_leaf, valid_leaf) = (
-        check_penalty("l2", l2),
-        check_penalty("min_leaf", min_leaf),
-    )
-    (signs, valid_signs), (loss, valid_loss) = _signs(monotone, table), read_loss(loss, count)
+    l2, valid_l2 = check_penalty("l2", l2)
+    min_leaf, valid_leaf = check_penalty("min_leaf", min_leaf)
+    signs, valid_signs = _signs(monotone, table)
+    loss, valid_loss = read_loss(loss, len(rows.weights), rows.fitted)
     valid = valid & rows.valid & valid_rate & valid_l2 & valid_leaf & valid_signs & valid_loss
     loss, settings = without_derivative(
         (loss, Settings(rows.seed, rate, l2, min_leaf, depth.astype(np.int32), signs)),
@@ -135,7 +135,7 @@ def fit_boosting(
     fit = Booster(table, loss, settings, shapes, most, valid).fit(chooses=trees is None)
     if not is_traced(fit.reason) and fit.reason == Reason.MAX_STEPS:
         warn_unconverged(
-            f"The held-out loss still fell after {most:,} trees. Raise `rate`, or give `trees`."
+            f"The held-out loss had not settled by tree {most:,}. Raise `rate`, or give `trees`."
         )
     return fit
 

@@ -24,6 +24,7 @@ from jaxclf._core.backend import (
     program,
     softplus,
     unbatched,
+    without_derivative,
 )
 from jaxclf._core.base import Array, Features, Fit, PerRow, Reason, Scalar, share_to_log_odds
 from jaxclf._core.frames import Encoder
@@ -41,7 +42,7 @@ from jaxclf.scorers._trees._ensembles._leaves import (
     whole,
 )
 from jaxclf.scorers._trees._ensembles._model import Ensemble
-from jaxclf.scorers._trees._ensembles._table import Binned, check_size, read_rows
+from jaxclf.scorers._trees._ensembles._table import NO_DERIVATIVE, Binned, check_size, read_rows
 from jaxclf.scorers._trees._growth import Impurity, gini
 
 _SUBSETS = 251
@@ -121,9 +122,8 @@ def fit_forest(
     tried = _tried(columns, len(table.columns.codes))
     plan = _Plan(table.bins, max(2, min(2**levels, size)), tried, table.any_missing)
     depth = namespace(valid, depth).where(valid, depth.clip(max=size), 0).astype(np.int32)
-    data = _Data(
-        table.columns, rows.positive, rows.weights, rows.seed, depth, min_leaf.astype(np.float32)
-    )
+    min_leaf = without_derivative(min_leaf.astype(np.float32), NO_DERIVATIVE)
+    data = _Data(table.columns, rows.positive, rows.weights, rows.seed, depth, min_leaf)
 
     engine = choose_engine(2 * count * levels * (size * tried + 10**4), HostLimit.ENSEMBLE, data)
     grow = functools.partial(_grow, move(data, engine), plan=plan)

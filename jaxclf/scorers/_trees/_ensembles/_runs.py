@@ -74,6 +74,8 @@ class _Run(NamedTuple):
     state: State
     held_out: Array
     """The weights of the rows that judge it."""
+    ran_out: Any = False
+    """Whether it grew all its trees before they were found to stall."""
 
 
 class Booster:
@@ -105,15 +107,18 @@ class Booster:
 
     def fit(self, *, chooses: bool) -> Fit[Ensemble]:
         """If it `chooses` the number of trees, that is `most` or fewer."""
-        xp, table, weights = self.xp, self.table, self.weights
+        table, weights = self.table, self.weights
         if table.rows.held_out is not None:
-            run = self._run(table, weights, move(table.rows.held_out, xp), self.most, True)
-            return self._result(run, run, self._reason(run, chooses))
-        wanted = np.True_ if chooses else ~self.traits.is_log_loss
-        if not (is_traced(wanted) or wanted):
-            run = self._run(table, weights, weights, self.most, False)
-            return self._result(run, run, Reason.CONVERGED)
+            run = self._run(table, weights, move(table.rows.held_out, self.xp), self.most, True)
+            return self._result(run, run, _reason(run, chooses))
+        needs_judge = np.True_ if chooses else ~self.traits.is_log_loss
+        if is_traced(needs_judge) or needs_judge:
+            return self._fit_twice(needs_judge, chooses)
+        run = self._run(table, weights, weights, self.most, False)
+        return self._result(run, run, Reason.CONVERGED)
 
+    def _fit_twice(self, needs_judge: Any, chooses: bool) -> Fit[Ensemble]:
+        xp, table, weights = self.xp, self.table, self.weights
         share = min(_HELD_OUT, _MOST_HELD_OUT / len(weights))
         held = uniform(move(table.rows.seed, xp), HELD_OUT, 0, len(weights)) < share
         parts = (
@@ -121,22 +126,26 @@ class Booster:
         )
         judged = functools.reduce(xp.logical_and, map(any_of, parts))
         held_out, kept = xp.where(held, weights, 0), xp.where(held, 0, weights)
-        count = xp.where(wanted & judged, self.most, 0)
-        hurry = _HURRY if chooses else 1.0
+        count = xp.where(needs_judge & judged, self.most, 0)
+        hurry: Any = _HURRY if chooses else 1.0
         first = self._run(table.knowing_only(kept), kept, held_out, count, chooses, hurry=hurry)
 
-        count = xp.ceil(first.state.best_count.astype(np.float32) * (hurry / (1 - share))).clip(
-            max=self.most
-        )
-        count = xp.where(judged, count, _TREES_UNJUDGED) if chooses else self.most
-        final = self._run(table, weights, weights, count, False, first)
+        count, hurry = self._second_run(first, share, judged) if chooses else (self.most, 1.0)
+        final = self._run(table, weights, weights, count, False, first, hurry)
+        scores = xp.where(judged, first.state.best_scores, final.state.scores)
         judge = first._replace(
-            state=first.state._replace(
-                best_scores=xp.where(judged, first.state.best_scores, final.state.scores)
-            ),
+            state=first.state._replace(best_scores=scores),
             held_out=xp.where(judged, held_out, weights),
         )
-        return self._result(final, judge, self._reason(first, chooses))
+        return self._result(final, judge, _reason(first, chooses))
+
+    def _second_run(self, first: _Run, share: float, judged: Array) -> tuple[Array, Array]:
+        """Its number of trees, and how much longer its steps are if there is no room for all."""
+        xp = self.xp
+        clipped = xp.maximum(_HURRY * move(self.settings.rate, xp), 1).astype(np.float32)
+        needed = first.state.best_count.astype(np.float32) * (_HURRY / (1 - share)) / clipped
+        needed = xp.where(judged, xp.ceil(needed), _TREES_UNJUDGED).astype(np.float32)
+        return xp.minimum(needed, self.most), xp.maximum(needed / self.most, 1)
 
     def _run(
         self,
@@ -146,7 +155,7 @@ class Booster:
         count: Any,
         stops_early: bool,
         earlier: _Run | None = None,
-        hurry: float = 1.0,
+        hurry: Any = 1.0,
     ) -> _Run:
         xp = self.xp
         rarer = self.share * (1 - self.share) * (held_out > 0).sum().astype(np.float32)
@@ -179,10 +188,8 @@ class Booster:
             state = run_in_stages(advance, state, steps=steps, title="fit_boosting", keep=keep)
         state = move(state, xp)
         self.valid &= require(xp.isfinite(state.scale), _NO_SLOPE)
-        return _Run(table, state, held_out)
-
-    def _reason(self, run: _Run, chooses: bool) -> Array:
-        return first_reason(True, ((run.state.best_count == self.most) & chooses, Reason.MAX_STEPS))
+        ran_out = (state.grown == self.most) & ~is_over(state, move(settings.rate, xp))
+        return _Run(table, state, held_out, ran_out)
 
     def _result(self, run: _Run, judge: _Run, reason: Any) -> Fit[Ensemble]:
         """The `judge`'s held-out rows calibrate the scores."""
@@ -203,6 +210,10 @@ class Booster:
             line = fit_calibration(scores, targets, weights, move(self.traits, self.xp))
         intercept = self.xp.where(self.traits.is_log_loss, 0, line.intercept)
         return to_device(Calibration(slope=line.slope, intercept=intercept, by_sign=line.by_sign))
+
+
+def _reason(run: _Run, chooses: bool) -> Array:
+    return first_reason(True, (run.ran_out & chooses, Reason.MAX_STEPS))
 
 
 @program("shapes")

@@ -32,6 +32,7 @@ from jaxclf._core.inputs import (
     check_key,
     flattened_columns,
     nan_unless,
+    paired,
     require_both_classes,
 )
 from jaxclf.scorers._trees._binning import bin_table
@@ -67,6 +68,8 @@ class Rows(NamedTuple):
     encoder: Encoder | None
     seed: Array
     valid: Any
+    fitted: int
+    """How many come before those of `validation`."""
 
 
 def read_rows(
@@ -94,6 +97,7 @@ def read_rows(
         encoder=encoder,
         seed=random_bits(move(key, choose_engine(0, 0, key)), (1,))[0],
         valid=table.valid & require_both_classes(table.positive, table.weights > 0),
+        fitted=len(table.x),
     )
     return rows if validation is None else _with_validation(rows, validation)
 
@@ -109,14 +113,18 @@ def _near_one(weights: Array) -> Array:
 
 
 def _with_validation(rows: Rows, validation: Any) -> Rows:
-    if not isinstance(validation, tuple | list) or not 2 <= len(validation) <= 4:
+    is_rows = isinstance(validation, tuple | list) and 2 <= len(validation) <= 4
+    if not is_rows or all(isinstance(part, tuple) and len(part) == 2 for part in validation):
         raise ValueError(
             "`validation` must be `(x, labels)`, perhaps with `weights` and then `where`."
         )
-    x, labels = validation[:2]
-    weights, where = (*validation[2:], None, None)[:2]
+
+    @paired
+    def read(x: Features, labels: PerRow, weights: Any = None, where: Any = None) -> Any:
+        return check_dense_table(encode_for_model(x, rows.encoder), labels, weights, where)
+
     try:
-        table = check_dense_table(encode_for_model(x, rows.encoder), labels, weights, where)
+        table = read(*validation)
         valid = table.valid & require_both_classes(table.positive, table.weights > 0)
         if table.x.shape[1] != rows.x.shape[1]:
             raise ValueError(f"`x` must have {rows.x.shape[1]} columns, not shape {table.x.shape}.")
