@@ -50,6 +50,10 @@ def low_rank(*responses: jax.Array) -> Any:
     return factorisation.fit_low_rank(jax.random.key(0), *responses, **options).model
 
 
+def one_tree(fit: Callable[..., Any], x: jax.Array, labels: jax.Array) -> Any:
+    return fit(jax.random.key(0), x, labels, trees=1).model
+
+
 def sparse_logistic(labels: jax.Array) -> Any:
     shape, rng = (len(labels), 100_000), np.random.default_rng(0)
     x = random_array(shape, density=2e-4, dtype=np.float32, random_state=rng)
@@ -81,6 +85,12 @@ JOBS = {
     "sparse logistic, 1e5 x 1e5": Job(sparse_logistic, labelled(100_000)[1:], 500),
     "depth-8 tree, 1e6 x 32": Job(
         partial(scorers.fit_tree, max_depth=8), labelled(MILLION, 32), 1500
+    ),
+    "boosting, set-up and one tree, 1e6 x 32": Job(
+        partial(one_tree, scorers.fit_boosting), labelled(MILLION, 32), 1500
+    ),
+    "forest, set-up and one tree, 1e6 x 32": Job(
+        partial(one_tree, scorers.fit_forest), labelled(MILLION, 32), 1500
     ),
     "1,000 bootstrap AUCs of 1e5": Job(bootstrap, labelled(100_000), 1500),
     "10-NN, 1e6 x 64, 10,000 queries": Job(

@@ -67,13 +67,7 @@ from jaxclf._core.backend._mesh import (
     within_shard,
 )
 from jaxclf._core.backend._platform import by_platform, lies_on_cpu, loop_on_cpu
-from jaxclf._core.backend._random import (
-    random_bits,
-    random_normal,
-    shuffle_rows,
-    split_key,
-    typed_key,
-)
+from jaxclf._core.backend._random import random_bits, random_normal, split_key, typed_key
 from jaxclf._core.backend._reductions import all_of, any_of, bincount, totals
 from jaxclf._core.backend._tiles import (
     Tile,
@@ -145,7 +139,6 @@ __all__ = [
     "searchsorted",
     "select",
     "shard_count",
-    "shuffle_rows",
     "smallest",
     "softplus",
     "special_functions",

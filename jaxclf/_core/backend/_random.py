@@ -56,18 +56,6 @@ def random_normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array
     return (2**0.5 * erfinv(2 * unit - (1 - limits.epsneg))).astype(dtype).reshape(shape)
 
 
-def shuffle_rows(key: Array, values: Array) -> Array:
-    """Shuffle the last axis, in another way for each leading index."""
-    if isinstance(key, jax.Array):
-        return jax.random.permutation(key, values, axis=-1, independent=True)
-    # As JAX does, sort by random words often enough to break their ties.
-    for _ in range(math.ceil(3 * math.log(max(1, values.size)) / math.log(2**32 - 1))):
-        key, own = split_key(key)
-        order = np.argsort(random_bits(own, values.shape), kind="stable")
-        values = np.take_along_axis(values, order, axis=-1)
-    return values
-
-
 def _threefry(key: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Encrypt the numbers below `count` under each of the keys `(..., 2)`."""
     words = [key[..., :1], key[..., 1:], key[..., :1] ^ key[..., 1:] ^ np.uint32(0x1BD11BDA)]

@@ -49,7 +49,6 @@ class TileCells:
     RESAMPLES = Budget(0, 2**24)
     VALIDATION = 2**17
     """Of the features. A network's layers are many times that."""
-    PAIR_SUMS = 2**14
     SHAPLEY = 2**24
     LEAVES = 2**15
     """Trees x the rows that go through them."""

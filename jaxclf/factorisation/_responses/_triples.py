@@ -1,13 +1,18 @@
 """Checked (row, column, label) triples: what every factorisation starts from."""
 
-import functools
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import any_of, default_float, is_float, is_traced, namespace
+from jaxclf._core.backend import (
+    any_of,
+    default_float,
+    is_float,
+    is_traced,
+    namespace,
+    without_derivative,
+)
 from jaxclf._core.base import Array, ArrayLike, PerRow, Scalar
 from jaxclf._core.inputs import (
     as_array,
@@ -45,19 +50,10 @@ class Triples(NamedTuple):
 
 def refuse_derivatives(name: str, values: T) -> T:
     """The same values. A derivative that followed a solver's steps could be silently wrong."""
-    return _refused(name, values) if is_traced(values) else values
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _refused(name: str, values: T) -> T:
-    return values
-
-
-@_refused.defjvp
-def _refuse(name: str, primals: Any, tangents: Any) -> NoReturn:
-    raise NotImplementedError(
+    return without_derivative(
+        values,
         f"A factorisation has no derivative in {name}. Wrap them in `jax.lax.stop_gradient`, or "
-        "compare several values with `jax.vmap`."
+        "compare several values with `jax.vmap`.",
     )
 
 

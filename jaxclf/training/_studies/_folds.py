@@ -1,5 +1,7 @@
 """Assigning rows to folds."""
 
+import math
+
 import chex
 import jax
 import numpy as np
@@ -14,7 +16,7 @@ from jaxclf._core.backend import (
     namespace,
     on_mesh,
     program,
-    shuffle_rows,
+    random_bits,
     split_key,
     to_device,
     typed_key,
@@ -94,12 +96,12 @@ def _assign(
 
     def assign(key: chex.PRNGKey) -> Array:
         shuffle, for_rounds = split_key(key)
-        shuffled = shuffle_rows(shuffle, xp.arange(len(live), dtype=np.int32))
+        shuffled = _shuffled(shuffle, xp.arange(len(live), dtype=np.int32))
         ranked = shuffled[sort_by_key(priority[shuffled])[1]]
         rounds = xp.tile(xp.arange(folds, dtype=np.int32), (len(live) // folds + 1, 1))
         if groups is not None:
             # Else the first fold would get the largest group of every round, in every repeat.
-            rounds = shuffle_rows(for_rounds, rounds)
+            rounds = _shuffled(for_rounds, rounds)
             rounds = _with_negatives_in_each(rounds, (sizes > positives)[ranked])
         fold = unsort(rounds.ravel()[: len(live)], ranked)
         fold = fold if groups is None else fold[groups]
@@ -121,3 +123,14 @@ def _with_negatives_in_each(rounds: Array, holds_negative: Array) -> Array:
     others = xp.arange(folds, dtype=np.int32)[None] - earlier
     turn = xp.where(holds, earlier, holds.sum(axis=1, keepdims=True, dtype=np.int32) + others)
     return xp.where(covered, rounds, (before[:, :1] + turn) % folds)
+
+
+def _shuffled(key: Array, values: Array) -> Array:
+    """`jax.random.permutation` of the last axis, in another way for each leading index."""
+    xp = namespace(key, values)
+    # Sort by random words often enough to break their ties.
+    for _ in range(math.ceil(3 * math.log(max(1, values.size)) / math.log(2**32 - 1))):
+        key, own = split_key(key)
+        order = xp.argsort(random_bits(own, values.shape), stable=True)
+        values = xp.take_along_axis(values, order, axis=-1)
+    return values

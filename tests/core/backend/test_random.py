@@ -4,14 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxclf._core.backend import (
-    in_host_memory,
-    move,
-    random_bits,
-    random_normal,
-    shuffle_rows,
-    split_key,
-)
+from jaxclf._core.backend import in_host_memory, move, random_bits, random_normal, split_key
 
 KEYS = [0, 2**31 - 1, 123_456_789]
 
@@ -22,8 +15,6 @@ KEYS = [0, 2**31 - 1, 123_456_789]
         lambda key: split_key(key, 5),
         lambda key: random_bits(key, ()),
         lambda key: random_bits(key, (3, 7)),
-        lambda key: shuffle_rows(key, np.arange(3000, dtype=np.int32)),
-        lambda key: shuffle_rows(key, np.arange(60, dtype=np.int32).reshape(12, 5)),
     ],
 )
 def test_integers_are_equal(draw):

@@ -155,7 +155,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_derivative_of_a_fit_is_refused(name):
-    with pytest.raises(NotImplementedError, match="no derivative in"):
+    with pytest.raises(ValueError, match="no derivative in"):
         jax.eval_shape(lambda t: jax.jvp(REFUSED[name], (t,), (t,)), 0.1)
 
 
