@@ -128,9 +128,18 @@ def _evaluate(
     value = one(Batch(*to_device(rows)))
     if value.ndim == scores.ndim:
         return nan_unless(value[..., : scores.shape[-1]], examples.valid)
-    # Flat parts of a loss select their gradient away, so the sum carries the NaN to every row.
-    nothing = nan_unless(jnp.zeros_like(value), examples.valid)
-    return value + nothing * jnp.where(jnp.isnan(nothing)[..., None], scores, 0).sum(axis=-1)
+    return _plus_nothing(value, nan_unless(jnp.zeros_like(value), examples.valid), scores)
+
+
+@jax.custom_jvp
+def _plus_nothing(value: jax.Array, nothing: Any, scores: jax.Array) -> jax.Array:
+    """`nothing` is 0 or NaN. The NaN reaches every row's gradient, even where the loss is flat."""
+    return value + nothing
+
+
+@_plus_nothing.defjvp
+def _plus_nothing_jvp(primals: tuple, tangents: tuple) -> tuple:
+    return _plus_nothing(*primals), tangents[0] + primals[1] * tangents[2].sum(axis=-1)
 
 
 def each_of(function: Callable[[jax.Array], Any], given: jax.Array, demand: str) -> jax.Array:

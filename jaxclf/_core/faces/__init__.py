@@ -3,6 +3,4 @@
 from jaxclf._core.faces._calibration import Calibration
 from jaxclf._core.faces._models import Faces, ShareModel, decide
 
-LogOddsModel = Faces
-
-__all__ = ["Calibration", "Faces", "LogOddsModel", "ShareModel", "decide"]
+__all__ = ["Calibration", "Faces", "ShareModel", "decide"]

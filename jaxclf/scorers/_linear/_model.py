@@ -23,7 +23,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, ArrayLike, Queries, Scalar, SciPySparse
 from jaxclf._core.design import EllMatrix
-from jaxclf._core.faces import Calibration, LogOddsModel, decide
+from jaxclf._core.faces import Calibration, Faces, decide
 from jaxclf._core.frames import Encoder, encode_for_model, term_owners
 from jaxclf._core.inputs import (
     as_array,
@@ -44,7 +44,7 @@ from jaxclf._core.solver import is_spoilt
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Linear(LogOddsModel):
+class Linear(Faces):
     """A linear model, whose scores are `x @ coef + intercept`.
 
     Calling it gives scores, `predict_proba` probabilities, and `predict` decisions. Host data is
@@ -176,7 +176,7 @@ class Linear(LogOddsModel):
         x: Queries | SciPySparse,
         *,
         offset: ArrayLike | None = None,
-        probability_threshold: Scalar = LogOddsModel._HALF,
+        probability_threshold: Scalar = Faces._HALF,
         score_threshold: Scalar | None = None,
     ) -> Bool[jax.Array, "..."]:
         """Whether each row of `x` is called positive.
