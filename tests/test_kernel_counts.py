@@ -27,20 +27,26 @@ def low_rank(*triples, l2):
     return factorisation.fit_low_rank(jax.random.key(0), *triples, shape=SHAPE, rank=2, l2=l2)
 
 
+boosting, forest = (
+    lambda *rows, fit=fit, **options: fit(jax.random.key(0), *rows, **options)
+    for fit in (scorers.fit_boosting, scorers.fit_forest)
+)
 item_response = partial(factorisation.fit_item_response, shape=SHAPE)
 hinge = partial(scorers.fit_linear, loss=losses.hinge_loss)
 FITS = {
     # The function, its arguments, its traced options, and its ceilings on JAX 0.10 and later.
-    "fit_logistic": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0}, 126, 144),
-    "fit_logistic, L1": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0, "l1": 1.0}, 354, 378),
-    "logistic_path": (partial(scorers.logistic_path, count=10), (X, LABELS), {}, 482, 513),
-    "fit_linear": (hinge, (X, LABELS), {"l2": 1.0}, 310, 318),
-    "fit_tree": (partial(scorers.fit_tree, max_depth=8), (X, LABELS), {}, 140, 147),
-    "fit_knn": (knn, (X, LABELS), {}, 99, 99),
-    "fit_platt": (decisions.fit_platt, (SCORES, LABELS), {}, 51, 52),
+    "fit_logistic": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0}, 126, 132),
+    "fit_logistic, L1": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0, "l1": 1.0}, 312, 335),
+    "logistic_path": (partial(scorers.logistic_path, count=10), (X, LABELS), {}, 437, 466),
+    "fit_linear": (hinge, (X, LABELS), {"l2": 1.0}, 153, 154),
+    "fit_tree": (partial(scorers.fit_tree, max_depth=8), (X, LABELS), {}, 128, 134),
+    "fit_boosting": (partial(boosting, trees=100), (X, LABELS), {"rate": 0.1}, 232, 253),
+    "fit_forest": (forest, (X, LABELS), {}, 233, 241),
+    "fit_knn": (knn, (X, LABELS), {}, 80, 80),
+    "fit_platt": (decisions.fit_platt, (SCORES, LABELS), {}, 37, 37),
     "fit_isotonic": (decisions.fit_isotonic, (SCORES, LABELS), {}, 73, 73),
-    "fit_item_response": (item_response, (IDS, IDS, LABELS), {"l2": 1.0}, 171, 172),
-    "fit_low_rank": (low_rank, (IDS, IDS, LABELS), {"l2": 1.0}, 186, 198),
+    "fit_item_response": (item_response, (IDS, IDS, LABELS), {"l2": 1.0}, 135, 140),
+    "fit_low_rank": (low_rank, (IDS, IDS, LABELS), {"l2": 1.0}, 125, 138),
 }
 
 

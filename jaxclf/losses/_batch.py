@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import default_float, is_float, is_traced, to_device
+from jaxclf._core.backend import default_float, is_float, is_traced, to_device, totals
 from jaxclf._core.base import Array, ArrayLike, Scalar
 from jaxclf._core.inputs import Examples, check_option, difference, nan_unless, refuse_beyond_jax
 from jaxclf._core.order import Segments, changes, sort_by_key
@@ -33,8 +33,10 @@ class Batch(NamedTuple):
 
     def class_masses(self) -> list[jax.Array]:
         """The positives' mass, and then the negatives'."""
-        masses = jnp.stack(self.by_class(self.mass))
-        return list(masses.sum(axis=1) if self.segments is None else jax.vmap(self.sum)(masses))
+        masses = self.by_class(self.mass)
+        if self.segments is None:
+            return list(map(jnp.asarray, totals(*masses)))
+        return list(jax.vmap(self.sum)(jnp.stack(masses)))
 
     def class_shares(self) -> jax.Array:
         """Each row's share of its class's mass."""

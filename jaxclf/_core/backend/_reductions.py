@@ -14,6 +14,7 @@ from jax import lax
 
 from jaxclf._core.backend._arrays import is_float, namespace
 from jaxclf._core.backend._mesh import by_shard, row_axes
+from jaxclf._core.backend._platform import by_platform
 from jaxclf._core.base import Array
 
 _RUN = 1024
@@ -22,10 +23,14 @@ _RUN = 1024
 
 def totals(*terms: Array) -> tuple[Array, ...]:
     """The sum of each of several vectors of one length."""
-    if namespace(terms) is np or (
-        len(terms[0]) > _RUN and any(t.dtype == np.float32 for t in terms)
-    ):
+
+    def apart(terms: Sequence[Array]) -> tuple[Array, ...]:
         return tuple(term.sum() for term in terms)
+
+    if namespace(terms) is np:
+        return apart(terms)
+    if len(terms[0]) > _RUN and any(term.dtype == np.float32 for term in terms):
+        return by_platform(apart, _totals, terms)  # Only a CPU adds one number after another.
     return _totals(terms)
 
 
