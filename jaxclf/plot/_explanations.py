@@ -167,7 +167,7 @@ def _explain(model: Any, x: Features) -> _Explained:
             f"`model` must be a `Linear`, `Tree` or `Ensemble`, not a {type(model).__name__}.{fix}"
         )
     encoder, frame = model.encoder, as_frame(x)
-    matrix: Any = encode_for_model(x, encoder)
+    matrix: Any = encode_for_model(x, encoder, takes_sparse=True)
     if not is_sparse(matrix):
         matrix = np.asarray(as_array("x", matrix))
         if matrix.ndim == 1:  # The model knows whether that is a row or a column.

@@ -70,7 +70,8 @@ def _row_weights(design: Design) -> Array:
     xp = namespace(design.typical)
     per_typical = xp.pad(xp.minimum(design.typical**-2, 1e30), (0, 1), constant_values=1)
     _, squares = design.map_blocks(lambda block: ((), block.squared().times(per_typical)))
-    return xp.where(squares > 0, 1 / squares, 0)
+    # Near that cap a row's true length is unknown, and far greater.
+    return xp.where((squares > 0) & (squares < 1e26), 1 / squares, 0)
 
 
 def verify_optimum(problem: Problem, end: Iterate) -> Iterate:

@@ -66,7 +66,8 @@ def summary(
     if isinstance(model, ItemResponse):
         count = len(model.difficulty)
         return _of_items(fit, _names(list(range(count)) if names is None else names, model, count))
-    raise ValueError(f"`summary` has no table for a {type(model).__name__}.")
+    advice = " Use its `contributions`." if hasattr(model, "contributions") else ""
+    raise ValueError(f"`summary` has no table for the model {type(model).__name__}.{advice}")
 
 
 def _names(names: Any, model: Any, count: int) -> list[str]:

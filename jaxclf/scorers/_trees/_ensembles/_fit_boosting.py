@@ -72,7 +72,7 @@ def fit_boosting(
         l2: what is added to a leaf's curvature, which under the log loss is `p (1 - p)` a row.
         min_leaf: a leaf's curvature must be above this.
         columns: the share of the features that each tree sees. None takes `2 sqrt(d)` of them, a
-            quarter at least, and more for few trees. It cannot be traced.
+            quarter at least, and more for few trees or rows. It cannot be traced.
         one_row_in: each tree chooses its splits from one row in this many, from 1 to 32. None takes
             more from a larger table. It cannot be traced.
         bins: a column of numbers is split only at this many quantiles. It cannot be traced.
@@ -149,7 +149,10 @@ def _default_rate(rows: int, trees: int | None) -> float:
 def _shapes(table: Binned, depth: int, trees: int, columns: Any, one_row_in: Any) -> Shapes:
     features, rows = table.columns.codes.shape
     if columns is None:
-        seen = max(2 * math.sqrt(features), features / 4, features * 50 / trees)
+        # Columns that act together must meet in a tree, which few trees or rows leave to chance.
+        seen = max(
+            2 * math.sqrt(features), features / 4, features * 50 / trees, min(32, 1e5 / rows)
+        )
     elif is_traced(columns):
         raise ValueError("`columns` sets a shape, so it cannot be traced. Make it static.")
     else:
