@@ -142,8 +142,8 @@ def fit_boosting(
 
 def _default_rate(rows: int, trees: int | None) -> float:
     """A large table bears more fitting, and longer steps reach it in as few trees."""
-    suited = min(max(0.05 * (rows / 10_000) ** 0.3, 0.03), 0.25)
-    return suited if trees is None else min(suited * 200 / trees, 0.3)
+    suited = min(max(0.0675 * (rows / 10_000) ** 0.3, 0.03), 0.25)
+    return suited if trees is None else min(suited * 150 / trees, 0.3)
 
 
 def _shapes(table: Binned, depth: int, trees: int, columns: Any, one_row_in: Any) -> Shapes:
@@ -161,7 +161,7 @@ def _shapes(table: Binned, depth: int, trees: int, columns: Any, one_row_in: Any
         )
         seen = share * features
     if one_row_in is None:
-        one_row_in = 1 if rows < 1000 else min(max(2, math.isqrt(rows // 12_000)), 16)
+        one_row_in = 1 if rows < 1000 else min(max(2, round((rows / 1000) ** (1 / 3))), 16)
     size = check_count("one_row_in", one_row_in, most=32)
     return Shapes(
         table.bins,
