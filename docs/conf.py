@@ -29,7 +29,6 @@ myst_heading_anchors = 3
 autodoc_default_options = {"members": True}
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = True
-autodoc_preserve_defaults = True
 napoleon_use_ivar = True
 napoleon_attr_annotations = False  # A shape such as "*batch" is not valid markup.
 toc_object_entries_show_parents = "hide"

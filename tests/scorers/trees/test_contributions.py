@@ -69,7 +69,7 @@ def test_an_ensemble_adds_its_trees_and_halves_its_pairs(fit):
     ours, trees = model.contributions(frame), jax.device_get(model)
     assert_close(ours.sum(axis=1), model(frame))
     # Four numbers; the counts and the shares of shop and town; their pair; and kind.
-    players, codes = np.array([0, 1, 2, 3, 5, 6, 5, 6, 7, 4]), model._read(frame)[1]
+    players, codes = np.array([0, 1, 2, 3, 5, 6, 5, 6, 7, 4]), np.asarray(model._read(frame)[1])
     assert (trees.feature == 8).any()
     for row in range(2):
         code = codes[row][trees.feature]

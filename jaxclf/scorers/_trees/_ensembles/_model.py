@@ -66,8 +66,8 @@ class Ensemble(Faces):
         weight: about how many training rows reach a leaf.
         depth: `(trees,)`: each tree's.
         baseline: the score before the first tree.
-        edges: `(3, features, bins - 1)`: the thresholds between bins, as `Tree.threshold` and its
-            two `remainder`s. Categories with few levels have none.
+        edges: `(3, features, bins - 1)`: the thresholds between bins, in three parts, as are a
+            `Tree`'s `threshold` and `remainder`. Categories with few levels have none.
         levels: for the categories with many levels, their keys, counts and shares of positives;
             otherwise None.
         layout: which of the user's columns each feature comes from. Its contents are private.
