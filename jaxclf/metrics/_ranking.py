@@ -1,11 +1,14 @@
 """How well scores rank positives above negatives, over all thresholds."""
 
+from collections.abc import Callable
+from typing import Any
+
 from jaxtyping import Float
 
 from jaxclf._core.backend import as_float, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, PerExample, Scalar, keeps_conventions
 from jaxclf._core.inputs import LAST, Examples, check_examples, check_option, nan_unless, paired
-from jaxclf._core.order import curve_counts
+from jaxclf._core.order import Counts, curve_pieces
 
 
 @keeps_conventions
@@ -180,10 +183,16 @@ def _steps(counts: Array) -> Array:
     return counts[..., 1:] - counts[..., :-1]
 
 
-def _mean(values: Array, weights: Array, examples: Examples) -> Array:
-    """Over the steps of the curve."""
-    values, weights = as_float(values), as_float(weights)
-    return nan_unless(ratio((values * weights).sum(axis=-1), weights.sum(axis=-1)), examples.valid)
+def _mean_along_curve(
+    examples: Examples, measure: Callable[[Counts], tuple[Array, Array]]
+) -> Array:
+    """The weighted mean over the curve's steps, where `measure` gives their values and weights."""
+    total: Any = 0
+    weight: Any = 0
+    for piece in curve_pieces(examples):
+        values, weights = map(as_float, measure(piece))
+        total, weight = total + (values * weights).sum(axis=-1), weight + weights.sum(axis=-1)
+    return nan_unless(ratio(total, weight), examples.valid)
 
 
 def _midpoints(counts: Array, total: Array) -> Array:
@@ -192,21 +201,22 @@ def _midpoints(counts: Array, total: Array) -> Array:
 
 
 def _roc_auc(examples: Examples) -> Array:
-    curve = curve_counts(examples)
-    return _mean(_midpoints(curve.tp, curve.positives), _steps(curve.fp), examples)
+    return _mean_along_curve(examples, lambda s: (_midpoints(s.tp, s.positives), _steps(s.fp)))
 
 
 def _disagreement(examples: Examples) -> Array:
-    curve = curve_counts(examples)
-    return _mean(_midpoints(curve.fp, curve.negatives), _steps(curve.tp), examples)
+    return _mean_along_curve(examples, lambda s: (_midpoints(s.fp, s.negatives), _steps(s.tp)))
 
 
 def _partial_auc(examples: Examples, max_fpr: Array) -> Array:
-    xp, curve = namespace(examples), curve_counts(examples)
-    tpr, fpr = ratio(curve.tp, curve.positives), ratio(curve.fp, curve.negatives)
-    width, kept = _steps(fpr), _steps(xp.minimum(fpr, max_fpr))
-    heights = tpr[..., :-1] + _steps(tpr) * kept / xp.where(width > 0, width, 1) / 2
-    return max_fpr * _mean(heights, kept, examples)
+    xp = namespace(examples)
+
+    def heights(piece: Counts) -> tuple[Array, Array]:
+        tpr, fpr = ratio(piece.tp, piece.positives), ratio(piece.fp, piece.negatives)
+        width, kept = _steps(fpr), _steps(xp.minimum(fpr, max_fpr))
+        return tpr[..., :-1] + _steps(tpr) * kept / xp.where(width > 0, width, 1) / 2, kept
+
+    return max_fpr * _mean_along_curve(examples, heights)
 
 
 def _mcclish_auc(examples: Examples, max_fpr: Array) -> Array:
@@ -215,7 +225,9 @@ def _mcclish_auc(examples: Examples, max_fpr: Array) -> Array:
 
 
 def _average_precision(examples: Examples) -> Array:
-    curve = curve_counts(examples)
-    called = (curve.tp + curve.fp)[..., 1:]
-    precisions = ratio(curve.tp[..., 1:], namespace(called).where(called > 0, called, 1))
-    return _mean(precisions, _steps(curve.tp), examples)
+    def precisions(piece: Counts) -> tuple[Array, Array]:
+        called = (piece.tp + piece.fp)[..., 1:]
+        called = namespace(called).where(called > 0, called, 1)
+        return ratio(piece.tp[..., 1:], called), _steps(piece.tp)
+
+    return _mean_along_curve(examples, precisions)

@@ -10,7 +10,7 @@ from jaxclf import metrics
 from jaxclf._core.backend import as_float, ratio
 from jaxclf._core.base import Array, PerRow, Scalar
 from jaxclf._core.inputs import as_array, check_count, check_examples, paired
-from jaxclf._core.order import curve_counts
+from jaxclf._core.order import curve_pieces
 from jaxclf.plot._canvas import (
     COLOURS,
     Axes,
@@ -407,8 +407,9 @@ def _on_host(
 
 def _running_counts(rows: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """True and false positives at the corners of the curve."""
-    tp, fp, *_ = curve_counts(check_examples(**rows, where=None))
-    return np.asarray(tp), np.asarray(fp)
+    parts = list(curve_pieces(check_examples(**rows, where=None)))
+    tp, fp, *_ = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return tp, fp
 
 
 def _mark(line: Any, rows: dict[str, Any], threshold: Any, place: Callable[..., tuple]) -> None:

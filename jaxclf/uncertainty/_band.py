@@ -13,7 +13,7 @@ from jaxtyping import Float
 from jaxclf._core.backend import fetch, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, Ids, Interval, PerExample, PerRow, Scalar, keeps_conventions
 from jaxclf._core.inputs import Examples, check_count, check_examples, nan_unless, paired
-from jaxclf._core.order import curve_counts
+from jaxclf._core.order import curve_pieces
 from jaxclf.uncertainty._bootstrap import bootstrap, like_scores
 
 
@@ -98,8 +98,9 @@ def _from_zero(low: Array) -> Array:
 @functools.cache
 def _heights(points: int) -> Callable[..., Any]:
     def interpolate(examples: Examples) -> Array:
-        xp, curve = namespace(examples), curve_counts(examples)
-        tpr, fpr = ratio(curve.tp, curve.positives), ratio(curve.fp, curve.negatives)
+        xp, curve = namespace(examples), list(curve_pieces(examples))
+        tpr = xp.concatenate([ratio(part.tp, part.positives) for part in curve], axis=-1)
+        fpr = xp.concatenate([ratio(part.fp, part.negatives) for part in curve], axis=-1)
         # The nudge takes the top of a vertical step, whichever way its rate was rounded.
         rates = np.linspace(0, 1, points) * (1 + 4 * np.finfo(fpr.dtype).eps.item())
         heights = xp.vectorize(functools.partial(xp.interp, rates), signature="(n),(n)->(k)")

@@ -4,7 +4,7 @@ A row's placement is the share of the other class that it is ranked rightly agai
 mean placement of either class, and its variance is the sum of those two means' variances.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from jaxclf._core.backend import as_float, bincount, hide_constants, namespace, ratio
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Examples, nan_unless
-from jaxclf._core.order import Ranking, RunningCounts, curve_counts, score_keys, tie_ends, unsort
+from jaxclf._core.order import Ranking, RunningCounts, curve_pieces, score_keys, tie_ends, unsort
 from jaxclf.uncertainty._units import Units, kish, root
 
 _PER_CARRIER = 4
@@ -63,7 +63,7 @@ def measure_auc(examples: Examples, units: Units) -> Auc:
         ratio(own > 0, 2 * ratio(own.sum(axis=-1), mass.sum(axis=-1))[..., None]) for own in classes
     )
     return Auc(
-        estimate=auc[()],
+        estimate=auc,
         error=root((deviations**2).sum(axis=-1)),
         row_share=xp.hypot(1 / positives, 1 / negatives),
         freedom=1 / units.variance(mass, xp.asarray(balance)) - 1,
@@ -104,16 +104,19 @@ def covariance(examples: Examples, units: Units) -> Array:
 def _along_the_curve(examples: Examples) -> Auc:
     """Counted rows that tie share a placement, so the ROC curve's steps are enough."""
 
-    def moments(own: Array, other: Array, others: Array) -> tuple[Array, Array, Array]:
+    def steps(own: Array, other: Array, others: Array) -> tuple[Array, Array]:
         above = ratio(as_float(other[..., 1:]) + as_float(other[..., :-1]), 2 * as_float(others))
-        mass = as_float(own[..., 1:] - own[..., :-1])
-        mean, total = _mean(above, mass), mass.sum(axis=-1)
-        squares = ((above - mean) ** 2 * mass).sum(axis=-1)
-        return mean[..., 0][()], _of_mean(squares, total), ratio(1, total)
+        return above, as_float(own[..., 1:] - own[..., :-1])
 
-    curve = curve_counts(examples)
-    auc, of_negatives, negative = moments(curve.fp, curve.tp, curve.positives)
-    _, of_positives, positive = moments(curve.tp, curve.fp, curve.negatives)
+    def moments(parts: list[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
+        total: Any = sum(mass.sum(axis=-1) for _, mass in parts)
+        mean = ratio(sum((values * mass).sum(axis=-1) for values, mass in parts), total)
+        squares: Any = sum(((v - mean[..., None]) ** 2 * mass).sum(axis=-1) for v, mass in parts)
+        return mean, _of_mean(squares, total), ratio(1, total)
+
+    curve = list(curve_pieces(examples))
+    auc, of_negatives, negative = moments([steps(s.fp, s.tp, s.positives) for s in curve])
+    _, of_positives, positive = moments([steps(s.tp, s.fp, s.negatives) for s in curve])
     return Auc(
         estimate=nan_unless(auc, examples.valid),
         error=root(of_negatives + of_positives),

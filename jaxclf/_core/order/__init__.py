@@ -5,7 +5,7 @@ from jaxclf._core.order._curve import (
     Ranking,
     RunningCounts,
     by_class,
-    curve_counts,
+    curve_pieces,
     score_keys,
 )
 from jaxclf._core.order._group_ranks import group_codes, read_groups
@@ -40,7 +40,7 @@ __all__ = [
     "changes",
     "column_medians",
     "cumulative",
-    "curve_counts",
+    "curve_pieces",
     "cuts",
     "evenly_spaced",
     "exceeds",

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Int
 
 from jaxclf._core.backend import is_float, namespace, scan
 from jaxclf._core.base import Array
+from jaxclf._core.order._host_sort import sort_by_two_on_host
 from jaxclf._core.order._running import between_ties, running_max, running_total
 from jaxclf._core.order._sort import sort_by_key, take
 
@@ -68,6 +69,9 @@ def by_group(order: Array, groups: Array) -> tuple[Array, Segments]:
 
 def sort_within_groups(keys: Array, groups: Array) -> tuple[Array, Array, Segments]:
     """Sort vectors by group, and within it by key. Returns the keys, the order and the groups."""
+    if namespace(keys, groups) is np:
+        keys, rows, groups = sort_by_two_on_host(np.asarray(groups), np.asarray(keys))
+        return keys, rows, Segments(changes(groups))
     keys, order = sort_by_key(keys)
     places, segments = by_group(order, groups)
     return take(keys, places), take(order, places), segments
