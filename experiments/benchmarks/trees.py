@@ -58,7 +58,7 @@ def boosting() -> Job:
     x, labels, test_auc = task(1_000_000)
 
     def ours() -> Scorer:
-        fit = fit_boosting(jax.random.key(0), x, labels, trees=200, depth=4, rate=0.11, columns=1)
+        fit = fit_boosting(jax.random.key(0), x, labels, trees=160, depth=4, rate=0.13, columns=1)
         return jax.block_until_ready(fit.model)
 
     def lightgbm() -> Scorer:
@@ -108,7 +108,7 @@ def forest() -> Job:
 
 
 JOBS = {
-    "boosting, 200 trees, 1e6 x 32": boosting,
+    "boosting, 160 trees, 1e6 x 32": boosting,
     "boosting, 16 settings of 200 trees, 1e4 x 20": settings,
     "forest, 100 trees, 3e4 x 20": forest,
     "depth-8 tree, 5e5 x 32": partial(tree, 8),
