@@ -15,11 +15,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import optax
-from scipy import stats
 
 from experiments.convnet import ConvNet, torch_convnet
 from experiments.display import print_table
-from jaxclf import Loss, losses, metrics, training
+from jaxclf import Loss, losses, metrics, training, uncertainty
 
 SHIRT, TRAINING_ROWS, VALIDATION_ROWS = 6, 20_000, 5_000
 STEPS, BATCH, POSITIVE_SHARE, VALIDATE_EVERY = 600, 64, 0.25, 100
@@ -150,9 +149,9 @@ def study(method: Method, pool: Images, test: Images, prevalence: float) -> list
 
     rate = max(method.rates, key=lambda r: auc_on(timed(rows, held_out, r, TUNING_SEED), held_out))
     aucs = [auc_on(timed(*deal(pool, prevalence, seed), rate, seed), test) for seed in SEEDS]
-    reach = stats.t.ppf(0.975, len(aucs) - 1) * stats.sem(aucs)
+    mean = uncertainty.compare(aucs, 0, test_share=0)
     seconds = f"{times[0]:.1f}, {np.median(times[-len(SEEDS) :]):.1f}"
-    return [f"{rate:g}", f"{np.mean(aucs):.3f} ± {reach:.3f}", seconds]
+    return [f"{rate:g}", f"{mean.difference:.3f} ± {mean.high - mean.difference:.3f}", seconds]
 
 
 def main() -> None:

@@ -22,14 +22,14 @@ from jaxclf.uncertainty._units import Units, from_student, normal_quantile, to_s
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """Two AUCs on the same rows, as `delong_test` compares them. Each field has shape `(...)`.
+    """A paired difference, from `delong_test` or `compare`. Each field has shape `(...)`.
 
     Attributes:
-        difference: the first AUC less the second.
+        difference: the first AUC, or mean result, less the second.
         low: the lower end of its confidence interval.
         high: the upper end.
-        z: the difference over its standard error; 0 for two equal rankings.
-        p_value: the two-sided chance of so large a `z` if the true AUCs are equal.
+        z: the difference over its standard error; 0 where the two never differ.
+        p_value: the two-sided chance of so large a `z` if the true difference is 0.
 
     >>> from jaxclf.uncertainty import delong_test
     >>> test = delong_test([1, 2, 3, 4, 5, 6], [1, 5, 3, 4, 2, 6], [0, 0, 0, 1, 1, 1])
