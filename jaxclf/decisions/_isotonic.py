@@ -9,10 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxclf._core.backend import (
-    HostLimit,
     any_of,
     as_float,
-    choose_engine,
     default_float,
     fetch,
     indexed,
@@ -108,6 +106,10 @@ class Isotonic(ShareModel):
             scores, knots = xp.asarray(scores, float), xp.asarray(knots, float)
 
         def interpolate(knots: Array, heights: Array) -> Array:
+            if xp is np:  # Most knots lie within level stretches, and only slow the search.
+                steps = heights[1:] != heights[:-1]
+                needed = np.append(True, steps) | np.append(steps, True)
+                knots, heights = knots[needed], heights[needed]
             flat = scores.ravel().clip(knots[0], knots[-1])
             right = xp.searchsorted(knots, flat).clip(max=len(knots) - 1)
             left = xp.maximum(right - 1, 0)
@@ -198,8 +200,8 @@ def fit_isotonic(
         keys, scores = (xp.where(live, part, xp.asarray(part)[top]) for part in (keys, scores))
     rising = Ranking.of(~keys, examples.positive)
     points = rising.cuts, *rising.class_mass(mass)
-    points = move(points, choose_engine(len(keys), HostLimit.ROWS, points))
-    heights, steps, error = _lower_hull(*points, weighted=weights is not None)
+    hull = _hull_of_blocks if xp is np else _lower_hull
+    heights, steps, error = hull(*points, weighted=weights is not None)
     if is_traced(examples.weights):
         rows = own_keys, rising.keys, examples.positive
         heights, error = _with_weight_derivatives((heights, error), mass, *rows)
@@ -233,6 +235,25 @@ def _weight_derivatives(primals: tuple, tangents: tuple) -> tuple:
     return _with_weight_derivatives(*primals), jax.jvp(pooled, (mass,), (tangents[1],))[1]
 
 
+def _hull_of_blocks(
+    at: Array, hits: Array, misses: Array, *, weighted: bool
+) -> tuple[Array, Array, Array]:
+    """`_lower_hull`, after pooling adjacent violators for as long as that shortens the arrays fast.
+
+    Only NumPy's arrays can shrink.
+    """
+    rows, exact = len(hits), float if weighted else np.int64
+    starts = kept = np.flatnonzero(at[:-1] == np.arange(rows))
+    while True:
+        hits, misses = (np.add.reduceat(each, kept, dtype=exact) for each in (hits, misses))
+        kept = np.flatnonzero(np.append(True, hits[1:] * misses[:-1] > hits[:-1] * misses[1:]))
+        if len(kept) > 0.9 * len(starts):
+            break
+        starts = starts[kept]
+    heights, steps, error = _lower_hull(np.arange(len(hits) + 1), hits, misses, weighted=weighted)
+    return heights.repeat(np.diff(starts, append=rows)), steps, error
+
+
 @program("weighted")
 def _lower_hull(
     at: Array, hits: Array, misses: Array, *, weighted: bool
@@ -247,7 +268,7 @@ def _lower_hull(
     with jax.enable_x64(True):
         places = xp.arange(size, dtype=np.int32)
         exact = float if weighted else np.int64
-        hits, misses = (each.astype(float if weighted else bool) for each in (hits, misses))
+        hits, misses = (each.astype(float if weighted else np.int32) for each in (hits, misses))
         up, along = (each.astype(exact) for each in RunningCounts.of(hits, misses).at(at)[:2])
 
         def chords(corner: Array) -> tuple[Array, Array, Array]:
