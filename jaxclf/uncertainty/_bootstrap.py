@@ -177,7 +177,7 @@ def bootstrap(
     inputs = typed_key(key), filled, labels, weights, Units.read(rows, groups)
     keys = [score_keys(each.narrowed()) for each in models]
     # NumPy has no autodiff for BCa, and is no use to a metric that answers in JAX.
-    cost = max(map(plan.cost, filled)) if method != "bca" and namespace(results) is np else np.inf
+    cost = max(map(plan.work, filled)) if method != "bca" and namespace(results) is np else np.inf
     dtype = default_float()
 
     def run(stage: Callable[[Any], Any], measurements: int) -> Any:

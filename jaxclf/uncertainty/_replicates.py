@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import chex
@@ -22,6 +23,7 @@ from jaxclf._core.backend import (
     namespace,
     program,
     random_bits,
+    to_device,
 )
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import StaticLoss
@@ -54,6 +56,11 @@ class Plan(NamedTuple):
     def cost(self, scores: Array) -> int:
         """Of a resample in NumPy. Drawing the rows is most of it, and several scores share that."""
         return max(scores.shape[-1], scores.size // 8) + (0 if self.stacks else _CALL_COST)
+
+    def work(self, scores: Array) -> float:
+        """The `cost`, against XLA's. NumPy keeps up while plain counts share a sort."""
+        keeps_up = self.stacks and not self.weighted and _fitting(*_STACK, scores) == _STACK[0]
+        return self.cost(scores) / (5 if keeps_up else 1)
 
     def measure(self, models: list[Array], labels: Array, mass: Array) -> Array:
         """The metric's results in one vector. For a stack, `mass` and they have a leading axis."""
@@ -136,26 +143,38 @@ def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
     """`(resamples, results)`."""
     if is_transformed() or is_traced(sample):
         return _measure_block(sample, sample.seeds, plan=plan)
-    xp, seeds, scores = namespace(sample), fetch(sample.seeds), sample.largest_scores()
-    if xp is np:
-        most = max(TileCells.HOST_RESAMPLES // plan.cost(scores), _fitting(*_STACK, scores))
-    else:
-        most = _fitting(*_STAGE, scores)
     with progress_bar(title, plan.resamples, "resample") as bar:
-
-        def block(tile: Tile) -> Array:
-            values = fetch(_measure_block(sample, tile.of(seeds), plan=plan))
-            bar.update(tile.size - int(tile.overlap or 0))
-            return values
-
-        return move(join_tiles(block, plan.resamples, most, np), xp)
+        return (_on_host if namespace(sample) is np else _in_stages)(sample, plan, bar.update)
 
 
-@program("plan")
+def _on_host(sample: Sample, plan: Plan, report: Callable[[int], Any]) -> Array:
+    """While the metric measures one block, a second thread draws the next."""
+    scores, values = sample.largest_scores(), []
+    most = max(TileCells.HOST_RESAMPLES // plan.cost(scores), _fitting(*_STACK, scores))
+    draw = np.errstate(all="ignore")(functools.partial(sample.draw, plan))
+    with ThreadPoolExecutor(1) as thread, np.errstate(all="ignore"):
+        ahead = thread.submit(draw, sample.seeds[:most])
+        for end in range(most, plan.resamples + most, most):
+            drawn, ahead = ahead.result(), thread.submit(draw, sample.seeds[end : end + most])
+            values.append(each_of_stack(functools.partial(sample.measure, plan), drawn, plan))
+            report(len(drawn))
+    return np.concatenate(values)
+
+
+def _in_stages(sample: Sample, plan: Plan, report: Callable[[int], Any]) -> Array:
+    seeds, most = fetch(sample.seeds), _fitting(*_STAGE, sample.largest_scores())
+
+    def block(tile: Tile) -> Array:
+        values = fetch(_measure_block(sample, tile.of(seeds), plan=plan))
+        report(tile.size - int(tile.overlap or 0))
+        return values
+
+    return to_device(join_tiles(block, plan.resamples, most, np))
+
+
+@jax.jit(static_argnames="plan")
 def _measure_block(sample: Sample, seeds: Array, *, plan: Plan) -> Array:
     measure: Callable[[Array], Array] = functools.partial(sample.measure, plan)
-    if namespace(sample) is np:
-        return each_of_stack(measure, sample.draw(plan, seeds), plan)
     scores, count, by_weight = sample.largest_scores(), len(seeds), plan.metric.takes_weights
     measure = hoisted(measure, sample.weights if by_weight else sample.strata.place)
 

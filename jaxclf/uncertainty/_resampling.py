@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxclf._core.backend import (
-    TileCells,
     by_platform,
+    host_tiles,
     indexed,
     namespace,
     special_functions,
@@ -61,16 +61,12 @@ class Strata(NamedTuple):
 
             # On a CPU, a batch of scatters takes twice as long as one after another.
             return by_platform(partial(jax.lax.map, one), jax.vmap(one), seeds)
-        ranges, counts = self._ranges(), np.empty((len(seeds), len(weights)), weights.dtype)
-        in_order = (self.place == ranges[0]).all()
-        step = max(1, TileCells.NUMPY // len(weights))
-        for tile in (slice(first, first + step) for first in range(0, len(seeds), step)):
+        ranges, counts = self._ranges(), np.empty((len(seeds), len(weights)))
+        place = slice(None) if (self.place == ranges[0]).all() else self.place.astype(np.intp)
+        for tile in host_tiles(len(seeds), len(weights)):
             for row, drawn in zip(counts[tile], _draw(seeds[tile], *ranges), strict=True):
-                tally = np.bincount(drawn, minlength=len(row))
-                np.multiply(
-                    tally if in_order else tally.take(self.place), weights, out=row, dtype=row.dtype
-                )
-        return counts
+                row[:] = np.bincount(drawn, minlength=len(row))[place]
+        return counts if (weights == 1).all() else np.multiply(counts, weights[None], out=counts)
 
     def _ranges(self) -> list[Array]:
         """Each place, with the start and the size of its stratum."""
