@@ -13,6 +13,7 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxclf._core.backend._arrays import namespace
 from jaxclf._core.backend._platform import by_platform
+from jaxclf._core.backend._threads import threads_for
 from jaxclf._core.base import Array
 
 
@@ -47,7 +48,7 @@ def _lapack(in_jax: Callable[..., Any], in_numpy: Callable[..., Any]) -> Callabl
         if isinstance(matrix, jax.Array):
             return by_platform(in_turn, in_jax, matrix)
         if np.isfinite(matrix).all():
-            with contextlib.suppress(np.linalg.LinAlgError):
+            with contextlib.suppress(np.linalg.LinAlgError), threads_for(matrix):
                 return in_numpy(matrix)
         shapes = jax.eval_shape(in_jax, matrix)
         return jax.tree.map(lambda like: np.full(like.shape, np.nan, matrix.dtype), shapes)

@@ -27,6 +27,7 @@ from jaxclf._core.backend._arrays import (
 from jaxclf._core.backend._mesh import on_input_device
 from jaxclf._core.backend._platform import cpu_count_of
 from jaxclf._core.backend._random import has_numpy_twin, is_key, random_normal, typed_key
+from jaxclf._core.backend._threads import threads_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -123,7 +124,7 @@ def program(*static: str) -> Callable[[Function], Function]:
             if namespace(args, options) is jnp:
                 return compiled(*args, **options, **fixed)
             _let_malloc_reuse_memory()
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), threads_for(args, options):
                 args, options = jax.tree.map(_narrowed, (args, options))
                 return jax.tree.map(_narrowed, function(*args, **options, **fixed))
 

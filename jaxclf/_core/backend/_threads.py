@@ -1,0 +1,51 @@
+"""One BLAS thread for small work in NumPy.
+
+BLAS's threads spin while they wait for each other. On a busy machine each small product then waits
+for the scheduler, and a fit takes up to a hundred times as long.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+from threadpoolctl import ThreadpoolController
+
+_MOST_CELLS = 2**22
+"""Work on more numbers than this gains enough from threads to risk them."""
+
+
+class _OneThread:
+    """The setting is the process's, so the first call to enter makes it, and the last undoes it."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls = threading.Lock(), 0
+        self._limit: Any = None
+
+    @functools.cached_property
+    def _blas(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            self._limit = self._limit if self._calls else self._blas.limit(limits=1)
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if not self._calls:
+                    self._limit.restore_original_limits()
+
+
+_one_thread = _OneThread()
+
+
+def threads_for(*arrays: Any) -> contextlib.AbstractContextManager:
+    """The context for work on these pytrees of host arrays."""
+    cells = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(arrays))
+    return _one_thread() if cells <= _MOST_CELLS else contextlib.nullcontext()
