@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(TEST_OPTIONS)
 ACCELERATOR := $(PYTEST) --accelerator-branch --xla-only --dist loadfile \
-	tests/test_battery.py tests/test_engines.py tests/scorers/neighbours tests/scorers/trees
+	tests/test_battery.py tests/test_engines.py tests/scorers/neighbours tests/scorers/trees \
+	tests/devices/test_card.py
 
 .PHONY: demo test test-ci test-sharding test-accelerator-branch test-release \
 	test-nnx-on-the-jax-before lint docs reference tutorial-figures install-check benchmarks \

@@ -35,12 +35,14 @@ collect_ignore = ["jaxclf/_core/loop/_nnx.py"]
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--xla-defaults", action="store_true", help="compile as users do, slowly")
     parser.addoption("--xla-only", action="store_true", help="give small fits to XLA too")
-    parser.addoption("--accelerator-branch", action="store_true", help="run a GPU's programs")
+    parser.addoption("--accelerator-branch", action="store_true", help="emulate a GPU")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("accelerator_branch"):
-        jax.lax.platform_dependent = lambda *arguments, cpu, default: default(*arguments)
+        from tests.devices.card import emulate
+
+        emulate()
     if config.getoption("xla_defaults"):
         return
     # These programs take far longer to optimise than to run, and each worker has one core.

@@ -8,8 +8,8 @@ import pytest
 from jaxclf._core.solver import _small
 from tests.support import ci, use_engine
 
-# It needs four devices, so `make test-sharding` names it.
-collect_ignore = ["devices/test_sharding.py"]
+# They need four devices and an emulated card, so their own `make` targets name them.
+collect_ignore = ["devices/test_sharding.py", "devices/test_card.py"]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -92,10 +92,31 @@ def with_zero_rows(rows: Array, count: int) -> np.ndarray:
 
 
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:
-    """Divide as floats. x/x is exactly 1, and 0/0 the NaN of an undefined result, unwarned."""
+    """Divide as floats, where 41/41 must be 1 and 4/5 must be 0.8. 0/0 is NaN, unwarned."""
     if namespace(numerator, denominator) is np:
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.divide(numerator, denominator, dtype=float)  # Makes no float64 copies.
-    # XLA may multiply by the reciprocal, and 41 * (1 / 41) is not 1.
-    part, whole = jnp.broadcast_arrays(as_float(numerator), as_float(denominator))
-    return jnp.where(part == whole, 1 + (part - whole) / whole, part / whole)
+    return _long_division(*jnp.broadcast_arrays(as_float(numerator), as_float(denominator)))
+
+
+@jax.custom_jvp
+@jax.jit(inline=True)
+def _long_division(part: jax.Array, whole: jax.Array) -> jax.Array:
+    """XLA's own is off by a digit on a GPU, and on any device if it divides by a constant.
+
+    Products of numbers with half the digits are exact, so the remainder mends the quotient.
+    """
+    limits, rough = jnp.finfo(part.dtype), part / whole
+    first, high = (
+        jax.lax.reduce_precision(each, limits.nexp, (limits.nmant - 1) // 2)
+        for each in (rough, whole)
+    )
+    quotient = first + (part - first * high - first * (whole - high)) / whole
+    underflows = jnp.minimum(abs(part), abs(rough)) < limits.tiny / limits.eps
+    return jnp.where(underflows | ~jnp.isfinite(quotient), rough, quotient)
+
+
+@_long_division.defjvp
+def _long_division_jvp(primals: tuple, tangents: tuple) -> tuple:
+    quotient = _long_division(*primals)
+    return quotient, (tangents[0] - quotient * tangents[1]) / primals[1]

@@ -25,12 +25,17 @@ from jaxclf._core.backend._arrays import (
     namespace,
 )
 from jaxclf._core.backend._mesh import on_input_device
-from jaxclf._core.backend._platform import cpu_count_of
+from jaxclf._core.backend._platform import has_accelerator, is_cpu
 from jaxclf._core.backend._random import has_numpy_twin, is_key, random_normal, typed_key
 from jaxclf._core.backend._threads import threads_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 T = TypeVar("T")
+
+_BESIDE_ACCELERATOR = 1 / 8
+"""Of each limit. NumPy keeps what it does in a moment, and an idle card gets the rest."""
+_QUICK_TO_FETCH = 2**20
+"""So many numbers come from an accelerator in about a millisecond."""
 
 
 class HostLimit:
@@ -61,19 +66,29 @@ class HostLimit:
 
 
 def choose_engine(work: float, limit: float, *inputs: Any) -> ModuleType:
-    """`numpy` for small work on concrete data in host memory, and `jax.numpy` for all else."""
+    """`numpy` for small work on concrete data near the host, and `jax.numpy` for all else."""
     concrete = in_host_memory(inputs) and get_abstract_mesh().empty and not is_transformed()
     return np if concrete and _is_small(work, limit) else jnp
 
 
 def _is_small(work: float, limit: float) -> bool:
-    return work <= limit
+    return work <= limit * (_BESIDE_ACCELERATOR if has_accelerator() else 1)
 
 
 def in_host_memory(tree: Any) -> bool:
-    """Whether NumPy can read all of a pytree without a transfer, and repeat its random keys."""
-    arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
-    return all(cpu_count_of(a) == 1 and (not is_key(a) or has_numpy_twin(a)) for a in arrays)
+    """Whether NumPy can read all of a pytree at little cost, and repeat its random keys.
+
+    Small arrays on an accelerator count. Keys and the results of small fits lie there, and each
+    eager operation on them would compile.
+    """
+    return all(_is_near(leaf) for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+
+
+def _is_near(array: jax.Array) -> bool:
+    if is_traced(array) or len(devices := array.devices()) > 1:
+        return False
+    cheap = is_cpu(*devices) or array.size <= _QUICK_TO_FETCH
+    return cheap and (not is_key(array) or has_numpy_twin(array))
 
 
 def move(tree: T, engine: ModuleType) -> T:

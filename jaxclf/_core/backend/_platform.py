@@ -27,11 +27,20 @@ def loop_on_cpu(loop: Callable[..., T], parallel: Callable[..., T], *arguments: 
     return by_platform(loop, parallel, *arguments)
 
 
-def cpu_count_of(array: jax.Array) -> int:
-    """How many CPU devices hold an array: 0 if it is traced, or lies on an accelerator."""
-    return 0 if is_traced(array) else sum(each.platform == "cpu" for each in array.devices())
+def is_cpu(device: Any) -> bool:
+    return _platform_of(device) == "cpu"
+
+
+def _platform_of(device: Any) -> str:
+    return device if isinstance(device, str) else device.platform  # A default may be a name.
+
+
+def has_accelerator() -> bool:
+    """Whether XLA would run work on host data anywhere but on a CPU."""
+    return not is_cpu(jax.config.values["jax_default_device"] or jax.default_backend())
 
 
 def lies_on_cpu(tree: Any) -> bool:
-    """Whether all the JAX arrays of a concrete pytree are on CPU devices."""
-    return all(cpu_count_of(leaf) for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    """Whether all the JAX arrays of a pytree are concrete, and on CPU devices."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    return all(not is_traced(each) and all(map(is_cpu, each.devices())) for each in arrays)

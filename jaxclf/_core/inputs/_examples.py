@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxclf._core.backend import (
     as_float,
+    fetch,
     is_float,
     is_too_wide,
     namespace,
@@ -135,9 +136,10 @@ def check_examples(
     along = 0 if isinstance(axis, int) and axis == 0 else -1
     array = _widen(as_array(name, scores, advice=advice, kept=kept, axis=along), wants_jax)
     arrays = {name: array} | read_rows(labels, weights, kept)
-    arrays, shape = align_examples(
-        arrays | ({} if groups is None else {"groups": groups}), batch, axis
-    )
+    arrays |= {} if groups is None else {"groups": groups}
+    if isinstance(array, np.ndarray):  # Or labels on an accelerator would have JAX narrow them.
+        arrays = {key: fetch(each) for key, each in arrays.items()}
+    arrays, shape = align_examples(arrays, batch, axis)
     if axis is LAST and hasattr(labels, "columns"):
         raise ambiguous_axis(as_array("labels", labels).shape)
     scores, groups, targets = arrays.pop(name), arrays.pop("groups", None), None

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf._core.backend import any_of, is_traced, namespace
+from jaxclf._core.backend import any_of, fetch, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerRow, SciPySparse
 from jaxclf._core.inputs._checks import check_rows, read_rows, require, shown
 from jaxclf._core.inputs._reading import as_array
@@ -61,6 +61,8 @@ def check_table(
                 f"`{name}` must have shape {x.shape[:1]}, one entry for each row of `x`, but has "
                 f"shape {array.shape}. The order is `(x, labels)`; for several fits use `jax.vmap`."
             )
+    # The features say where the work starts, so that the host can keep their digits.
+    arrays = arrays if isinstance(x, jax.Array) else fetch(arrays)
     positive, weights, where, valid = check_rows(**arrays)
     weighted = len(arrays) > 1
     weights = np.ones(x.shape[0]) if weights is None else weights
