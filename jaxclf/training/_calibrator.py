@@ -23,7 +23,7 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.faces import Calibration
+from jaxclf._core.faces import Calibration, LabelNoise
 from jaxclf._core.inputs import StaticFunction, StaticLoss
 from jaxclf._core.loop import Rows, cells_per_row
 from jaxclf._core.order import evenly_spaced
@@ -42,7 +42,8 @@ def _probe(loss: StaticLoss, shape: tuple[int, ...], per_row: dict[str, Array]) 
     value, sign = on_trial(loss, shape, per_row)
     with np.errstate(all="ignore"):
         share = (sign > 0).mean(dtype=sign.dtype)
-        return probe_loss(value, to_device(sign) if is_transformed() else sign, share)
+        traits = probe_loss(value, to_device(sign) if is_transformed() else sign, share)
+    return traits.declaring(LabelNoise.declared_by(loss))
 
 
 _known = functools.lru_cache(16)(functools.partial(_probe, per_row={}))

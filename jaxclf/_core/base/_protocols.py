@@ -39,6 +39,11 @@ class Loss(Protocol):
     Every loss in `jaxclf.losses` is one, and `losses.pointwise` makes one from a formula. With
     weights or a mask, it must also take `weights=`, where a masked row has weight 0.
 
+    A loss says that its labels are not the truth by having options named `flip_positive` and
+    `flip_negative`, or `unlabelled_prior`, with a number as their default or bound by
+    `functools.partial`. Fits then give probabilities of the true label, and have run away if the
+    loss falls below 0. `losses.noise_corrected` and `losses.positive_unlabelled` make such losses.
+
     Args:
         scores: `(n,)`, a model's scores.
         labels: `(n,)`, as the floats 0 and 1.
@@ -82,7 +87,8 @@ def keeps_conventions(function: Function) -> Function:
     That is, a row of weight 0 changes nothing, and with weights `(..., n)` each leading index is
     treated alone. Small tables are then padded for a loss, so that similar sizes compile once, and
     a small bootstrap gives a metric many resamples in each call. The promise is not checked. It
-    holds for a `functools.partial` that binds only scalars, and for no other wrapper.
+    holds for a `functools.partial` that binds only scalars and functions that have declared it
+    too, and for no other wrapper.
 
     Args:
         function: a function of `(scores, labels, weights=)`.

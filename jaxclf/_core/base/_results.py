@@ -99,6 +99,7 @@ class Reason(enum.IntEnum):
         UNIDENTIFIED: the data say nothing of some parameter, and no penalty settles it.
         UNKNOWN: it did not converge, and was loaded from a file that does not say why.
         INTERRUPTED: Ctrl-C stopped it, and it came as the `result` of an `Interrupted`.
+        RAN_AWAY: a loss that corrects for noisy labels fell below 0, by fitting their noise.
 
     >>> import jax, jaxclf
     >>> fit = jax.jit(lambda x: jaxclf.scorers.fit_logistic(x, [0, 1], l2=0))([[-1.0], [1.0]])
@@ -114,6 +115,7 @@ class Reason(enum.IntEnum):
     UNIDENTIFIED = 5
     UNKNOWN = 6
     INTERRUPTED = 7
+    RAN_AWAY = 8
 
 
 @jax.tree_util.register_dataclass
@@ -167,7 +169,8 @@ class Run(Generic[Model]):
         history: all that was recorded, by name, each of shape `(steps,)`.
         steps: how many steps lie behind `state`, earlier calls included.
         diverged: whether a loss or a parameter turned non-finite. `model` and `state` are then the
-            last good ones. Check it under `jit`, where nothing can warn.
+            last good ones. It is also True if a loss that corrects for noisy labels ran away below
+            0. Check it under `jit`, where nothing can warn.
         state: a pytree to go on from: a `training.State`, or for a GAN, a private one.
 
     >>> import jax, optax

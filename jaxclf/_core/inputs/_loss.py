@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from jaxclf._core.backend import as_float, fetch, is_float, namespace
 from jaxclf._core.base import Array, has_declared, to_probabilities
 
 _USAGE = "f(scores, labels, weights=None)"
+_IMMUTABLE = str | int | float | FunctionType | None
 
 
 class WrongSignature(ValueError, TypeError):
@@ -29,7 +31,7 @@ class StaticFunction:
         if (
             type(function) is functools.partial
             and not function.args
-            and all(isinstance(v, str | int | float | None) for v in self.bound.values())
+            and all(isinstance(v, _IMMUTABLE) for v in self.bound.values())
         ):
             self._identity = id(function.func), tuple(self.bound.items())
 
@@ -104,8 +106,11 @@ class StaticFunction:
         function, bound = self.function, self.bound
         if type(function) is functools.partial and not function.args:
             function = function.func
-        scalar = all(option is None or np.isscalar(option) for option in bound.values())
-        plain = scalar and bound.get("axis", -1) == -1 and self.takes_weights
+        plain = (
+            all(map(_suits_any_rows, bound.values()))
+            and bound.get("axis", -1) == -1
+            and self.takes_weights
+        )
         return plain and (has_declared(function) or has_declared(self.function))
 
     def binds(self, option: str) -> bool:
@@ -119,6 +124,11 @@ class StaticFunction:
                     f"`{name}` has `{option}` bound to it, which this call would replace. Pass "
                     f"`{option}=` beside the data instead."
                 )
+
+
+def _suits_any_rows(option: Any) -> bool:
+    scalar = np.isscalar(option) or getattr(option, "shape", None) == ()
+    return option is None or scalar or has_declared(option)
 
 
 class StaticLoss(StaticFunction):
@@ -136,6 +146,13 @@ class StaticLoss(StaticFunction):
         """Whether rows of weight 0 are sure to change nothing."""
         reduces = bool(self.defaults.get("reduce", True))
         return self.keeps_conventions and reduces and not any(map(self.binds, ["weights", "axis"]))
+
+    @property
+    def is_pointwise(self) -> bool:
+        """A loss that offers `reduce=` is one of each row."""
+        return (
+            self.ignores_padding and {"reduce", "axis"} <= self.defaults.keys() - self.bound.keys()
+        )
 
     @functools.cached_property
     def invites_weights(self) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxclf._core.backend import map_in_turn, namespace, stop_gradient
 from jaxclf._core.base import Array
-from jaxclf._core.faces import Calibration
+from jaxclf._core.faces import Calibration, LabelNoise
 from jaxclf._core.solver._line import Line, LineProblem
-from jaxclf._core.solver._logistic import LogLoss
+from jaxclf._core.solver._logistic import LogLoss, NoisyLogLoss
 
 _TRIALS = np.array([[0, 0], [3, 0], [-3, 0], [0, 10], [0, 12]])
 """A shift of all scores, and the margin by which they part the classes."""
@@ -29,6 +29,13 @@ class LossTraits(NamedTuple):
     has_margin: Array
     """It asks only that each row lie far enough on its own side of 0, as the hinge does."""
     is_log_loss: Array
+    noise: LabelNoise | None = None
+
+    def declaring(self, noise: LabelNoise | None) -> "LossTraits":
+        """A model that fits some of the noise overstates the log-odds, whatever its loss."""
+        if noise is None:
+            return self
+        return self._replace(is_log_loss=self.is_log_loss & False, noise=noise)
 
     @classmethod
     def of(cls, values: Any, share: Any) -> "LossTraits":
@@ -60,6 +67,7 @@ def fit_calibration(
     Its free intercept makes the mean probability the share of positives. The slope is held at 1
     after the log loss, where fitting it to the same rows again would only undo regularisation.
     Scores that do not rise with the targets get a faint slope, which keeps their order.
+    If the loss declares `noise`, the line gives the log-odds of the true label.
     """
     xp = namespace(scores, targets, weights)
     live = xp.isfinite(scores)
@@ -90,6 +98,46 @@ def fit_calibration(
         line, _ = problem._replace(x=units).follow_inputs(end)
     slope = line.slope / spread
     intercept = line.level - line.slope * line.centre - slope * centre
+    if loss.noise is not None:
+        rows = slope * scores + intercept, targets, weights
+        factor, shift = _to_true_labels(*rows, loss.noise, held, ridge, differentiable)
+        slope, intercept = factor * slope, factor * intercept + shift
     return Calibration(
         slope=slope, intercept=intercept, by_sign=loss.has_margin.astype(scores.dtype)
     )
+
+
+def _to_true_labels(
+    log_odds: Array,
+    targets: Array,
+    weights: Array,
+    noise: LabelNoise,
+    held: Array,
+    ridge: Array,
+    differentiable: bool,
+) -> tuple[Array, Array]:
+    """The slope and the intercept that lead from the given label's log-odds to the true one's.
+
+    With the noise added, they make the targets likeliest. Unlabelled rows say little of the
+    intercept in that way, so it then makes their mean probability the prior.
+    """
+    xp, dtype = namespace(log_odds, noise), log_odds.dtype
+    share = (weights * targets).sum() / weights.sum()
+    true = noise.true_share(share).astype(dtype).clip(1e-6, 1 - 1e-6)
+    known = xp.isfinite(log_odds).all() & xp.isfinite(true)
+
+    def solve(problem: LineProblem, start: Line) -> Line:
+        end, _ = stop_gradient(problem).minimise(stop_gradient(start), known)
+        end = end._replace(
+            line=end.line._replace(slope=xp.where(problem.held, start.slope, end.line.slope))
+        )
+        return problem.follow_inputs(end)[0] if differentiable else end.taken()
+
+    odds, log_odds = share / (1 - share), log_odds.clip(-_FURTHEST, _FURTHEST)
+    likelihood: Any = NoisyLogLoss.of(LogLoss.of(targets, weights), noise, odds)
+    start = Line(xp.ones_like(true), xp.log(odds), xp.log(true / (1 - true)))
+    line = solve(LineProblem(likelihood, log_odds, ridge, held), start)
+    if noise.unlabelled_prior is not None:
+        unlabelled = LogLoss.of(xp.broadcast_to(true, targets.shape), weights * (1 - targets))
+        line = solve(LineProblem(unlabelled, log_odds, held=True), line)
+    return line.slope, line.level - line.slope * line.centre

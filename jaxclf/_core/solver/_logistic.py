@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxclf._core.backend import namespace, softplus
 from jaxclf._core.base import Array
+from jaxclf._core.faces import LabelNoise
 from jaxclf._core.solver._newton import Terms
 from jaxclf._core.solver._problem import Curvature
 
@@ -63,3 +64,36 @@ class LogLoss(NamedTuple):
         margins = self.sign * scores
         doubted = 0 if self.doubt is None else self.doubt * margins
         return (self.weights * (softplus(-margins) + doubted)).sum()
+
+
+class NoisyLogLoss(NamedTuple):
+    """The log loss of the given labels, where the scores are log-odds of the true ones.
+
+    Unlike an unbiased estimate of the true log loss, it is bounded below. It is not convex, so the
+    curvature is the expected one, as in Fisher's scoring.
+    """
+
+    given: LogLoss
+    chances: Any
+    """Logarithms of `LabelNoise.chances`."""
+
+    @classmethod
+    def of(cls, given: LogLoss, noise: LabelNoise, odds: Array) -> "NoisyLogLoss":
+        xp = namespace(given, noise)
+        chances = xp.stack([xp.stack(pair) for pair in noise.chances(odds)])
+        return cls(given, xp.log(chances.astype(odds.dtype)))
+
+    def __call__(self, scores: Array) -> Terms:
+        xp, (log_odds, parts) = namespace(self, scores), self._of_label(scores)
+        one, zero = (xp.exp(-softplus(-part)) for part in parts)
+        values, slope, curvature = self.given(log_odds)
+        return Terms(values, slope * (one - zero), curvature * (one - zero) ** 2)
+
+    def total(self, scores: Array) -> Array:
+        return self.given.total(self._of_label(scores)[0])
+
+    def _of_label(self, scores: Array) -> tuple[Array, list[Array]]:
+        """The log-odds of label 1; and those of a true positive, given label 1 and label 0."""
+        xp, scores = namespace(self, scores), scores.clip(-SATURATED, SATURATED)
+        one, zero = (xp.logaddexp(scores + hit, miss) for hit, miss in self.chances)
+        return one - zero, [scores + (hit - miss) for hit, miss in self.chances]

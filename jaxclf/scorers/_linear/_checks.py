@@ -19,6 +19,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, ArrayLike, Ids, PerRow
 from jaxclf._core.design import Scaled
+from jaxclf._core.faces import LabelNoise
 from jaxclf._core.frames import Encoder, FrameNeeded, terms_by_column
 from jaxclf._core.inputs import (
     StaticLoss,
@@ -70,6 +71,15 @@ def split_soft_labels(labels: PerRow, loss: StaticLoss) -> tuple[Any, Array | No
 
 
 def check_classes(table: Table, targets: Array | None, loss: StaticLoss) -> Any:
+    """Both must be there, in shares that any noise which the loss declares can explain."""
+    valid = _check_both_classes(table, targets, loss)
+    if (noise := LabelNoise.declared_by(loss)) is None:
+        return valid
+    labels = table.positive if targets is None else targets.clip(min=0)
+    return valid & noise.require_possible(labels, table.weights)
+
+
+def _check_both_classes(table: Table, targets: Array | None, loss: StaticLoss) -> Any:
     """A soft label counts for both classes, and the loss is shown one so that it may refuse it."""
     live = table.weights > 0
     if targets is None:

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from jaxclf._core.backend import is_traced, to_device, totals
 from jaxclf._core.base import Array, Fit, Reason, warn_unconverged
 from jaxclf._core.design import Scaled
+from jaxclf._core.faces import RAN_AWAY
 from jaxclf._core.inputs import nan_unless, refuse_far_origin, times_scale
 from jaxclf._core.solver import Iterate, first_reason, is_spoilt, keeps_its_digits, make_fit
 from jaxclf.scorers._linear._model import Linear
@@ -20,6 +21,7 @@ FAILURES = {
         "the data show separation. Some direction parts rows of one class from all of the other, "
         "so no finite optimum exists. Set `l2` > 0."
     ),
+    Reason.RAN_AWAY: f"{RAN_AWAY} If they are right, raise `l2`.",
     Reason.ROUNDING: (
         "rounding errors stopped it. If columns are nearly collinear or the data near separation, "
         "raise `l2` or switch x64 on. If a cell or a weight is a billion times the rest, clip it. "

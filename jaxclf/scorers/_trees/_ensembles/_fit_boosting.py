@@ -13,8 +13,17 @@ from jaxclf._core.backend import (
     without_derivative,
 )
 from jaxclf._core.base import Array, Features, Fit, Loss, PerRow, Reason, Scalar, warn_unconverged
+from jaxclf._core.faces import RAN_AWAY, LabelNoise
 from jaxclf._core.frames import Encoder, term_names
-from jaxclf._core.inputs import as_array, check_count, check_option, check_penalty, paired, require
+from jaxclf._core.inputs import (
+    StaticLoss,
+    as_array,
+    check_count,
+    check_option,
+    check_penalty,
+    paired,
+    require,
+)
 from jaxclf.losses import logistic_loss
 from jaxclf.scorers._trees._ensembles._any_loss import read_loss
 from jaxclf.scorers._trees._ensembles._boosting import Settings, Shapes
@@ -87,7 +96,7 @@ def fit_boosting(
 
     Returns:
         A `Fit` of an `Ensemble`. It has not `converged` if the trees ran out before the held-out
-        loss settled.
+        loss settled, or if a loss that corrects for noisy labels ran away below 0.
 
     Raises:
         ValueError: if an option is invalid, a class is missing, the shapes do not match, a label is
@@ -125,17 +134,24 @@ def fit_boosting(
     l2, valid_l2 = check_penalty("l2", l2)
     min_leaf, valid_leaf = check_penalty("min_leaf", min_leaf)
     signs, valid_signs = _signs(monotone, table)
+    noise = LabelNoise.declared_by(StaticLoss("loss", loss))
     loss, valid_loss = read_loss(loss, len(rows.weights), rows.fitted)
+    if noise is not None:
+        valid_loss &= noise.require_possible(rows.positive, rows.weights)
     valid = valid & rows.valid & valid_rate & valid_l2 & valid_leaf & valid_signs & valid_loss
-    loss, settings = without_derivative(
-        (loss, Settings(rows.seed, rate, l2, min_leaf, depth.astype(np.int32), signs)),
+    loss, noise, settings = without_derivative(
+        (loss, noise, Settings(rows.seed, rate, l2, min_leaf, depth.astype(np.int32), signs)),
         NO_DERIVATIVE,
     )
 
-    fit = Booster(table, loss, settings, shapes, most, valid).fit(chooses=trees is None)
+    fit = Booster(table, loss, noise, settings, shapes, most, valid).fit(chooses=trees is None)
     if not is_traced(fit.reason) and fit.reason == Reason.MAX_STEPS:
         warn_unconverged(
             f"The held-out loss had not settled by tree {most:,}. Raise `rate`, or give `trees`."
+        )
+    if not is_traced(fit.reason) and fit.reason == Reason.RAN_AWAY:
+        warn_unconverged(
+            f"fit_boosting ran away: {RAN_AWAY} If they are right, grow fewer `trees`."
         )
     return fit
 

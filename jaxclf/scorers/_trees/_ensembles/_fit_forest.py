@@ -42,7 +42,13 @@ from jaxclf.scorers._trees._ensembles._leaves import (
     whole,
 )
 from jaxclf.scorers._trees._ensembles._model import Ensemble
-from jaxclf.scorers._trees._ensembles._table import NO_DERIVATIVE, Binned, check_size, read_rows
+from jaxclf.scorers._trees._ensembles._table import (
+    NO_DERIVATIVE,
+    Binned,
+    check_size,
+    light_engine,
+    read_rows,
+)
 from jaxclf.scorers._trees._growth import Impurity, gini
 
 _SUBSETS = 251
@@ -148,7 +154,7 @@ def fit_forest(
         return _as_fit(_stacked(forest[0]), forest[1], table, valid, reason)
 
     # XLA grows a tree on one core. Other threads would not see a mesh, nor speed NumPy up.
-    side_by_side = engine is not np and choose_engine(0, 0, data) is np
+    side_by_side = engine is not np and light_engine(data) is np
     with interruptible(finish) as keep, ThreadPoolExecutor(os.cpu_count()) as threads:
         each: Any = threads.map if side_by_side else map
         start: Any = [], np.zeros((2, size), np.float32)

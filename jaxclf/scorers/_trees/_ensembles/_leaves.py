@@ -65,7 +65,7 @@ def grow_tree(
     empty.
     """
     xp, (codes, nominal, shift) = namespace(columns), columns
-    fewer, axes = min(bins, CUTS + 1), row_axes(len(statistics)) if xp is not np else ()
+    fewer, axes = min(bins, CUTS + 1), row_axes(len(statistics))
     phase = (chance * (1 << shift).astype(np.float32)).astype(np.int32)
     coarse = (codes.astype(np.int32) + phase[:, None]) >> shift[:, None]
     coarse = xp.where(codes == bins, fewer, coarse).astype(np.uint8)

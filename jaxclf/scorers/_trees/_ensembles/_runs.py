@@ -21,7 +21,7 @@ from jaxclf._core.backend import (
     unbatched,
 )
 from jaxclf._core.base import Array, Fit, Reason
-from jaxclf._core.faces import Calibration
+from jaxclf._core.faces import Calibration, LabelNoise
 from jaxclf._core.inputs import nan_unless, require
 from jaxclf._core.loop import interruptible, run_in_stages
 from jaxclf._core.solver import first_reason, fit_calibration, make_fit
@@ -44,7 +44,7 @@ from jaxclf.scorers._trees._ensembles._boosting import (
 from jaxclf.scorers._trees._ensembles._chance import HELD_OUT, uniform
 from jaxclf.scorers._trees._ensembles._leaves import Columns, whole
 from jaxclf.scorers._trees._ensembles._model import Ensemble
-from jaxclf.scorers._trees._ensembles._table import Binned, trimmed
+from jaxclf.scorers._trees._ensembles._table import Binned, light_engine, trimmed
 
 _HELD_OUT, _MOST_HELD_OUT = 0.15, 20_000
 _PROGRESS = 0.2
@@ -69,11 +69,23 @@ class _Data(NamedTuple):
     progress: Array
 
 
-class _Run(NamedTuple):
+class _Plan(NamedTuple):
+    """What one run is to do."""
+
     table: Binned
-    state: State
+    weights: Array
     held_out: Array
     """The weights of the rows that judge it."""
+    trees: Any
+    stops_early: bool = False
+    hurry: Any = 1.0
+    """How much longer its steps are."""
+
+
+class _Run(NamedTuple):
+    plan: _Plan
+    state: State
+    valid: Any
     ran_out: Any = False
     """Whether it grew all its trees before they were found to stall."""
 
@@ -83,6 +95,7 @@ class Booster:
         self,
         table: Binned,
         loss: Partial,
+        noise: LabelNoise | None,
         settings: Settings,
         shapes: Shapes,
         most: int,
@@ -94,30 +107,32 @@ class Booster:
         inputs = table.columns, rows.positive, rows.weights, settings
         work = most * levels * (len(rows.weights) * shapes.columns + 10**4)
         self.engine = choose_engine(work, HostLimit.ENSEMBLE, inputs)
-        # The work between the runs is light, and NumPy does it at once whatever the size.
-        self.xp = xp = choose_engine(0, 0, inputs)
+        self.xp = xp = light_engine(inputs)
         self.positive, self.weights = move((rows.positive, rows.weights), xp)
         mass = whole(self.weights)[0]
         positives, total = (
             a.sum().astype(np.float32) for a in (xp.where(self.positive, mass, 0), mass)
         )
         self.share = positives / total
-        self.start = best_constant(loss, self.share, self.positive, self.weights)
-        self.traits = traits_of(loss, len(mass))
+        true = self.share if noise is None else noise.true_share(self.share).astype(np.float32)
+        self.start = best_constant(loss, true, self.positive, self.weights)
+        self.traits = traits_of(loss, len(mass)).declaring(noise)
 
     def fit(self, *, chooses: bool) -> Fit[Ensemble]:
         """If it `chooses` the number of trees, that is `most` or fewer."""
-        table, weights = self.table, self.weights
-        if table.rows.held_out is not None:
-            run = self._run(table, weights, move(table.rows.held_out, self.xp), self.most, True)
+        whole_table = _Plan(self.table, self.weights, self.weights, self.most)
+        if (held_out := self.table.rows.held_out) is not None:
+            run = self._run(
+                whole_table._replace(held_out=move(held_out, self.xp), stops_early=True)
+            )
             return self._result(run, run, _reason(run, chooses))
         needs_judge = np.True_ if chooses else ~self.traits.is_log_loss
         if is_traced(needs_judge) or needs_judge:
-            return self._fit_twice(needs_judge, chooses)
-        run = self._run(table, weights, weights, self.most, False)
+            return self._fit_twice(whole_table, needs_judge, chooses)
+        run = self._run(whole_table)
         return self._result(run, run, Reason.CONVERGED)
 
-    def _fit_twice(self, needs_judge: Any, chooses: bool) -> Fit[Ensemble]:
+    def _fit_twice(self, plan: _Plan, needs_judge: Any, chooses: bool) -> Fit[Ensemble]:
         xp, table, weights = self.xp, self.table, self.weights
         share = min(_HELD_OUT, _MOST_HELD_OUT / len(weights))
         held = uniform(move(table.rows.seed, xp), HELD_OUT, 0, len(weights)) < share
@@ -127,52 +142,44 @@ class Booster:
         judged = functools.reduce(xp.logical_and, map(any_of, parts))
         held_out, kept = xp.where(held, weights, 0), xp.where(held, 0, weights)
         count = xp.where(needs_judge & judged, self.most, 0)
-        hurry: Any = _HURRY if chooses else 1.0
-        first = self._run(table.knowing_only(kept), kept, held_out, count, chooses, hurry=hurry)
+        trial = _Plan(table.knowing_only(kept), kept, held_out, count)
+        first = self._run(trial._replace(stops_early=True, hurry=_HURRY) if chooses else trial)
 
-        count, hurry = self._second_run(first, share, judged) if chooses else (self.most, 1.0)
-        final = self._run(table, weights, weights, count, False, first, hurry)
+        final = self._run(self._as_long_as(first, plan, share, judged) if chooses else plan, first)
         scores = xp.where(judged, first.state.best_scores, final.state.scores)
         judge = first._replace(
             state=first.state._replace(best_scores=scores),
-            held_out=xp.where(judged, held_out, weights),
+            plan=first.plan._replace(held_out=xp.where(judged, held_out, weights)),
         )
         return self._result(final, judge, _reason(first, chooses))
 
-    def _second_run(self, first: _Run, share: float, judged: Array) -> tuple[Array, Array]:
-        """Its number of trees, and how much longer its steps are if there is no room for all."""
+    def _as_long_as(self, first: _Run, plan: _Plan, share: float, judged: Array) -> _Plan:
+        """With the trees that the `first` run needed, or longer steps if there is no room."""
         xp = self.xp
         clipped = xp.maximum(_HURRY * move(self.settings.rate, xp), 1).astype(np.float32)
         needed = first.state.best_count.astype(np.float32) * (_HURRY / (1 - share)) / clipped
         needed = xp.where(judged, xp.ceil(needed), _TREES_UNJUDGED).astype(np.float32)
-        return xp.minimum(needed, self.most), xp.maximum(needed / self.most, 1)
+        trees, hurry = xp.minimum(needed, self.most), xp.maximum(needed / self.most, 1)
+        return plan._replace(trees=trees, hurry=hurry)
 
-    def _run(
-        self,
-        table: Binned,
-        weights: Array,
-        held_out: Array,
-        count: Any,
-        stops_early: bool,
-        earlier: _Run | None = None,
-        hurry: Any = 1.0,
-    ) -> _Run:
-        xp = self.xp
+    def _run(self, plan: _Plan, earlier: _Run | None = None) -> _Run:
+        xp, (table, weights, held_out, *_) = self.xp, plan
+        valid = self.valid if earlier is None else earlier.valid
         rarer = self.share * (1 - self.share) * (held_out > 0).sum().astype(np.float32)
         progress = _PROGRESS / xp.maximum(rarer, 1)
         blocked = in_blocks(table.columns.codes, self.shapes.one_row_in)
         data = _Data(table.columns, blocked, self.positive, weights, held_out, self.share, progress)
-        settings = self.settings._replace(rate=(hurry * self.settings.rate).clip(max=1))
-        state = begin(xp.full(len(weights), self.start), self.shapes, self.most, stops_early)
+        settings = self.settings._replace(rate=(plan.hurry * self.settings.rate).clip(max=1))
+        state = begin(xp.full(len(weights), self.start), self.shapes, self.most, plan.stops_early)
         state, data, settings = move((state, data, settings), self.engine)
-        count = xp.where(self.valid, count, 0).astype(np.int32)
+        count = xp.where(valid, plan.trees, 0).astype(np.int32)
 
         def advance(state: State, stop: int) -> tuple[State, Any]:
             limit = xp.minimum(count, np.int32(stop))
             return _advance(state, limit, data, settings, self.loss, shapes=self.shapes)
 
         def interrupted(state: State) -> Fit[Ensemble]:
-            run = _Run(table, move(state, xp), held_out)
+            run = _Run(plan, move(state, xp), valid)
             if earlier is not None and earlier.state.grown:
                 run = earlier  # It is whole, if on fewer rows.
             elif not run.state.best_count:
@@ -187,21 +194,23 @@ class Booster:
             steps = self.most if is_traced(count) else int(count)
             state = run_in_stages(advance, state, steps=steps, title="fit_boosting", keep=keep)
         state = move(state, xp)
-        self.valid &= require(xp.isfinite(state.scale), _NO_SLOPE)
         ran_out = (state.grown == self.most) & ~is_over(state, move(settings.rate, xp))
-        return _Run(table, state, held_out, ran_out)
+        return _Run(plan, state, valid & require(xp.isfinite(state.scale), _NO_SLOPE), ran_out)
 
     def _result(self, run: _Run, judge: _Run, reason: Any) -> Fit[Ensemble]:
         """The `judge`'s held-out rows calibrate the scores."""
-        trees, count = run.state.trees, run.state.best_count
-        calibration = self._calibration(judge.state.best_scores, judge.held_out)
-        model = run.table.as_model(trimmed(trees, count), self.start, calibration, self.valid)
+        table, count, valid = run.plan.table, run.state.best_count, run.valid
+        calibration = self._calibration(judge.state.best_scores, judge.plan.held_out)
+        model = table.as_model(trimmed(run.state.trees, count), self.start, calibration, valid)
         mean = mean_loss(self.loss, run.state.best_scores, self.positive, self.weights)
-        objective = nan_unless(mean * run.table.rows.total, self.valid)
-        return make_fit(model, first_reason(self.valid, otherwise=reason), count, objective)
+        # If held-out rows stopped the fit, their loss must have fallen below 0 as well.
+        below = (mean < 0) & (~judge.state.stops_early | (judge.state.least_loss < 0))
+        ran_away = self.traits.noise is not None and below & (reason != Reason.INTERRUPTED)
+        reason = first_reason(valid, (ran_away, Reason.RAN_AWAY), otherwise=reason)
+        return make_fit(model, reason, count, nan_unless(mean * table.rows.total, valid))
 
     def _calibration(self, scores: Array, weights: Array) -> Calibration | None:
-        if not is_traced(self.traits) and self.traits.is_log_loss:
+        if not is_traced(self.traits.is_log_loss) and self.traits.is_log_loss:
             return None
         scores, targets, weights = (
             a.astype(default_float()) for a in (scores, self.positive, weights)

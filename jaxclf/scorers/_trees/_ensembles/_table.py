@@ -1,6 +1,8 @@
 """From a user's table to the bins that an ensemble is grown on, and from its trees to a model."""
 
 import copy
+import math
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import chex
@@ -72,6 +74,11 @@ class Rows(NamedTuple):
     """How many come before those of `validation`."""
 
 
+def light_engine(inputs: Any) -> ModuleType:
+    """For the work around growing trees, which NumPy does at once if it can reach the inputs."""
+    return choose_engine(0, math.inf, inputs)
+
+
 def read_rows(
     key: chex.PRNGKey,
     x: Features,
@@ -95,7 +102,7 @@ def read_rows(
         held_out=None,
         weighted=table.weighted,
         encoder=encoder,
-        seed=random_bits(move(key, choose_engine(0, 0, key)), (1,))[0],
+        seed=random_bits(move(key, light_engine(key)), (1,))[0],
         valid=table.valid & require_both_classes(table.positive, table.weights > 0),
         fitted=len(table.x),
     )
