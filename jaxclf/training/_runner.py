@@ -200,13 +200,19 @@ class Runner:
 
         return repeat(
             _Step(self.method, batch_size),
-            self.state,
+            self._hand_over(),
             data,
             steps=steps,
             title=name if progress else None,
             finish=finish,
             plan=Plan(self.every, self.review, watcher(self.callback, finish)),
         )
+
+    def _hand_over(self) -> State:
+        """The first state, whose memory is then free as soon as the loop has left it."""
+        state = self.state
+        del self.state
+        return state
 
     def _calibration(self, network: Any) -> Calibration | None:
         return self.given if self.calibrator is None else self.calibrator(network)

@@ -12,6 +12,7 @@ from jaxclf._core.backend import (
     by_shard,
     is_transformed,
     join_tiles,
+    lies_on_cpu,
     row_axes,
     within_shard,
 )
@@ -59,12 +60,14 @@ def rows_at_once(x: Any) -> int:
 def score_rows(
     network: Any, x: Any, row: tuple[int, ...], most: int, augment: StaticFunction | None = None
 ) -> Array:
-    """Infer, `most` rows at a time. Host features stay on the host, and go over tile by tile."""
+    """Infer, `most` rows at a time. Host features stay on the host, and go over call by call."""
     count = count_rows(x)
-    if is_transformed() or row_axes(count) or count <= most:
+    # A CPU convolves slowly in a compiled loop. An accelerator would wait for Python's.
+    size = most if lies_on_cpu(network) else max(most, TileCells.TRANSFER // cells_per_row(x))
+    if is_transformed() or row_axes(count) or count <= size:
         return _score_all(network, x, row, most, augment)
     return join_tiles(
-        lambda tile: _score_all(network, tile.of(x), row, most, augment), count, most, np
+        lambda tile: _score_all(network, tile.of(x), row, most, augment), count, size, np
     )
 
 

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 import optax
 
-from jaxclf._core.backend import fetch, is_transformed, on_mesh, to_device
+from jaxclf._core.backend import fetch, is_traced, is_transformed, lies_on_cpu, on_mesh, to_device
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer
-from jaxclf._core.inputs import NoRowsLeft
+from jaxclf._core.inputs import NoRowsLeft, StaticLoss
 from jaxclf._core.loop import Rows, check_steps
 from jaxclf.training._calibrator import Calibrator, sample_of, traits_of
-from jaxclf.training._dataset import name_parts
+from jaxclf.training._dataset import Dataset, name_parts, read_dataset
 from jaxclf.training._judging import try_soft_labels
 from jaxclf.training._runner import Data, Runner
 from jaxclf.training._scoring import check_inference
@@ -187,24 +187,29 @@ class _Stream:
             runner.calibrator = Calibrator(traits, held_out and sample_of(held_out))
 
     def _rows(self, batch: Any) -> Rows:
-        loss = self.runner.method.loss
-        dataset = self.runner.read(name_parts("each batch", batch), listed_rows=False)
-        weighted = dataset.table.weighted or loss.invites_weights
-        rows, _ = dataset.rows(weighted=weighted, finite=self.finite)
-        live, size = fetch(dataset.table.weights) > 0, len(rows.labels)
-        self.usual = self.usual or np.int32(size)
-        if rows.weights is not None:
-            grown = max(_LEAST_GROWN_SIZE, 2 ** (size - 1).bit_length())
-            size = int(self.usual) if size <= self.usual else grown
-        if live.sum() == size:  # A loader may reuse its arrays.
-            rows = jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, rows)
-        else:
-            rows = rows.filled(live, size)
-        if dataset.soft and not self.took_soft:
-            self.took_soft = try_soft_labels(loss, rows)
+        parts = name_parts("each batch", batch)
+        rows = self._from_accelerator(parts) or self._from_anywhere(parts)
         if (shape := tuple((a.shape, a.dtype) for a in jax.tree.leaves(rows))) not in self.shapes:
             self._admit(rows)
             self.shapes.add(shape)
+        return rows
+
+    def _from_accelerator(self, parts: tuple) -> Rows | None:
+        """A batch of the usual size is checked where it lies, and the host waits only once."""
+        labels = parts[1]
+        if not isinstance(labels, jax.Array) or labels.shape[:1] != (self.usual,):
+            return None
+        if lies_on_cpu(labels) or not all(isinstance(a, jax.Array) for a in jax.tree.leaves(parts)):
+            return None
+        rows, plain = _read_compiled(parts, self.runner.method.loss, self.finite, self.took_soft)
+        return rows if plain else None
+
+    def _from_anywhere(self, parts: tuple) -> Rows:
+        loss, dataset = self.runner.method.loss, self.runner.read(parts, listed_rows=False)
+        self.usual = self.usual or np.int32(len(dataset.targets))
+        rows, _ = _padded_rows(dataset, loss, self.finite, int(self.usual))
+        if dataset.soft and not self.took_soft:
+            self.took_soft = try_soft_labels(loss, rows)
         return rows
 
     def _admit(self, rows: Rows) -> None:
@@ -220,3 +225,26 @@ class _Stream:
         if not self.shapes:
             check_inference(runner.network, rows.x, runner.method.augment)
             self.calibrate_for(rows.labels.shape, rows.per_row)
+
+
+def _padded_rows(dataset: Dataset, loss: StaticLoss, finite: bool, usual: int) -> tuple[Rows, Any]:
+    """And whether they are valid."""
+    weighted = dataset.table.weighted or loss.invites_weights
+    rows, valid = dataset.rows(weighted=weighted, finite=finite)
+    live, size = fetch(dataset.table.weights) > 0, len(rows.labels)
+    if rows.weights is not None:
+        size = usual if size <= usual else max(_LEAST_GROWN_SIZE, 2 ** (size - 1).bit_length())
+    if is_traced(live) or live.sum() < size:
+        return rows.filled(live, size), valid
+    # A loader may reuse its arrays.
+    return jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, rows), valid
+
+
+@jax.jit(static_argnums=(1, 2, 3))
+def _read_compiled(
+    parts: tuple, loss: StaticLoss, finite: bool, took_soft: bool
+) -> tuple[Rows, jax.Array]:
+    """And whether they are plain: valid, and without soft labels that the loss has yet to try."""
+    dataset = read_dataset(*parts, judges=(loss,), listed_rows=False, columns=None)
+    rows, valid = _padded_rows(dataset, loss, finite, len(dataset.targets))
+    return rows, valid & (took_soft | ~((rows.labels > 0) & (rows.labels < 1)).any())

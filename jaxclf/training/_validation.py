@@ -8,11 +8,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf._core.backend import default_float, fetch, is_traced, namespace, select, to_device
+from jaxclf._core.backend import (
+    TileCells,
+    default_float,
+    fetch,
+    is_traced,
+    lies_on_cpu,
+    namespace,
+    select,
+    to_device,
+)
 from jaxclf._core.base import Array, Metric
 from jaxclf._core.inputs import StaticLoss, require
-from jaxclf._core.loop import Rows
+from jaxclf._core.loop import Rows, cells_per_row
 from jaxclf.training._judging import judged, on_trial, try_soft_labels
+from jaxclf.training._models import scores_rows_alone
 from jaxclf.training._scoring import rows_at_once, score_rows
 from jaxclf.training._step import Best, State
 
@@ -40,6 +50,11 @@ class Validation:
     def hold(self, rows: Rows) -> Any:
         """Take these rows, and say whether the judges suit them."""
         self.rows = to_device(rows._replace(x=None))._replace(x=rows.x)
+        if (
+            not lies_on_cpu(self.rows)
+            and len(rows.labels) * cells_per_row(rows.x) <= TileCells.TRANSFER
+        ):
+            self.rows = to_device(self.rows)  # Once, and not for each validation.
         for judge in self.judges.values():
             try_soft_labels(judge, self._rows_for(judge))
         if self.patience is None or self.own_loss is None:
@@ -57,7 +72,11 @@ class Validation:
 
     def __call__(self, state: State) -> tuple[State, dict[str, Any]]:
         network, x = state.learner.evaluated(), self.rows.x
-        scores = to_device(score_rows(network, x, self.rows.labels.shape[1:], rows_at_once(x)))
+        # Each tile costs an accelerator its launches, but only plain layers are known to be small.
+        most = rows_at_once(x) * (
+            16 if scores_rows_alone(network) and not lies_on_cpu(network) else 1
+        )
+        scores = to_device(score_rows(network, x, self.rows.labels.shape[1:], most))
         log_odds = functools.cache(lambda: self.log_odds(network, scores))
         record: dict[str, Any] = {}
         for name, judge in self.judges.items():

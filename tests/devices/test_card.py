@@ -6,13 +6,15 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
-from jaxclf import decisions, metrics, scorers
+from jaxclf import decisions, losses, metrics, scorers, training
 from jaxclf._core.backend import HostLimit, _engines, choose_engine, ratio
+from jaxclf.training import _scoring, _stream
 from tests import test_battery, test_engines
 from tests.devices.jobs import make_rows
-from tests.support import scored, use_engine
+from tests.support import assert_close, scored, use_engine
 
 KEY = jax.random.key(0)
 AWKWARD = 41
@@ -126,3 +128,37 @@ def test_the_card_gets_large_host_tables_and_its_own_large_arrays():
     assert choice(0.1, KEY, np.zeros(2**21)) is np
     assert choice(0.5, np.zeros(3)) is jnp
     assert choice(0.1, jax.device_put(np.zeros(2**21, bool))) is jnp
+
+
+TRAINING = {"loss": losses.logistic_loss, "optimizer": optax.sgd(0.1)}
+LINE = scorers.Linear(coef=np.zeros(3, np.float32), intercept=np.float32(0))
+
+
+def spy(monkeypatch, owner, name):
+    calls, function = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(name) or function(*a, **k))
+    return calls
+
+
+def test_a_validation_is_one_call(monkeypatch):
+    (x, labels), calls = make_rows(200_000)[:2], spy(monkeypatch, _scoring, "_score_all")
+    options = TRAINING | {"validation": (x, labels), "validate_every": 1}
+    run = training.train_stream(KEY, LINE, [(x[::5000], labels[::5000])] * 2, **options)
+    assert len(calls) == 2
+    margins = (2.0 * labels - 1) * np.asarray(run.model(x))
+    assert_close(np.asarray(run.history["validation_loss"])[-1], np.logaddexp(0, -margins).mean())
+
+
+def test_batches_on_the_card_are_checked_there_and_train_as_the_hosts_do(monkeypatch):
+    rows = make_rows(200)
+    x, labels, where = rows.x.reshape(40, 5, 3).T, rows.labels.reshape(40, 5).T, rows.where[::5]
+    batches = [{"x": x[:, i].T, "labels": labels[i], "where": where} for i in range(5)]
+    batches[3]["where"] = where & False
+    expected = training.train_stream(KEY, LINE, batches, **TRAINING)
+    calls = spy(monkeypatch, _stream._Stream, "_from_anywhere")
+    found = training.train_stream(KEY, LINE, jax.device_put(batches), **TRAINING)
+    assert len(calls) == 2  # The first, and the empty one.
+    assert_close(found.model, expected.model)
+    batches[2]["x"] = batches[2]["x"] + np.inf
+    with pytest.raises(ValueError, match=r"In batch 2 of `batches`: `x` holds inf in row 10"):
+        training.train_stream(KEY, LINE, jax.device_put(batches), **TRAINING)

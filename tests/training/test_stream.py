@@ -1,3 +1,4 @@
+import gc
 import itertools
 import weakref
 from functools import partial
@@ -11,6 +12,7 @@ from jax.tree_util import Partial
 
 import jaxclf
 from jaxclf import losses, metrics
+from jaxclf._core.loop import _loop
 from jaxclf.training import train, train_stream
 from tests.support import assert_close, ci
 from tests.training.networks import KEY, LABELS, OPTIONS, X, assert_same, batches_of, nnx_net
@@ -144,6 +146,45 @@ def test_a_stream_that_fails_at_once_gives_the_run_that_it_started_from(fault):
     with pytest.raises(fault) as caught:
         run(LINE, Failing(), state=first.state)
     assert_same((caught.value.result.model, caught.value.result.state), (first.model, first.state))
+
+
+def test_ctrl_c_just_after_a_step_has_taken_its_buffers_loses_nothing(monkeypatch):
+    step, calls = _loop._one, itertools.count()
+
+    def interrupted(*arguments):
+        result = step(*arguments)
+        if next(calls) == 5:
+            raise KeyboardInterrupt
+        return result
+
+    expected = run(LINE, batches_of([32] * 5))
+    monkeypatch.setattr(_loop, "_one", interrupted)
+    with pytest.raises(jaxclf.Interrupted) as caught:
+        run(LINE, batches_of([32] * 9))
+    assert_same(caught.value.result, expected)
+
+
+def test_what_a_caller_or_a_hook_holds_is_never_overwritten():
+    first, seen = run(LINE, batches_of([32])), []
+    options = {"callback": lambda so_far: seen.append(so_far), "validate_every": 3}
+    run(first.model, batches_of([32] * 9)[1:], state=first.state, **options)
+    for held, steps in zip([first, *seen], [1, 3, 6, 9], strict=True):
+        assert_same(held.state, run(LINE, batches_of([32] * steps)).state)
+
+
+def test_a_stream_holds_two_states():
+    def count():
+        return sum(array.shape == (4,) for array in jax.live_arrays())
+
+    def batches():
+        for batch in batches_of([32] * 8):
+            counts.append(count())
+            yield batch
+
+    gc.collect()
+    before, counts = count(), []
+    state = run(LINE, batches()).state
+    assert max(counts) - before == 2 * sum(a.shape == (4,) for a in jax.tree.leaves(state))
 
 
 def test_stopping_takes_no_spare_batch():

@@ -49,6 +49,8 @@ class TileCells:
     RESAMPLES = Budget(0, 2**24)
     VALIDATION = 2**17
     """Of the features. A network's layers are many times that."""
+    TRANSFER = 2**26
+    """Of the host features that an accelerator holds at once, to score them."""
     SHAPLEY = 2**24
     LEAVES = 2**15
     """Trees x the rows that go through them."""

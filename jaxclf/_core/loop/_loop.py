@@ -92,7 +92,7 @@ class _Carry(NamedTuple):
     kept: Any
     """The last state from which a whole step could be taken. A finite state may not be one.
 
-    It is None while Python holds it, which spares a copy in each step.
+    It is None while the `_Driver` holds it.
     """
     time: jax.Array
     live: jax.Array
@@ -127,29 +127,32 @@ def repeat(
     `state.steps` counts the steps so far. If `data` is an iterator each step takes its next item,
     and the run and its records end with it. An error gets the run so far as its `result`.
     """
-    flat = _Flat(*jax.tree.flatten(as_loop_state(state)))
-    carry = _Carry(flat, flat, *to_device((state.steps, True, False)))
+    state = _Flat(*jax.tree.flatten(as_loop_state(state)))
+    carry = _Carry(state, state, *to_device((state.tree.steps, True, False)))
     data = data if isinstance(data, Iterator) else to_device(data)
     if is_transformed():
         carry, records = _scan(step, carry, data, steps, plan)
-        return finish(select(carry.live, carry.state, carry.kept).tree, records, carry.diverged)
+        return finish(_last_good(carry).state.tree, records, carry.diverged)
     driver = _Driver(step, carry, data, plan)
+    del state, carry  # Or the first state would take memory to the end.
 
-    def result(carry: _Carry, taken: int) -> Run:
+    def result() -> Run:
+        carry, taken = driver.read(driver.reached)
         length = taken if steps is None or driver.streams else steps
         records = jax.device_put(driver.records.padded(taken, length))
-        return finish((carry.state if carry.live else carry.kept).tree, records, carry.diverged)
+        return finish(carry.state.tree, records, carry.diverged)
 
-    with interruptible(result) as keep:
+    with interruptible(lambda _: result()) as keep:
         try:
-            advance = functools.partial(driver.advance, keep)
-            return result(*run_in_stages(advance, driver.settled, steps=steps, title=title))
+            keep(None)
+            run_in_stages(driver.advance, None, steps=steps, title=title)
+            return result()
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            if (driver.streams or driver.settled[1]) and not hasattr(error, "result"):
+            if (driver.streams or driver.reached.taken) and not hasattr(error, "result"):
                 with contextlib.suppress(Exception):  # The first error is the one to show.
-                    vars(error)["result"] = result(*driver.settled)
+                    vars(error)["result"] = result()
                     error.add_note("The run so far is this exception's `result`.")
             raise
 
@@ -237,15 +240,30 @@ def _in_any_run(live: jax.Array) -> jax.Array:
 _in_any_run.def_vmap(lambda size, batched, live: (_in_any_run(live.any()), False))
 
 
+class _Call(NamedTuple):
+    """The result of the steps from `start` to `taken`, which may still be under way."""
+
+    carry: _Carry
+    record: dict[str, jax.Array]
+    start: int
+    taken: int
+    shared: bool
+    """Whether the caller, a review or a hook may hold on to its state."""
+
+
 class _Driver:
-    """The run from Python. It reads a call's results only once the next is under way."""
+    """The run from Python. It reads a call's results only once the next is under way.
+
+    Each call writes its result over `kept`, which no one else has seen, and spares the state that
+    it starts from. So two states take turns, and `reached` is whole whenever Ctrl-C comes.
+    """
 
     def __init__(self, step: Step, carry: _Carry, data: Any, plan: Plan) -> None:
         self.step, self.data, self.plan, self.first = step, data, plan, int(carry.time)
         self.streams = self.unrolled = isinstance(data, Iterator)
         self.records = Records(() if plan.review is None else plan.review.names)
-        self.settled = carry, 0
-        """The last carry that is recorded and reviewed, and how many steps led to it."""
+        self.reached = _Call(carry._replace(kept=None), {}, 0, 0, shared=True)
+        self.kept = _copy(carry.state, like=carry.state)
         self.over = plan.review is not None and bool(plan.review.is_over(carry.state.tree))
         if not self.streams:
             leaves, structure = jax.tree.flatten((carry, data))
@@ -254,53 +272,63 @@ class _Driver:
             # On a CPU, XLA gives a convolution its fast kernel only outside of loops.
             self.unrolled = convolves and lies_on_cpu(leaves)
 
-    def advance(self, keep: Callable[..., None], _: Any, stop: int) -> tuple[tuple, bool]:
-        (carry, taken), waiting = self.settled, []
-        pauses = self.plan.review is not None or self.plan.watch is not None
-        keep(carry, taken)
-        try:
-            while taken < stop and not self.over:
-                if (data := next(self.data, None) if self.streams else self.data) is None:
-                    self.over = True
-                    break
-                until = (
-                    self.plan.every - (self.first + taken) % self.plan.every if pauses else stop + 1
-                )
-                count = 1 if self.unrolled else min(stop - taken, _STEPS_PER_CALL, until)
-                if self.unrolled:
-                    carry, record = _once(self.step, carry._replace(kept=None), data)
-                else:
-                    carry, record = _many(self.step, carry, data, count)
-                taken += count
-                waiting.append((carry, record, taken, count == until))
-                while len(waiting) > (count < until):
-                    self._settle(keep, *waiting[0])
-                    del waiting[0]  # Only now, or Ctrl-C could settle the next one in its place.
-                carry = carry if waiting else self.settled[0]
-        finally:
-            if waiting and not waiting[0][-1]:
-                self._settle(keep, *waiting[0])
-        return self.settled, self.over
+    def advance(self, _: None, stop: int) -> tuple[None, bool]:
+        every, review, watch = self.plan
+        while (taken := self.reached.taken) < stop and not self.over:
+            if (data := next(self.data, None) if self.streams else self.data) is None:
+                return None, True
+            pauses = review is not None or watch is not None
+            until = every - (self.first + taken) % every if pauses else stop + 1
+            count = 1 if self.unrolled else min(stop - taken, _STEPS_PER_CALL, until)
+            call = _Call(*self._take(data, count), taken, taken + count, shared=count == until)
+            if not self._is_live(self.reached):
+                break
+            if call.shared and self._is_live(call):
+                self._pause(call)
+            else:
+                self.reached = call
+        return None, not self._is_live(self.reached) or self.over
 
-    def _settle(self, keep: Callable, carry: _Carry, record: dict, taken: int, due: bool) -> None:
-        if self.over and not self.settled[0].live:
-            return
-        (before, start), (_, review, watch) = self.settled, self.plan
-        self.records.write(
-            start, {k: np.asarray(x).ravel()[: taken - start] for k, x in record.items()}
-        )
-        live = bool(np.asarray(carry.live))
-        if carry.kept is None:
-            carry = carry._replace(kept=before.state if live else before.kept)
-        if live and due and review is not None:
+    def read(self, call: _Call) -> tuple[_Carry, int]:
+        """Wait for a call, and write its records."""
+        count = call.taken - call.start
+        record = {name: np.asarray(x).ravel()[:count] for name, x in call.record.items()}
+        self.records.write(call.start, record)
+        return call.carry, call.taken
+
+    def _is_live(self, call: _Call) -> bool:
+        return bool(np.asarray(self.read(call)[0].live))
+
+    def _take(self, data: Any, count: int) -> tuple[_Carry, dict]:
+        before = self.reached
+        if not self.unrolled:
+            carry, self.kept, record = _many(self.step, before.carry, self.kept, data, count)
+            return carry, record
+        carry, record = _one(self.step, before.carry, self.kept, data)
+        state = before.carry.state
+        self.kept = _copy(state, like=carry.state) if before.shared else state
+        return carry, record
+
+    def _pause(self, call: _Call) -> None:
+        carry, (_, review, watch) = call.carry, self.plan
+        if review is not None:
             state, found = review(carry.state.tree)
             carry = carry._replace(state=carry.state.holding(state))
             self.over = bool(review.is_over(state))
-            self.records.write(taken - 1, {k: np.ravel(fetch(x)) for k, x in found.items()})
-        self.settled, self.over = (carry, taken), self.over or not live
-        keep(carry, taken)
-        if live and due and watch is not None:
-            self.over |= watch(carry.state.tree, self.records.first(taken))
+            self.records.write(call.taken - 1, {k: np.ravel(fetch(x)) for k, x in found.items()})
+        self.reached = call._replace(carry=carry)
+        if watch is not None:
+            self.over |= watch(carry.state.tree, self.records.first(call.taken))
+
+
+def _copy(state: _Flat, like: _Flat) -> _Flat:
+    """In memory of its own. If it were placed unlike the other state, the step would recompile."""
+    places = [leaf.sharding if leaf.committed else None for leaf in like.leaves]
+    return state.holding(jax.device_put(state.leaves, places, may_alias=False))
+
+
+def _last_good(carry: _Carry) -> _Carry:
+    return carry._replace(state=select(carry.live, carry.state, carry.kept), kept=None)
 
 
 @jax.jit(static_argnums=0)
@@ -311,7 +339,7 @@ def _once(step: Step, carry: _Carry, data: Any) -> tuple[_Carry, dict[str, jax.A
     live = carry.live & outcome.finite
     onward = _Carry(
         state=carry.state.holding(outcome.state),
-        kept=None if carry.kept is None else select(live, carry.state, carry.kept),
+        kept=select(live, carry.state, carry.kept),
         time=carry.time + 1,
         live=live,
         diverged=carry.diverged | (carry.live & ~outcome.finite),
@@ -319,8 +347,16 @@ def _once(step: Step, carry: _Carry, data: Any) -> tuple[_Carry, dict[str, jax.A
     return onward, {name: jnp.where(carry.live, x, jnp.nan) for name, x in outcome.record.items()}
 
 
-@jax.jit(static_argnums=0)
-def _many(step: Step, carry: _Carry, data: Any, count: int) -> tuple[_Carry, dict[str, jax.Array]]:
+@jax.jit(static_argnums=0, donate_argnums=2)
+def _one(step: Step, carry: _Carry, kept: _Flat, data: Any) -> tuple[_Carry, dict[str, jax.Array]]:
+    after, record = _once(step, carry._replace(kept=kept), data)
+    return _last_good(after._replace(kept=kept)), record
+
+
+@jax.jit(static_argnums=0, donate_argnums=2)
+def _many(
+    step: Step, carry: _Carry, kept: _Flat, data: Any, count: int
+) -> tuple[_Carry, _Flat, dict[str, jax.Array]]:
     """The count is traced, so that one compilation serves runs of any length."""
 
     def body(both: tuple) -> tuple:
@@ -331,9 +367,11 @@ def _many(step: Step, carry: _Carry, data: Any, count: int) -> tuple[_Carry, dic
     def unfinished(both: tuple) -> jax.Array:
         return both[0].live & (both[0].time < carry.time + count)
 
+    carry = carry._replace(kept=kept)
     _, shapes = jax.eval_shape(functools.partial(_once, step), carry, data)
     blank = jax.tree.map(lambda leaf: jnp.full(_STEPS_PER_CALL, jnp.nan, leaf.dtype), shapes)
-    return lax.while_loop(unfinished, body, (carry, blank))
+    after, records = lax.while_loop(unfinished, body, (carry, blank))
+    return _last_good(after), after.kept, records
 
 
 @functools.lru_cache(16)
