@@ -70,14 +70,15 @@ gpu-census:
 	$(MAKE) .venv-census/.census VENV=.venv-census
 	.venv-census/bin/python -m experiments.gpu.census $(JOBS)
 
-gpu-report: $(VENV)/.gpu
-	$(BIN)/python -m experiments.gpu.report $(PARTS)
+# It installs nothing: two CUDA builds that pip puts side by side overwrite each other's libraries.
+gpu-report:
+	$(PYTHON) -m experiments.gpu.report $(PARTS) $(REPORT_OPTIONS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Each extra leaves a stamp. ISLP is wanted for its data alone, so its dependencies stay out.
-$(addprefix $(VENV)/.,experiments dev benchmarks census gpu): $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(addprefix $(VENV)/.,experiments dev benchmarks census): $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --editable ".[$*]"
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps "ISLP>=0.4"
 	touch $@

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy.special import log_expit, logsumexp
 
-from experiments.benchmarks.harness import Job, Peer
+from experiments.benchmarks.harness import Job, Peer, on_device
 from jaxclf import ConvergenceWarning
 from jaxclf.factorisation import fit_item_response, fit_low_rank, to_triples
 
@@ -35,13 +35,12 @@ def skewed_responses(n: int, shape: tuple[int, int]) -> tuple[np.ndarray, np.nda
 def sweeps(n: int, shape: tuple[int, int]) -> Job:
     """The two fit different models, so they can agree only on the number of sweeps."""
     rows, columns, labels = skewed_responses(n, shape)
+    data = on_device(rows, columns, labels)
 
     def ours() -> jax.Array:
         options = {"shape": shape, "rank": RANK, "l2": 4.0, "max_steps": SWEEPS, "tol": 0}
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return fit_low_rank(
-                jax.random.key(0), rows, columns, labels, progress=False, **options
-            ).steps
+            return fit_low_rank(jax.random.key(0), *data, progress=False, **options).steps
 
     def implicit() -> int:
         from implicit.cpu.als import AlternatingLeastSquares
@@ -62,7 +61,7 @@ def two_parameter(students: int, items: int) -> Job:
     slopes, places = rng.lognormal(0, 0.3, items), rng.normal(size=items)
     scores = slopes * (rng.normal(size=(students, 1)) - places)
     table = (rng.logistic(size=scores.shape) < scores).astype(int)
-    triples = to_triples(table)
+    triples = on_device(*to_triples(table))
 
     def ours() -> tuple:
         model = fit_item_response(*triples, shape=table.shape, l2=0, progress=False).model

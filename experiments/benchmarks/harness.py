@@ -41,18 +41,32 @@ class Job:
     """For work that memory bounds: what must be read at least once."""
 
 
-def measure(job: Job) -> dict[str, Any]:
+def on_device(*arrays: Any) -> tuple:
+    """On the accelerator if there is one, so that no transfer is timed."""
+    return arrays if jax.default_backend() == "cpu" else jax.device_put(arrays)
+
+
+def failure(error: Exception) -> str:
+    return " ".join(f"FAILED with {type(error).__name__}: {error}".split())[:300]
+
+
+def measure(job: Job, *, once: bool = False) -> dict[str, Any]:
     """Median times over interleaved rounds. Call it in a fresh process, for the sake of memory."""
     first, answer = _timed(job.run)
     memory = _peak_bytes()
     ours = np.asarray(job.quality(answer), float)
-    present = [peer for peer in job.peers if importlib.util.find_spec(peer.module)]
-    answers = {peer: _timed(peer.run)[1] for peer in present}
-    gaps = {p.name: _gap(job.quality(a), ours) if p.same_work else 0.0 for p, a in answers.items()}
+    runs, gaps, faults = {"jaxclf": job.run}, {}, {}
+    for peer in job.peers:
+        try:
+            if importlib.util.find_spec(peer.module):
+                theirs = _timed(peer.run)[1]
+                gaps[peer.name] = _gap(job.quality(theirs), ours) if peer.same_work else 0.0
+                runs[peer.name] = peer.run
+        except Exception as error:
+            faults[peer.name] = failure(error)
 
-    runs = {"jaxclf": job.run} | {peer.name: peer.run for peer in present}
     times: dict[str, list[float]] = {name: [] for name in runs}
-    for done in range(1, _ROUNDS.stop):
+    for done in range(1, 2 if once else _ROUNDS.stop):
         for name, run in runs.items():
             times[name].append(_timed(run)[0])
         # A slow peer leaves early, so that it takes none from the others.
@@ -63,7 +77,7 @@ def measure(job: Job) -> dict[str, Any]:
 
     def compare(name: str) -> dict[str, Any] | str:
         if name not in seconds:
-            return "missing"
+            return faults.get(name, "missing")
         return {
             "seconds": seconds[name],
             "ratio": seconds[name] / seconds["jaxclf"],
@@ -96,6 +110,8 @@ def _gap(theirs: Any, ours: np.ndarray) -> float:
 
 def _wait_until_idle() -> None:
     """A peer's threads go on spinning or freeing memory after it returns."""
+    if jax.default_backend() != "cpu":  # A card would slow its clock meanwhile.
+        return
     for _ in range(100):
         before = time.process_time()
         time.sleep(0.03)

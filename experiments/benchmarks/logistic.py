@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.benchmarks.harness import Job, Peer
+from experiments.benchmarks.harness import Job, Peer, on_device
 from jaxclf.scorers import fit_logistic
 
 
@@ -22,9 +22,10 @@ def correlated_rows(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
 
 def logistic(rows: int) -> Job:
     x, labels = correlated_rows(rows, 100)
+    data = on_device(x, labels)
 
     def ours() -> tuple:
-        model = fit_logistic(x, labels, l2=1.0).model
+        model = fit_logistic(*data, l2=1.0).model
         return model.coef, model.intercept
 
     def glum() -> tuple:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from experiments.benchmarks.harness import Job, Peer
+from experiments.benchmarks.harness import Job, Peer, on_device
 from jaxclf.scorers import fit_knn
 
 K, COLUMNS = 10, 64
@@ -14,9 +14,10 @@ def neighbours(rows: int, queries: int) -> Job:
     rng = np.random.default_rng(0)
     x = rng.standard_normal((rows, COLUMNS), np.float32)
     points, labels = rng.standard_normal((queries, COLUMNS), np.float32), x[:, 0] > 0
+    *data, asked = on_device(x, labels, points)
 
     def ours() -> np.ndarray:
-        return np.asarray(fit_knn(x, labels, k=K).model.neighbours(points).indices)
+        return np.asarray(fit_knn(*data, k=K).model.neighbours(asked).indices)
 
     def faiss() -> np.ndarray:
         from faiss import IndexFlatL2

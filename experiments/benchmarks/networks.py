@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from experiments.benchmarks.harness import Job, Peer
+from experiments.benchmarks.harness import Job, Peer, on_device
 from experiments.convnet import ConvNet, HandLoop
 from jaxclf import losses, training
 
@@ -32,6 +32,7 @@ def network_steps(make: type, steps: int, *, stream: bool) -> Job:
     x, labels = rng.standard_normal((ROWS, 28, 28, 1), np.float32), rng.random(ROWS) < 0.25
     options = {"loss": losses.auc_loss, "optimizer": adam}
     by_hand, key = HandLoop(module, **options), jax.random.key(0)
+    table = on_device(x, labels)  # A stream comes from the host, on both sides.
 
     def batches() -> Iterator[tuple]:
         shuffle = np.random.default_rng(1).permutation  # Anew in each epoch, as `train` does.
@@ -42,7 +43,7 @@ def network_steps(make: type, steps: int, *, stream: bool) -> Job:
         if stream:
             return training.train_stream(key, module, batches(), progress=False, **options).losses
         sizes = {"steps": steps, "batch_size": BATCH}
-        return training.train(key, module, x, labels, progress=False, **sizes, **options).losses
+        return training.train(key, module, *table, progress=False, **sizes, **options).losses
 
     peer = Peer("by hand", "flax", lambda: by_hand(module, batches())[1])
     return Job(ours, (peer,), np.mean, tolerance=0.05)

@@ -1,12 +1,13 @@
 """Minibatch training beside PyTorch: the same network, first weights, loss and optimiser."""
 
+from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 import optax
 
-from experiments.benchmarks.harness import Job, Peer
+from experiments.benchmarks.harness import Job, Peer, on_device
 from experiments.benchmarks.logistic import correlated_rows
 from jaxclf import losses, scorers, training
 
@@ -36,10 +37,17 @@ def mlp_steps() -> Job:
     x, labels = correlated_rows(200 * BATCH, 32)
     key, adam = jax.random.key(0), optax.adam(1e-3)
     model = scorers.init_mlp(key, inputs=32, hidden=(64, 64))
+    data = on_device(x, labels)
 
     def ours() -> jax.Array:
         options = {"optimizer": adam, "steps": STEPS, "batch_size": BATCH, "progress": False}
-        return training.train(key, model, x, labels, loss=losses.logistic_loss, **options).losses
+        return training.train(key, model, *data, loss=losses.logistic_loss, **options).losses
+
+    @cache
+    def tensors() -> list:
+        import torch
+
+        return [torch.tensor(a, dtype=torch.float32, device=torch_device()) for a in (x, labels)]
 
     def pytorch() -> np.ndarray:
         import torch
@@ -47,9 +55,7 @@ def mlp_steps() -> Job:
         torch.manual_seed(0)
         network, history = torch_mlp(model), []
         optimizer = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
-        rows, targets = (
-            torch.tensor(a, dtype=torch.float32, device=torch_device()) for a in (x, labels)
-        )
+        rows, targets = tensors()
         while len(history) < STEPS:
             for batch in torch.randperm(len(x), device=rows.device).split(BATCH):
                 scores = network(rows[batch])[:, 0]

@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from experiments.benchmarks.harness import Job, Peer
+from experiments.benchmarks.harness import Job, Peer, on_device
 from jaxclf.metrics import roc_auc
 from jaxclf.scorers import fit_boosting, fit_forest, fit_tree
 
@@ -33,9 +33,10 @@ def task(rows: int, columns: int = COLUMNS) -> tuple[np.ndarray, np.ndarray, Cal
 
 def tree(depth: int, rows: int = ROWS) -> Job:
     x, labels, test_auc = task(rows)
+    data = on_device(x, labels)
 
     def ours() -> Scorer:
-        return jax.block_until_ready(fit_tree(x, labels, max_depth=depth).model)
+        return jax.block_until_ready(fit_tree(*data, max_depth=depth).model)
 
     def lightgbm() -> Scorer:
         from lightgbm import Dataset, train
@@ -54,11 +55,12 @@ def tree(depth: int, rows: int = ROWS) -> Job:
     return Job(ours, peers if depth <= 8 and rows <= ROWS else (), test_auc, tolerance=0.003)
 
 
-def boosting() -> Job:
-    x, labels, test_auc = task(1_000_000)
+def boosting(rows: int) -> Job:
+    x, labels, test_auc = task(rows)
+    data = on_device(x, labels)
 
     def ours() -> Scorer:
-        fit = fit_boosting(jax.random.key(0), x, labels, trees=160, depth=4, rate=0.13, columns=1)
+        fit = fit_boosting(jax.random.key(0), *data, trees=160, depth=4, rate=0.13, columns=1)
         return jax.block_until_ready(fit.model)
 
     def lightgbm() -> Scorer:
@@ -108,7 +110,7 @@ def forest() -> Job:
 
 
 JOBS = {
-    "boosting, 160 trees, 1e6 x 32": boosting,
+    "boosting, 160 trees, 1e6 x 32": partial(boosting, 10**6),
     "boosting, 16 settings of 200 trees, 1e4 x 20": settings,
     "forest, 100 trees, 3e4 x 20": forest,
     "depth-8 tree, 5e5 x 32": partial(tree, 8),

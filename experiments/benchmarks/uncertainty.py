@@ -8,7 +8,7 @@ from functools import partial
 import jax
 import numpy as np
 
-from experiments.benchmarks.harness import Job, Peer
+from experiments.benchmarks.harness import Job, Peer, on_device
 from experiments.benchmarks.metrics import scored_rows
 from jaxclf import datasets, metrics, scorers, training, uncertainty
 
@@ -18,11 +18,12 @@ RESAMPLES = 1000
 def bootstrap(rows: int) -> Job:
     """The draws differ, so the bounds agree only to within their own noise."""
     scores, labels, _ = scored_rows(rows)
+    data = on_device(scores, labels)
 
     def ours() -> tuple:
         key, metric = jax.random.key(0), metrics.roc_auc
         options = {"resamples": RESAMPLES, "stratified": True}
-        interval = uncertainty.bootstrap(key, metric, scores, labels, **options)
+        interval = uncertainty.bootstrap(key, metric, *data, **options)
         return interval.low, interval.high
 
     def loop(module: str, name: str) -> np.ndarray:

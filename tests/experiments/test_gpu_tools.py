@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from experiments.benchmarks.harness import Job, Peer, measure
 from experiments.gpu import census, report
 
 PROGRAM = """
@@ -28,14 +29,25 @@ def test_the_census_counts_known_trips_and_the_longest_branch():
 
 
 @pytest.mark.ci
-def test_the_report_names_the_device_and_tells_of_failures(tmp_path, monkeypatch):
-    parts = {"good": ("platform",), "bad": ("no_such_module",)}
-    monkeypatch.setattr(report, "PARTS", parts)
+def test_the_report_names_the_device_and_keeps_what_a_stopped_part_wrote(tmp_path, monkeypatch):
+    slow = "timeit", "-s", "import time; print('first row')", "time.sleep(60)"
+    parts = {"good": ["platform"], "bad": ["no_such_module"], "slow": slow}
+    monkeypatch.setattr(report, "PARTS", list(parts))
+    monkeypatch.setattr(report, "SECONDS", 1.5)
+    monkeypatch.setattr(report, "command_of", lambda part, rehearse: parts[part])
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    monkeypatch.setattr(sys, "argv", ["report", "--folder", str(tmp_path), "--allow-cpu"])
-    with pytest.raises(SystemExit, match="did not pass: bad"):
+    monkeypatch.setattr(sys, "argv", ["report", "--folder", str(tmp_path), "--rehearse"])
+    with pytest.raises(SystemExit, match="did not pass: bad, slow"):
         report.main()
-    text = (tmp_path / "gpu-cpu" / "report.md").read_text()
-    assert text.startswith("# jaxclf on cpu\n\n## good\n\nPassed.")
-    assert "## bad\n\nFAILED." in text
+    text = (tmp_path / "rehearsal-on-cpu" / "report.md").read_text()
+    assert text.startswith("# Rehearsal on cpu\n\njax 0.")
+    for expected in "good: Passed.", "bad: FAILED.", "first row\n\nslow: STOPPED":
+        assert expected in text
+
+
+def test_a_peer_that_fails_takes_no_other_with_it():
+    peers = Peer("broken", "sys", lambda: 1 / 0), Peer("absent", "no_such_module", int)
+    found = measure(Job(lambda: 1, (*peers, Peer("good", "sys", lambda: 1))), once=True)["peers"]
+    assert found["broken"].startswith("FAILED with ZeroDivisionError")
+    assert (found["absent"], found["good"]["agrees"]) == ("missing", True)
