@@ -308,3 +308,64 @@ def test_without_pairs_a_loss_and_its_gradient_are_zero(loss, given):
         assert value == 0
         assert not np.any(gradient)
     assert loss([], []) == 0
+
+
+def guaranteed(**goal):
+    return lambda scores, labels, weights, where: decisions.guaranteed_threshold(
+        scores, labels, level=0.6, where=where, **goal
+    )
+
+
+def estimate_prior(scores, labels, weights, where):
+    return decisions.estimate_prior(6 * scores - 3, source=0.4, weights=weights, where=where)
+
+
+def group_thresholds(scores, labels, weights, where):
+    """Each row is in both groups, with another score in the second."""
+    xp, count = scores.__array_namespace__(), scores.shape[-1]
+    scores = xp.concatenate([scores, abs(scores - 0.33)], axis=-1)
+    labels, weights, where = (xp.concatenate([a, a], axis=-1) for a in (labels, weights, where))
+    options = {"groups": ["a"] * count + ["b"] * count, "weights": weights, "where": where}
+    options |= {"cost": lambda c: c.error, "equal": "tpr", "tolerance": 0.1}
+    return decisions.group_thresholds(scores, labels, **options).thresholds
+
+
+SCORES, LABELS, WEIGHTS = range(3)
+OF_OTHER_FORMS = {
+    "guaranteed_threshold fpr": (guaranteed(fpr=0.3), [SCORES, LABELS]),
+    "guaranteed_threshold tpr": (guaranteed(tpr=0.7), [SCORES, LABELS]),
+    "guaranteed_threshold ppv": (guaranteed(ppv=0.28), [SCORES, LABELS]),
+    "estimate_prior": (estimate_prior, [SCORES, WEIGHTS]),
+    "group_thresholds": (group_thresholds, [SCORES, LABELS, WEIGHTS]),
+}
+"""Each with the columns that it takes. One program of each serves all its properties."""
+
+
+@pytest.mark.parametrize("name", OF_OTHER_FORMS)
+def test_functions_of_other_forms_have_these_properties_too(name, traced):
+    eager, taken = OF_OTHER_FORMS[name]
+    stacked = jax.jit(jax.vmap(eager)) if traced else eager
+    tables = [scored(seed, ties=seed % 2) for seed in range(4)]
+    columns = [np.stack(each) for each in zip(*tables, strict=True)]
+
+    def written_out(scores, labels, weights, where):
+        repeats = where * (np.int32(weights) if WEIGHTS in taken else 1)
+        rows = np.random.default_rng(0).permutation(np.arange(60).repeat(repeats))
+        return eager(scores[rows], 2 * labels[rows] - 1, np.ones(len(rows)), where[rows])
+
+    expected = np.stack([written_out(*table) for table in tables])
+    assert isinstance(eager(*jax.device_put(tables[0])), jax.Array)
+    for column, fault in (SCORES, np.nan), (LABELS, 7), (WEIGHTS, -1):
+        columns[column][~columns[-1]] = fault
+    assert_close(stacked(*columns), expected, TOLERANCE)
+
+    for column in taken:
+        spoilt = [each.copy() for each in columns]
+        spoilt[column][0, columns[-1][0].argmax()] = [np.nan, 7, -1][column]
+        if traced:
+            found = np.asarray(stacked(*spoilt))
+            assert np.isnan(found[0]).all()
+            assert_close(found[1:], expected[1:], TOLERANCE)
+        else:
+            with pytest.raises(ValueError, match=r"` holds \S+ in row"):
+                stacked(*spoilt)

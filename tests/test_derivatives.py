@@ -31,6 +31,7 @@ FUNCTIONS = {
         s, LABELS, weights=w, cost=lambda c: c.fp + p * c.fn
     ),
     "prior": lambda s, w, p: decisions.shift_prior(s, source=p, target=w[0] / 3),
+    "estimate_prior": lambda s, w, p: decisions.estimate_prior(s + 1.5, source=p, weights=w),
     "delong": lambda s, w, p: uncertainty.delong(s, LABELS, weights=w, level=p),
     "delong_test": lambda s, w, p: uncertainty.delong_test(s, GRID, LABELS, weights=w, level=p),
     "line": lambda s, w, p: uncertainty.calibration_line(
@@ -39,12 +40,30 @@ FUNCTIONS = {
     "percentile": lambda s, w, p: resampled(s, p, weights=w, method="percentile"),
     "adjusted": lambda s, w, p: resampled(s, p),
 }
+RARELY = {
+    "guaranteed": lambda s, w, p: decisions.guaranteed_threshold(s, LABELS, tpr=0.6, level=p),
+    "compare": lambda s, w, p: uncertainty.compare(s, w, test_share=p / 4, level=p),
+    "groups": lambda s, w, p: (
+        decisions.group_thresholds(
+            s,
+            LABELS,
+            groups=GRID > 0.5,
+            cost=lambda c: c.fp + p * c.fn,
+            equal="tpr",
+            tolerance=p / 4,
+            weights=w,
+        ).thresholds
+    ),
+}
 
 
-@pytest.mark.parametrize("name", quick(FUNCTIONS, "prior"))
+@pytest.mark.parametrize(
+    "name",
+    [*quick(FUNCTIONS, "prior"), *(pytest.param(n, marks=pytest.mark.release) for n in RARELY)],
+)
 def test_the_gradient_matches_differences(name):
     def total(*point):
-        leaves = jax.tree.leaves(FUNCTIONS[name](*point))
+        leaves = jax.tree.leaves((FUNCTIONS | RARELY)[name](*point))
         return sum((1 + at) * jnp.sum(leaf) for at, leaf in enumerate(leaves))
 
     point, step = (SCORES, WEIGHTS, np.array(0.9)), 1e-6

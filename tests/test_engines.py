@@ -221,14 +221,19 @@ def test_judging_a_models_scores_compiles_nothing(caplog):
         curve = metrics.confusion_curve(scores, rows.labels).confusion
         results = cut, (counts + counts).f1, counts.profit(tp=3), curve.tpr, curve.net_benefit(0.2)
         results += (decisions.shift_prior(scores, source=0.5, target=0.1),)
+        results += JOBS["guaranteed_threshold"](rows._replace(scores=scores))
+        results += JOBS["group_thresholds"](rows._replace(scores=scores))[1:]
+        results += (decisions.estimate_prior(scores, source=0.5),)
     assert "Compiling" not in caplog.text
     assert all(isinstance(each, jax.Array) for each in results)
 
 
 def test_every_function_with_two_engines_is_here_or_in_the_battery():
-    covered = {name.split()[0] for name in CALLS | test_battery.FUNCTIONS}
+    covered = {
+        name.split()[0] for name in CALLS | test_battery.FUNCTIONS | test_battery.OF_OTHER_FORMS
+    }
     by_where_the_data_lie = {"shift_prior", "delong_covariance", "precision_at_k", "ndcg_at_k"}
-    by_where_the_data_lie |= {"recall_at_k"}
+    by_where_the_data_lie |= {"recall_at_k", "compare"}
     gans = {"train_gan", "two_sample_test", "copying_test"}
     assert {name.split()[0] for name in JOBS} - covered == by_where_the_data_lie | gans
 

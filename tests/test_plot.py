@@ -15,6 +15,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from sklearn import metrics as peer
 from sklearn.calibration import calibration_curve
+from sklearn.isotonic import IsotonicRegression
 
 import jaxclf
 from jaxclf import Interval, Run, metrics, plot, scorers
@@ -70,6 +71,14 @@ def test_reliability_and_decision_curves_follow_their_definitions():
     ((risk, benefit),) = drawn(plot.decision_curve(scores, LABELS, ax=right))
     gains = np.where(LABELS, 1, -(risk / (1 - risk))[:, None])
     assert_close(benefit, np.mean((scores > risk[:, None]) * gains, axis=1))
+
+
+def test_the_isotonic_reliability_curve_is_scikit_learns(ax):
+    scores, options = scored(rows=300, ties=False)[0], {"weights": WEIGHTS, "where": WHERE}
+    (corners,) = drawn(plot.reliability(scores, LABELS, strategy="isotonic", ax=ax, **options))
+    peer = IsotonicRegression(out_of_bounds="clip").fit(scores, LABELS, WEIGHTS * WHERE)
+    assert_close(np.interp(scores, *corners), peer.predict(scores), 1e-5)
+    assert len(corners[0]) < 40
 
 
 def test_each_class_sums_to_one_with_infinite_scores(ax):

@@ -24,6 +24,7 @@ TYPES: dict[str, type] = {
     "Curve": metrics.Curve,
     "Reliability": metrics.Reliability,
     "ScoreHistogram": metrics.ScoreHistogram,
+    "GroupRule": decisions.GroupRule,
     "Isotonic": decisions.Isotonic,
     "Platt": decisions.Platt,
     "CalibrationLine": uncertainty.CalibrationLine,

@@ -17,8 +17,9 @@ from jaxclf._core.backend import (
     to_device,
 )
 from jaxclf._core.base import Array, PerExample
-from jaxclf._core.inputs import StaticFunction, as_array, difference, paired, require
-from jaxclf._core.order import exceeds, order_keys, take
+from jaxclf._core.inputs import as_array, difference, paired, require
+from jaxclf._core.order import order_keys, take
+from jaxclf.decisions._cutting import costs_of, midway, rounded_up
 from jaxclf.metrics import Confusion, confusion_curve
 
 
@@ -47,7 +48,8 @@ def best_threshold(
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         cost: elementwise arithmetic on a `Confusion` of float counts, called once for all
             thresholds. Negate what you want to maximise. A cost of +inf or NaN rules a threshold
-            out, which is how to state a constraint.
+            out, which is how to state a constraint. It then holds on these rows, and often fails on
+            new ones: `guaranteed_threshold` makes that promise.
         weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
         where: `(..., n)`, True for the rows to keep. None keeps all.
 
@@ -68,20 +70,12 @@ def best_threshold(
     >>> print(best_threshold([1.0, 2.0, 3.0, 4.0, 5.0], [0, 1, 0, 1, 1], cost=cost))
     3.5
     """
-    StaticFunction(cost).require_arguments("cost", "lambda counts: counts.error", 1)
     wants_jax = isinstance(scores, jax.Array) and is_float(scores)
     if isinstance(scores, jax.Array):
         scores = as_array("scores", scores)  # On the host a float64 can part any two integers.
     curve = confusion_curve(scores, labels, weights=weights, where=where)
-    thresholds = curve.thresholds
-    with np.errstate(invalid="ignore", divide="ignore"):
-        costs = as_float(cost(jax.tree.map(as_float, curve.confusion)))
-    if costs.shape != thresholds.shape:
-        raise ValueError(
-            f"`cost` must give one value for each threshold, shape {thresholds.shape}, but gave "
-            f"{costs.shape}. Write it elementwise, with `jnp.where` and `jnp.maximum`."
-        )
-    counts = curve.confusion
+    thresholds, counts = curve.thresholds, curve.confusion
+    costs = costs_of(cost, counts)
     if isinstance(thresholds, np.ndarray) and not is_traced(costs):
         best = _cheapest(thresholds, np.asarray(costs), counts.fn + counts.tn == 0)
         return to_device(best) if wants_jax else best
@@ -94,12 +88,8 @@ def best_threshold(
 def _cheapest_on_device(thresholds: Array, costs: Array, counts: Confusion) -> Array:
     calls_all = counts.fn + counts.tn == 0
     if not is_float(thresholds):
-        # The result must be able to hold NaN. Rounding up keeps each threshold's decisions.
-        nearest = as_float(thresholds)
-        thresholds = jnp.where(
-            exceeds(thresholds, nearest), jnp.nextafter(nearest, np.inf), nearest
-        )
-        thresholds = jnp.where(calls_all, -np.inf, thresholds)
+        # The result must be able to hold NaN.
+        thresholds = jnp.where(calls_all, -np.inf, rounded_up(thresholds))
     return _cheapest(thresholds, jnp.where(counts.tp >= 0, costs, np.nan), calls_all)
 
 
@@ -116,10 +106,7 @@ def _cheapest(thresholds: Array, costs: Array, calls_all: Array) -> Array:
     low, high, cost = (take(values, best)[..., 0] for values in (thresholds, previous, costs))
     if not is_float(thresholds):
         return _whole_threshold(low, high, cost < np.inf, take(calls_all, best)[..., 0])
-    with np.errstate(invalid="ignore"):
-        middle = low / 2 + high / 2
-    between = (order_keys(low) < order_keys(middle)) & (order_keys(middle) < order_keys(high))
-    return xp.where(cost < np.inf, xp.where(between, middle, low), np.nan)[()]
+    return xp.where(cost < np.inf, midway(low, high), np.nan)[()]
 
 
 def _whole_threshold(low: Array, high: Array, found: Array, calls_all: Array) -> Array:

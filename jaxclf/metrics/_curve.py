@@ -7,7 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
 
-from jaxclf._core.backend import as_float, eager_on_host, is_float, is_traced, namespace, on_mesh
+from jaxclf._core.backend import (
+    as_float,
+    eager_on_host,
+    is_float,
+    is_traced,
+    namespace,
+    on_mesh,
+    ratio,
+)
 from jaxclf._core.base import Array, ArrayLike, PerExample, keeps_conventions
 from jaxclf._core.inputs import (
     LAST,
@@ -108,7 +116,7 @@ def _interpolate(counts: Confusion, along: Array, target: Array, nudge: float) -
     passed = (along <= nudged if nudge > 0 else along < nudged).sum(axis=-1, keepdims=True)
     ends = (passed - 1).clip(0), passed.clip(max=shape[-1] - 1)
     low, high = (take(along, end) for end in ends)
-    share = ((target - low) / xp.where(high > low, high - low, 1)).clip(0, 1)
+    share = ratio(target - low, xp.where(high > low, high - low, 1)).clip(0, 1)
     share = xp.where(target * (1 - abs(nudge)) <= along[..., -1:], share, np.nan)
 
     def between(count: Array) -> Array:

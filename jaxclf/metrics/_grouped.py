@@ -123,4 +123,4 @@ def _each_group(keys: Array, groups: Array, positive: Array, mass: Array | None 
         in_all = of_groups(segments.totals(own * xp.where(positive, misses_before, hits_before)))
     else:
         in_all = of_groups(totals[0]) * of_groups(totals[1])
-    return (1 + lead / xp.where(in_all > 0, in_all, 1)) / 2, *map(of_groups, totals)
+    return (1 + ratio(lead, xp.where(in_all > 0, in_all, 1))) / 2, *map(of_groups, totals)

@@ -134,7 +134,7 @@ class ScoreHistogram:
         hits, misses = running_total(positives), running_total(negatives)
 
         def over(part: Array, whole: Array) -> Array:
-            return part / xp.where(whole > 0, whole, 1)
+            return ratio(part, xp.where(whole > 0, whole, 1))
 
         with np.errstate(invalid="ignore"):
             best = positives * over(hits[..., 1:], hits[..., 1:] + misses[..., :-1])

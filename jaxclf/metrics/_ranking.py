@@ -214,7 +214,7 @@ def _partial_auc(examples: Examples, max_fpr: Array) -> Array:
     def heights(piece: Counts) -> tuple[Array, Array]:
         tpr, fpr = ratio(piece.tp, piece.positives), ratio(piece.fp, piece.negatives)
         width, kept = _steps(fpr), _steps(xp.minimum(fpr, max_fpr))
-        return tpr[..., :-1] + _steps(tpr) * kept / xp.where(width > 0, width, 1) / 2, kept
+        return tpr[..., :-1] + _steps(tpr) * ratio(kept, xp.where(width > 0, width, 1)) / 2, kept
 
     return max_fpr * _mean_along_curve(examples, heights)
 

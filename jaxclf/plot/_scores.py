@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxclf import metrics
+from jaxclf import decisions, metrics
 from jaxclf._core.backend import as_float, ratio
 from jaxclf._core.base import Array, PerRow, Scalar
-from jaxclf._core.inputs import as_array, check_count, check_examples, paired
+from jaxclf._core.inputs import as_array, check_choice, check_count, check_examples, paired
 from jaxclf._core.order import curve_pieces
 from jaxclf.plot._canvas import (
     COLOURS,
@@ -251,14 +251,15 @@ def reliability(
 ) -> Axes:
     """Draw each bin's share of positives against its mean probability.
 
-    A calibrated model follows the diagonal, which is drawn too. Empty bins are left out.
+    A calibrated model follows the diagonal, which is drawn too. Empty bins are left out. With
+    `strategy="isotonic"` no bins have to be chosen: the curve is the best rising one.
 
     Args:
         probabilities: `(n,)`, P(y = 1), in [0, 1].
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         bins: how many bins, up to 10,000. Each includes its upper edge.
-        strategy: `"uniform"` for bins of equal width, or `"quantile"` for equal weight. Tied
-            probabilities always share a bin.
+        strategy: `"uniform"` for bins of equal width, `"quantile"` for equal weight, or
+            `"isotonic"`, which ignores `bins`. Tied probabilities always share a bin.
         label: the curve's name in the legend. None gives it no name.
         ax: the Matplotlib axes to draw on. None makes a new figure.
         weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
@@ -269,7 +270,12 @@ def reliability(
 
     Raises:
         ValueError: if `bins` or `strategy` is invalid, the shapes do not match, a probability is
-            outside [0, 1], a label is not binary, or a weight is negative or not finite.
+            outside [0, 1], a label is not binary, or a weight is negative or not finite; or if
+            `"isotonic"` is given one class only.
+
+    References:
+        Dimitriadis, Gneiting and Jordan (2021), "Stable reliability diagrams for probabilistic
+        classifiers".
 
     >>> from matplotlib import pyplot
     >>> from jaxclf import plot
@@ -280,13 +286,26 @@ def reliability(
     """
     bins = check_count("bins", bins, most=_MOST_BINS)
     rows = _on_host(probabilities, labels, weights, where, probabilities=True)
-    curve = metrics.reliability_curve(rows.pop("scores"), **rows, bins=bins, strategy=strategy)
-    ax = labelled(ax, "Mean predicted probability", "Share of positives")
-    filled = curve.weight > 0
-    top = np.concatenate([curve.probability[filled], curve.frequency[filled]]).max(initial=0)
+    check_choice("strategy", strategy, ["uniform", "quantile", "isotonic"])
+    if strategy == "isotonic":
+        points, title, look = _isotonic_corners(rows), "Predicted probability", {}
+    else:
+        curve = metrics.reliability_curve(rows.pop("scores"), **rows, bins=bins, strategy=strategy)
+        filled = curve.weight > 0
+        points = curve.probability[filled], curve.frequency[filled]
+        title, look = "Mean predicted probability", {"marker": "o"}
+    ax = labelled(ax, title, "Share of positives")
+    top = np.concatenate(points).max(initial=0)
     guide(ax, [0, top], [0, top], "calibrated")
-    series(ax, curve.probability[filled], curve.frequency[filled], label, marker="o")
+    series(ax, *points, label, **look)
     return ax
+
+
+def _isotonic_corners(rows: dict[str, Any]) -> tuple[Array, Array]:
+    model = jax.device_get(decisions.fit_isotonic(**rows).model)
+    steps = model.probabilities[1:] != model.probabilities[:-1]
+    corners = np.append(True, steps) | np.append(steps, True)
+    return model.scores[corners], model.probabilities[corners]
 
 
 @paired

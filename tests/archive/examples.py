@@ -136,6 +136,10 @@ def add_missing_files():
             jaxclf.save(path, result, metadata=expected)
     if not (path := SAVED / "results.safetensors").exists():
         jaxclf.save(path, results())
+    if not (path := SAVED / "group_rule.safetensors").exists():
+        options = {"groups": ["zoë", "al"] * 12, "cost": lambda c: c.error, "equal": "share"}
+        rule = decisions.group_thresholds(X[:, 0], LABELS, tolerance=0.1, **options)
+        jaxclf.save(path, rule, metadata=rule(X[:, 1], options["groups"]).tolist())
     if not (path := SAVED / "calibration_line.safetensors").exists():
         jaxclf.save(path, uncertainty.calibration_line(abs(X[:, 1]) / 2 + 0.1, LABELS))
 

@@ -89,6 +89,17 @@ def cross_validate(d):
     return training.cross_validate(decisions.fit_platt, d.scores, d.labels, folds=folds).metrics
 
 
+def guaranteed_thresholds(d):
+    find = partial(decisions.guaranteed_threshold, d.scores, d.labels, where=d.where)
+    return find(tpr=0.8), find(ppv=0.35)
+
+
+def group_thresholds(d):
+    options = {"groups": d.items, "cost": lambda c: c.balanced_error, "equal": "share"}
+    rule = decisions.group_thresholds(d.scores, d.labels, tolerance=0.1, **options, **d.kept)
+    return rule, rule(d.scores, d.items)
+
+
 def use_low_rank(function):
     def job(d):
         u, v = (jnp.linspace(-1, 1, size) for size in SHAPE)
@@ -126,6 +137,8 @@ NEVER_GATHER = {
     "confusion": of_scores(metrics.confusion, threshold=0.5),
     "log_loss": of_scores(metrics.log_loss),
     "brier_score": of_scores(metrics.brier_score),
+    "estimate_prior": lambda d: decisions.estimate_prior(d.x[:, 0], source=0.5, **d.kept),
+    "compare": lambda d: uncertainty.compare(d.x[:, 0], d.x[:, 1], test_share=0.2),
     "score_histogram": lambda d: of_scores(metrics.score_histogram, bits=6)(d).roc_auc(),
     **{
         name: with_gradient(getattr(losses, name))
@@ -150,6 +163,8 @@ JOBS = NEVER_GATHER | {
     "partial_auc_loss": with_gradient(losses.partial_auc_loss, max_fpr=0.3),
     "average_precision_loss": with_gradient(losses.average_precision_loss),
     "best_threshold": of_scores(decisions.best_threshold, cost=lambda c: c.balanced_error),
+    "guaranteed_threshold": guaranteed_thresholds,
+    "group_thresholds": group_thresholds,
     "fit_platt": fitted(decisions.fit_platt, "scores"),
     "fit_isotonic": fitted(decisions.fit_isotonic, "scores"),
     "shift_prior": lambda d: decisions.shift_prior(d.scores, source=0.5, target=0.1),
