@@ -88,14 +88,14 @@ class GroupRule:
         own, thresholds = fetch((self.ids, self.thresholds))
         if is_traced(ids) and (own.dtype.kind == "U" or is_too_wide(own)):
             raise ValueError(
-                f"The rule knows groups such as {own.flat[0].item()!r}, which JAX cannot hold, so "
+                f"The rule knows groups such as {own.item(0)!r}, which JAX cannot hold, so "
                 "`groups` cannot be traced. Close over them, or give the rule integer codes."
             )
         xp = namespace(own, thresholds, ids)
         if xp is not np and isinstance(thresholds, np.ndarray):
             thresholds = -narrow_upwards(-thresholds)
         if "U" in (own.dtype.kind, ids.dtype.kind):
-            names = Spellings(own.tolist() if own.dtype.kind == "U" else [])
+            names = Spellings(own.ravel().tolist())
             matches = (names.matches(each) for each in ids.tolist())
             places = np.array([found[0] if len(found) == 1 else -1 for found in matches], np.int32)
             return xp.where(places >= 0, xp.asarray(thresholds)[..., places], np.nan)
@@ -118,6 +118,7 @@ class GroupRule:
 
 
 def _decide(scores: Array, thresholds: Array) -> Array:
+    scores = scores.astype(np.float32) if scores.dtype.itemsize < 4 else scores
     scores, thresholds = (
         namespace(each).broadcast_to(each, np.broadcast_shapes(scores.shape, thresholds.shape))
         for each in (scores, thresholds)
@@ -143,7 +144,7 @@ def _unflatten(static: Any, leaves: Iterable) -> GroupRule:
 jax.tree_util.register_pytree_node(GroupRule, _flatten, _unflatten)
 
 
-def require_one_id_each(groups: Ids, shape: tuple[int, ...]) -> None:
+def require_one_id_each(groups: Any, shape: tuple[int, ...]) -> None:
     found = (len(groups),) if isinstance(groups, list | tuple) else np.shape(groups)
     if not shape or found != shape[-1:]:
         raise ValueError(

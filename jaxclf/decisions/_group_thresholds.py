@@ -10,6 +10,7 @@ from jaxtyping import Real
 
 from jaxclf._core.backend import (
     all_of,
+    any_of,
     as_float,
     fetch,
     is_traced,
@@ -33,7 +34,7 @@ from jaxclf.decisions._group_rule import GroupRule, distinct_groups, require_one
 from jaxclf.decisions._parity import cheapest_cuts
 from jaxclf.metrics import Confusion
 
-_TRIAL_RATES = np.float32([[1, 0, 0.5, 0.125, 0.75], [0, 1, 0.5, 0.25, 0.875]])
+_TRIAL_RATES = [1, 0, 0.5, 0.125, 0.75], [0, 1, 0.5, 0.25, 0.875]
 """Of true and of false positives. A cost is tried on each pair, the perfect one first."""
 
 
@@ -105,6 +106,10 @@ def group_thresholds(
     valid &= require_both_classes(examples.positive, live)
     prices, is_linear = _prices(cost, examples)
     ids, codes, wanted = _read_groups(groups, live)
+    if is_traced(groups):
+        valid &= ~any_of(
+            live & jnp.broadcast_to(jnp.isnan(jnp.asarray(groups)), examples.scores.shape)
+        )
     problem = codes, *stop_gradient((prices, tolerance)), wanted
     thresholds, has_no_rate = examples.also_valid(valid & is_linear).evaluate(
         _thresholds(equal), *problem
@@ -147,7 +152,7 @@ def _prices(cost: Callable[[Confusion], Array], examples: Examples) -> tuple[Arr
     with np.errstate(invalid="ignore"):
         all_missed, all_passed = costs[..., 1:2] - perfect, costs[..., 5:6] - perfect
         errors = abs(perfect + (1 - tpr) * all_missed + fpr * all_passed - costs)
-        is_linear = all_of(errors - 1e-5 * abs(costs).max(axis=-1, keepdims=True) <= 0)
+        is_linear = all_of(errors - 1e-5 * xp.abs(costs).max(axis=-1, keepdims=True) <= 0)
     valid = require(
         is_linear,
         "`cost` must be finite and linear in the counts, as `error`, `balanced_error`, "

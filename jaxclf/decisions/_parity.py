@@ -82,14 +82,14 @@ def _cheapest_cuts(
     # Worths lie within `unit` of `nothing`, that of calling nobody. 0 marks a cut that cannot be.
     unit = 2 ** (60 - rows.bit_length())
     nothing, ceiling = 2 * unit, 4 * unit
-    prices = prices.astype(float) + _CAUTION * abs(prices.astype(float))
-    most = abs(prices[0]) * hits[-1].astype(float) + abs(prices[1]) * misses[-1].astype(float)
+    prices = prices.astype(float) + _CAUTION * xp.abs(prices.astype(float))
+    most = (xp.abs(prices) * xp.stack([hits[-1], misses[-1]]).astype(float)).sum()
     prices = prices / xp.where(most > 0, most, 1) * unit
     worth = nothing - xp.rint(prices[0] * tp + prices[1] * fp).astype(np.int64)
     reachable = keys < ~order_keys(np.full(1, -np.inf, scores.dtype))
     worth = xp.where(reachable & (is_last | xp.roll(changes(keys), -1)), worth, 0)
 
-    whole, lowest = xp.ones_like(tp), 0
+    whole, lowest = xp.ones_like(tp), xp.int32(0)
     if equal is not None:
         counted = tp if equal == "tpr" else fp if equal == "fpr" else tp + fp
         whole = take(counted, end)

@@ -192,7 +192,7 @@ def _likeliest_share(evidence: Array, mass: Array) -> Array:
     if is_traced(mixture):
         share = jax.lax.custom_root(mixture.slope, share, _polish, lambda f, y: y / f(zero + 1))
     share = xp.where(within, share, leans_up.astype(evidence.dtype))
-    informative = (mass * abs(evidence)).sum() > _FAINTEST
+    informative = (mass * xp.abs(evidence)).sum() > _FAINTEST
     return xp.where(informative & end.converged, share, np.nan)
 
 

@@ -288,16 +288,16 @@ def reliability(
     rows = _on_host(probabilities, labels, weights, where, probabilities=True)
     check_choice("strategy", strategy, ["uniform", "quantile", "isotonic"])
     if strategy == "isotonic":
-        points, title, look = _isotonic_corners(rows), "Predicted probability", {}
+        (x, y), title, marker = _isotonic_corners(rows), "Predicted probability", ""
     else:
         curve = metrics.reliability_curve(rows.pop("scores"), **rows, bins=bins, strategy=strategy)
         filled = curve.weight > 0
-        points = curve.probability[filled], curve.frequency[filled]
-        title, look = "Mean predicted probability", {"marker": "o"}
+        x, y = curve.probability[filled], curve.frequency[filled]
+        title, marker = "Mean predicted probability", "o"
     ax = labelled(ax, title, "Share of positives")
-    top = np.concatenate(points).max(initial=0)
+    top = np.concatenate([x, y]).max(initial=0)
     guide(ax, [0, top], [0, top], "calibrated")
-    series(ax, *points, label, **look)
+    series(ax, x, y, label, marker=marker)
     return ax
 
 
