@@ -9,6 +9,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Features, Fit, Loss, PerRow, Scalar, SciPySparse
 from jaxclf._core.design import scale_table
+from jaxclf._core.faces import LabelNoise
 from jaxclf._core.frames import Encoder, encode_for_fit, with_encoder
 from jaxclf._core.inputs import StaticLoss, check_table, paired
 from jaxclf.scorers._linear._checks import (
@@ -106,6 +107,7 @@ def fit_linear(
         l2,
         max_steps,
         valid & check_columns(table, data, l2),
+        LabelNoise.declared_by(judge),
         fit_intercept=bool(fit_intercept),
         penalised=bool(not is_traced(l2) and l2 > 0),
         smoothed=smoothed,

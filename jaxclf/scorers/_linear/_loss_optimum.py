@@ -14,7 +14,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Reason
 from jaxclf._core.design import Scaled
-from jaxclf._core.faces import Calibration
+from jaxclf._core.faces import Calibration, LabelNoise
 from jaxclf._core.inputs import nan_unless
 from jaxclf._core.solver import (
     RUNNING,
@@ -47,6 +47,7 @@ def solve_any_loss(
     l2: Array,
     max_steps: Array,
     valid: Array,
+    noise: LabelNoise | None,
     *,
     fit_intercept: bool,
     penalised: bool,
@@ -83,6 +84,8 @@ def solve_any_loss(
     else:
         end = verify_optimum(problem, minimise(problem, *zeros, status, max_steps))
         objective, smooth = end.loss.value + problem.penalty(end.theta), xp.asarray(True)
+    if noise is not None:
+        traits, end = traits.declaring(noise), _unless_run_away(problem, end)
     if differentiable:
         end, objective = follow_inputs(moving, problem, end, objective, smooth)
 
@@ -94,6 +97,15 @@ def solve_any_loss(
     scores = nan_unless(end.scores, valid)
     line = fit_calibration(scores, targets, given.weights, traits, differentiable=differentiable)
     return Solution.of(data, end, objective, valid), line, smooth
+
+
+def _unless_run_away(problem: Problem, end: Iterate) -> Iterate:
+    """A solve that failed may have been stopped on its way, so look further along it."""
+    xp = namespace(end.theta)
+    failed = (end.status != Reason.CONVERGED) & (end.status != Reason.INVALID_INPUT)
+    loss = problem.loss.total(xp.where(failed, 1000 * end.scores, end.scores))
+    below = xp.where(failed, loss <= 0, (loss < 0) & (end.status == Reason.CONVERGED))
+    return end._replace(status=xp.where(below, np.int32(Reason.RAN_AWAY), end.status))
 
 
 class _Stage(NamedTuple):
