@@ -1,6 +1,5 @@
 """Finding another share of positives, and correcting log-odds for it."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from jaxtyping import Float, Real
 from jaxclf._core.backend import (
     as_float,
     eager_on_host,
+    fetch,
     host_tiles,
     is_traced,
     namespace,
@@ -23,7 +23,7 @@ from jaxclf._core.base import Array, Listed, PerExample, Scalar, sigmoid
 from jaxclf._core.inputs import (
     Examples,
     as_array,
-    check_examples,
+    check_rows,
     check_share,
     nan_unless,
     paired,
@@ -121,25 +121,30 @@ def estimate_prior(
 def _check_unlabelled(
     log_odds: PerExample, weights: PerExample | None, where: PerExample | None
 ) -> Examples:
-    """`check_examples`, whose own messages would speak of scores and labels."""
-    scores = as_float(as_array("log_odds", log_odds))
-    given = {"log_odds": scores, "weights": weights, "where": where}
-    shapes = {name: as_array(name, each).shape for name, each in given.items() if each is not None}
-    is_column = scores.ndim > 1 and scores.shape[-1] == 1 < scores.shape[-2]
-    if (
-        not scores.ndim
-        or is_column
-        or {each[-1:] for each in shapes.values()} != {scores.shape[-1:]}
-    ):
-        found = ", ".join(f"`{name}` has shape {shape}" for name, shape in shapes.items())
+    """`check_examples` without labels."""
+    given = {"log_odds": log_odds, "weights": weights, "where": where}
+    arrays = {name: as_array(name, each) for name, each in given.items() if each is not None}
+    if isinstance(arrays["log_odds"], np.ndarray):
+        arrays = fetch(arrays)
+    shapes = [each.shape for each in arrays.values()]
+    is_column = len(shapes[0]) > 1 and shapes[0][-1] == 1 < shapes[0][-2]
+    if not shapes[0] or is_column or len({shape[-1:] for shape in shapes}) > 1:
+        found = ", ".join(f"`{name}` has shape {each.shape}" for name, each in arrays.items())
         raise ValueError(f"The last axis holds the examples and must match, but {found}.")
-    zeros = np.zeros(scores.shape[-1], bool)
-    examples = check_examples(np.broadcast_to(0.0, scores.shape), zeros, weights, where)
-    scores = namespace(scores).broadcast_to(scores, examples.scores.shape)
+    shape = np.broadcast_shapes(*shapes)
+    arrays = {name: namespace(each).broadcast_to(each, shape) for name, each in arrays.items()}
+    scores = as_float(arrays.pop("log_odds"))
+    positive, weights, where, valid = check_rows(np.broadcast_to(False, shape), **arrays)
     advice = "Mend such rows, or leave them out with `where=`."
-    valid = require_rows("log_odds", scores, scores == scores, examples.where, advice)
-    wants_jax = isinstance(log_odds, jax.Array)
-    return dataclasses.replace(examples, scores=scores, wants_jax=wants_jax).also_valid(valid)
+    valid &= require_rows("log_odds", scores, scores == scores, where, advice)
+    return Examples(
+        scores=scores,
+        positive=positive,
+        weights=weights,
+        where=where,
+        valid=valid,
+        wants_jax=isinstance(log_odds, jax.Array),
+    )
 
 
 def _estimate_prior(examples: Examples, before: Array) -> Array:
