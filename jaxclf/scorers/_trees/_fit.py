@@ -36,9 +36,9 @@ from jaxclf._core.inputs import (
     without_underflow,
 )
 from jaxclf._core.solver import first_reason, make_fit
-from jaxclf.scorers._trees._binning import sort_columns, thresholds_between, values_at
+from jaxclf.scorers._trees._binning import bin_rows, thresholds_between, values_at
 from jaxclf.scorers._trees._model import Tree
-from jaxclf.scorers._trees._program import CRITERIA, Grown, Limits, Plan, bin_and_grow
+from jaxclf.scorers._trees._program import CRITERIA, Grown, Limits, Plan, grow_binned
 
 NO_DERIVATIVE = (
     "A fit of trees has no derivative in its weights, settings or loss, since its splits jump. "
@@ -145,13 +145,13 @@ def fit_checked_tree(
     depth = namespace(valid, max_depth).where(valid, max_depth.clip(max=rows), 0).astype(np.int32)
     limits = Limits(depth, min_leaf.clip(max=rows), exponent)
     axes = row_axes(rows) if isinstance(x, jax.Array) else ()
-    work = rows * (columns + 4) * max(depth_limit, 8)
+    # NumPy spares most rows of most levels if its sums are exact.
+    work = rows * (columns + 4) * max(depth_limit, 8) / (4 if whole and depth_limit <= 8 else 1)
     engine = choose_engine(work, HostLimit.TREE, vars(table), limits)
-    ordered: Any = x if axes else sort_columns(x)
-    any_missing = isinstance(x, jax.Array) or bool(ordered.has_nan.any())
+    any_missing = isinstance(x, jax.Array) or bool((x != x).any())
     plan = Plan(criterion, min_rows, bins, min(2**depth_limit, rows), any_missing, axes)
-    ordered = move(ordered, engine)
-    return _as_fit(bin_and_grow(ordered, table.positive, weights, limits, plan=plan), x, valid)
+    binned = move(bin_rows(x, weights, bins), engine)
+    return _as_fit(grow_binned(binned, table.positive, weights, limits, plan=plan), x, valid)
 
 
 def _rescaled(table: Table, min_leaf: Array, whole: bool) -> tuple[Array | None, Array, Any]:

@@ -246,12 +246,10 @@ def grow(
         turns = running_total(rule.may_split(each(sums_of(splits))))
         waiting = tree.turn != DONE
         turn = xp.where(waiting, tree.turn, 0)
-        feature, below, _, missing_left = (take(field, turn) for field in splits.test.T)
+        feature, below, missing_left = (take(splits.test[:, field], turn) for field in (0, 1, 3))
         left = rows_left(codes, feature, below, missing_left == 1, nominal, bins)
         onward = xp.where(turns[1:] > turns[:-1], turns[:-1], DONE)
-        turn = xp.where(
-            waiting, xp.where(left, *(take(onward, 2 * turn + side) for side in (1, 2))), DONE
-        )
+        turn = xp.where(waiting, take(onward, 2 * turn + 2 - left.astype(np.int32)), DONE)
         return Growth(tree.levels + 1, start, stop, splits, turns, turn)
 
     def unfinished(tree: Growth) -> Array:
@@ -291,9 +289,7 @@ def rows_left(
     """Whether each row goes left at a split of its own."""
     xp = namespace(codes)
     feature = xp.maximum(feature, 0)
-    code = xp.take_along_axis(
-        codes, xp.atleast_2d(feature), axis=0, **({} if xp is np else IN_BOUNDS)
-    ).astype(np.int32)
+    code = xp.take_along_axis(codes, xp.atleast_2d(feature), axis=0).astype(np.int32)
     code = code if feature.ndim > 1 else code[0]
     left = code <= below
     if nominal is not None:

@@ -1,7 +1,6 @@
 """Sums of the rows' statistics by bin, column and node, with a body for each engine."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -44,8 +43,17 @@ class Histogram(NamedTuple):
     """`(columns, nodes)`, or `(columns, 1)` if all nodes have the same."""
 
 
+class _Level(NamedTuple):
+    """What NumPy keeps of the last level, if its sums are exact."""
+
+    nodes: Tile
+    lanes: Array
+    """Each row's place among the `nodes`, or their number if it has left them."""
+    sums: list[Array]
+
+
 class Histograms:
-    """What stays the same while a tree grows. See `grow` for the arguments."""
+    """The sums of one tree, level after level. See `grow` for the arguments."""
 
     def __init__(
         self,
@@ -60,6 +68,7 @@ class Histograms:
         self.most_nodes, self.axes = most_nodes, axes
         self.blocks = _in_blocks(codes, bins, whole=subsets is not None)
         self.by_row = hide_constants(codes.T)  # Else XLA gathers each row from d places.
+        self.above: _Level | None = None
 
     def fill(
         self, table: T, search: Callable[[list[Histogram]], T], node: Array, start: Any, stop: Any
@@ -81,10 +90,22 @@ class Histograms:
             return fold_tiles(visit, table, stop, min(max(1, size), self.most_nodes), start)
 
         cells = sum((bins + 1) * self._width(columns) for _, bins, columns in self.blocks)
+
+        def in_one_pass(nodes: int) -> bool:
+            return nodes <= _LEVEL_NODES and nodes * cells <= _LEVEL_CELLS
+
         if namespace(node) is np:
-            on_host = functools.partial(self._on_host, *sort_by_key(node))
+            above, self.above = self.above, None
+            if (
+                self.statistics.dtype.kind == "i"
+                and self.subsets is None
+                and in_one_pass(stop - start)
+            ):
+                on_host = self._by_subtraction(above, node, Tile(start, int(stop - start)))
+            else:
+                on_host = functools.partial(self._by_node_on_host, *sort_by_key(node))
             return run(on_host, TileCells.HOST_HISTOGRAMS // cells)
-        if self.most_nodes <= _LEVEL_NODES and self.most_nodes * cells <= _LEVEL_CELLS:
+        if in_one_pass(self.most_nodes):
             return run(self._whole_level(node - start, start), _SEARCHED_NODES)
         by_node = functools.partial(self._by_node, *sort_by_key(node))
         return TileCells.HISTOGRAMS.tile(int, lambda most: run(by_node, most // cells))
@@ -97,30 +118,65 @@ class Histograms:
             return columns[:, None]
         return self.subsets[nodes.rows() % len(self.subsets)].T
 
-    def _on_host(self, ascending: Array, order: Array, nodes: Tile) -> list[Array]:
+    def _by_node_on_host(self, ascending: Array, order: Array, nodes: Tile) -> list[Array]:
         span = slice(*np.searchsorted(ascending, [nodes.start, nodes.start + nodes.size]))
-        lanes, rows = ascending[span] - nodes.start, order[span].astype(np.intp)
+        rows, lanes = order[span].astype(np.intp), ascending[span] - nodes.start
+        return list(map(self._unpacked, self._packed_sums(rows, lanes, nodes)))
+
+    def _by_subtraction(
+        self, above: _Level | None, node: Array, nodes: Tile
+    ) -> Callable[[Tile], list[Array]]:
+        """A whole level. The larger part of a parent is not read: it is what the other leaves."""
+        count = nodes.size
+        lanes = np.minimum(node - nodes.start, count, dtype=np.intp)
+        if above is None:
+            rows = np.flatnonzero(lanes < count)
+            level = self._packed_sums(rows, lanes[rows], nodes)
+        else:
+            steps = above.lanes * (count + 1) + lanes
+            sizes = np.bincount(steps, minlength=(above.nodes.size + 1) * (count + 1))
+            sizes = sizes.reshape(-1, count + 1)
+            smaller = np.arange(count + 1)[None] != sizes.argmax(axis=1)[:, None]
+            rows, (parent, child) = np.flatnonzero(smaller.take(steps)), sizes[:, :-1].nonzero()
+            source = parent + above.nodes.size * smaller[parent, child]
+            parts, level = self._packed_sums(rows, above.lanes[rows], above.nodes), []
+            for whole, part in zip(above.sums, parts, strict=True):
+                level.append(np.zeros((*whole.shape[:2], count, whole.shape[3]), whole.dtype))
+                level[-1][:, :, child] = np.concatenate([whole - part, part], axis=2)[:, :, source]
+        self.above = _Level(nodes, lanes, level)
+        return lambda tile: [
+            self._unpacked(sums[:, :, tile.start - nodes.start :][:, :, : tile.size])
+            for sums in level
+        ]
+
+    def _packed_sums(self, rows: Array, lanes: Array, nodes: Tile) -> list[Array]:
+        """For each block, `(pairs of statistics, columns, nodes, bins + 1)`."""
         # `add.at` is quick only for single numbers, so a pair passes as one of twice the size.
-        kind, count = self.statistics.dtype, self.statistics.shape[1]
-        pairs = self.statistics.take(rows, axis=0).view(complex if kind.kind == "f" else np.int64)
+        pair = complex if self.statistics.dtype.kind == "f" else np.int64
+        pairs = self.statistics.shape[1] // 2
 
         def of_block(codes: Array, bins: int, columns: Array) -> Array:
             chosen = self._columns(columns, nodes)
-            shape = bins + 1, len(chosen), nodes.size
-            sums = np.zeros((count // 2, math.prod(shape)), pairs.dtype)
-            for tile in host_tiles(len(rows), len(chosen), TileCells.HOST_HISTOGRAMS):
-                if self.subsets is None:
-                    own = codes.take(rows[tile], axis=1)
-                else:
-                    own = codes[chosen[:, lanes[tile]], rows[tile]]
-                cells = np.multiply(own, math.prod(shape[1:]), dtype=np.intp)
-                cells += lanes[tile]
-                cells += nodes.size * np.arange(len(chosen))[:, None]
-                for total, values in zip(sums, pairs[tile].T, strict=True):
-                    np.add.at(total, cells.ravel(), np.tile(values, len(chosen)))
-            return np.ascontiguousarray(sums.T).view(kind).reshape(*shape, count)
+            sums = np.zeros((pairs, len(chosen), nodes.size, bins + 1), pair)
+            for tile in host_tiles(len(rows)):
+                own, lane = rows[tile], lanes[tile]
+                width = min(len(chosen), TileCells.NUMPY // len(own))
+                firsts = (nodes.size * np.arange(width)[:, None] + lane[None]) * (bins + 1)
+                repeated = np.tile(self.statistics.take(own, axis=0).view(pair).T, width)
+                for some in host_tiles(len(chosen), cells=width):
+                    if self.subsets is None:
+                        code = codes[some].take(own, axis=1)
+                    else:
+                        code = codes[chosen[some, lane], own]
+                    cells = np.add(firsts[: len(code)], code, dtype=np.intp).ravel()
+                    for total, values in zip(sums, repeated, strict=True):
+                        np.add.at(total[some].ravel(), cells, values[: len(cells)])
+            return sums
 
         return [of_block(*block) for block in self.blocks]
+
+    def _unpacked(self, sums: Array) -> Array:
+        return np.ascontiguousarray(sums.transpose(3, 1, 2, 0)).view(self.statistics.dtype)
 
     def _whole_level(self, lanes: Array, start: Array) -> Callable[[Tile], list[Array]]:
         """One pass over the rows as they lie."""
@@ -212,12 +268,12 @@ def _in_blocks(codes: Array, bins: int, *, whole: bool) -> Sequence[tuple[Array,
     """The codes, bins and numbers of each of a few sets of columns, or of the `whole`."""
     if isinstance(codes, jax.Array):
         return [(codes, bins, jnp.arange(len(codes), dtype=np.int32))]
-    used = np.max(codes, axis=1, where=codes < bins, initial=0).astype(int) + 1
+    used = (codes * (codes < bins)).max(axis=1).astype(int) + 1
     block, blocks = np.searchsorted(() if whole else _BLOCK_BINS, used), []
     for each in set(block.tolist()):
         columns = np.flatnonzero(block == each).astype(np.int32)
         most = int(used[columns].max())
-        blocks.append((np.minimum(codes[columns], most), most, columns))
+        blocks.append((codes[columns].clip(max=most), most, columns))
     return blocks
 
 

@@ -31,7 +31,7 @@ from jaxclf._core.faces import ShareModel
 from jaxclf._core.frames import Encoder, as_frame, encode_for_model, term_names, term_owners
 from jaxclf._core.inputs import MOST_PARTS, Parts, read_queries, to_parts
 from jaxclf._core.order import parts_at_most, take
-from jaxclf.scorers._trees._shapley import Paths, points_for, rows_at_once, shapley_values
+from jaxclf.scorers._trees._shapley import Paths, rows_at_once, shapley_values
 
 
 @jax.tree_util.register_dataclass
@@ -213,6 +213,18 @@ class Tree(ShareModel):
                 rules = _rules(tree, node, names[tree.feature[node]])
                 pending += [(tree.children[node, side], depth + 1, rules[side]) for side in (1, 0)]
         return "\n".join(lines)
+
+
+def points_for(left: Array, players: int) -> int:
+    """Enough for the players on any path of the trees with these left children."""
+    depth = min(players, left.shape[-1] // 2)
+    if not is_traced(left):
+        left = left.reshape(-1, left.shape[-1])
+        tree, node, depth = np.arange(len(left)), np.zeros(len(left), int), 0
+        while depth < players and (splits := left[tree, node] >= 0).any():
+            child = left[tree, node][splits]
+            tree, node, depth = np.tile(tree[splits], 2), np.append(child, child + 1), depth + 1
+    return max(1, (depth + 1) // 2)
 
 
 def _rules(tree: Tree, node: int, name: Any) -> list[str]:

@@ -1,7 +1,7 @@
-"""What a fit runs on either engine: bin the columns, grow the nodes, and measure them."""
+"""What a fit runs on either engine: grow the nodes from binned columns, and measure them."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array
 from jaxclf._core.order import take
-from jaxclf.scorers._trees._binning import SortedColumns, bin_columns, bin_shard
+from jaxclf.scorers._trees._binning import Bins
 from jaxclf.scorers._trees._growth import (
     Impurity,
     Nodes,
@@ -79,15 +79,15 @@ class Limits(NamedTuple):
 
 
 @program("plan")
-def bin_and_grow(
-    columns: SortedColumns | Array,
+def grow_binned(
+    binned: Bins,
     positive: Array,
     weights: Array | None,
     limits: Limits,
     *,
     plan: Plan,
 ) -> Grown:
-    """Sharded `columns` come unsorted. `weights` may be a mask."""
+    """`weights` may be a mask."""
     dtype = default_float()
 
     # Batched loops would all run as long as the longest, and multiply the memory.
@@ -95,7 +95,8 @@ def bin_and_grow(
     @jax.enable_x64(True)
     def one(rows: tuple, limits: Limits) -> Grown:
         on_device = functools.partial(_grow_on_device, plan, limits, dtype)
-        (nodes, depth, ends), _ = by_shard(on_device, plan.axes, *rows)
+        (codes, ends), *others = rows
+        (nodes, depth), _ = by_shard(on_device, plan.axes, codes.T, *others)
         xp, (negative, positive) = namespace(nodes), nodes.sums[:, :2].astype(float).T
         weight = negative + positive
         unit = 1.0 if limits.exponent is None else 2.0 ** limits.exponent.astype(float)
@@ -118,7 +119,7 @@ def bin_and_grow(
             depth=depth,
         )
 
-    rows, limits = stop_gradient(((columns, positive, weights), limits))
+    rows, limits = stop_gradient(((binned, positive, weights), limits))
     return one(hide_constants(rows), limits)
 
 
@@ -126,16 +127,11 @@ def _grow_on_device(
     plan: Plan,
     limits: Limits,
     dtype: np.dtype,
-    columns: Any,
+    by_row: Array,
     positive: Array,
     weights: Array | None,
-) -> tuple[tuple[Nodes, Array, Array], tuple]:
-    mass = None if weights is None else weights.astype(float)
-    if plan.axes:
-        codes, ends = bin_shard(columns, mass, plan.bins, plan.axes)
-    else:
-        codes, ends = bin_columns(columns, mass, plan.bins)
-    xp, classes = namespace(codes), positive[:, None] == np.array([[False, True]])
+) -> tuple[tuple[Nodes, Array], tuple]:
+    xp, classes = namespace(by_row), positive[:, None] == np.array([[False, True]])
     rows = (classes if weights is None else classes & weights[:, None].astype(bool)).astype(
         np.int32
     )
@@ -147,7 +143,7 @@ def _grow_on_device(
     # Ten weights of 0.1 make a leaf of weight 1, however they were rounded.
     min_leaf = limits.min_leaf.astype(float) * (1 - 2 * float(np.finfo(dtype).eps))
     nodes, depth = grow(
-        codes,
+        by_row.T,
         statistics,
         Impurity(CRITERIA[plan.criterion][0], min_leaf, plan.min_rows),
         bins=plan.bins,
@@ -156,7 +152,7 @@ def _grow_on_device(
         any_missing=plan.any_missing,
         axes=plan.axes,
     )
-    return (nodes, depth, ends), ()
+    return (nodes, depth), ()
 
 
 def _measure(nodes: Nodes, own: Array, columns: int) -> tuple[Array, Array]:

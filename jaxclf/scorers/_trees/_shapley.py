@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxclf._core.backend import TileCells, is_traced
+from jaxclf._core.backend import TileCells
 from jaxclf._core.base import Array
 
 
@@ -108,18 +108,6 @@ def shapley_values(paths: Paths, goes_left: Array, players: int, points: int) ->
 
     start = jnp.zeros((players + 1, rows), dtype).at[-1].set(paths.baseline)
     return lax.fori_loop(1, paths.used, credit, start)
-
-
-def points_for(left: Array, players: int) -> int:
-    """Enough for the players on any path of the trees with these left children."""
-    depth = min(players, left.shape[-1] // 2)
-    if not is_traced(left):
-        left = left.reshape(-1, left.shape[-1])
-        tree, node, depth = np.arange(len(left)), np.zeros(len(left), int), 0
-        while depth < players and (splits := left[tree, node] >= 0).any():
-            child = left[tree, node][splits]
-            tree, node, depth = np.tile(tree[splits], 2), np.append(child, child + 1), depth + 1
-    return max(1, (depth + 1) // 2)
 
 
 def rows_at_once(nodes: int, points: int) -> int:

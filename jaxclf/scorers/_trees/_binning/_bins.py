@@ -6,7 +6,7 @@ first value in a bin. Rows without weight get any bin. Sums are float64: call wi
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -43,22 +43,27 @@ class Bins(NamedTuple):
     """`(d, bins, 2)`: a row that holds the bin's least value, and one that holds its greatest."""
 
 
-def bin_columns(columns: SortedColumns, weights: Array | None, bins: int) -> Bins:
-    one = functools.partial(_bin_column, weights=weights, bins=bins)
-    return map_rows(one, columns, TileCells.TREE_COLUMNS, columns.order.shape[1])
+def bin_columns(columns: SortedColumns | Array, weights: Array | None, bins: int) -> Bins:
+    """Of sorted columns, or of values `(d, n)`."""
+
+    def one(column: SortedColumns | Array) -> Bins:
+        ordered = column if isinstance(column, SortedColumns) else sort_column(column)[0]
+        return bin_column(ordered, weights, bins)
+
+    return map_rows(one, columns, TileCells.TREE_COLUMNS, jax.tree.leaves(columns)[0].shape[1])
 
 
-def bin_shard(x: Array, weights: Array | None, bins: int, axes: MeshAxes) -> Bins:
+def bin_shard(columns: Any, weights: Array | None, bins: int, axes: MeshAxes) -> Bins:
     """The same, within `by_shard`. All columns go together, so that they share each message."""
 
     def one(values: Array) -> Bins:
         column, keys = sort_column(values)
-        return _bin_column(column, weights, bins, keys, axes)
+        return bin_column(column, weights, bins, keys, axes)
 
-    return jax.vmap(one)(x.T)
+    return jax.vmap(one)(columns)
 
 
-def _bin_column(
+def bin_column(
     column: SortedColumns,
     weights: Array | None,
     bins: int,
@@ -66,6 +71,21 @@ def _bin_column(
     axes: MeshAxes = (),
 ) -> Bins:
     """`keys` are given if other devices hold further rows of the column."""
+    xp, (starts, ends) = namespace(column), cut_column(column, weights, bins, keys, axes)
+    steps = indexed(xp.zeros(len(column.order), np.int32))[starts]
+    codes = running_sum(steps.add(1, mode="drop", wrap_negative_indices=False))
+    codes = indexed(xp.zeros_like(codes))[column.order].set(codes, **IN_BOUNDS)
+    return Bins(codes.astype(np.min_scalar_type(bins)), ends)
+
+
+def cut_column(
+    column: SortedColumns,
+    weights: Array | None,
+    bins: int,
+    keys: Array | None = None,
+    axes: MeshAxes = (),
+) -> tuple[Array, Array]:
+    """The place in the order at which each bin but the first starts, and `Bins.ends`."""
     xp, (order, rises, has_nan) = namespace(column), column
     rows, numbers = len(order), xp.arange(bins + 1, dtype=np.int32)
 
@@ -98,13 +118,9 @@ def _bin_column(
     cuts = _at_quantiles(cuts, ~exact, around, mass_before, mass_before(distinct[None])[0])
 
     bounds = xp.minimum(xp.concatenate([cuts[:-1], distinct[None]]), distinct)
-    steps = indexed(xp.zeros(rows, np.int32))[start(bounds[1:])]
-    codes = running_sum(steps.add(1, mode="drop", wrap_negative_indices=False))
-    codes = indexed(xp.zeros_like(codes))[order].set(codes, **IN_BOUNDS)
-    codes = codes.astype(np.min_scalar_type(bins))
     extremes = xp.maximum(xp.stack([bounds[:-1], bounds[1:] - 1], axis=1), 0)
     ends = take(order, xp.minimum(start(extremes), rows - 1))
-    return Bins(codes, ends if keys is None else shard.outermost(ends, bounds))
+    return start(bounds[1:]), ends if keys is None else shard.outermost(ends, bounds)
 
 
 def _inverse(value: Array) -> Callable[[Array], Array]:

@@ -6,13 +6,11 @@ import numpy as np
 from jaxclf._core.backend import (
     IN_BOUNDS,
     MeshAxes,
-    aligned_zeros,
     by_shard,
     fori_loop,
     hide_constants,
     indexed,
     namespace,
-    program,
     row_axes,
     unbatched,
 )
@@ -20,20 +18,26 @@ from jaxclf._core.base import Array
 from jaxclf._core.inputs import Parts
 from jaxclf._core.order import parts_at_most
 from jaxclf.scorers._trees._binning._bins import Bins, bin_columns, bin_shard
-from jaxclf.scorers._trees._binning._sorting import SortedColumns, each_sorted_column, sort_columns
+from jaxclf.scorers._trees._binning._host import bin_on_host
+from jaxclf.scorers._trees._binning._sorting import SortedColumns, sort_columns
 from jaxclf.scorers._trees._binning._thresholds import thresholds_between, values_at
+
+
+def bin_rows(x: Array, weights: Array | None, bins: int) -> Bins:
+    """Bin `(n, d)` values where they lie. `weights` may be a mask."""
+    if namespace(x, weights) is np:
+        return bin_on_host(x, weights, bins)
+    axes = row_axes(len(x)) if isinstance(x, jax.Array) else ()
+    # Under `vmap`, all weightings share a sort that comes first.
+    return _bin(x if axes or weights is None else sort_columns(x), weights, bins=bins, axes=axes)
 
 
 def bin_table(x: Array, live: Array | None, bins: int) -> tuple[Array, Array, Array]:
     """The codes `(d, n)`, the edges `(3, d, bins - 1)` in parts, and which of those are blurred.
 
-    Only `live` rows count. The work is done where the arrays lie.
+    Only `live` rows count.
     """
-    if namespace(x, live) is np:
-        codes, ends = _bin_on_host(x, live, bins)
-    else:
-        axes = row_axes(len(x)) if isinstance(x, jax.Array) else ()
-        codes, ends = _bin(x if axes else sort_columns(x), live, bins=bins, axes=axes)
+    codes, ends = bin_rows(x, live, bins)
     xp, columns = namespace(codes), x.shape[1]
     rows = xp.stack([ends[:, :-1, 1], ends[:, 1:, 0]], axis=-1).reshape(-1, 2)
     column, edge = np.divmod(np.arange(len(rows), dtype=np.int32), bins - 1)
@@ -45,27 +49,15 @@ def bin_table(x: Array, live: Array | None, bins: int) -> tuple[Array, Array, Ar
     return codes, edges.reshape(3, columns, bins - 1), ~apart.reshape(columns, bins - 1)
 
 
-def _bin_on_host(x: Array, live: Array | None, bins: int) -> Bins:
-    """A column at a time, since the sorted order of them all would take as much memory as `x`."""
-    codes = aligned_zeros(x.shape[::-1], np.min_scalar_type(bins))
-    ends = np.zeros((x.shape[1], bins, 2), np.int32)
-
-    def fill(place: int, column: SortedColumns) -> None:
-        one = jax.tree.map(lambda array: array[None], column)
-        codes[place : place + 1], ends[place : place + 1] = _bin(one, live, bins=bins, axes=())
-
-    each_sorted_column(x, fill)
-    return Bins(codes, ends)
-
-
-@program("bins", "axes")
-def _bin(columns: SortedColumns | Array, live: Array | None, *, bins: int, axes: MeshAxes) -> Bins:
-    def on_device(columns: SortedColumns | Array, live: Array | None) -> tuple[Array, Array]:
-        mass = None if live is None else live.astype(float)
-        if isinstance(columns, SortedColumns):
-            codes, ends = bin_columns(columns, mass, bins)
-        else:
+@jax.jit(static_argnames=("bins", "axes"))
+def _bin(x: SortedColumns | Array, weights: Array | None, *, bins: int, axes: MeshAxes) -> Bins:
+    def on_device(x: SortedColumns | Array, weights: Array | None) -> tuple[Array, Array]:
+        mass = None if weights is None else weights.astype(float)
+        columns = x if isinstance(x, SortedColumns) else x.T
+        if axes:
             codes, ends = bin_shard(columns, mass, bins, axes)
+        else:
+            codes, ends = bin_columns(columns, mass, bins)
         return ends, codes.T
 
     @unbatched
@@ -74,7 +66,7 @@ def _bin(columns: SortedColumns | Array, live: Array | None, *, bins: int, axes:
         ends, codes = by_shard(on_device, axes, *rows)
         return Bins(codes.T, ends)
 
-    return one(hide_constants((columns, live)))
+    return one(hide_constants((x, weights)))
 
 
 def find_bins(edges: Array, x: Parts) -> Array:

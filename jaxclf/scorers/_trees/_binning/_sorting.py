@@ -30,15 +30,25 @@ class SortedColumns(NamedTuple):
     """`(d,)`."""
 
 
-def sort_column(values: Array) -> tuple[SortedColumns, Array]:
-    """One column, and its sorted `order_keys`."""
+def column_keys(values: Array) -> Array:
+    """`order_keys`, with the greatest for NaN."""
     values = values.astype(np.float32) if values.dtype.itemsize < 4 else values
     keys = order_keys(values)
-    last = np.iinfo(keys.dtype).max
     if is_float(values) and (isinstance(values, jax.Array) or np.isnan(values.min())):
-        keys = namespace(keys).where(values == values, keys, last)
-    keys, order = sort_by_key(keys)
-    return SortedColumns(order, keys[1:] != keys[:-1], (keys[-1] == last) & is_float(values)), keys
+        return namespace(keys).where(values == values, keys, np.iinfo(keys.dtype).max)
+    return keys
+
+
+def in_order(order: Array, keys: Array, values: Array) -> SortedColumns:
+    """The column of these `values`, from its sorted `keys`."""
+    has_nan = (keys[-1] == np.iinfo(keys.dtype).max) & is_float(values)
+    return SortedColumns(order, keys[1:] != keys[:-1], has_nan)
+
+
+def sort_column(values: Array) -> tuple[SortedColumns, Array]:
+    """One column, and its sorted keys."""
+    keys, order = sort_by_key(column_keys(values))
+    return in_order(order, keys, values), keys
 
 
 def sort_columns(x: Array) -> SortedColumns:
@@ -61,16 +71,16 @@ def _sort_on_host(x: np.ndarray) -> SortedColumns:
         np.zeros(columns, bool),
     )
 
-    def fill(place: int, column: SortedColumns) -> None:
-        for array, filled in zip(result, column, strict=True):
+    def fill(place: int, values: Array) -> None:
+        for array, filled in zip(result, sort_column(values)[0], strict=True):
             array[place] = filled
 
-    each_sorted_column(x, fill)
+    each_column(x, fill)
     return result
 
 
-def each_sorted_column(x: Array, visit: Callable[[int, SortedColumns], None]) -> None:
-    """Give `visit` the number and the order of each column of a host table, on several threads."""
+def each_column(x: Array, visit: Callable[[int, Array], None]) -> None:
+    """Give `visit` the number and the values of each column of a host table, on several threads."""
     rows, columns = x.shape
 
     def of_part(first: int) -> None:
@@ -80,7 +90,7 @@ def each_sorted_column(x: Array, visit: Callable[[int, SortedColumns], None]) ->
         for tile in host_tiles(rows, _COLUMNS_AT_ONCE, TileCells.TRANSPOSE):
             own[:, tile] = part[tile].T
         for place, values in enumerate(own, first):
-            visit(place, sort_column(values)[0])
+            visit(place, values)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8, 1 + rows // _ROWS_PER_THREAD)) as threads:
         list(threads.map(of_part, range(0, columns, _COLUMNS_AT_ONCE)))

@@ -43,7 +43,8 @@ from jaxclf.scorers._trees._ensembles._categories import (
 )
 from jaxclf.scorers._trees._ensembles._leaves import Trees, find_leaves
 from jaxclf.scorers._trees._growth import rows_left
-from jaxclf.scorers._trees._shapley import Paths, points_for, rows_at_once, shapley_values
+from jaxclf.scorers._trees._model import points_for
+from jaxclf.scorers._trees._shapley import Paths, rows_at_once, shapley_values
 
 T = TypeVar("T")
 
