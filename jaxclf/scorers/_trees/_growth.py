@@ -136,12 +136,14 @@ def running_over_bins(sums: Array) -> Array:
 
 def both_sides(sums: Array, nominal: Array | None, any_missing: bool) -> tuple[Array, Array]:
     """The sums left and right of a cut after each bin. Those with NaN on the left come second."""
-    xp, running, missing = namespace(sums), running_over_bins(sums), sums[-1:]
+    xp, running, exact = namespace(sums), running_over_bins(sums), sums.dtype.kind == "i"
+    # XLA would fetch `sums[-1:]` again for each cut, from wherever the histogram keeps it.
+    missing = running[-1:] - running[-2:-1] if exact else sums[-1:]
     left = running[:-1] if nominal is None else xp.where(nominal, sums[:-1], running[:-1])
     if any_missing:
         flips = xp.arange(2, dtype=sums.dtype).reshape(2, 1, 1, 1, 1)
         left = (left[None] + flips * missing[None]).reshape(-1, *sums.shape[1:])
-    if sums.dtype.kind == "i":
+    if exact:
         return left, running[-1:] - left
     # Summed from the other end, small weights are not rounded away.
     later = running_over_bins(xp.concatenate([xp.zeros_like(missing), sums[-2:0:-1]]))[::-1]
