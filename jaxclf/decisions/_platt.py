@@ -33,6 +33,7 @@ from jaxclf._core.inputs import (
     Examples,
     as_array,
     check_examples,
+    kish,
     nan_unless,
     paired,
     refuse_far_origin,
@@ -234,10 +235,10 @@ def _fit_line(*arrays: Any, differentiable: bool) -> tuple[Line, Array, Array, A
     xp, heaviest = namespace(x), weights.argmax()
     unit, centre = stop_gradient((weights[heaviest], x[heaviest]))
     weights, targets = (weights / unit).astype(x.dtype), targets.astype(x.dtype)
-    negatives, positives, squares = dot(xp.stack([1 - targets, targets, weights]), weights)
+    negatives, positives = dot(xp.stack([1 - targets, targets]), weights)
     # Weights too small to be counts stand for Kish's effective number of rows.
-    unit = unit.astype(x.dtype)
-    rows = xp.maximum(scale.astype(x.dtype) * unit, (positives + negatives) / squares)
+    unit, total = unit.astype(x.dtype), positives + negatives
+    rows = xp.maximum(scale.astype(x.dtype) * unit, kish(weights, total).astype(x.dtype) / total)
     pulled = targets / (rows * positives + 2) - (1 - targets) / (rows * negatives + 2)
     loss = LogLoss.of(targets, weights)
     loss = loss._replace(doubt=loss.doubt + loss.sign * pulled)

@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxclf._core.backend import as_float, bincount, hide_constants, namespace, ratio
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import Examples, nan_unless
+from jaxclf._core.inputs import Examples, kish, nan_unless
 from jaxclf._core.order import Ranking, RunningCounts, curve_pieces, score_keys, tie_ends, unsort
-from jaxclf.uncertainty._units import Units, kish, root
+from jaxclf.uncertainty._units import Units, root
 
 _PER_CARRIER = 4
 """Degrees of freedom for each unit that carries variance. Normal deviations would have three."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jaxclf._core.backend import bincount, is_traced, namespace, ratio, special_functions
 from jaxclf._core.base import Array, Ids
-from jaxclf._core.inputs import Examples
+from jaxclf._core.inputs import Examples, kish
 from jaxclf._core.order import read_groups
 
 _MOST_FREEDOM = 1e9
@@ -75,11 +75,6 @@ class Units(NamedTuple):
         # One or two groups cannot show how alike their rows are, and then count as one row each.
         worth = 1 / (ratio(self.variance(mass, deviations), spread) + groups**-3)
         return xp.where(spread > 1e-9, xp.maximum(groups, xp.minimum(worth, rows)), groups)
-
-
-def kish(mass: Array) -> Array:
-    """The effective number of independent terms along the last axis."""
-    return ratio(1, (ratio(mass, mass.sum(axis=-1, keepdims=True)) ** 2).sum(axis=-1))
 
 
 def root(variance: Array) -> Array:

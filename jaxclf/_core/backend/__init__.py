@@ -21,7 +21,6 @@ from jaxclf._core.backend._arrays import (
     namespace,
     narrow_upwards,
     ratio,
-    with_zero_rows,
 )
 from jaxclf._core.backend._control import (
     cond,
@@ -69,6 +68,7 @@ from jaxclf._core.backend._mesh import (
 from jaxclf._core.backend._platform import by_platform, lies_on_cpu, loop_on_cpu
 from jaxclf._core.backend._random import random_bits, random_normal, split_key, typed_key
 from jaxclf._core.backend._reductions import all_of, any_of, bincount, totals
+from jaxclf._core.backend._threads import threads_for
 from jaxclf._core.backend._tiles import (
     Tile,
     TileCells,
@@ -147,6 +147,7 @@ __all__ = [
     "sum_last",
     "sum_over_devices",
     "svd",
+    "threads_for",
     "to_device",
     "totals",
     "triangular_factor",
@@ -154,7 +155,6 @@ __all__ = [
     "unbatched",
     "while_loop",
     "with_x64",
-    "with_zero_rows",
     "within_shard",
     "without_compiling",
     "without_derivative",

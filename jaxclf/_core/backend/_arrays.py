@@ -84,13 +84,6 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return buffer[-buffer.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-def with_zero_rows(rows: Array, count: int) -> np.ndarray:
-    """Lengthen a host array to `count` rows. Many zeros take no memory until they are used."""
-    padded = aligned_zeros((count, *rows.shape[1:]), rows.dtype)
-    padded[: len(rows)] = rows
-    return padded
-
-
 def ratio(numerator: Array | float, denominator: Array | float) -> Array:
     """Divide as floats, where 41/41 must be 1 and 4/5 must be 0.8. 0/0 is NaN, unwarned."""
     if namespace(numerator, denominator) is np:

@@ -59,7 +59,7 @@ class HostLimit:
     """Resamples x rows."""
     STUDY = 2e8
     """Fits x cells, where a fit counts as 1e5 cells at least."""
-    ITEM_RESPONSE = 6e5
+    ITEM_RESPONSE = 1.8e6
     """Responses + rows + columns."""
     LOW_RANK = 1.2e6
     """(Responses + rows + columns) x (rank + 4)."""

@@ -42,6 +42,7 @@ from jaxclf._core.inputs._pairing import paired, refuse_crossed
 from jaxclf._core.inputs._reading import NamedColumns, as_array, frame_columns, python_cells
 from jaxclf._core.inputs._sparse import broken_rows, is_sparse
 from jaxclf._core.inputs._weights import (
+    kish,
     refuse_beyond_jax,
     rescale,
     times_scale,
@@ -78,6 +79,7 @@ __all__ = [
     "frame_columns",
     "is_sparse",
     "is_wide_integer",
+    "kish",
     "merges",
     "missing_extra",
     "nan_unless",

@@ -41,6 +41,14 @@ def rescale(weights: Array, where: Array | None = None, classes: Array | None = 
     return weights / xp.where(classes, *scales)
 
 
+def kish(weights: Array, total: Array | None = None) -> Array:
+    """Kish's effective number along the last axis: as many equal rows give as precise a mean."""
+    total = weights.sum(axis=-1) if total is None else total
+    with np.errstate(invalid="ignore"):
+        shares = as_float(weights) / as_float(total)[..., None]
+    return 1 / namespace(shares).vecdot(shares, shares)
+
+
 def without_underflow(weights: Array) -> Array:
     """Host weights, with none so far below the largest that float32 would drop its row."""
     if not isinstance(weights, np.ndarray):

@@ -10,10 +10,10 @@ import functools
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from jaxclf._core.backend import dot, namespace, softplus
+from jaxclf._core.backend import dot, namespace, softplus, sum_last
 from jaxclf._core.base import Array, sigmoid
 from jaxclf.factorisation._cell_model import newton
-from jaxclf.factorisation._responses import Cells, Table, line_sums
+from jaxclf.factorisation._responses import Cells, Table
 
 _LOG1P_OVER_X = Chebyshev.interpolate(lambda x: np.log1p(x) / x, 8, [0, 1]).convert(kind=Polynomial)
 
@@ -112,7 +112,7 @@ def item_derivatives(
         log_guess, log_rest = (part[:, None] for part in guess_logs(items))
         guess, rest, known = xp.exp(log_guess), xp.exp(log_rest), sigmoid(middle)
         luck, right = sigmoid(at_nodes(log_guess) - scores), right * at_nodes(rest)
-        on_guess = line_sums(line_sums((wrong * at_nodes(guess) - right * luck) * shares))
+        on_guess = sum_last(sum_last((wrong * at_nodes(guess) - right * luck) * shares))
         right = right * (1 - luck)
         # Fisher's information at each student's centre.
         scale = rest * sigmoid(-middle) / (guess + rest * known + 1e-20)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jaxclf._core.backend import dot, namespace, totals
+from jaxclf._core.backend import dot, namespace, sum_last, totals
 from jaxclf._core.base import Array
 from jaxclf._core.solver import Logistic
 from jaxclf.factorisation._cell_model import approach_batch, newton, safe_length, solve_batch
-from jaxclf.factorisation._responses import Cells, Table, line_sums
+from jaxclf.factorisation._responses import Cells, Table
 
 _MOST_EXACT_RANK = 3
 _PRODUCTS = 2
@@ -99,7 +99,7 @@ class Regressions(NamedTuple):
 
         def visit(cells: Cells, own: tuple) -> tuple[Array, ...]:
             x, (_, slope, curvature) = self._terms(cells, own[0])
-            return x.transpose_times(slope), x.gram(curvature), line_sums(curvature)
+            return x.transpose_times(slope), x.gram(curvature), sum_last(curvature)
 
         def complete(sums: tuple, own: tuple) -> Any:
             (gradient, hessian, corner), (_, weak, *more) = sums, own
@@ -123,7 +123,7 @@ class Regressions(NamedTuple):
 
         def visit(cells: Cells, theta: Array) -> tuple[Array, ...]:
             x, (value, slope, curvature) = self._terms(cells, theta)
-            return line_sums(value), *(x.transpose_times(a)[:, -1] for a in (slope, curvature))
+            return sum_last(value), *(x.transpose_times(a)[:, -1] for a in (slope, curvature))
 
         value, slope, curvature = totals(*self.table.sum(visit, theta))
         if self.weak is None:

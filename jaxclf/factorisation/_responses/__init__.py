@@ -1,6 +1,6 @@
 """A table's responses: ids, checked triples, and their grouping by row or column."""
 
-from jaxclf.factorisation._responses._cells import Cells, line_sums
+from jaxclf.factorisation._responses._cells import Cells
 from jaxclf.factorisation._responses._groups import Groups, group
 from jaxclf.factorisation._responses._ids import IdMap
 from jaxclf.factorisation._responses._layout import (
@@ -42,7 +42,6 @@ __all__ = [
     "check_stopping",
     "class_masses",
     "group",
-    "line_sums",
     "people_per_weight",
     "read_indices",
     "read_responses",

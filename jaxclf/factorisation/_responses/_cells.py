@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxclf._core.backend import dot, indexed, namespace, within_shard
+from jaxclf._core.backend import dot, indexed, namespace, sum_last, within_shard
 from jaxclf._core.base import Array
 from jaxclf._core.solver import Logistic
 
@@ -48,11 +48,6 @@ class Cells(NamedTuple):
         return SharedDesign(xp.column_stack([features, xp.broadcast_to(ones, len(features))]))
 
 
-def line_sums(values: Array) -> Array:
-    """Along the last axis. On a CPU, a plain sum of short lines is four times slower."""
-    return dot(values, namespace(values).ones(values.shape[-1], values.dtype))
-
-
 class SharedDesign(NamedTuple):
     matrix: Array
 
@@ -84,7 +79,7 @@ class GatheredDesign(NamedTuple):
         return dot(self.features, vectors[:, :-1, None])[..., 0] + self.ones * vectors[:, -1:]
 
     def transpose_times(self, values: Array) -> Array:
-        parts = [dot(values[:, None], self.features)[:, 0], self.ones * line_sums(values)]
+        parts = [dot(values[:, None], self.features)[:, 0], self.ones * sum_last(values)]
         return namespace(values).column_stack(parts)
 
     def gram(self, weights: Array) -> Array:

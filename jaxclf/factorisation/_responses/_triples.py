@@ -19,6 +19,7 @@ from jaxclf._core.inputs import (
     check_count,
     check_option,
     check_rows,
+    kish,
     read_rows,
     require,
     require_rows,
@@ -172,6 +173,5 @@ def check_row_weights(row_weights: PerRow | None, count: int) -> tuple[Array, An
 
 def people_per_weight(weights: Array) -> Array:
     """1 for counts. Other weights are a survey's, and add up to Kish's effective sample size."""
-    xp, largest = namespace(weights), weights.max()
-    shares = weights / largest
-    return xp.where((weights % 1 == 0).all(), 1, shares.sum() / (shares**2).sum() / largest)
+    share = (kish(weights) / weights.sum()).astype(weights.dtype)
+    return namespace(weights).where((weights % 1 == 0).all(), 1, share)

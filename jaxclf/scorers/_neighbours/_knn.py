@@ -33,7 +33,7 @@ from jaxclf.scorers._neighbours._reading import in_range, read_rows, unless_blur
 from jaxclf.scorers._neighbours._search import search, search_work
 from jaxclf.scorers._neighbours._votes import closeness, rows_counted, shares
 
-_STAGE = 5e10
+_STAGE = 7e10
 """The work that a CPU does in about a second, between which it hears Ctrl-C."""
 
 

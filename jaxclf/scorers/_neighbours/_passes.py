@@ -26,6 +26,7 @@ from jaxclf.scorers._neighbours._points import Rows, origin_of
 
 _FEW_ROUNDS = 3
 _SAMPLE = 31
+_CACHED_CELLS = 2**22
 
 
 class Pass(NamedTuple):
@@ -63,7 +64,8 @@ def run_pass(
     """Search anew for the queries that `found` leaves unsettled."""
     xp = namespace(live)
     rows = Rows(parts, live, origin_of(parts, live, metric), metric, found.distances.dtype)
-    if xp is np:  # XLA fuses this into each gather. NumPy does better to work it out once.
+    # XLA fuses this into each gather. NumPy does better to work it out once, if it stays in cache.
+    if xp is np and parts[0].size <= _CACHED_CELLS:
         rows = rows._replace(points=rows.to_points(parts, side=1))
 
     def run(room: int) -> Found:

@@ -72,9 +72,10 @@ def _require_in_range(x: Array, parts: Parts, live: Array | None, *, each_row: b
     if not ok.all():
         require_finite(x, live)
     elif x.dtype == np.float64 and (each_row or live is not None):
-        sizes = np.maximum(x.max(axis=1), -x.min(axis=1))
-        sizes = sizes if live is None else np.where(live, sizes, 0)
-        ok = (sizes == 0) | ((sizes if each_row else sizes.max()) >= 1 / _LIMIT)
+        kept = np.ones(len(x), bool) if live is None else np.asarray(live)
+        large = (np.abs(parts[0]) >= 1 / _LIMIT) & kept[:, None]
+        if each_row or not large.any():
+            ok = large.any(axis=1) | ~x.any(axis=1) | ~kept
     return require(
         ok,
         lambda: (

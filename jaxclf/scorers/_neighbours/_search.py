@@ -3,11 +3,28 @@
 A query that one pass leaves unsettled goes on to a slower one.
 """
 
-from typing import Any
+import functools
+import math
+import os
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
+import jax
 import numpy as np
 
-from jaxclf._core.backend import HostLimit, choose_engine, fetch, hide_constants, move, namespace
+from jaxclf._core.backend import (
+    HostLimit,
+    Tile,
+    choose_engine,
+    default_float,
+    fetch,
+    hide_constants,
+    namespace,
+    threads_for,
+    to_device,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Parts
 from jaxclf.scorers._neighbours._branch_and_bound import Found, exhaustive, nothing_found
@@ -24,6 +41,9 @@ from jaxclf.scorers._neighbours._transforms import transformable
 
 _SMALL_WORK, _SMALL_TABLE = 2e9, 2**16
 """Up to this work and this many rows x (k + 1), a single pass runs about as fast as three."""
+_THREAD_WORK = 2e9
+_GRACE = 4
+_WORK_SO_FAR: Counter[tuple] = Counter()
 
 
 def search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tuple[Array, Array]:
@@ -77,14 +97,41 @@ def _on_host(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> t
             break
         last = step.method is exhaustive
         work = search_work(left, len(live), rows[0].shape[1], metric, last=last)
-        moved: Any = move((rows, live, queries, found), choose_engine(work, HostLimit.NEIGHBOURS))
-        found = fetch(run_pass(*moved, step=step, metric=metric))
+        run = functools.partial(run_pass, step=step, metric=metric)
+        if _engine(work, (rows[0].shape, len(answered_by), k, metric, step)) is np:
+            threads = min(os.cpu_count() or 1, 8, 1 + int(work // _THREAD_WORK))
+            found = _in_threads(functools.partial(run, rows, live), queries, found, threads)
+        else:
+            found = fetch(run(*to_device((rows, live, queries, found))))
         # Ties are what leaves queries over, and a table full of ties repeats its queries too.
         over = np.flatnonzero(~found.settled)
         answered_by[over] = over[_first_equal(np.hstack([part[over] for part in queries]))]
         found = found._replace(settled=found.settled | (answered_by != np.arange(len(answered_by))))
     indices, distances = _results(found)
     return indices[answered_by], distances[answered_by]
+
+
+def _engine(work: int, program: tuple) -> ModuleType:
+    """Past its limit, NumPy goes on until compiling would have paid. The answers are the same."""
+    if work > HostLimit.NEIGHBOURS:
+        _WORK_SO_FAR[program] += work
+    return choose_engine(max(work, _WORK_SO_FAR[program]) / _GRACE, HostLimit.NEIGHBOURS)
+
+
+def _in_threads(run: Callable[..., Found], queries: Parts, found: Found, threads: int) -> Found:
+    """Each takes some of the queries. BLAS's own threads would share only the matmul."""
+    x64 = default_float().itemsize == 8
+
+    def run_some(tile: Tile) -> Found:
+        with jax.enable_x64(x64):  # A new thread does not inherit it.
+            return run(*tile.of((queries, found)))
+
+    if threads == 1:
+        return run(queries, found)
+    size = math.ceil((count := len(found.settled)) / threads)
+    with threads_for(), ThreadPoolExecutor(threads) as pool:
+        parts = pool.map(run_some, (Tile(start, size) for start in range(0, count, size)))
+        return Found(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _start(rows: Parts, queries: Parts, k: int) -> Found:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxclf._core.backend import indexed, namespace
+from jaxclf._core.backend import indexed, namespace, ratio
 from jaxclf._core.base import Array
 from jaxclf._core.order import take
 
@@ -40,14 +40,13 @@ def shares(weights: Array, positive: Array, worth: Array) -> Array:
     before = xp.pad(xp.cumsum(tallies * weights[None], axis=2)[..., :-1], ((0, 0), (0, 0), (1, 0)))
 
     # Every row before `last` casts all its weight, and that one what is left of the budget.
-    spent, budgets = before[0], xp.arange(1, k + 1, dtype=np.int32)[None]
-    first_budget = xp.nan_to_num(spent.clip(max=k)).astype(np.int32)
+    budgets = xp.arange(1, k + 1, dtype=np.int32)[None]
+    first_budget = xp.nan_to_num(before[0].clip(max=k)).astype(np.int32)
     starts = indexed(xp.zeros(weights.shape, np.int32))[
         xp.arange(len(weights))[:, None], first_budget
     ]
     last = xp.minimum(xp.cumsum(starts.add(1, mode="drop"), axis=1, dtype=np.int32), budgets) - 1
-    final = xp.minimum(take(weights, last), budgets.astype(weights.dtype) - take(spent, last))
-    against, behind = (
-        take(before[side], last) + take(tallies[side], last) * final for side in (1, 2)
-    )
-    return behind / (against + behind)
+    weight, spent, *picked = take(xp.concatenate([weights[None], before, tallies[1:]]), last[None])
+    final = xp.minimum(weight, budgets.astype(weights.dtype) - spent)
+    against, behind = (picked[side] + picked[2 + side] * final for side in (0, 1))
+    return ratio(behind, against + behind).astype(behind.dtype)
