@@ -52,14 +52,14 @@ def failure(error: Exception) -> str:
 
 def measure(job: Job, *, once: bool = False) -> dict[str, Any]:
     """Median times over interleaved rounds. Call it in a fresh process, for the sake of memory."""
-    first, answer = _timed(job.run)
+    first, answer = timed(job.run)
     memory = _peak_bytes()
     ours = np.asarray(job.quality(answer), float)
     runs, gaps, faults = {"jaxclf": job.run}, {}, {}
     for peer in job.peers:
         try:
             if importlib.util.find_spec(peer.module):
-                theirs = _timed(peer.run)[1]
+                theirs = timed(peer.run)[1]
                 gaps[peer.name] = _gap(job.quality(theirs), ours) if peer.same_work else 0.0
                 runs[peer.name] = peer.run
         except Exception as error:
@@ -68,7 +68,7 @@ def measure(job: Job, *, once: bool = False) -> dict[str, Any]:
     times: dict[str, list[float]] = {name: [] for name in runs}
     for done in range(1, 2 if once else _ROUNDS.stop):
         for name, run in runs.items():
-            times[name].append(_timed(run)[0])
+            times[name].append(timed(run)[0])
         # A slow peer leaves early, so that it takes none from the others.
         runs = {name: run for name, run in runs.items() if sum(times[name]) < _PATIENCE}
         if not runs or (done in _ROUNDS and sum(sum(times[name]) for name in runs) > _SECONDS):
@@ -99,7 +99,7 @@ def _bandwidth() -> float:
     update, array = jax.jit(lambda x: x + 1, donate_argnums=0), jax.numpy.zeros(2**27, "float32")
     times = []
     for _ in range(5):
-        seconds, array = _timed(functools.partial(update, array))
+        seconds, array = timed(functools.partial(update, array))
         times.append(seconds)
     return 2 * array.nbytes / min(times)
 
@@ -119,7 +119,7 @@ def _wait_until_idle() -> None:
             return
 
 
-def _timed(run: Callable[[], Any]) -> tuple[float, Any]:
+def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     _wait_until_idle()
     start = time.perf_counter()
     answer = jax.block_until_ready(run())
