@@ -18,6 +18,7 @@ from jaxclf._core.backend import (
     choose_engine,
     default_float,
     fetch,
+    hide_constants,
     is_traced,
     join_tiles,
     map_tiles,
@@ -208,7 +209,8 @@ def _codes(model: Ensemble, x: Parts, *, unsure: bool) -> tuple[Array, Array]:
     def of_model(model: Ensemble, x: Parts) -> tuple[Array, Array]:
         return _by_rows(lambda rows: of_rows(model, rows.of(x)), x[0], TileCells.LEAVES // 4)
 
-    return over_stack(of_model, model.baseline.ndim)(model, x)
+    # Folding a closed-over table's columns and their transpose, XLA can scramble the rows.
+    return over_stack(of_model, model.baseline.ndim)(model, hide_constants(x))
 
 
 @program()
