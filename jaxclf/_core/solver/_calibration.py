@@ -99,7 +99,7 @@ def fit_calibration(
     slope = line.slope / spread
     intercept = line.level - line.slope * line.centre - slope * centre
     if loss.noise is not None:
-        rows = slope * scores + intercept, targets, weights
+        rows, ridge = (slope * scores + intercept, targets, weights), ridge * line.slope**2
         factor, shift = _to_true_labels(*rows, loss.noise, held, ridge, differentiable)
         slope, intercept = factor * slope, factor * intercept + shift
     return Calibration(

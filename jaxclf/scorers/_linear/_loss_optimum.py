@@ -104,7 +104,8 @@ def _unless_run_away(problem: Problem, end: Iterate) -> Iterate:
     xp = namespace(end.theta)
     failed = (end.status != Reason.CONVERGED) & (end.status != Reason.INVALID_INPUT)
     loss = problem.loss.total(xp.where(failed, 1000 * end.scores, end.scores))
-    below = xp.where(failed, loss <= 0, (loss < 0) & (end.status == Reason.CONVERGED))
+    endless = (loss <= 0) | (end.scores == 0).all()  # The first line search may find no end.
+    below = xp.where(failed, endless, (loss < 0) & (end.status == Reason.CONVERGED))
     return end._replace(status=xp.where(below, np.int32(Reason.RAN_AWAY), end.status))
 
 

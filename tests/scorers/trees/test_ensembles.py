@@ -287,6 +287,12 @@ def test_both_engines_grow_the_same_trees(fit):
 
 
 @pytest.mark.ci
+def test_a_table_that_jit_closes_over_gets_its_own_scores():
+    model = boost().model
+    assert_close(jax.jit(lambda model: model(X))(model), model(X))
+
+
+@pytest.mark.ci
 def test_settings_and_a_losss_own_options_vmap_and_bad_ones_give_nan():
     def one(rate, depth, gamma):
         loss = partial(losses.focal_loss, gamma=gamma)

@@ -209,7 +209,7 @@ def _codes(model: Ensemble, x: Parts, *, unsure: bool) -> tuple[Array, Array]:
     def of_model(model: Ensemble, x: Parts) -> tuple[Array, Array]:
         return _by_rows(lambda rows: of_rows(model, rows.of(x)), x[0], TileCells.LEAVES // 4)
 
-    # Folding a closed-over table's columns and their transpose, XLA can scramble the rows.
+    # Working through a closed-over table itself, XLA is slow, and has scrambled its columns.
     return over_stack(of_model, model.baseline.ndim)(model, hide_constants(x))
 
 
