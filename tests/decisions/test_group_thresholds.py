@@ -61,7 +61,7 @@ def check_against_exhaustive_search(find, seed, cost, equal):
     rule, ids = find(*rows, tolerance), np.unique(groups)
     chosen = np.asarray(rule.thresholds)[np.searchsorted(rule.ids, ids), None]
     found, gap = judge(*rows, chosen, cost, equal)
-    every = [np.unique(np.append(scores[groups == each], -np.inf)) for each in ids]
+    every = [np.unique(np.append(scores[groups == each], [-np.inf])) for each in ids]
     costs, gaps = judge(*rows, every, cost, equal)
     assert gap <= tolerance + 1e-12, seed
     assert_close(found.item(), costs[gaps <= tolerance + 1e-12].min(), 1e-9)
@@ -97,7 +97,7 @@ def test_many_rows_match_a_search_of_every_window():
     rng = np.random.default_rng(0)
     groups, labels = rng.integers(10, size=3000), rng.random(3000) < 0.6
     scores = rng.normal(labels * (1 + groups / 5)).round(2)
-    cuts = np.append(np.unique(scores), -np.inf)
+    cuts = np.append(np.unique(scores), [-np.inf])
     each = [confusion(scores, labels, threshold=cuts, where=groups == g) for g in range(10)]
     lows, total = np.unique([counts.tpr for counts in each])[:, None], 0
     for counts in each:
@@ -143,7 +143,7 @@ def test_names_may_be_held_in_any_way(hold):
         pd.array(CODES, "Int64"),
         jax.device_put(CODES),
         pd.cut(CODES, [-1, 0, 1, 2]),
-        np.datetime64("2020-01-01") + CODES,
+        CODES.astype("datetime64[D]"),
     ],
 )
 def test_so_may_other_ids(groups):
