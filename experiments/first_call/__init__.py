@@ -1,1 +1,1 @@
-"""How long a new process waits for its first answer, beside scikit-learn."""
+"""How long users wait for each fit, metric and interval, at first and later, beside peers."""

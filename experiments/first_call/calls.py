@@ -1,49 +1,120 @@
-"""The calls that are timed. Each takes `(x, labels)`, and ends with its predictions."""
+"""The calls that are timed, each with its peers. A fit ends with its predictions."""
 
+import importlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
-from sklearn import calibration, isotonic, linear_model, model_selection, neighbors, tree
+from scipy.sparse import csr_matrix
+from scipy.special import expit
+from sklearn import calibration, isotonic, linear_model, model_selection
 
 import jaxclf
-import jaxclf.sklearn
-from jaxclf import decisions, factorisation, losses, scorers, training
+from jaxclf import decisions, factorisation, losses, metrics, scorers, training, uncertainty
 
-Call = Callable[[np.ndarray, np.ndarray], Any]
+Call = Callable[..., Any]
 PENALTIES = np.array([0.1, 1.0, 10.0, 100.0])
-QUERIES = 1000
+QUERIES, RESAMPLES, ITEMS, RANK, SWEEPS = 1000, 200, 20, 8, 10
+ADAM = optax.adam(1e-3)
 
 
-class Race(NamedTuple):
-    ours: Call
-    peer: Call | None = None
-
-
-def table(name: str, rows: int | None) -> tuple[np.ndarray, np.ndarray]:
+def table(name: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Standardised Caravan; 20 normal columns; or 5 skewed columns and 45 indicators."""
     rng = np.random.default_rng(0)
     if name == "caravan":
         x, labels = jaxclf.datasets.caravan()
         return ((x - x.mean(axis=0)) / x.std(axis=0))[:rows], labels[:rows]
-    x = rng.normal(size=(rows or 10_000, 20 if name == "normal" else 50))
+    x = rng.normal(size=(rows, 20 if name == "normal" else 50))
     if name == "mixed":
         x[:, :5], x[:, 5:] = np.exp(x[:, :5] / 2), x[:, 5:] > rng.uniform(0, 2, 45)
     return x, rng.logistic(size=len(x)) < (x - x.mean(axis=0)) @ rng.normal(0, 0.4, x.shape[1])
 
 
-def fitted(fit: Callable[..., jaxclf.Fit], queries: int | None = None, **options: Any) -> Call:
+def scored(x: np.ndarray, labels: np.ndarray) -> tuple:
+    """Probabilities, which serve as scores too."""
+    return expit(x[:, :20].sum(axis=1) / 4 + labels - 1), labels
+
+
+def answered(_: np.ndarray, labels: np.ndarray) -> tuple:
+    """As many responses as rows, from simulated students who each answer all the items."""
+    rng, students = np.random.default_rng(0), len(labels) // ITEMS
+    log_odds = 1.5 * rng.normal(size=(students, 1)) - np.linspace(-1, 1, ITEMS)[None]
+    return factorisation.to_triples(rng.logistic(size=log_odds.shape) < log_odds)
+
+
+def rated(_: np.ndarray, labels: np.ndarray) -> tuple:
+    """As many responses as rows, scattered over a table of rank 4."""
+    rng, shape = np.random.default_rng(0), rating_shape(labels)
+    cells = [rng.integers(size, size=len(labels)) for size in shape]
+    u, v = (rng.normal(size=(size, 4))[own] for size, own in zip(shape, cells, strict=True))
+    return *cells, rng.logistic(size=len(labels)) < (u * v).sum(axis=1)
+
+
+def rating_shape(labels: np.ndarray) -> tuple[int, int]:
+    return len(labels) // 40 + 10, len(labels) // 150 + 50
+
+
+class Race(NamedTuple):
+    ours: Call
+    peers: tuple[tuple[str, Call], ...] = ()
+    """Each with the module that it needs."""
+    prepare: Call = lambda x, labels: (x, labels)
+    """From a table to the arguments of every call. It is not timed."""
+    estimator: Call | None = None
+    traceable: bool = True
+
+
+def keyed(function: Call) -> Call:
+    return lambda *arguments, **options: function(jax.random.key(0), *arguments, **options)
+
+
+def fitted(fit: Call, queries: int | None = None, **options: Any) -> Call:
     return lambda x, labels: fit(x, labels, **options).model.predict_proba(x[:queries])
 
 
-def estimated(kind: type, queries: int | None = None, **options: Any) -> Call:
-    return lambda x, labels: kind(**options).fit(x, labels).predict_proba(x[:queries])[:, 1]
+def estimated(path: str, queries: int | None = None, **options: Any) -> tuple[str, Call]:
+    module, name = path.rsplit(".", 1)
+
+    def call(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        estimator = getattr(importlib.import_module(module), name)(**options)
+        return estimator.fit(x, labels).predict_proba(x[:queries])
+
+    return module, call
 
 
-def of_scores(call: Call) -> Call:
-    return lambda x, labels: call(x[:, :20].sum(axis=1) + labels, labels)
+def model(ours: Call, twin: str, *others: tuple[str, Call], **options: Any) -> Race:
+    """`twin` is the estimator that scikit-learn and jaxclf both have."""
+    own = estimated(f"jaxclf.sklearn.{twin.split('.')[1]}", **options)[1]
+    return Race(ours, (estimated(f"sklearn.{twin}", **options), *others), estimator=own)
+
+
+def peer(path: str, **options: Any) -> tuple[str, Call]:
+    """A metric that takes the labels first."""
+    module, name = path.rsplit(".", 1)
+    return module, lambda s, y: getattr(importlib.import_module(module), name)(y, s, **options)
+
+
+def resampled(module: str, metric: Call) -> tuple[str, Call]:
+    def loop(scores: np.ndarray, labels: np.ndarray) -> list:
+        draw = partial(np.random.default_rng(0).integers, len(labels), size=len(labels))
+        return [metric(scores[rows := draw()], labels[rows]) for _ in range(RESAMPLES)]
+
+    return module, loop
+
+
+def of_scores(ours: Call, *peers: tuple[str, Call], **options: Any) -> Race:
+    return Race(partial(ours, **options), peers, scored)
+
+
+def in_groups(function: Call, size: int, **options: Any) -> Call:
+    return lambda s, y: function(s, y, groups=np.arange(len(y)) % max(2, len(y) // size), **options)
+
+
+def balanced_error(counts: metrics.Confusion) -> jax.Array:
+    return counts.balanced_error
 
 
 def platt(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -56,8 +127,7 @@ def pooled(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def grid(x: np.ndarray, labels: np.ndarray) -> jax.Array:
-    folds = training.stratified_folds(jax.random.key(0), labels)
-    options = {"folds": folds, "grid": {"l2": PENALTIES}}
+    options = {"folds": keyed(training.stratified_folds)(labels), "grid": {"l2": PENALTIES}}
     return training.cross_validate(scorers.fit_logistic, x, labels, **options).metrics
 
 
@@ -67,64 +137,113 @@ def grid_search(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return search.fit(x, labels).cv_results_["mean_test_score"]
 
 
-def responses(labels: np.ndarray) -> tuple[tuple, tuple[int, int]]:
-    """As many responses as rows: simulated students, who each answer 10 items."""
-    rng, shape = np.random.default_rng(0), (len(labels) // 10, 10)
-    log_odds = 1.5 * rng.normal(size=(shape[0], 1)) - np.linspace(-1, 1, 10)[None]
-    return factorisation.to_triples(rng.logistic(size=shape) < log_odds), shape
+def item_response(*triples: np.ndarray) -> jaxclf.Fit:
+    return factorisation.fit_item_response(*triples, shape=(len(triples[2]) // ITEMS, ITEMS))
 
 
-def item_response(x: np.ndarray, labels: np.ndarray) -> jax.Array:
-    triples, shape = responses(labels)
-    return factorisation.fit_item_response(*triples, shape=shape).model.predict_proba(*triples[:2])
+def mirt(*triples: np.ndarray) -> Any:
+    from mirt import fit_mirt
+
+    table = np.reshape(triples[2], (-1, ITEMS)).astype(int)
+    return fit_mirt(table, "2PL", compute_standard_errors=False, accelerate="squarem")
 
 
-def low_rank(x: np.ndarray, labels: np.ndarray) -> jax.Array:
-    triples, shape = responses(labels)
-    fit = factorisation.fit_low_rank(jax.random.key(0), *triples, shape=shape, rank=2)
-    return fit.model.predict_proba(*triples[:2])
+def low_rank(*triples: np.ndarray, **options: Any) -> jaxclf.Fit:
+    shape = rating_shape(triples[2])
+    return keyed(factorisation.fit_low_rank)(*triples, shape=shape, rank=RANK, **options)
 
 
-ADAM = optax.adam(1e-3)
+def implicit(rows: np.ndarray, columns: np.ndarray, labels: np.ndarray) -> None:
+    from implicit.cpu.als import AlternatingLeastSquares
+    from threadpoolctl import threadpool_limits
+
+    cells = csr_matrix((np.full(len(rows), 2, np.float32), (rows, columns)), rating_shape(labels))
+    with threadpool_limits(1, "blas"):  # As it asks. Its own threads use every core.
+        AlternatingLeastSquares(RANK, 4.0, iterations=SWEEPS).fit(cells, show_progress=False)
 
 
 def train(x: np.ndarray, labels: np.ndarray) -> jax.Array:
-    key, options = jax.random.key(0), {"steps": 200, "batch_size": 128, "optimizer": ADAM}
-    start = scorers.init_mlp(key, inputs=x.shape[1])
-    run = training.train(key, start, x, labels, loss=losses.logistic_loss, **options)
-    return run.model.predict_proba(x)
+    options = {"loss": losses.logistic_loss, "steps": 200, "batch_size": 128, "optimizer": ADAM}
+    start = keyed(scorers.init_mlp)(inputs=x.shape[1])
+    return keyed(training.train)(start, x, labels, **options).model.predict_proba(x)
 
 
-def report(scores: np.ndarray, labels: np.ndarray) -> float:
-    return jaxclf.report(scores, labels, scale="log_odds")["model"]["roc_auc"].low
-
-
-LOGISTIC = estimated(linear_model.LogisticRegression, max_iter=1000)
-LASSO = estimated(linear_model.LogisticRegression, l1_ratio=1, solver="liblinear")
-TREE = estimated(tree.DecisionTreeClassifier, max_depth=8)
-NEIGHBOURS = estimated(neighbors.KNeighborsClassifier, QUERIES, n_neighbors=5)
+LIGHTGBM = partial(estimated, "lightgbm.LGBMClassifier", verbose=-1)
+AUC = peer("scors.roc_auc"), peer("sklearn.metrics.roc_auc_score")
+CURVE, BINS = peer("sklearn.metrics.roc_curve"), peer("sklearn.calibration.calibration_curve")
 RACES = {
-    "fit_logistic": Race(fitted(scorers.fit_logistic), LOGISTIC),
-    "fit_logistic, L1": Race(fitted(scorers.fit_logistic, l1=1.0, l2=0.0), LASSO),
-    "fit_tree, depth 8": Race(fitted(scorers.fit_tree, max_depth=8), TREE),
-    "fit_tree, any depth": Race(
-        fitted(scorers.fit_tree, max_depth=None), estimated(tree.DecisionTreeClassifier)
+    "fit_logistic": model(
+        fitted(scorers.fit_logistic), "linear_model.LogisticRegression", max_iter=1000
     ),
-    "fit_knn": Race(fitted(scorers.fit_knn, QUERIES, k=5), NEIGHBOURS),
-    "fit_platt": Race(of_scores(fitted(decisions.fit_platt)), of_scores(platt)),
-    "fit_isotonic": Race(of_scores(fitted(decisions.fit_isotonic)), of_scores(pooled)),
-    "cross_validate": Race(grid, grid_search),
-    "LogisticRegression": Race(estimated(jaxclf.sklearn.LogisticRegression), LOGISTIC),
-    "DecisionTreeClassifier": Race(
-        estimated(jaxclf.sklearn.DecisionTreeClassifier, max_depth=8), TREE
+    "fit_logistic, L1": Race(
+        fitted(scorers.fit_logistic, l1=1.0, l2=0.0),
+        (estimated("sklearn.linear_model.LogisticRegression", l1_ratio=1, solver="liblinear"),),
     ),
-    "KNeighborsClassifier": Race(
-        estimated(jaxclf.sklearn.KNeighborsClassifier, QUERIES), NEIGHBOURS
-    ),
+    "logistic_path": Race(partial(scorers.logistic_path, count=10)),
     "fit_linear, hinge": Race(fitted(scorers.fit_linear, loss=losses.hinge_loss)),
     "fit_linear, AUC": Race(fitted(scorers.fit_linear, loss=losses.auc_loss)),
-    "fit_item_response": Race(item_response),
-    "fit_low_rank": Race(low_rank),
+    "fit_tree, depth 8": model(
+        fitted(scorers.fit_tree, max_depth=8),
+        "tree.DecisionTreeClassifier",
+        LIGHTGBM(n_estimators=1, max_depth=8, num_leaves=256, min_child_samples=1),
+        max_depth=8,
+    ),
+    "fit_tree, any depth": model(
+        fitted(scorers.fit_tree, max_depth=None), "tree.DecisionTreeClassifier", max_depth=None
+    ),
+    "fit_forest": model(
+        fitted(keyed(scorers.fit_forest), trees=20),
+        "ensemble.RandomForestClassifier",
+        estimated("sklearn.ensemble.RandomForestClassifier", n_estimators=20, n_jobs=-1),
+        n_estimators=20,
+    ),
+    "fit_boosting": Race(
+        fitted(keyed(scorers.fit_boosting), trees=100),
+        (LIGHTGBM(), estimated("sklearn.ensemble.HistGradientBoostingClassifier")),
+        estimator=estimated("jaxclf.sklearn.GradientBoostingClassifier", n_estimators=100)[1],
+    ),
+    "fit_knn": model(
+        fitted(scorers.fit_knn, QUERIES, k=5), "neighbors.KNeighborsClassifier", queries=QUERIES
+    ),
     "train": Race(train),
-    "report": Race(of_scores(report)),
+    "cross_validate": Race(grid, (("sklearn", grid_search),)),
+    "fit_item_response": Race(item_response, (("mirt", mirt),), answered),
+    "fit_low_rank": Race(low_rank, (), rated),
+    "fit_low_rank, 10 sweeps": Race(
+        partial(low_rank, l2=4.0, max_steps=SWEEPS, tol=0), (("implicit", implicit),), rated
+    ),
+    "fit_platt": of_scores(fitted(decisions.fit_platt), ("sklearn", platt)),
+    "fit_isotonic": of_scores(fitted(decisions.fit_isotonic), ("sklearn", pooled)),
+    "best_threshold": of_scores(decisions.best_threshold, CURVE, cost=balanced_error),
+    "guaranteed_threshold": of_scores(decisions.guaranteed_threshold, fpr=0.1),
+    "roc_auc": of_scores(metrics.roc_auc, *AUC),
+    "pairwise_disagreement": of_scores(metrics.pairwise_disagreement, *AUC),
+    "partial_auc": of_scores(
+        metrics.partial_auc, peer("sklearn.metrics.roc_auc_score", max_fpr=0.1), max_fpr=0.1
+    ),
+    "grouped_auc": of_scores(in_groups(metrics.grouped_auc, 30)),
+    "average_precision": of_scores(
+        metrics.average_precision,
+        peer("scors.average_precision"),
+        peer("sklearn.metrics.average_precision_score"),
+    ),
+    "confusion": of_scores(metrics.confusion, threshold=0.5),
+    "confusion_curve": of_scores(metrics.confusion_curve, CURVE),
+    "score_histogram": of_scores(metrics.score_histogram),
+    "log_loss": of_scores(metrics.log_loss, peer("sklearn.metrics.log_loss")),
+    "brier_score": of_scores(metrics.brier_score, peer("sklearn.metrics.brier_score_loss")),
+    "calibration_error": of_scores(metrics.calibration_error, BINS),
+    "reliability_curve": of_scores(metrics.reliability_curve, BINS),
+    "decompose": of_scores(metrics.decompose, ("sklearn", pooled)),
+    "calibration_line": of_scores(uncertainty.calibration_line, ("sklearn", platt)),
+    "delong": of_scores(uncertainty.delong),
+    "delong_test": of_scores(lambda s, y: uncertainty.delong_test(s, s[::-1], y)),
+    "delong_covariance": of_scores(lambda s, y: uncertainty.delong_covariance(s[None], y)),
+    "bootstrap": of_scores(
+        partial(keyed(uncertainty.bootstrap), metrics.roc_auc),
+        *(resampled(*each) for each in AUC),
+        resamples=RESAMPLES,
+    ),
+    "roc_band": of_scores(keyed(uncertainty.roc_band), resampled(*CURVE), resamples=RESAMPLES),
+    "report": of_scores(jaxclf.report, scale="probability")._replace(traceable=False),
 }

@@ -9,12 +9,12 @@ FITS = "fit_logistic", "fit_tree, depth 8", "fit_knn", "fit_platt", "fit_isotoni
 
 
 def main() -> None:
-    x, labels = table("caravan", None)
+    x, labels = table("caravan", 2000)
     print("| Row counts | Peak, MB | Maps |\n|--:|--:|--:|")
     for done in range(1, 501):
         rows = 2000 - 3 * done
         for name in FITS:
-            RACES[name].ours(x[:rows], labels[:rows])
+            RACES[name].ours(*RACES[name].prepare(x[:rows], labels[:rows]))
         if done in (1, 10, 100, 250, 500):
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
             maps = len(Path("/proc/self/maps").read_text().splitlines())

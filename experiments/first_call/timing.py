@@ -2,21 +2,54 @@
 
 import contextlib
 import io
-import time
+import statistics
+import warnings
+from functools import partial
+from typing import NamedTuple
 
 import jax
-import numpy as np
 
-from experiments.first_call.calls import RACES, table
+from experiments.benchmarks.harness import timed
+from experiments.first_call.calls import RACES, Call, table
+
+INTERFACES = "eager", "jit", "estimator"
+_REPEATS, _SECONDS = 5, 1.0
 
 
-def waits(name: str, side: str, data: str, rows: int | None, jit: bool) -> list[float]:
-    """Seconds until a NumPy array: at first; then, for jaxclf, on 6/7 of the rows, and again."""
-    call, (x, labels) = getattr(RACES[name], side), table(data, rows)
-    call, fewer, seconds = jax.jit(call) if jit else call, len(x) * 6 // 7, []
-    for count in [len(x), fewer, fewer] if side == "ours" else [len(x)]:
-        start = time.perf_counter()
-        with contextlib.redirect_stdout(io.StringIO()):
-            np.asarray(call(x[:count], labels[:count]))
-        seconds.append(time.perf_counter() - start)
-    return seconds
+class Waits(NamedTuple):
+    """In seconds."""
+
+    first: float
+    compiled: bool
+    repeated: float | None = None
+    new_count: float | None = None
+    """The first call on 6/7 of the rows."""
+
+
+def contenders(name: str) -> dict[str | int, Call]:
+    """jaxclf's calls by interface, and the peers' by number."""
+    race = RACES[name]
+    calls = race.ours, race.traceable and jax.jit(race.ours), race.estimator
+    ours = {interface: call for interface, call in zip(INTERFACES, calls, strict=True) if call}
+    return ours | {number: call for number, (_, call) in enumerate(race.peers)}
+
+
+def waits(name: str, who: str | int, data: str, rows: int, *, once: bool = False) -> Waits:
+    call, (x, labels), events = contenders(name)[who], table(data, rows), []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: events.append(event)
+    )
+
+    def run_on(count: int) -> Call:
+        return partial(call, *RACES[name].prepare(x[:count], labels[:count]))
+
+    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        first = timed(run := run_on(len(x)))[0]
+        compiled = any("backend_compile" in event for event in events)
+        if once:
+            return Waits(first, compiled)
+        later = [timed(run)[0]]
+        while len(later) < _REPEATS and sum(later) < _SECONDS:
+            later.append(timed(run)[0])
+        fewer = timed(run_on(len(x) * 6 // 7))[0] if who == "eager" and first < 5 else None
+    return Waits(first, compiled, statistics.median(later), fewer)
