@@ -9,9 +9,11 @@ import itertools
 import math
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 
+from experiments.benchmarks.harness import failure
 from experiments.first_call.calls import RACES
 from experiments.first_call.timing import INTERFACES, Waits, contenders, waits
 
@@ -84,7 +86,11 @@ def main() -> None:
 
     def measure(*task: object, **once: bool) -> Waits:
         with ProcessPoolExecutor(1, server) as fresh_process:
-            return fresh_process.submit(waits, *task, **once).result()
+            try:
+                return fresh_process.submit(waits, *task, **once).result()
+            except Exception as error:  # Such as a lack of memory, which should not end the survey.
+                print(*task, failure(error), file=sys.stderr)
+                return Waits(math.inf, compiled=False, repeated=math.inf)
 
     if options.cliffs:
         print("| Call | Rows | First, s | With twice the rows | Growth |\n|---|--:|--:|--:|--:|")

@@ -68,7 +68,9 @@ class Race(NamedTuple):
 
 
 def keyed(function: Call) -> Call:
-    return lambda *arguments, **options: function(jax.random.key(0), *arguments, **options)
+    """Give it a key. `jax.random.key` would compile, and so count as the function's doing."""
+    key = partial(jax.random.wrap_key_data, np.zeros(2, np.uint32))
+    return lambda *arguments, **options: function(key(), *arguments, **options)
 
 
 def fitted(fit: Call, queries: int | None = None, **options: Any) -> Call:
@@ -234,7 +236,6 @@ RACES = {
     "brier_score": of_scores(metrics.brier_score, peer("sklearn.metrics.brier_score_loss")),
     "calibration_error": of_scores(metrics.calibration_error, BINS),
     "reliability_curve": of_scores(metrics.reliability_curve, BINS),
-    "decompose": of_scores(metrics.decompose, ("sklearn", pooled)),
     "calibration_line": of_scores(uncertainty.calibration_line, ("sklearn", platt)),
     "delong": of_scores(uncertainty.delong),
     "delong_test": of_scores(lambda s, y: uncertainty.delong_test(s, s[::-1], y)),
@@ -245,5 +246,5 @@ RACES = {
         resamples=RESAMPLES,
     ),
     "roc_band": of_scores(keyed(uncertainty.roc_band), resampled(*CURVE), resamples=RESAMPLES),
-    "report": of_scores(jaxclf.report, scale="probability")._replace(traceable=False),
+    "report": of_scores(jaxclf.report, scale="probabilities")._replace(traceable=False),
 }

@@ -43,7 +43,8 @@ def waits(name: str, who: str | int, data: str, rows: int, *, once: bool = False
     def run_on(count: int) -> Call:
         return partial(call, *RACES[name].prepare(x[:count], labels[:count]))
 
-    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+    warnings.simplefilter("ignore")
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         first = timed(run := run_on(len(x)))[0]
         compiled = any("backend_compile" in event for event in events)
         if once:

@@ -162,3 +162,16 @@ def test_platt_takes_a_soft_label_for_a_row_of_each_class():
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(fit))
     with pytest.raises(ValueError, match="one class"):
         fit_platt(scores, 0 * scores, soft=True)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_isotonic_pools_a_long_rise_that_ends_in_a_fall(weighted):
+    """Pooling adjacent violators would take a round for each of the rising scores."""
+    sizes = np.append(np.full(200, 200), 30_000)
+    scores = np.arange(201).repeat(sizes)
+    labels = np.concatenate([np.arange(size) < score % 200 for score, size in enumerate(sizes)])
+    weights = np.random.default_rng(0).uniform(0.9, 1.1, len(scores)) if weighted else None
+    fit = fit_isotonic(scores, labels, weights=weights)
+    expected = IsotonicRegression().fit_transform(scores, labels, sample_weight=weights)
+    assert_close(fit.model.predict_proba(scores), expected)
+    assert fit.steps < 20

@@ -8,8 +8,10 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 from jaxclf import datasets, metrics
+from jaxclf._core.backend import HostLimit
 from jaxclf.scorers import fit_knn
-from tests.support import assert_close
+from jaxclf.scorers._neighbours import _search
+from tests.support import assert_close, use_engine
 
 # Most tests have this shape, so that they share what was compiled.
 RNG = np.random.default_rng(0)
@@ -290,3 +292,24 @@ def test_queries_that_lost_the_digits_of_their_distances_are_never_scored():
     far = 1.7e9 + 50 * near
     assert np.isnan(jax.jit(model_of(far))(far)).all()
     assert_close(jax.jit(model_of(near))(near), model_of(near)(near))
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_threads_find_the_same_neighbours(x64, monkeypatch):
+    x = np.random.default_rng(0).normal(size=(900, 3)).round(1)
+    with jax.enable_x64(x64):
+        model = fit_knn(x, x[:, 0] > 0, k=3).model
+        alone = model.neighbours(x[:101])
+        monkeypatch.setattr(_search, "_THREAD_WORK", 1)
+        jax.tree.map(np.testing.assert_array_equal, model.neighbours(x[:101]), alone)
+
+
+def test_a_large_search_compiles_only_once_its_repeats_have_paid_for_it():
+    def engines(share):
+        work = int(share * HostLimit.NEIGHBOURS)
+        return [_search._engine(work, ("a test", share)) is np for _ in range(6)]
+
+    with use_engine("numpy"):
+        assert all(engines(0.1))
+        assert engines(1.5) == [True] * 2 + [False] * 4
+        assert not any(engines(5))

@@ -5,8 +5,10 @@ import runpy
 
 import jax
 import numpy as np
+import pytest
 
-from jaxclf.scorers._trees import _growth
+from jaxclf.scorers._trees import _growth, _histograms
+from jaxclf.scorers._trees._binning import bin_rows
 
 BINS = 8
 RNG = np.random.default_rng(0)
@@ -47,3 +49,29 @@ def test_a_copy_of_the_file_takes_another_split_rule(tmp_path, traced):
         CODES, CLASSES, _growth.Impurity(_growth.gini), bins=BINS, most_leaves=4, max_depth=2
     )
     assert not np.array_equal(gini.below[:3], nodes.below[:3])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64, np.uint8, bool])
+@pytest.mark.parametrize("bins", [2, 16, 300])
+def test_binning_by_value_equals_binning_in_order(dtype, bins):
+    rng = np.random.default_rng(bins)
+    x = rng.normal(size=(3000, 7)) * [1, 1, 1, 1e-3, 0, 30, 1] + [0, 0, 0, 37, 0, 100, 0]
+    x[:, 1], x[:, 2] = x[:, 1].round(), np.maximum(x[:, 2] - 1, 0)
+    if np.dtype(dtype).kind == "f":
+        x[::9, 3], x[:, 6], x[:4, 0] = np.nan, np.nan, [np.inf, -np.inf, -0.0, 0.0]
+    x = (x * 2**55 if dtype is np.int64 else abs(x) if dtype is np.uint8 else x).astype(dtype)
+    ours, theirs = (bin_rows(x, weights, bins) for weights in (None, np.ones(len(x))))
+    np.testing.assert_array_equal(ours.codes, theirs.codes)
+    np.testing.assert_array_equal(*(x[b.ends, np.arange(7)[:, None, None]] for b in (ours, theirs)))
+
+
+@pytest.mark.parametrize("most_nodes", [4, 128])
+def test_subtracted_sums_grow_the_same_tree(most_nodes, monkeypatch):
+    """With 4, the wide levels in the middle are summed anew."""
+
+    def grow(most_nodes):
+        monkeypatch.setattr(_histograms, "_LEVEL_NODES", most_nodes)
+        rule, rows = _growth.Impurity(_growth.gini), CLASSES * (CODES[2, :, None] != 1)
+        return _growth.grow(CODES, rows, rule, bins=BINS - 1, most_leaves=200, max_depth=30)
+
+    jax.tree.map(np.testing.assert_array_equal, grow(most_nodes), grow(0))
