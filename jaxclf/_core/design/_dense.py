@@ -46,9 +46,6 @@ class DenseDesign(NarrowDesign):
         usable = jnp.isfinite(self.x).all(axis=1)
         return dataclasses.replace(self, x=jnp.where(usable[:, None], self.x, 0), live=usable)
 
-    def with_ones(self, ones: Array) -> "DenseDesign":
-        return dataclasses.replace(self, ones=ones)
-
     def dense(self) -> Array:
         block = self._standardised()
         return jnp.concatenate([block.columns, block.ones[:, None]], axis=1)

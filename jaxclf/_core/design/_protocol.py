@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxclf._core.backend import dot, namespace
@@ -47,8 +48,6 @@ class Design(Protocol):
     def narrow(self) -> "NarrowDesign | None":
         """Itself, if dense samples of rows and a square matrix of the columns are affordable."""
 
-    def with_ones(self, ones: Float[Array, ""]) -> "Design": ...
-
     @property
     def width(self) -> int:
         return len(self.scale) + 1
@@ -86,5 +85,7 @@ class NarrowDesign(Design, Protocol):
 
 def scale_of(spread: Any) -> Any:
     """The next power of two, which scales without rounding."""
-    xp = namespace(spread)
-    return xp.ldexp(xp.ones_like(spread), xp.frexp(xp.maximum(spread, _SMALLEST_SCALE))[1])
+    spread = namespace(spread).maximum(spread, _SMALLEST_SCALE)
+    digits = np.finfo(spread.dtype).nmant
+    exponent = spread.view(f"i{spread.dtype.itemsize}") >> digits
+    return ((exponent + 1) << digits).view(spread.dtype)

@@ -98,12 +98,11 @@ def _standardise(x: Array, live: Array, sample: Array, *, intercept: bool) -> De
     design: Any = kind.of(x, live, centre, xp.asarray(intercept, x.dtype))
 
     distances = xp.sort(xp.abs(sample - centre[None]), axis=0)
-    apart = (distances > 0).sum(axis=0, keepdims=True)
-    typical = xp.take_along_axis(distances, SAMPLE_ROWS - 1 - apart // 2, axis=0)[0]
     fallback = xp.where(design.spread > 0, design.spread, design.scale)
-    return dataclasses.replace(
-        design, typical=xp.where(typical > 0, typical, fallback) / design.scale
-    )
+    top = xp.where(distances[-1] > 0, distances[-1], fallback)
+    # The median of those above 0: every two of them bring it one place down from the top.
+    places = xp.where(distances[1::2] > 0, distances[SAMPLE_ROWS // 2 : -1], top[None])
+    return dataclasses.replace(design, typical=(places / design.scale[None]).min(axis=0))
 
 
 def _as_floats(table: Table, engine: Any, *, shift: bool) -> tuple[Any, np.ndarray]:

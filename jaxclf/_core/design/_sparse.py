@@ -114,9 +114,6 @@ class SparseDesign(Design):
     def with_all_rows(self) -> "SparseDesign":
         return dataclasses.replace(self, live=~self.x.broken)
 
-    def with_ones(self, ones: Array) -> "SparseDesign":
-        return dataclasses.replace(self, ones=ones)
-
     def map_blocks(self, visit: Callable[..., Any], *vectors: Array) -> tuple[Any, Any]:
         return visit(_SparseBlock(self, power=1), *vectors)
 

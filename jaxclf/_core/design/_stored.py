@@ -42,10 +42,6 @@ class StoredDesign(NarrowDesign):
         units = {"centre": centre, "spread": spread, "typical": scale, "scale": scale}
         return cls(transposed=transposed, squares=squares, live=live, ones=ones, **units)
 
-    def with_ones(self, ones: Array) -> "StoredDesign":
-        transposed = np.vstack([self.transposed[:-1], ones * self.live])
-        return dataclasses.replace(self, transposed=transposed, squares=transposed**2, ones=ones)
-
     def stored(self) -> "StoredDesign":
         return self
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxclf._core.backend import map_in_turn, namespace, stop_gradient
 from jaxclf._core.base import Array
 from jaxclf._core.faces import Calibration, LabelNoise
-from jaxclf._core.solver._line import Line, LineProblem
+from jaxclf._core.solver._line import Line, LineProblem, row_totals
 from jaxclf._core.solver._logistic import LogLoss, NoisyLogLoss
 
 _TRIALS = np.array([[0, 0], [3, 0], [-3, 0], [0, 10], [0, 12]])
@@ -72,30 +72,28 @@ def fit_calibration(
     xp = namespace(scores, targets, weights)
     live = xp.isfinite(scores)
     scores, weights = xp.where(live, scores, 0), xp.where(live, weights, 0)
-    logarithms = xp.arcsinh(scores)
-    positives, negatives, level = (
-        xp.stack([targets, 1 - targets, logarithms]) * weights[None]
-    ).sum(axis=1)
-    total = xp.where((positives > 0) & (negatives > 0), positives + negatives, np.nan)
 
     # Means on a logarithmic scale, which a few huge scores cannot drag.
+    total, level = row_totals((weights, weights * xp.arcsinh(scores)))
     centre = xp.sinh(level / total)
-    spread = xp.expm1((weights * xp.log1p(abs(scores - centre))).sum() / total)
+    width, positives, negatives = row_totals(
+        tuple(weights * each for each in (xp.log1p(abs(scores - centre)), targets, 1 - targets))
+    )
+    both = (positives > 0) & (negatives > 0)
+    spread = xp.expm1(xp.where(both, width, np.nan) / total)
     spread = xp.maximum(spread, 1e-3 * abs(centre) + 1e-6)
     units = ((scores - centre) / spread).clip(-_FURTHEST, _FURTHEST)
     counted = xp.where(weights > 0, units, 0)
-    rise = (weights * (targets * total - positives) * counted).sum()
-    held = loss.is_log_loss | (rise <= 1e-3 * positives * total)
+    high, usual = row_totals((weights * counted * targets, weights * counted))
+    held = loss.is_log_loss | (high * total - usual * positives <= 1e-3 * positives * total)
     fixed = xp.where(loss.is_log_loss, spread, _FAINT)
 
     ridge = _RIDGE * positives * negatives / total
     problem = LineProblem(LogLoss.of(targets, weights), counted, ridge, held)
     start = Line(xp.where(held, fixed, 0), xp.zeros_like(total), xp.log(positives / negatives))
-    end, _ = stop_gradient(problem).minimise(stop_gradient(start), total > 0)
-    end = end._replace(line=end.line._replace(slope=xp.where(held, fixed, end.line.slope)))
-    line = end.taken()
-    if differentiable:  # A row of weight 0 has a derivative too.
-        line, _ = problem._replace(x=units).follow_inputs(end)
+    # A row of weight 0 has a derivative too.
+    moving = problem._replace(x=units) if differentiable else None
+    line = _optimum(problem, start, both, moving, standardised=True)
     slope = line.slope / spread
     intercept = line.level - line.slope * line.centre - slope * centre
     if loss.noise is not None:
@@ -105,6 +103,16 @@ def fit_calibration(
     return Calibration(
         slope=slope, intercept=intercept, by_sign=loss.has_margin.astype(scores.dtype)
     )
+
+
+def _optimum(
+    problem: LineProblem, start: Line, running: Array, moving: LineProblem | None, **options: bool
+) -> Line:
+    """With its derivatives in the arrays of the same problem, `moving`, if that is given."""
+    end, _ = stop_gradient(problem).minimise(stop_gradient(start), running, **options)
+    slope = namespace(start).where(problem.held, start.slope, end.line.slope)
+    end = end._replace(line=end.line._replace(slope=slope))
+    return end.taken() if moving is None else moving.follow_inputs(end)[0]
 
 
 def _to_true_labels(
@@ -127,11 +135,7 @@ def _to_true_labels(
     known = xp.isfinite(log_odds).all() & xp.isfinite(true)
 
     def solve(problem: LineProblem, start: Line) -> Line:
-        end, _ = stop_gradient(problem).minimise(stop_gradient(start), known)
-        end = end._replace(
-            line=end.line._replace(slope=xp.where(problem.held, start.slope, end.line.slope))
-        )
-        return problem.follow_inputs(end)[0] if differentiable else end.taken()
+        return _optimum(problem, start, known, problem if differentiable else None)
 
     odds, log_odds = share / (1 - share), log_odds.clip(-_FURTHEST, _FURTHEST)
     likelihood: Any = NoisyLogLoss.of(LogLoss.of(targets, weights), noise, odds)

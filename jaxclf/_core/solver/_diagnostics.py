@@ -15,6 +15,7 @@ from jaxclf._core.backend import (
     hide_constants,
     namespace,
     svd,
+    totals,
     triangular_factor,
     while_loop,
     with_x64,
@@ -119,37 +120,46 @@ def _judge_flat_directions(problem: Problem, design: NarrowDesign, at: Iterate) 
     xp, sizes = namespace(at.theta), at.hessian.sizes
     low, high = ((roundings * float(np.finfo(sizes.dtype).eps)) ** 2 for roundings in UNRESOLVED)
 
-    def judge(state: tuple) -> tuple:
-        directions = hide_constants((at.hessian.directions, state))[0]  # It stays in the loop.
+    def count(directions: Array) -> tuple:
         weights = xp.where(at.loss.slope == 0, 0, _row_weights(design))
-        near = xp.where(_is_far(at, _FLATTEST_SCORE), 0, weights)
+        near = ~_is_far(at, _FLATTEST_SCORE)
         moves, moves_nearby, parts = _moves(design.dense().T, directions, weights, near)
         # Rows that move along it have lost their curvature, or the columns are all but collinear.
         seen = moves > low * parts
         lost = seen & (sizes == 0)
         alike = seen & (moves < high * parts) & (sizes * parts < 9 * moves) & (sizes < high)
-        parted = lost & (moves_nearby <= low * parts)
-        free = problem.is_free() & (np.arange(design.width) < design.width - 1)
-        separated = problem.unbounded is not None and any_of(parted) & any_of(free)
-        failures = (separated, Reason.SEPARATION), (any_of(lost | alike), Reason.ROUNDING)
-        return xp.bool_(False), first_reason(True, *failures)
+        parted = lost & (moves_nearby <= low * parts) & (problem.unbounded is not None)
+        return totals(parted.astype(np.int32), (lost | alike).astype(np.int32))
 
-    # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.
-    suspect = (at.status == Reason.CONVERGED) & any_of(sizes < high)
-    return while_loop(lambda state: state[0], judge, (suspect, at.status))[1]
+    suspect, none = (at.status == Reason.CONVERGED) & any_of(sizes < high), xp.int32(0)
+    parted, unresolved = _only_if(suspect, count, at.hessian.directions.T, (none, none))
+    free = problem.is_free() & (np.arange(design.width) < design.width - 1)
+    separated = problem.unbounded is not None and (parted > 0) & any_of(free)
+    failures = (separated, Reason.SEPARATION), (unresolved > 0, Reason.ROUNDING)
+    return first_reason(True, *failures, otherwise=at.status)
+
+
+def _only_if(wanted: Array, compute: Callable[[Any], Any], given: Any, otherwise: Any) -> Any:
+    """`compute(given)`. Unlike `cond`, a loop spares the work under `vmap`, if no fit wants it."""
+
+    def once(state: tuple) -> tuple:
+        tied, _ = hide_constants((given, state))  # Lest the work be moved out of the loop.
+        return namespace(state).bool_(False), compute(tied)
+
+    return while_loop(lambda state: state[0], once, (wanted, otherwise))[1]
 
 
 @with_x64
 def _moves(columns: Array, directions: Array, weights: Array, near: Array) -> tuple:
     """Along each direction: the squared moves of all rows, of the near, and if none cancelled."""
-    dtype = columns.dtype
-    columns, directions, weights, near = (
-        each.astype(np.float64) for each in (columns, directions, weights, near)
+    dtype, roots = columns.dtype, namespace(weights).sqrt(weights)
+    columns, directions, roots, near = (
+        each.astype(np.float64) for each in (columns, directions, roots, near)
     )
-    moves = dot(directions.T, columns)
-    parts = (directions**2 * (columns**2 * weights[None]).sum(axis=1)[:, None]).sum(axis=0)
-    sums = [(moves * each[None] * moves).sum(axis=1) for each in (weights, near)]
-    return tuple(each.astype(dtype) for each in (*sums, parts))
+    columns = columns * roots[None]
+    moves = dot(directions, columns) ** 2
+    parts = directions**2 * (columns**2).sum(axis=1)[None]
+    return tuple(each.sum(axis=1).astype(dtype) for each in (moves, moves * near[None], parts))
 
 
 def _is_far(at: Iterate, score: float) -> Array:
@@ -159,41 +169,38 @@ def _is_far(at: Iterate, score: float) -> Array:
 
 def _is_nearly_collinear(problem: Problem, design: NarrowDesign, at: Iterate) -> Array:
     """Whether columns are all but collinear, and the penalty too weak to settle it."""
-    xp = namespace(at.theta)
-    eps = float(jnp.finfo(at.theta.dtype).eps)
-    count = max(1024, 4 * design.width)
+    xp, eps = namespace(at.theta), float(jnp.finfo(at.theta.dtype).eps)
+    count, on_diagonal = max(1024, 4 * design.width), np.eye(design.width, dtype=bool)
     relative_penalty = xp.where(at.hessian.diagonal > 0, problem.l2 / at.hessian.diagonal, 0)
     if problem.l1 is not None:
         relative_penalty = xp.where((at.theta == 0) & (problem.l1 > 0), 1, relative_penalty)
-    if xp is np and (relative_penalty[:-1] > design.width * (4 * UNRESOLVED[1] * eps) ** 2).all():
-        return xp.bool_(False)  # The penalty alone keeps every singular value large enough.
 
     def sample(part: NarrowDesign) -> tuple[Array, tuple]:
         rows = part.rows(evenly_spaced(part.live, count)).dense()
         # Its triangular factor tells as much as a device's sample, and is less to send.
         return rows if len(part.live) == len(design.live) else triangular_factor(rows), ()
 
-    rows = design.by_device(sample)[0].reshape(-1, design.width)
-    lengths, on_diagonal = xp.linalg.norm(rows, axis=0), xp.eye(design.width, dtype=bool)
-    # LAPACK reads by columns. A product transposes them without a kernel of its own to compile.
-    columns = dot(xp.where(on_diagonal & (lengths > 0)[None], 1 / lengths[None], 0), rows.T)
+    def screen(design: NarrowDesign) -> Array:
+        rows = design.by_device(sample)[0].reshape(-1, design.width)
+        lengths = xp.linalg.norm(rows, axis=0)
+        # LAPACK reads by columns. A product transposes them without a kernel of its own to compile.
+        columns = dot(xp.where(on_diagonal & (lengths > 0)[None], 1 / lengths[None], 0), rows.T)
+        held = xp.diag(relative_penalty + (lengths == 0).astype(rows.dtype))
+        factor = cholesky(dot(columns, columns.T) + held)
+        firm = all_of(xp.where(on_diagonal, factor**2 > 1e4 * eps, True).ravel())
+        return _only_if(~firm, look, columns, xp.bool_(False))
 
-    def look(state: tuple) -> tuple:
-        stacked = xp.concatenate(
-            [columns, xp.where(on_diagonal, xp.sqrt(relative_penalty)[None], 0)], 1
-        )
+    def look(columns: Array) -> Array:
+        stacked = xp.concatenate([columns, xp.diag(xp.sqrt(relative_penalty))], 1)
         _, sizes, directions = svd(triangular_factor(stacked.T))
         seen = xp.linalg.norm(dot(directions, columns), axis=1)
         rounding = eps * xp.maximum(seen[0] / 2, 1)
         unresolved = (seen > UNRESOLVED[0] * rounding) & (sizes < UNRESOLVED[1] * eps)
-        return xp.bool_(False), any_of(unresolved & (3 * seen > sizes))
+        return any_of(unresolved & (3 * seen > sizes))
 
-    # Unlike `cond`, a loop spares the work under `vmap` too, when no fit needs it.
-    held = xp.where(on_diagonal, (relative_penalty + (lengths == 0).astype(rows.dtype))[None], 0)
-    factor = cholesky(dot(columns, columns.T) + held)
-    firm = all_of(xp.where(on_diagonal, factor**2 > 1e4 * eps, True).ravel())
-    suspect = (at.status == Reason.CONVERGED) & ~firm
-    return while_loop(lambda state: state[0], look, (suspect, xp.bool_(False)))[1]
+    # A penalty that is not too weak keeps every singular value large enough.
+    weak = any_of(relative_penalty[:-1] <= design.width * (4 * UNRESOLVED[1] * eps) ** 2)
+    return _only_if((at.status == Reason.CONVERGED) & weak, screen, design, xp.bool_(False))
 
 
 def separating_move(problem: Problem, at: Iterate) -> tuple[Array, Array]:

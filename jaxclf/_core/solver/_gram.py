@@ -2,16 +2,10 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxclf._core.backend import by_platform, cond, dot, namespace, unbatched
+from jaxclf._core.backend import by_platform, cond, dot, unbatched
 from jaxclf._core.base import Array
-
-
-def is_costly(columns: Array) -> bool:
-    """For fewer or smaller columns, choosing how to multiply costs more than it saves."""
-    return columns.size * len(columns) > 2e6
 
 
 def weighted_gram(columns: Array, weights: Array, rough: Any, needed: Any) -> Array:
@@ -23,8 +17,6 @@ def weighted_gram(columns: Array, weights: Array, rough: Any, needed: Any) -> Ar
     """
     if rough is None:
         return _product(columns, weights, np.float64)
-    if not isinstance(weights, jax.Array):
-        return _cheapest(columns, weights, rough, needed)
 
     def in_full(columns: Array, weights: Array, *_: Any) -> Array:
         return _product(columns, weights, np.float64)
@@ -40,7 +32,7 @@ def _cheapest(columns: Array, weights: Array, rough: Any, needed: Any) -> Array:
             lambda: _product(columns, weights, np.float64),
         )
 
-    return cond(needed, either, lambda: namespace(weights).zeros((len(columns),) * 2, np.float64))
+    return cond(needed, either, lambda: np.zeros((len(columns),) * 2, np.float64))
 
 
 def _product(columns: Array, weights: Array, dtype: Any) -> Array:

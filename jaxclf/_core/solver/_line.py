@@ -2,8 +2,8 @@
 
 It minimises `sum(loss(slope * x + intercept)) + ridge * slope**2 / 2`. Measured from the mean of x
 that the curvature weighs, slope and level are independent, so each takes a step of its own. That
-keeps float32's digits wherever the rows lie. The centre moves with every step, which is why this
-has a loop of its own.
+keeps float32's digits wherever the rows lie. The centre moves with every step, and `descend` would
+compile several times the kernels, which is why this has a loop of its own.
 """
 
 from collections.abc import Callable
@@ -14,13 +14,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxclf._core.backend import namespace, stop_gradient, while_loop
+from jaxclf._core.backend import (
+    hide_constants,
+    namespace,
+    stop_gradient,
+    totals,
+    while_loop,
+    with_x64,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.solver._implicit import implicit_optimum
 from jaxclf._core.solver._logistic import LogLoss
 from jaxclf._core.solver._newton import Terms
 
 _MAX_STEPS = 200
+_FEW_ROWS = 2**14
+"""Up to here, a pass that is one kernel, though not vectorised, saves more time than it takes."""
 
 
 class Line(NamedTuple):
@@ -72,8 +81,26 @@ class LineProblem(NamedTuple):
         objective = loss + self.ridge * line.slope * line.slope / 2
         return Step(line, length * turn / unit, length * lift, objective, converged)
 
-    def minimise(self, start: Line, running: Any = True) -> tuple[Step, Array]:
-        """The last step, which is still to be `taken`, and how many were tried."""
+    def plain_step(self, was: Step) -> Step:
+        """In one pass, about a fixed centre, from which x must usually lie about 1 away."""
+        xp, gaps, line = namespace(self.x, was), self.x - was.line.centre, was.taken()
+        terms = self.loss((was.line.slope * gaps + was.line.level) + (was.turn * gaps + was.lift))
+        objective, turn, lift = _solve(terms, gaps, line.slope, self.ridge, self.held)
+        # Relative to the slope, so that an outlier that holds it back is not taken for the optimum.
+        eps, size = float(np.finfo(gaps.dtype).eps), abs(line.level)
+        converged = abs(turn) <= eps**0.3 * abs(line.slope)
+        converged &= abs(lift) <= eps**0.3 + eps**0.5 * size
+        length = 1 / xp.maximum(abs(lift) / (10 + size), 1)
+        return Step(line, length * turn, length * lift, objective, converged)
+
+    def minimise(
+        self, start: Line, running: Any = True, *, standardised: bool = False
+    ) -> tuple[Step, Array]:
+        """The last step, which is still to be `taken`, and how many were tried.
+
+        A `standardised` problem has a ridge, and suits `plain_step`.
+        """
+        plain = standardised and len(self.x) <= _FEW_ROWS
         xp, dtype = namespace(self.x, start), self.x.dtype
         noise = max(16, len(self.x) ** 0.5) * float(np.finfo(dtype).eps)
 
@@ -87,7 +114,9 @@ class LineProblem(NamedTuple):
 
         def attempt(state: Array) -> Array:
             was, count = unpacked(state)
-            now = self.newton_step(was.taken())
+            # Tied to the loop, lest work on the rows move out of it, into kernels of its own.
+            problem, _ = hide_constants((self, state))
+            now = problem.plain_step(was) if plain else problem.newton_step(was.taken())
             halved = was._replace(turn=was.turn / 2, lift=was.lift / 2)
             no_worse = now.objective <= was.objective + noise * abs(was.objective)
             return xp.where(no_worse, packed(now, count + 1), packed(halved, count + 1))
@@ -111,6 +140,26 @@ class LineProblem(NamedTuple):
             inputs, Partial(_invert), zeros, free, end.converged, known
         )
         return line, objective
+
+
+@with_x64
+def _solve(terms: Terms, gaps: Array, *numbers: Any) -> tuple[Array, ...]:
+    """The objective, and Newton's step by Cramer's rule, for which float64 has the digits."""
+    xp, dtype = namespace(gaps), gaps.dtype
+    values, pulls, bends, gaps, slope, ridge, held = (
+        xp.asarray(each, np.float64) for each in (*terms, gaps, *numbers)
+    )
+    loss, pull, tilt, bend, moment, inertia = totals(
+        values, pulls, pulls * gaps, bends, bends * gaps, bends * gaps * gaps
+    )
+    tilt, moment, inertia = (
+        (1 - held) * (tilt + ridge * slope),
+        (1 - held) * moment,
+        inertia + ridge,
+    )
+    inverse = 1 / (inertia * bend - moment * moment)
+    turn, lift = (moment * pull - bend * tilt) * inverse, (moment * tilt - inertia * pull) * inverse
+    return tuple(each.astype(dtype) for each in (loss + ridge * slope * slope / 2, turn, lift))
 
 
 def _evaluate(problem: Any, line: Line, change: Array) -> tuple[Array, Line]:
@@ -144,3 +193,16 @@ def _overreach(scores: Array, slope: Array, shift: Array) -> Array:
 def _sums(*terms: Array) -> Array:
     """One kernel for all. A matmul's float32 sums would drift over many rows."""
     return namespace(terms).stack(terms).sum(axis=1)
+
+
+@jax.custom_jvp
+@with_x64
+def row_totals(terms: tuple[Array, ...]) -> tuple[Array, ...]:
+    """`totals`. In float64 they do not drift, so the terms of a few rows can join their kernel."""
+    if len(terms[0]) > _FEW_ROWS:
+        return tuple(_sums(*terms))
+    sums = totals(*(term.astype(np.float64) for term in terms))
+    return tuple(total.astype(terms[0].dtype) for total in sums)
+
+
+row_totals.defjvps(lambda tangents, *_: tuple(each.sum() for each in tangents))

@@ -9,12 +9,11 @@ and any other link is another `loss`. `descend` is the loop, and takes any way t
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxclf._core.backend import dot, eigh, namespace, totals, while_loop, with_x64
 from jaxclf._core.base import Array, Reason
-from jaxclf._core.solver._gram import is_costly, weighted_gram
+from jaxclf._core.solver._gram import weighted_gram
 
 RUNNING = Reason.MAX_STEPS
 """The status of an unfinished solve is the reason that it would give, were it cut off."""
@@ -43,13 +42,13 @@ class Hessian(NamedTuple):
     sizes: Array
     """Eigenvalues at a unit diagonal. They are 0 where rounding hides a direction."""
     directions: Array
-    least: Any
-    """The least of `sizes`, or 0 if float32 could not hold the diagonal."""
+    weak: Any
+    """How many of `sizes` are not firm, and how many are faint."""
 
     @classmethod
     def unknown(cls, theta: Array) -> "Hessian":
         zeros = np.zeros(len(theta), theta.dtype)
-        return cls(zeros, zeros, np.eye(len(theta), dtype=theta.dtype), theta.dtype.type(1))
+        return cls(zeros, zeros, np.eye(len(theta), dtype=theta.dtype), (np.int32(0),) * 2)
 
 
 class Step(NamedTuple):
@@ -84,8 +83,12 @@ def newton(
     max_steps: Any = 100,
     smoothing: Array | None = None,
     unbounded: Callable[[Array, Step], Any] | None = None,
+    thrifty: bool = False,
 ) -> Iterate:
-    """Step from `theta`. Its `scores` may hold an offset, and `smoothing` is any kinks' width."""
+    """Step from `theta`. Its `scores` may hold an offset, and `smoothing` is any kinks' width.
+
+    If `thrifty`, a compiled Hessian is summed in float32 while that loses nothing.
+    """
     columns = x.T
 
     def terms(scores: Array) -> Terms:
@@ -93,12 +96,11 @@ def newton(
         return Terms(values.sum(), slope, curvature)
 
     def plan(at: Iterate) -> Step:
-        # The curvature of kinks changes too abruptly for the last Hessian to vouch for the next.
-        rough = at.hessian.least > _FIRM if smoothing is None and is_costly(columns) else None
+        rough = at.hessian.weak[0] == 0 if thrifty else None
         move, shift, hessian = solve(columns, at.loss, l2, at.theta, rough, at.status == RUNNING)
         if smoothing is None:
             last = (abs(shift) - negligible(at.scores)).max() <= 0
-            return Step(move, shift, hessian, last & _is_believed(rough, hessian.least))
+            return Step(move, shift, hessian, last & _is_believed(rough, hessian.weak))
         penalty, bend = totals(l2 * at.theta * at.theta / 2, l2 * move * move)
         gain = (abs(at.loss.curvature) * shift * shift).sum() + bend
         last = (abs(shift) - negligible(at.scores, smoothing)).max() <= 0
@@ -123,33 +125,35 @@ def solve(columns: Array, loss: Terms, l2: Array, theta: Array, rough: Any, need
         each.astype(np.float64) for each in (columns, loss.slope, l2, theta)
     )
     identity = np.eye(len(theta))
-    gradient = dot(columns, slope) + l2 * theta
+    gradient = (columns * slope[None]).sum(axis=1) + l2 * theta
     diagonal = (identity * gram).sum(axis=0) + l2
 
-    unit = xp.where(diagonal == 0, 0, 1 / xp.sqrt(abs(diagonal)))
+    unit = 1 / xp.sqrt(xp.where(diagonal == 0, np.inf, abs(diagonal)))
     ones = xp.where(diagonal < 0, -1, 1)
     sizes, vectors = eigh(xp.where(identity > 0, ones[None], unit[:, None] * gram * unit[None]))
     hidden = max((COLLINEAR * float(np.finfo(dtype).eps)) ** 2, len(theta) * 2.0**-52)
     # Collinear columns share their coefficient, and where the loss is concave the move is downhill.
     directions, sizes = unit[:, None] * vectors, xp.where(abs(sizes) < hidden, 0, abs(sizes))
-    least = xp.where((abs(diagonal) > 1e-25) | (gradient == 0), sizes, 0).min()
-    still = (sizes == 0) | ~_is_believed(rough, least.astype(dtype))
+    held = xp.where((abs(diagonal) > 1e-25) | (gradient == 0), sizes, 0)  # By float32, that is.
+    weak = totals(*((~(held > least)).astype(np.int32) for least in (_FIRM, _FAINT)))
+    still = (sizes == 0) | ~_is_believed(rough, weak)
     along = xp.where(still, 0, -(directions * gradient[:, None]).sum(axis=0) / sizes)
     move = (directions * along[None]).sum(axis=1)
 
-    results = move, dot(move, columns), Hessian(abs(diagonal), sizes, directions, least)
-    return jax.tree.map(lambda each: each.astype(dtype), results)
+    results = move, (columns * move[:, None]).sum(axis=0), abs(diagonal), sizes, directions
+    move, shift, diagonal, sizes, directions = (each.astype(dtype) for each in results)
+    return move, shift, Hessian(diagonal, sizes, directions, weak)
 
 
-def _is_believed(rough: Any, least: Array) -> Any:
-    return np.True_ if rough is None else ~rough | (least > _FAINT)
+def _is_believed(rough: Any, weak: tuple) -> Any:
+    return np.True_ if rough is None else ~rough | (weak[1] == 0)
 
 
 def negligible(scores: Array, smoothing: Array | None = None) -> Array:
     """A last step this small leaves about its square as the error: 6e-5 in float32."""
     xp, eps = namespace(scores), float(np.finfo(scores.dtype).eps)
-    width = 1 if smoothing is None else xp.maximum(smoothing, 64 * eps**0.7)
-    return eps**0.3 * (1 + xp.abs(scores) / 10) * width
+    size = eps**0.3 + eps**0.3 / 10 * xp.abs(scores)
+    return size if smoothing is None else xp.maximum(size * smoothing, size * (64 * eps**0.7))
 
 
 def least_gain(smoothing: Array, objective: Array) -> Array:
@@ -232,7 +236,7 @@ def line_search(
 
     def attempt(state: tuple) -> tuple:
         """Try `length`, which lies between one known to be too short and one too long."""
-        length, low, low_slope, high, high_slope, trials = state[0]
+        length, low, low_slope, high, high_slope, whole, trials = state[0]
         terms = loss(at.scores + length * step.scores)
         slope = (terms.slope * step.scores).sum() + (tilt + length * bend)
         value = terms.value + length * (tilt + length * bend / 2)
@@ -245,16 +249,17 @@ def line_search(
         beyond = length * xp.where(slope > low_slope, xp.clip(secant, 1.25, 4), 4)
         low, low_slope = xp.where(short, length, low), xp.where(short, slope, low_slope)
         high, high_slope = xp.where(short, high, length), xp.where(short, high_slope, slope)
-        share = xp.fmin(xp.fmax(low_slope / (low_slope - high_slope), 0.1), 0.9)
+        share = xp.clip(low_slope / (low_slope - high_slope), 0.1, 0.9)
         between = low + (high - low) * xp.where(high_slope > 0, share, 0.25)
         # A Newton step that promises far more gain than there is loss is far too long.
-        ample = -4 * (xp.abs(at.loss.value) + penalty) / low_slope
-        between = xp.where((low == 0) & (ample > 0), xp.minimum(between, ample), between)
+        too_good = (low == 0) & (whole > 0) & (-low_slope * between > 4 * whole)
+        between = xp.where(too_good, -4 * whole / low_slope, between)
         guess = xp.where(high < np.inf, between, beyond)
         length, trials = xp.where(done, length, guess), xp.where(done, np.inf, trials + 1)
-        return xp.array([length, low, low_slope, high, high_slope, trials], dtype), terms
+        return xp.array([length, low, low_slope, high, high_slope, whole, trials], dtype), terms
 
     # Numbers that a loop carries in one vector compile to one kernel.
-    start = xp.array([1, 0, first_pull + tilt, np.inf, 0, 0], dtype), at.loss
+    whole = xp.abs(at.loss.value) + penalty
+    start = xp.array([1, 0, first_pull + tilt, np.inf, 0, whole, 0], dtype), at.loss
     end, terms = while_loop(lambda state: state[0][-1] < _MAX_TRIALS, attempt, start)
     return xp.where(end[-1] == np.inf, end[0], 0), terms

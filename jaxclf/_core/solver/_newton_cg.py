@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxclf._core.backend import namespace
+from jaxclf._core.backend import cond, namespace
 from jaxclf._core.base import Array
 from jaxclf._core.design import Block, NarrowDesign
 from jaxclf._core.order import evenly_spaced
@@ -25,14 +25,17 @@ class Sketch(NamedTuple):
 
     diagonal: Array
     matrix: Array | None = None
-    """An estimate, if it is still good. Only NumPy keeps it: a traced loop cannot drop it."""
+    """An estimate, which the next step takes over unless it is `stale`."""
+    stale: Any = None
 
 
 def truncated_newton(
     problem: Problem, theta: Array, scores: Array, status: Any, max_steps: Any
 ) -> Iterate:
-    loss = problem.loss.terms
-    start = start_at(theta, scores, Sketch(0 * theta), status, curved=problem.loss.pointwise)
+    loss, sketch = problem.loss.terms, Sketch(0 * theta)
+    if problem.design.narrow() is not None:
+        sketch = Sketch(0 * theta, np.eye(len(theta), dtype=theta.dtype), np.True_)
+    start = start_at(theta, scores, sketch, status, curved=problem.loss.pointwise)
     penalties = problem.l2, problem.l1
     end = descend(
         loss, lambda at: plan_step(problem, at), start, max_steps, *penalties, problem.unbounded
@@ -41,18 +44,19 @@ def truncated_newton(
 
 
 def plan_step(problem: Problem, at: Iterate) -> Step:
-    xp, kept = namespace(at.theta), getattr(at.hessian, "matrix", None)
-    model = quadratic_model(problem, at, kept)
+    xp, model = namespace(at.theta), quadratic_model(problem, at)
     if problem.l1 is None:
         move, solved = smooth_step(model, model.gradient, xp.ones_like(at.theta, bool))
     else:
         move, solved = l1_step(model, at.theta, problem.l1)
-    lasts = xp is np and model.curvature.times is None and np.abs(move.scores).max() < _SMALL_MOVE
-    hessian = Sketch(model.diagonal, model.sketch if lasts else None)
+    hessian = Sketch(model.diagonal)
+    if model.sketch is not None:
+        lasts = model.curvature.times is None and xp.abs(move.scores).max() < _SMALL_MOVE
+        hessian = Sketch(model.diagonal, model.sketch, xp.logical_not(lasts))
     return Step(move.theta, move.scores, hessian, solved & model.is_negligible(move))
 
 
-def quadratic_model(problem: Problem, at: Iterate, sketch: Array | None = None) -> Quadratic:
+def quadratic_model(problem: Problem, at: Iterate) -> Quadratic:
     xp = namespace(at.theta)
     design, curvature = problem.design, problem.loss.curvature(at.scores, at.loss)
     precision = xp.where(at.hessian.diagonal > 0, 1 / at.hessian.diagonal, 0)
@@ -63,8 +67,14 @@ def quadratic_model(problem: Problem, at: Iterate, sketch: Array | None = None) 
         return totals, curvature * squares.times(precision)
 
     (gradient, diagonal), leverage = design.map_blocks(visit, at.loss.slope, curvature.diagonal)
-    if sketch is None and (narrow := design.narrow()) is not None:
-        sketch = _sketch(narrow, curvature.diagonal, leverage) + xp.diag(problem.l2)
+    sketch = None
+    if (narrow := design.narrow()) is not None:
+
+        def draw() -> Array:
+            return _sketch(narrow, curvature.diagonal, leverage) + xp.diag(problem.l2)
+
+        kept = getattr(at.hessian, "matrix", None)
+        sketch = draw() if kept is None else cond(at.hessian.stale, draw, lambda: kept)
     value, smoothing = at.loss.value + problem.penalty(at.theta), problem.loss.smoothing
     return Quadratic(
         design=design,

@@ -19,12 +19,18 @@ from jaxclf._core.solver._problem import Problem
 _MOST_ROWS = 2**15
 _MOST_WORK = {np: 3e6, jnp: 1e8}
 """Of one Hessian: (rows + 10 x columns) x columns^2. NumPy has no compiling to save."""
+_LEAST_THRIFTY = {np: np.inf, jnp: 2e6}
+"""For less work, choosing the floats of a Hessian's sums costs more than it saves."""
+
+
+def _work(design: Design) -> float:
+    return (len(design.live) + 10 * design.width) * design.width**2
 
 
 def _small_design(problem: Problem) -> NarrowDesign | None:
-    rows, width = len(problem.design.live), problem.design.width
+    rows = len(problem.design.live)
     plain = problem.l1 is None and problem.loss.pointwise and not row_axes(rows)
-    cheap = (rows + 10 * width) * width**2 <= _MOST_WORK[namespace(problem.l2)]
+    cheap = _work(problem.design) <= _MOST_WORK[namespace(problem.l2)]
     small = plain and cheap and rows <= _MOST_ROWS and problem.l2.dtype == np.float32
     return problem.design.narrow() if small else None
 
@@ -50,6 +56,8 @@ def minimise(problem: Problem, theta: Array, scores: Array, status: Any, max_ste
         max_steps=max_steps,
         smoothing=problem.loss.smoothing,
         unbounded=problem.unbounded,
+        # The curvature of kinks changes too abruptly for the last Hessian to vouch for the next.
+        thrifty=problem.loss.smoothing is None and _work(small) > _LEAST_THRIFTY[namespace(theta)],
     )
 
 

@@ -6,6 +6,7 @@ from jaxclf._core.backend import (
     namespace,
     on_mesh,
     to_device,
+    without_derivative,
 )
 from jaxclf._core.base import Features, Fit, Loss, PerRow, Scalar, SciPySparse
 from jaxclf._core.design import scale_table
@@ -19,7 +20,6 @@ from jaxclf.scorers._linear._checks import (
     check_scaled_penalty,
     dense_terms,
     split_soft_labels,
-    without_derivative_unless,
 )
 from jaxclf.scorers._linear._loss_optimum import solve_any_loss
 from jaxclf.scorers._linear._model import Linear
@@ -115,7 +115,7 @@ def fit_linear(
         differentiable=is_transformed(),
     )
     # A pointwise loss takes `smoothing` only if it needs it, so that is known even under `jit`.
-    smooth = not smoothed if summed.pointwise else smooth
-    solution, calibration = without_derivative_unless((solution, calibration), smooth, _KINKED)
+    if smoothed and (summed.pointwise or not (is_traced(smooth) or smooth)):
+        solution, calibration = without_derivative((solution, calibration), _KINKED)
     fit = as_fit("fit_linear", solution, data.origin, scale)
     return with_encoder(with_fields(fit, calibration=to_device(calibration)), encoder)

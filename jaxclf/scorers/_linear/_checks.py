@@ -2,9 +2,8 @@
 
 import collections
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
-import jax
 import numpy as np
 
 from jaxclf._core.backend import (
@@ -38,8 +37,6 @@ from jaxclf._core.inputs import (
 from jaxclf._core.order import read_groups
 from jaxclf._inference.terms import MAX_COLUMNS
 from jaxclf.scorers._linear._model import Linear
-
-T = TypeVar("T")
 
 _SPREAD_LIMIT = 1e30
 
@@ -90,15 +87,6 @@ def _check_both_classes(table: Table, targets: Array | None, loss: StaticLoss) -
         loss(shown, shown, fetch(table.weights) if table.weighted else None)
     sides = xp.concatenate([table.positive | soft, table.positive & ~soft])
     return require_both_classes(sides, xp.concatenate([live, live]))
-
-
-def without_derivative_unless(results: T, allowed: Any, message: str) -> T:
-    """Asking for their derivative raises, if it is known by then that it is not `allowed`."""
-    if is_traced(allowed) or allowed or not is_traced(results):
-        return results
-    same = jax.custom_jvp(lambda results: results)
-    same.defjvp(lambda *_: require(False, message))
-    return same(results)
 
 
 def check_columns(table: Table, data: Scaled, *penalties: Array) -> Any:

@@ -83,7 +83,8 @@ def fit_logistic(
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         l2: the ridge penalty, which is scikit-learn's `1 / C`.
         l1: the lasso penalty, which gives exact zeros. Pass `l2=0` as well for the pure lasso.
-        fit_intercept: if False, the intercept is 0.
+        fit_intercept: if False, the intercept is 0, as in scikit-learn. A row of zeros then has
+            probability 0.5, and the mean probability need not be the share of positives.
         standard_errors: True fills in `Fit.standard_errors` and `Fit.covariance`, from the
             objective's inverse Hessian; "sandwich" gives Huber and White's (HC0). They are inf for
             collinear or separated terms, and NaN for what was not fitted or did not converge.

@@ -59,8 +59,10 @@ def solve_any_loss(
     xp, data = namespace(l2), hide_constants(stop_gradient(given))
     (traits, as_declared), targets = loss.traits(), loss.labels
     valid &= as_declared
-    ones = xp.where(traits.ranks_only, 0, data.design.ones)
-    moving = Problem(given.design.with_ones(ones), loss.traced(), given.per_parameter(l2, 2))
+    # A ranking loss cannot see the intercept, so a vast penalty holds that at 0.
+    last = np.arange(data.design.width) == data.design.width - 1
+    ridge = xp.where(last & traits.ranks_only, 1e30, given.per_parameter(l2, 2))
+    moving = Problem(given.design, loss.traced(), ridge)
     problem = prepared(hide_constants(stop_gradient(moving)))
     if not penalised:
         unbounded = separation_test(
@@ -79,7 +81,7 @@ def solve_any_loss(
     if smoothed:
         rounded = dataclasses.replace(loss, smoothing=xp.ones((), data.sign.dtype)).traced()
         end, objective, smooth = _follow_smoothing(
-            problem, stop_gradient(rounded), zeros, status, max_steps
+            problem, stop_gradient(rounded), *zeros, status, max_steps
         )
     else:
         end = verify_optimum(problem, minimise(problem, *zeros, status, max_steps))
@@ -92,8 +94,7 @@ def solve_any_loss(
     if fit_intercept:
         mean_score = xp.sum(given.weights * end.scores) / given.weights.sum()
         shift = xp.where(traits.ranks_only, mean_score, 0)
-        theta = xp.append(end.theta[:-1], end.theta[-1] - shift)
-        end = end._replace(theta=theta, scores=end.scores - shift)
+        end = end._replace(theta=end.theta - xp.where(last, shift, 0), scores=end.scores - shift)
     scores = nan_unless(end.scores, valid)
     line = fit_calibration(scores, targets, given.weights, traits, differentiable=differentiable)
     return Solution.of(data, end, objective, valid), line, smooth
@@ -112,8 +113,8 @@ def _unless_run_away(problem: Problem, end: Iterate) -> Iterate:
 class _Stage(NamedTuple):
     at: Iterate
     """Where the last stage ended."""
-    start: tuple[Array, Array]
-    """The parameters and scores at which the next begins."""
+    start: Array
+    """The parameters at which the next begins."""
     best: Array
     progress: Array
     """The next smoothing, or minus the last; the objective of `best` without smoothing; and how far
@@ -121,16 +122,16 @@ class _Stage(NamedTuple):
 
 
 def _follow_smoothing(
-    problem: Problem, rounded: SummedLoss, start: tuple[Array, Array], status: Array, steps: Array
+    problem: Problem, rounded: SummedLoss, theta: Array, scores: Array, status: Array, steps: Array
 ) -> tuple[Iterate, Array, Array]:
     """Solve ever less smoothed problems: the end, its objective, and whether there was no kink."""
-    xp, dtype = namespace(start), problem.l2.dtype
+    xp, dtype = namespace(theta), problem.l2.dtype
     eps, (wanted, acceptable) = float(np.finfo(dtype).eps), _GAPS[dtype.itemsize]
 
     def solve(was: _Stage) -> _Stage:
         smoothing, least, bias = was.progress
         smooth = problem._replace(loss=dataclasses.replace(rounded, smoothing=smoothing))
-        end = minimise(smooth, *was.start, status, steps - was.at.steps)
+        end = minimise(smooth, was.start, problem.scores(was.start), status, steps - was.at.steps)
         scores = problem.scores(end.theta)
         value = problem.loss.total(scores)
         objective = value + problem.penalty(end.theta)
@@ -146,16 +147,14 @@ def _follow_smoothing(
 
         # As the smoothing narrows, the optimum comes to move in a straight line with it.
         onward = xp.where(smoothing < 1, 1 / _NARROWING, 0).astype(dtype)
-        theta = end.theta + onward * (end.theta - was.at.theta)
         return _Stage(
             at=end._replace(scores=scores, steps=was.at.steps + end.steps),
-            start=(theta, scores + onward * (scores - was.at.scores)),
+            start=end.theta + onward * (end.theta - was.at.theta),
             best=xp.where(objective < least, end.theta, was.best),
             progress=xp.array(progress, dtype),
         )
 
-    blank = unsolved(problem, *start)
-    first = _Stage(blank, start, start[0], xp.array([1, np.inf, 1], dtype))
+    first = _Stage(unsolved(problem, theta, scores), theta, theta, xp.array([1, np.inf, 1], dtype))
     end = while_loop(lambda stage: stage.progress[0] > 0, solve, first)
     smoothing, objective, bias = end.progress
     failure = xp.where(end.at.status == Reason.CONVERGED, Reason.ROUNDING, end.at.status)

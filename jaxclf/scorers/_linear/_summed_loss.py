@@ -8,7 +8,16 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxclf._core.backend import any_of, fetch, move, namespace, program, stop_gradient, to_device
+from jaxclf._core.backend import (
+    any_of,
+    fetch,
+    hide_constants,
+    move,
+    namespace,
+    program,
+    stop_gradient,
+    to_device,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.design import Scaled
 from jaxclf._core.inputs import StaticLoss
@@ -40,13 +49,14 @@ class SummedLoss:
     def terms(self, scores: Array) -> Terms:
         if not self.pointwise:
             return Terms(*self._expand(scores), None)
-        xp = namespace(scores)
-        value, slope, curvature = self._expand_along(scores, xp.ones_like(scores))
+        # Tied to the scores, lest its work on the labels leave the loop, as kernels of its own.
+        xp, (tied, scores) = namespace(scores), hide_constants((self, scores))
+        value, slope, curvature = tied._expand_along(scores, xp.ones_like(scores))
         # Where the loss is a straight line, this still gives the step a direction.
-        floor: Any = float(np.finfo(slope.dtype).eps)
+        floor = float(np.finfo(slope.dtype).eps) * xp.abs(slope)
         if self.smoothing is not None:
-            floor *= 1 + 0.1 / len(scores) / self.smoothing
-        return Terms(value, slope, curvature + floor * xp.abs(slope))
+            floor = floor + floor / (10 * len(scores)) / self.smoothing
+        return Terms(value, slope, curvature + floor)
 
     def curvature(self, scores: Array, terms: Terms) -> Curvature:
         xp = namespace(scores)
@@ -61,12 +71,15 @@ class SummedLoss:
         if not self.pointwise:
             return self._traits(), True
         scores, labels = (each.astype(self.labels.dtype) for each in (_FEW_SCORES, _FEW_LABELS))
+        # The few rows at each trial, then together, and then each in place of all.
+        trials = np.column_stack([*trial_scores(2 * labels - 1), scores, np.tile(scores, (4, 1))])
+        each = np.column_stack([*[labels] * (trials.shape[1] - 4), np.tile(labels, (4, 1))])
         loss = cast(_RowByRow, self.function.func).loss
-        trials = np.vstack([trial_scores(2 * labels - 1), scores]).T
-        trials, each = to_device((trials, 0 * trials + labels[:, None]))
-        *values, together = stop_gradient(loss.of_each_label(trials, each, None))
-        alone = self.function(trials[:, -1], each[:, -1], None).mean()
-        return LossTraits.of(values, labels.mean()), abs(alone - together) <= 1e-4 * abs(together)
+        trials, each = to_device((trials, each))
+        values = stop_gradient(loss.of_each_label(trials, each, None))
+        together, alone = values[-5], values[-4:].mean()
+        traits = LossTraits.of(values[:-5], labels.mean())
+        return traits, abs(alone - together) <= 1e-4 * abs(together)
 
     def traced(self) -> "SummedLoss":
         """With whatever the loss closes over among its leaves, where a derivative can reach it."""

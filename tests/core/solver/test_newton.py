@@ -54,14 +54,15 @@ def test_a_solve_that_gains_nothing_ends_long_before_its_limit():
         assert end.steps < 300
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize("gap", [1.0, 2e-2, 1e-4, 0.0])
-def test_a_costly_hessian_is_summed_in_float32_only_where_that_loses_nothing(gap, traced):
+def test_a_costly_hessian_is_summed_in_float32_only_where_that_loses_nothing(gap):
     rng = np.random.default_rng(1)
     x = rng.normal(size=(2400, 30))
     sign = np.sign(x[:, 0] + x[:, 1] + rng.logistic(size=2400)).astype(np.float32)
     x[:, 1] = x[:, 0] + gap * x[:, 1]
     x, penalties = x.astype(np.float32), np.array([0, 100], np.float32)
-    ends = grid(x, sign, penalties) if traced else [ridge(x, sign, l2) for l2 in penalties]
+    ends = grid(x, sign, penalties)
     for end, l2 in zip(ends, penalties, strict=True):
         exact = x.astype(float) @ np.asarray(end.theta)
         _, slope, curvature = logistic_terms(exact, sign, 1.0)
@@ -76,7 +77,8 @@ def test_a_costly_hessian_is_summed_in_float32_only_where_that_loses_nothing(gap
 
 def ridge(x, sign, l2):
     zeros = 0 * x[0]
-    return newton(lambda scores: logistic_terms(scores, sign, abs(sign)), x, l2 + zeros, zeros)
+    loss = functools.partial(logistic_terms, sign=sign, weights=abs(sign))
+    return newton(loss, x, l2 + zeros, zeros, thrifty=True)
 
 
 @jax.jit

@@ -144,3 +144,12 @@ def test_a_loss_that_only_claims_to_be_pointwise_never_passes_as_converged():
 
     fit = jax.jit(partial(fit_linear, loss=balanced))(X, LABELS)
     assert fit.reason == Reason.INVALID_INPUT
+
+
+def test_without_an_intercept_only_fit_linear_shifts_the_probabilities():
+    x = X - X.mean(axis=0)
+    stated = fit_logistic(x, LABELS, fit_intercept=False).model
+    shifted = fit_linear(x, LABELS, loss=losses.logistic_loss, fit_intercept=False).model
+    assert_close(stated.predict_proba(-x), 1 - stated.predict_proba(x))
+    assert_close(shifted.coef, stated.coef, 1e-4)
+    assert_close(shifted.predict_proba(x).mean(), LABELS.mean(), 1e-4)
