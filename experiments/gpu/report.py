@@ -99,6 +99,7 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("TQDM_DISABLE", "1")
     found = subprocess.run(
         [sys.executable, "-c", NAME_THE_DEVICE], text=True, stdout=subprocess.PIPE
     )

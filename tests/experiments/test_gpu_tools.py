@@ -37,6 +37,7 @@ def test_the_report_names_the_device_and_keeps_what_a_stopped_part_wrote(tmp_pat
     monkeypatch.setattr(report, "command_of", lambda part, rehearse: parts[part])
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    monkeypatch.setenv("TQDM_DISABLE", "1")
     monkeypatch.setattr(sys, "argv", ["report", "--folder", str(tmp_path), "--rehearse"])
     with pytest.raises(SystemExit, match="did not pass: bad, slow"):
         report.main()

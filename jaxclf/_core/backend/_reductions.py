@@ -19,6 +19,7 @@ from jaxclf._core.base import Array
 
 _RUN = 1024
 """A float32 sum of more entries than this, taken one by one, would drift."""
+_FEW_BINS = 128
 
 
 def totals(*terms: Array) -> tuple[Array, ...]:
@@ -84,6 +85,16 @@ def bincount(bins: Array, values: Array, size: int) -> Array:
 def _add_up(size: int, bins: Array, values: Array) -> Array:
     if not is_float(values):
         return jnp.zeros(size, jnp.int32).at[bins].add(values.astype(jnp.int32))
-    run = max(_RUN, size)
-    runs = jnp.zeros((len(bins) // run + 1, size), values.dtype)
-    return runs.at[jnp.arange(len(bins)) // run, bins].add(values).sum(axis=0)
+
+    def by_scatter() -> Array:
+        run = max(_RUN, size)
+        runs = jnp.zeros((len(bins) // run + 1, size), values.dtype)
+        return runs.at[jnp.arange(len(bins)) // run, bins].add(values).sum(axis=0)
+
+    def by_comparing() -> Array:
+        """A GPU's scatter adds floats in any order, and slowly where many meet."""
+        return jnp.where(
+            bins[None] == jnp.arange(size, dtype=bins.dtype)[:, None], values[None], 0
+        ).sum(axis=1)
+
+    return by_platform(by_scatter, by_comparing) if size <= _FEW_BINS else by_scatter()
