@@ -103,7 +103,7 @@ class Trainer:
         key, optimizer = typed_key(key), self.method.optimizer
         return State(
             learner=Learner.start(as_trainable(model, optimizer), optimizer),
-            cursors=tuple(map(Cursor.first, split_key(move(key, choose_engine(0, 0, key))))),
+            cursors=tuple(map(Cursor.first, split_key(move(key, choose_engine(1, 1, key))))),
             steps=to_device(np.int32(0)),
             columns=columns_of(model),
         )

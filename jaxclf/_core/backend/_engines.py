@@ -35,7 +35,7 @@ T = TypeVar("T")
 _BESIDE_ACCELERATOR = 1 / 8
 """Of each limit. NumPy keeps what it does in a moment, and an idle card gets the rest."""
 _QUICK_TO_FETCH = 2**20
-"""So many numbers come from an accelerator in about a millisecond."""
+"""Copying so many numbers from an accelerator takes far less time than compiling anything."""
 
 
 class HostLimit:
@@ -46,7 +46,7 @@ class HostLimit:
     TREE = 1.4e8
     """Rows x (columns + 4) x depth, which counts as 8 at least."""
     ENSEMBLE = 5e7
-    """Trees x levels x (rows x columns + 1e4), to grow them. To score, a fifth of it."""
+    """Trees x levels x (rows x columns + 1e4), twice for a forest. To score, a fifth of it."""
     NEIGHBOURS = 1.8e10
     """Queries (512 at least) x rows x (columns + 32), for each pass. See `search_work`."""
     ROWS = 2e6
@@ -72,7 +72,7 @@ def choose_engine(work: float, limit: float, *inputs: Any) -> ModuleType:
 
 
 def _is_small(work: float, limit: float) -> bool:
-    return work <= limit * (_BESIDE_ACCELERATOR if has_accelerator() else 1)
+    return work <= (np.ceil(limit * _BESIDE_ACCELERATOR) if has_accelerator() else limit)
 
 
 def in_host_memory(tree: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxclf._core.backend import fetch, host_tiles, indexed
+from jaxclf._core.backend import fetch, host_tiles, indexed, threads_for
 from jaxclf._core.base import Array, warn_unconverged
 from jaxclf._core.frames import Encoder, term_names, terms_by_column
 from jaxclf._core.inputs import Table, difference, is_sparse
@@ -111,7 +111,8 @@ def _dependencies(
     gram, totals = np.zeros((columns, columns)), np.zeros(columns)
     for tile in host_tiles(len(index), min(columns, 32)):
         block = np.asarray(difference(x[index[tile]], origin))
-        gram += block.T @ block
+        with threads_for(block, gram):
+            gram += block.T @ block
         totals += block.sum(axis=0)
     lengths = np.sqrt(np.diag(gram))
     gram -= intercept * np.outer(totals, totals) / len(index)
@@ -135,7 +136,8 @@ def _dependencies(
 def _is_clearly_regular(gram: np.ndarray) -> bool:
     """LAPACK tells that far sooner than a loop over the columns."""
     try:
-        np.linalg.cholesky(gram - 100 * _UNEXPLAINED * np.eye(len(gram)))
+        with threads_for(gram):
+            np.linalg.cholesky(gram - 100 * _UNEXPLAINED * np.eye(len(gram)))
     except np.linalg.LinAlgError:
         return False
     return True
