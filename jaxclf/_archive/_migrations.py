@@ -18,7 +18,8 @@ from jaxclf._core.backend import namespace
 from jaxclf._core.base import Reason, Run
 from jaxclf._core.frames import Source
 from jaxclf._core.loop import Network, came_from_nnx
-from jaxclf.gan._images import is_autoencoder, without_codes
+from jaxclf.gan import State as GameState
+from jaxclf.gan._images import is_autoencoder, without_prior
 from jaxclf.training._step import State
 from jaxclf.training._stream import StreamState
 
@@ -50,6 +51,8 @@ def _with_shares(encoder: dict[str, Any]) -> Iterator[Source]:
 
 def with_learnt_parts_as_saved(node: Node, like: Any) -> tuple[Node, Any]:
     """`like` cannot know what a network or a run learnt of its rows, and older files lack it."""
+    if isinstance(like, GameState):
+        return _with_whole_game(node, like)
     if not isinstance(like, Network | State | StreamState) or node["type"] != "foreign":
         return node, like
     learnt = (name for name in ("calibration", "columns") if hasattr(like, name))
@@ -62,8 +65,18 @@ def with_learnt_parts_as_saved(node: Node, like: Any) -> tuple[Node, Any]:
     return node | {"children": node["children"] + absent}, like
 
 
+def _with_whole_game(node: Node, like: Any) -> tuple[Node, Any]:
+    """The first two releases' runs of a GAN have other units, and no field from `turn` on."""
+    blank: dict[str, Any] = dict.fromkeys(("units", "class_shares"))
+    if len(saved := node.get("children", ())) == 7:
+        nothing = {"type": "value", "value": None}
+        later = [["turn", {"type": "value", "value": 0}], ["class_shares", nothing]]
+        node = node | {"children": [*saved, *later, ["images", nothing]]}
+    return node, dataclasses.replace(like, **blank)
+
+
 def with_generators_as_saved(node: Node, like: Any) -> Any:
-    """An `Autoencoder` in `like` cannot know how many codes were saved, or if one was at all."""
+    """Runs of the first two releases have other units, and no field from `turn` on."""
     if not any(map(is_autoencoder, jax.tree.leaves(like, is_autoencoder))):
         return like
     was_saved = _holds(node, "Autoencoder")
@@ -71,7 +84,7 @@ def with_generators_as_saved(node: Node, like: Any) -> Any:
     def guide(part: Any) -> Any:
         if not is_autoencoder(part):
             return part
-        return without_codes(part) if was_saved else None
+        return without_prior(part) if was_saved else None
 
     return jax.tree.map(guide, like, is_leaf=is_autoencoder)
 

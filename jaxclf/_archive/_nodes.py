@@ -20,6 +20,7 @@ from jaxclf._core.backend import is_too_wide
 from jaxclf._core.base import Run
 from jaxclf._core.frames import Encoder, restore_encoder
 from jaxclf.factorisation._responses._ids import restore_id_map
+from jaxclf.gan._tables import Schema
 
 Tensors = dict[str, np.ndarray]
 
@@ -154,7 +155,7 @@ def _is_foreign(tree: Any) -> bool:
 def _guides(like: Any) -> dict:
     if isinstance(like, list | tuple):
         return dict(enumerate(like))
-    if type(like) is Encoder:
+    if type(like) in (Encoder, Schema):
         return {}
     if type(like) is Run:  # Its records are as long as the run was.
         return {"model": like.model, "state": like.state}

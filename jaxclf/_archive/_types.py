@@ -6,7 +6,8 @@ from jaxclf._core.faces import Calibration
 from jaxclf._core.frames import Encoder, Source
 from jaxclf._core.loop import Columns
 from jaxclf._inference.tables import Summary
-from jaxclf.gan._images import Autoencoder, Decoder, ImageDiscriminator, ImageGenerator
+from jaxclf.gan._images import Autoencoder, Decoder, ImageDiscriminator, ImageGenerator, Prior
+from jaxclf.gan._tables import Dtype, Field, Marginals, Schema, TableUnits
 from jaxclf.gan._units import Units, Warp
 from jaxclf.gan._vectors import CodedGenerator
 from jaxclf.scorers._trees import Layout
@@ -56,6 +57,12 @@ TYPES: dict[str, type] = {
     "CodedGenerator": CodedGenerator,
     "ImageDiscriminator": ImageDiscriminator,
     "ImageGenerator": ImageGenerator,
+    "Prior": Prior,
+    "Schema": Schema,
+    "Field": Field,
+    "Dtype": Dtype,
+    "Marginals": Marginals,
+    "TableUnits": TableUnits,
     "Units": Units,
     "Warp": Warp,
 }

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxclf._core.backend import default_float, fetch, is_traced, namespace, to_device
 from jaxclf._core.base import Array, PerRow, Stacked
+from jaxclf._core.frames import as_frame
 from jaxclf._core.inputs import (
     as_array,
     refuse_wide_integers,
@@ -16,6 +17,7 @@ from jaxclf._core.inputs import (
     require_rows,
 )
 from jaxclf.gan._classes import class_counts
+from jaxclf.gan._tables import Schema, TableUnits
 from jaxclf.gan._units import Units
 
 
@@ -41,13 +43,31 @@ def read_examples(
     return x, valid
 
 
-def scale_examples(x: Array, units: Units) -> jax.Array:
+def read_real(
+    name: str, x: Any, shape: tuple[int, ...], schema: Schema | None, *, fewest: int = 2
+) -> tuple[Array, Any]:
+    """Examples for a GAN to learn from."""
+    if schema is None:
+        advice = "For a frame with categories or gaps, make the GAN with `init_gan(like=frame)`."
+        x = x if as_frame(x) is None else as_array(name, x, advice=advice)
+        return read_examples(name, x, shape, fewest=fewest)
+    if len(rows := schema.read(name, x)) < fewest:
+        raise ValueError(f"`{name}` must hold {fewest} or more examples, but has {len(rows)}.")
+    return rows, True
+
+
+def scale_examples(x: Array, units: Units | TableUnits) -> jax.Array:
     """Host data is scaled in NumPy, which subtracts before it drops digits."""
     if is_traced(units) or namespace(x) is jnp:
-        return jnp.asarray(units.scaled(jnp.asarray(x, float)))
+        return _scaled(units, jnp.asarray(x, float))
     # Scaled all at once in float64, bytes would briefly take 24 times their memory.
-    parts = np.array_split(x, 1 + x.size // 2**18)
+    parts = np.array_split(x, min(len(x), 1 + x.size // 2**20))
     return to_device(np.concatenate([units.scaled(part) for part in parts]))
+
+
+@jax.jit
+def _scaled(units: Units | TableUnits, x: jax.Array) -> jax.Array:
+    return jnp.asarray(units.scaled(x))
 
 
 def read_classes(labels: PerRow | int | None, classes: int | None, count: int) -> tuple[Any, Any]:

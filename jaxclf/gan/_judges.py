@@ -8,24 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.scipy.special import ndtr
+from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Float
 
-from jaxclf._core.backend import fetch, is_sharded, is_transformed, namespace, on_mesh
+from jaxclf._core.backend import dot, on_mesh
 from jaxclf._core.base import Array, Stacked
-from jaxclf._core.inputs import check_choice, check_key, nan_unless, refuse_crossed
-from jaxclf.gan._examples import read_examples, scale_examples
-from jaxclf.gan._forest import draw_trees, forest_scores
+from jaxclf._core.inputs import check_choice, check_key, nan_unless
 from jaxclf.gan._games import labelled
 from jaxclf.gan._images import init_discriminator, is_image
-from jaxclf.gan._units import units_of
+from jaxclf.gan._samples import Samples, read_samples
 from jaxclf.losses import logistic_loss
 from jaxclf.metrics import confusion, confusion_curve, roc_auc
-from jaxclf.scorers import fit_knn, fit_logistic, init_mlp
+from jaxclf.scorers import fit_boosting, fit_forest, fit_knn, fit_logistic, init_mlp
 from jaxclf.training import train
 
 _ADAM = optax.adam(1e-3)
 _FLAT_JUDGES = "mlp", "linear", "nearest", "forest"
+_TREES = 48
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +36,10 @@ class TwoSampleTest:
         accuracy: the mean of the two samples' accuracies, so chance gives 0.5 at any sizes.
         auc: that of its scores, with real examples as the positives.
         p_value: the chance of so high an `auc` if both samples come from one distribution.
+        blame: `(columns,)`, for tables that the boosted judge saw, and otherwise None: how much
+            more each column contributed to its log-odds for real rows than for generated ones. It
+            is 0 where chance explains that, at a level of 1% over all columns.
+        names: those columns', or for arrays their numbers.
 
     >>> import jax, numpy as np
     >>> from jaxclf.gan import two_sample_test
@@ -49,6 +52,17 @@ class TwoSampleTest:
     accuracy: Float[jax.Array, ""]
     auc: Float[jax.Array, ""]
     p_value: Float[jax.Array, ""]
+    blame: Float[jax.Array, " columns"] | None = None
+    names: tuple[str | int, ...] = dataclasses.field(default=(), metadata={"static": True})
+
+    @property
+    def columns(self) -> dict[str | int, float]:
+        """The columns that gave the samples away, worst first, with their shares of the `blame`."""
+        if self.blame is None:
+            raise ValueError('Only the judge "boosting" names columns, and only those of tables.')
+        blame = np.asarray(self.blame, float)
+        order = np.argsort(-blame, kind="stable")[: np.sum(blame > 0)]
+        return {self.names[at]: float(blame[at] / blame.sum()) for at in order}
 
 
 @jax.tree_util.register_dataclass
@@ -89,22 +103,25 @@ def two_sample_test(
 
     Args:
         key: a JAX random key.
-        real: `(n, ...)`, four or more examples that the generator was not trained on.
+        real: `(n, ...)`, four or more examples that the generator was not trained on. Frames may
+            hold categories and gaps.
         generated: `(m, ...)`, four or more of its samples, in the same units.
         classifier: "all", or one of them: "mlp", "linear", "nearest" for 1-NN and "forest", which
-            see flat, scaled examples, and "convolutional", for images with sides of 8 to 64.
+            see flat, scaled examples; "boosting", for tables; and "convolutional", for images with
+            sides of 8 to 64.
             Or a function `(x, labels) -> Fit`, such as `partial(fit_tree, max_depth=4)`, which is
             given equally many of each. Or your own untrained network, as a callable pytree; it
             sees the examples scaled, in their own shape.
 
     Returns:
         A `TwoSampleTest` with the `accuracy`, `auc` and `p_value`. The first two are near 0.5 if
-        the classifier cannot tell the samples apart.
+        the classifier cannot tell the samples apart. For tables, its `columns` are those that gave
+        the samples away to "boosting".
 
     Raises:
-        ValueError: if a sample is too small or not finite, the examples' shapes differ, or
-            `classifier` is unknown or cannot take them. Under `jit`, invalid values give NaN
-            instead.
+        ValueError: if a sample is too small or not finite, the examples' shapes differ, a column
+            holds ids or free text, or `classifier` is unknown or cannot take them. Under `jit`,
+            invalid values give NaN instead.
 
     References:
         Lopez-Paz and Oquab (2017), "Revisiting classifier two-sample tests".
@@ -118,20 +135,28 @@ def two_sample_test(
     True
     """
     check_key(key)
-    refuse_crossed({"real": real, "generated": generated}, rows=False)
-    real, valid_real = read_examples("real", real, fewest=4)
-    generated, valid = read_examples("generated", generated, real.shape[1:], fewest=4)
+    samples = read_samples({"real": real, "generated": generated}, fewest=4)
     *keys, for_fit = jax.random.split(key, 3)
     seen, unseen = [], []
-    for part, sample in zip(keys, _on_one_scale(real, generated), strict=True):
+    for part, sample in zip(keys, samples.as_scores(), strict=True):
         first, second = jnp.split(jax.random.permutation(part, sample), [len(sample) // 2])
         seen.append(first)
         unseen.append(second)
     x, labels = labelled(*unseen)
     judges = [classifier]
     if isinstance(classifier, str) and classifier == "all":
-        judges = [*_FLAT_JUDGES, *["convolutional"] * is_image(x.shape[1:])]
-    verdicts = [_verdict(_fit_and_score(for_fit, judge, seen, x), labels) for judge in judges]
+        judges = [
+            *_FLAT_JUDGES,
+            *["boosting"] * (x.ndim == 2),
+            *["convolutional"] * is_image(x.shape[1:]),
+        ]
+    verdicts, blame = [], None
+    for judge in judges:
+        if isinstance(judge, str) and judge == "boosting":
+            scores, blame = _boosted(for_fit, seen, x, labels, samples)
+        else:
+            scores = _fit_and_score(for_fit, judge, seen, x)
+        verdicts.append(_verdict(scores, labels))
     accuracy, auc, p_value = (jnp.stack(each) for each in zip(*verdicts, strict=True))
     # Several p-values may have underflowed to 0.
     keenest = jnp.nanargmax(jnp.where(p_value == jnp.nanmin(p_value), auc, -1))
@@ -139,19 +164,22 @@ def two_sample_test(
         accuracy=accuracy[keenest],
         auc=auc[keenest],
         p_value=jnp.minimum(len(judges) * p_value[keenest], 1),
+        blame=blame,
+        names=samples.names,
     )
-    return jax.tree.map(lambda value: nan_unless(value, valid & valid_real), found)
+    return jax.tree.map(lambda value: nan_unless(value, samples.valid), found)
 
 
 @on_mesh
 def copying_test(generated: Stacked, *, training: Stacked, held_out: Stacked) -> CopyingTest:
     """Do generated examples lie nearer to the training examples than unseen real ones do?
 
-    Each example gets its Euclidean distance to the nearest training example, on the training data's
-    scale. Mann and Whitney's one-sided test compares the two sets of distances.
+    Each example gets its Euclidean distance to the nearest training example. A table's numbers are
+    first standardised by the training rows, and each level or gap becomes an indicator. Mann and
+    Whitney's one-sided test compares the two sets of distances.
 
     Args:
-        generated: `(n, ...)`, the examples to judge.
+        generated: `(n, ...)`, the examples to judge. Frames may hold categories and gaps.
         training: `(m, ...)`, the examples that the generator was trained on.
         held_out: `(h, ...)`, real examples that it was not trained on.
 
@@ -170,12 +198,9 @@ def copying_test(generated: Stacked, *, training: Stacked, held_out: Stacked) ->
     >>> print(result.distance_ratio, result.too_close)
     0.0 1.0
     """
-    refuse_crossed({"training": training, "held_out": held_out, "generated": generated}, rows=False)
-    training, valid = read_examples("training", training)
-    generated, valid_generated = read_examples("generated", generated, training.shape[1:])
-    held_out, valid_held_out = read_examples("held_out", held_out, training.shape[1:])
-    valid &= valid_generated & valid_held_out
-    rows, *others = map(_flat, _on_one_scale(training, held_out, generated, by=1))
+    given = {"training": training, "held_out": held_out, "generated": generated}
+    samples = read_samples(given, fewest=2)
+    (rows, *others), valid = map(_flat, samples.standardised()), samples.valid
     model = fit_knn(rows, np.arange(len(rows)) % 2, k=1).model
     usual, found = (model.neighbours(queries).distances[:, 0] for queries in others)
     limit = jnp.quantile(usual, 0.05, method="lower")
@@ -190,15 +215,43 @@ def copying_test(generated: Stacked, *, training: Stacked, held_out: Stacked) ->
     )
 
 
-def _on_one_scale(*samples: Array, by: int | None = None) -> list[jax.Array]:
-    """The first `by` samples, or all, set the scale together."""
-    xp = namespace(samples)
-    units = units_of(xp.concatenate([xp.asarray(sample, float) for sample in samples[:by]]))
-    return [scale_examples(sample, units) for sample in samples]
-
-
 def _flat(x: jax.Array) -> jax.Array:
     return x.reshape(len(x), -1)
+
+
+def _balanced(seen: list[jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Flat examples, their labels, and weights under which the two classes count alike."""
+    x, labels = labelled(*seen)
+    return _flat(x), labels, jnp.where(labels, len(x) / len(seen[0]), len(x) / len(seen[1])) / 2
+
+
+def _boosted(
+    key: chex.PRNGKey, seen: list[jax.Array], unseen: jax.Array, labels: jax.Array, samples: Samples
+) -> tuple[jax.Array, jax.Array]:
+    """The scores, and each column's blame."""
+    if unseen.ndim != 2:
+        raise ValueError(
+            f"The boosted judge takes tables, not examples of shape {unseen.shape[1:]}. Flatten "
+            'them, or use "forest".'
+        )
+    x, classes, weights = _balanced(seen)
+    model = fit_boosting(
+        key, x, classes, weights=weights, trees=2 * _TREES, depth=4, rate=0.1
+    ).model
+    owned = samples.owners[:, None] == np.arange(len(samples.names))
+    return model(unseen), _blame(model.contributions(unseen)[:, :-1], owned, labels)
+
+
+@jax.jit
+def _blame(contributions: jax.Array, owned: jax.Array, real: jax.Array) -> jax.Array:
+    """Welch's test of each column's contributions to real and to generated rows."""
+    by_column = dot(contributions, owned.astype(contributions.dtype))
+    sides = real[:, None], ~real[:, None]
+    gap = by_column.mean(axis=0, where=sides[0]) - by_column.mean(axis=0, where=sides[1])
+    variance = sum(
+        by_column.var(axis=0, where=side, ddof=1) / side.sum(dtype=gap.dtype) for side in sides
+    )
+    return jnp.where(gap > -ndtri(0.01 / len(gap)) * jnp.sqrt(variance) + 1e-5, gap, 0)
 
 
 def _fit_and_score(
@@ -219,14 +272,12 @@ def _fit_and_score(
             64,
         )
     elif isinstance(classifier, str):
-        check_choice("classifier", classifier, ("all", *_FLAT_JUDGES, "convolutional"))
-        x, unseen = _flat(x), _flat(unseen)
+        check_choice("classifier", classifier, ("all", *_FLAT_JUDGES, "boosting", "convolutional"))
+        (x, labels, weights), unseen = _balanced(seen), _flat(unseen)
         if classifier == "forest":
-            arrays = x, labels, unseen, draw_trees(for_rows, x, labels)
-            # On the host, small trees compile nothing.
-            return forest_scores(*(arrays if is_transformed() or is_sharded(x) else fetch(arrays)))
+            forest = fit_forest(for_rows, x, labels, weights=weights, trees=_TREES, max_depth=12)
+            return forest.model(unseen)
         if classifier == "linear":
-            weights = jnp.where(labels, len(x) / len(seen[0]), len(x) / len(seen[1])) / 2
             return fit_logistic(x, labels, weights=weights).model(unseen)
         is_mlp = classifier == "mlp"
         classifier = init_mlp(for_weights, inputs=x.shape[1]) if is_mlp else _fit_nearest

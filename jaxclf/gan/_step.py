@@ -12,11 +12,12 @@ from jaxclf._core.backend import divided, is_float
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import StaticFunction, nan_unless
 from jaxclf._core.loop import Cursor, Learner, all_finite
-from jaxclf.gan._classes import of_class, one_hot, with_class
+from jaxclf.gan._classes import of_class, one_hot
 from jaxclf.gan._games import labelled
-from jaxclf.gan._gan import GAN
+from jaxclf.gan._gan import GAN, draw_noise, lucky, with_matched_quantiles
 from jaxclf.gan._gradient_penalty import scores_and_gradient_norms
-from jaxclf.gan._images import Reference, is_autoencoder, next_spread, with_codes
+from jaxclf.gan._images import Reference, is_autoencoder, next_spread, with_prior
+from jaxclf.gan._tables import Schema, TableUnits
 from jaxclf.gan._units import Units
 from jaxclf.metrics import roc_auc
 
@@ -34,16 +35,18 @@ class Batch(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class State:
-    """Where a game stands. A `Trainer` takes one to the next.
+    """Where a game stands. A `Trainer` takes one to the next, and `train_gan` returns the last.
+
+    Keep it as private as the training data, and share its `model`.
 
     Attributes:
         generator, discriminator: each has its `network` as it is trained, and `optimizer_state`.
         average: the moving average of the generator.
         steps: how many generator steps have been taken.
         turn: how many discriminator steps have been taken since the last of those.
-        shape, latent, classes: those of the `GAN`.
-        units, noise_key, cursor, images: the data's scaling, the seeds, and what the built-in
-            generator of images keeps of its training set. They are private.
+        schema, shape, latent, classes: those of the `GAN`.
+        units, noise_key, cursor, class_shares, images: the data's scaling, the seeds, each class's
+            share, and in a loop of your own the training images. Their contents are private.
 
     >>> import jax
     >>> from jaxclf import gan
@@ -55,12 +58,14 @@ class State:
     generator: Learner
     discriminator: Learner
     average: Any
-    units: Units
+    units: Units | TableUnits
     noise_key: jax.Array
     cursor: Cursor
     steps: jax.Array
     turn: jax.Array
+    class_shares: jax.Array | None
     images: Batch | None
+    schema: Schema | None = dataclasses.field(metadata={"static": True})
     shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
     latent: int = dataclasses.field(metadata={"static": True})
     classes: int | None = dataclasses.field(metadata={"static": True})
@@ -70,15 +75,17 @@ class State:
         """The `GAN` as it stands, whose generator is the moving average."""
         generator = self.average
         if self.images is not None:
-            generator = with_codes(generator, self.images.real, self.images.labels, self.classes)
-        return GAN(
+            generator = with_prior(generator, self.images.real, self.images.labels, self.classes)
+        gan = GAN(
             generator=generator,
             discriminator=self.discriminator.evaluated(),
             units=self.units,
+            schema=self.schema,
             shape=self.shape,
             latent=self.latent,
             classes=self.classes,
         )
+        return with_matched_quantiles(gan, self.class_shares)
 
 
 @jax.tree_util.register_dataclass
@@ -140,6 +147,7 @@ class Rules:
 class _Drawn(NamedTuple):
     real: jax.Array
     noise: jax.Array
+    luck: jax.Array | None
     chosen: jax.Array | None
     """Each generated example takes a real one's class."""
 
@@ -172,9 +180,8 @@ def both_steps(rules: Rules, state: State, batch: Batch) -> tuple[State, Info]:
 
 def _draw(state: State, real: Any, labels: jax.Array | None, turn: jax.Array) -> _Drawn:
     key = jax.random.wrap_key_data(state.noise_key + turn.astype(jnp.uint32), impl="threefry2x32")
-    noise = jax.random.normal(jax.random.fold_in(key, state.steps), (len(real), state.latent))
-    chosen = one_hot(labels, state.classes)
-    return divided(_Drawn(real, with_class(noise, chosen), chosen))
+    key, chosen = jax.random.fold_in(key, state.steps), one_hot(labels, state.classes)
+    return divided(_Drawn(real, *draw_noise(state, key, len(real), chosen), chosen))
 
 
 def _discriminate(rules: Rules, state: State, drawn: _Drawn) -> tuple[State, Info]:
@@ -201,7 +208,7 @@ def _discriminate(rules: Rules, state: State, drawn: _Drawn) -> tuple[State, Inf
 def _generate(
     rules: Rules, state: State, drawn: _Drawn, reference: Reference | None
 ) -> tuple[State, Info]:
-    real, noise, chosen = drawn
+    real, noise, _, chosen = drawn
 
     def objective(network: Any) -> tuple[jax.Array, tuple]:
         fake = _generated(network, state, drawn)
@@ -231,11 +238,18 @@ def _generate(
 
 
 def _generated(generator: Any, state: State, drawn: _Drawn) -> jax.Array:
-    if not is_autoencoder(generator):
-        return state.units.clipped(generator(drawn.noise))
-    # The game trains only the decoder. `stop_gradient` would spoil a derivative through the run.
-    codes = state.generator.network.varied_codes(drawn.real, drawn.noise)
-    return state.units.clipped(generator.decode(codes))
+    """What `state`'s own generator gives carries no gradient, as if it had been stopped.
+
+    `stop_gradient` itself would spoil a derivative through the run.
+    """
+    units, fixed = state.units, state.generator.network
+    if is_autoencoder(generator):  # The game trains only the decoder.
+        return units.clipped(generator.decode(fixed.varied_codes(drawn.real, drawn.noise)))
+    if drawn.luck is None or not isinstance(units, TableUnits):
+        return units.clipped(generator(drawn.noise))
+    # The discriminator sees whole levels, and the generator learns by their probabilities.
+    own, held = (lucky(each(drawn.noise), drawn.luck) for each in (generator, fixed))
+    return units.clipped(held) + (units.softened(own) - units.softened(held))
 
 
 def _averaged(average: Any, latest: Any, decay: Array, time: jax.Array) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import chex
 import jax
@@ -15,7 +15,7 @@ from jaxclf._core.inputs import check_count, paired
 from jaxclf._core.loop import Outcome, Plan, check_steps, finish_run, repeat, watcher
 from jaxclf.gan._gan import GAN, most_examples
 from jaxclf.gan._step import Batch, Rules, State, both_steps
-from jaxclf.gan._trainer import Saved, start, trainer
+from jaxclf.gan._trainer import start, trainer
 
 
 @paired
@@ -51,7 +51,7 @@ def train_gan(
     Args:
         key: a JAX random key.
         gan: from `init_gan`.
-        x: `(n, *gan.shape)`, in any units and real dtype.
+        x: `(n, *gan.shape)`, in any units and real dtype; or the frame that it was made `like=`.
         steps: how many generator steps to take in this call.
         labels: `(n,)` classes from 0 for a conditional GAN, with an example of each. Else None.
         game: "non_saturating", "minimax", "hinge", "relativistic", or "auc" for all pairs; or a
@@ -68,14 +68,15 @@ def train_gan(
             save it. Returning True stops the run. None calls nothing.
         callback_every: the steps between those calls.
         progress: show a bar if an untraced run takes more than two seconds.
-        state: an earlier `Run.state` or a `State`, to go on exactly from. It overrides `key` and
-            the weights. None starts afresh.
+        state: a `State`, such as an earlier `Run.state`, to go on exactly from. It overrides `key`
+            and the weights. None starts afresh.
 
     Returns:
         A `Run` of a `GAN`. Its `losses`, of shape `(steps, 2)`, are the discriminator's, without
         its penalties, and the generator's. Its `history` holds "discriminator_loss",
         "generator_loss" and "auc", the discriminator's AUC on each batch; with the built-in
-        generator of images, "reconstruction_loss" too.
+        generator of images, "reconstruction_loss" too. Share its `model`, and keep its `state`
+        private.
 
     Raises:
         ValueError: if an option is invalid, `x` has the wrong shape or is not finite, or `labels`
@@ -113,15 +114,17 @@ def train_gan(
         valid &= rules.valid
 
     def finish(state: State, history: dict, diverged: Array) -> Run:
+        state = dataclasses.replace(state, units=first.units)
         model = dataclasses.replace(state, images=first.images).model
+        state = dataclasses.replace(state, average=model.generator)  # With any prior.
         both = fetch([history["discriminator_loss"], history["generator_loss"]])
         losses = to_device(namespace(both).stack(both, axis=-1))
-        return finish_run("train_gan", model, losses, history, Saved.of(state), diverged, valid)
+        return finish_run("train_gan", model, losses, history, state, diverged, valid)
 
     return repeat(
         _Step(rules.turns * size),
-        dataclasses.replace(first, images=None),
-        (dataclasses.replace(rules, valid=valid), examples),
+        _bare(first),
+        (dataclasses.replace(rules, valid=valid), examples, first.units),
         steps=steps,
         title="train_gan" if progress else None,
         finish=finish,
@@ -129,15 +132,22 @@ def train_gan(
     )
 
 
+def _bare(state: State) -> State:
+    """Without what never changes, which the loop would copy in each step."""
+    return dataclasses.replace(state, **dict.fromkeys(("units", "images"), cast(Any, None)))
+
+
 class _Step(NamedTuple):
     """The loop's `Step`: draw so many rows, and play a round."""
 
     rows: int
 
-    def __call__(self, state: State, data: tuple[Rules, Batch], time: jax.Array) -> Outcome:
-        rules, (x, labels, reference) = data
+    def __call__(self, state: State, data: tuple[Rules, Batch, Any], time: jax.Array) -> Outcome:
+        rules, (x, labels, reference), units = data
         index, cursor = state.cursor.draw(len(x), jnp.arange(self.rows, dtype=jnp.int32), self.rows)
         batch = Batch(x[index], None if labels is None else labels[index], reference)
-        state, info = both_steps(rules, dataclasses.replace(state, cursor=cursor), batch)
+        state, info = both_steps(
+            rules, dataclasses.replace(state, cursor=cursor, units=units), batch
+        )
         record = {name: value for name, value in vars(info).items() if value is not None}
-        return Outcome(state, record, ~record.pop("diverged"))
+        return Outcome(_bare(state), record, ~record.pop("diverged"))

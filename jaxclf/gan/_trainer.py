@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import chex
 import jax
@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxclf._core.backend import is_traced, on_mesh, to_device
-from jaxclf._core.base import PerRow, Scalar, Stacked
+from jaxclf._core.backend import fetch, is_float, is_traced, on_mesh, to_device
+from jaxclf._core.base import Array, PerRow, Scalar, Stacked
 from jaxclf._core.inputs import (
     StaticFunction,
     check_choice,
@@ -23,10 +23,11 @@ from jaxclf._core.inputs import (
     paired,
 )
 from jaxclf._core.loop import Cursor, Learner, check_optimizer
-from jaxclf.gan._examples import read_classes, read_examples, require_every_class, scale_examples
+from jaxclf.gan._classes import class_counts
+from jaxclf.gan._examples import read_classes, read_real, require_every_class, scale_examples
 from jaxclf.gan._games import GAMES
 from jaxclf.gan._gan import GAN, check_networks
-from jaxclf.gan._images import is_autoencoder, reference_of, without_codes
+from jaxclf.gan._images import is_autoencoder, reference_of, without_prior
 from jaxclf.gan._step import (
     Batch,
     Info,
@@ -36,6 +37,7 @@ from jaxclf.gan._step import (
     discriminator_step,
     generator_step,
 )
+from jaxclf.gan._tables import TableUnits, table_units
 from jaxclf.gan._units import Units, units_of
 
 
@@ -47,22 +49,6 @@ def _learning_rate(step: jax.Array) -> jax.Array:
 _ADAM = optax.adam(_learning_rate, b1=0.0, b2=0.99)
 _MOST_TURNS = 100
 """Each is compiled on its own."""
-
-
-class Saved(NamedTuple):
-    """What `Run.state` keeps of a `State`. It holds no training example."""
-
-    generator: Learner
-    discriminator: Learner
-    average: Any
-    units: Units
-    noise_key: jax.Array
-    cursor: Cursor
-    steps: jax.Array
-
-    @classmethod
-    def of(cls, state: "State | Saved") -> "Saved":
-        return cls._make(getattr(state, name) for name in cls._fields)
 
 
 def trainer(
@@ -153,8 +139,8 @@ class Trainer:
         Args:
             key: a JAX random key, for the noise.
             gan: from `init_gan`.
-            x: `(n, *gan.shape)`, the training set. It sets the scaling and the samples' range, and
-                the built-in generator of images takes its codes from it.
+            x: `(n, *gan.shape)`, or a frame: the training set. It sets the scaling and the samples'
+                range, and the built-in generator of images fits its prior to it.
             labels: `(n,)` classes from 0 for a conditional GAN, with an example of each. Else None.
             state: the `Run.state` of `train_gan`, to go on from. None starts afresh.
 
@@ -172,7 +158,7 @@ class Trainer:
         (1,)
         """
         first, _, valid = start(self.rules, key, gan, x, labels, state)
-        units = dataclasses.replace(first.units, centre=nan_unless(first.units.centre, valid))
+        units = jax.tree.map(lambda a: nan_unless(a, valid) if is_float(a) else a, first.units)
         return dataclasses.replace(first, units=units)
 
     def step(
@@ -182,7 +168,7 @@ class Trainer:
 
         Args:
             state: from `init`, or from an earlier step.
-            batch: `(n, *shape)` real examples in their own units, where `discriminator_steps`
+            batch: n real examples, in the form of the training set, where `discriminator_steps`
                 divides n. The generator's step takes the last part again.
             labels: `(n,)`, their classes for a conditional GAN. Else None.
 
@@ -209,7 +195,7 @@ class Trainer:
 
         Args:
             state: from `init`, or from an earlier step.
-            batch: `(n, *shape)` real examples in their own units.
+            batch: n real examples, in the form of the training set.
             labels: `(n,)`, their classes for a conditional GAN. Else None.
 
         Returns:
@@ -237,7 +223,7 @@ class Trainer:
 
         Args:
             state: from `init`, or from an earlier step.
-            batch: `(n, *shape)` real examples in their own units. As many are generated.
+            batch: n real examples, in the form of the training set. As many are generated.
             labels: `(n,)`, their classes for a conditional GAN. Else None.
 
         Returns:
@@ -264,10 +250,13 @@ def _take(
 ) -> tuple[State, Info]:
     if not isinstance(state, State):
         raise ValueError(
-            f"`state` must come from `init` or a step, not be a {type(state).__name__}. To go on "
-            "from `train_gan`, pass `state=run.state` to `init`."
+            f"`state` must come from `init` or a step, not be a {type(state).__name__}."
         )
-    real, valid = read_examples("batch", batch, state.shape, fewest=1)
+    if is_autoencoder(state.generator.network) and state.images is None:
+        raise ValueError(
+            "A run's `state` lacks the training images. To go on, pass it to `init` as `state=`."
+        )
+    real, valid = read_real("batch", batch, state.shape, state.schema, fewest=1)
     if len(real) % parts:
         raise ValueError(
             f"`batch` must split evenly among {parts} `discriminator_steps`, but has "
@@ -291,28 +280,40 @@ def start(
     if not isinstance(gan, GAN):
         raise ValueError(f"`gan` must come from `init_gan`, but is a {type(gan).__name__}.")
     check_networks(gan)
-    x, valid = read_examples("x", x, gan.shape)
+    x, valid = read_real("x", x, gan.shape, gan.schema)
     labels, valid_labels = read_classes(labels, gan.classes, len(x))
     valid &= valid_labels & require_every_class(labels, gan.classes)
     has_codes, zero = is_autoencoder(gan.generator), to_device(np.int32(0))
-    network = without_codes(gan.generator) if has_codes else gan.generator
+    network = without_prior(gan.generator) if has_codes else gan.generator
+    layout: dict[str, Any] = {name: getattr(gan, name) for name in ("shape", "latent", "classes")}
+    counts = None if gan.classes is None else class_counts(fetch(labels), gan.classes)
+    layout["class_shares"] = None if counts is None else to_device(counts.astype(float) / len(x))
     if saved is None:
         for_noise, for_rows = jax.random.split(key)
         generator = Learner.start(network, rules.generator_optimizer)
-        saved = Saved(
+        saved = State(
             generator=generator,
             discriminator=Learner.start(gan.discriminator, rules.discriminator_optimizer),
             average=generator.network,
-            units=units_of(x),
+            units=_units_of(x, gan),
             noise_key=jax.random.bits(for_noise, (2,), jnp.uint32),
             cursor=Cursor.first(for_rows),
             steps=zero,
+            turn=zero,
+            images=None,
+            schema=gan.schema,
+            **layout,
         )
-    elif isinstance(saved, Saved | State):
+    elif isinstance(saved, State):
         saved.generator.check_resumes("generator", network, rules.generator_optimizer)
         saved.discriminator.check_resumes(
             "discriminator", gan.discriminator, rules.discriminator_optimizer
         )
+        if saved.schema != gan.schema:
+            raise ValueError(
+                "`state` comes from a GAN that was made like another frame. Go on from that run's "
+                "own `model`."
+            )
     else:
         raise ValueError(
             f"`state` must be the `state` of a run of `train_gan`, not a {type(saved)}. "
@@ -320,12 +321,15 @@ def start(
         )
     x = scale_examples(x, saved.units)
     batch = Batch(x, labels, reference_of(x) if has_codes else None)
-    state = State(
-        **Saved.of(saved)._asdict(),
-        turn=getattr(saved, "turn", zero),
-        images=batch if has_codes else None,
-        shape=gan.shape,
-        latent=gan.latent,
-        classes=gan.classes,
+    average = without_prior(saved.average) if has_codes else saved.average
+    layout["turn"] = saved.turn if isinstance(saved.turn, jax.Array) else zero  # As in older files.
+    state = dataclasses.replace(
+        saved, average=average, images=batch if has_codes else None, **layout
     )
     return state, batch, valid
+
+
+def _units_of(x: Array, gan: GAN) -> Units | TableUnits:
+    if gan.schema is not None:
+        return gan.schema.units(np.asarray(x))
+    return table_units(x) if x.ndim == 2 else units_of(x)

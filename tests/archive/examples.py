@@ -114,7 +114,24 @@ def calibrated_results():
 SHOPS = pd.concat([FRAME] * 4).assign(shop=pd.Categorical(np.arange(96) % 40))
 
 
+def shareable_gans():
+    table = gan.init_gan(KEY, like=FRAME.astype({"job": "category"}), latent=2, width=2)
+    images = gan.train_gan(KEY, image_runs.start(width=1), image_runs.IMAGES, steps=0).model
+    return table, images
+
+
+def samples_of(table, images):
+    rows = table.sample(KEY, 8)
+    return [
+        rows["size"].fillna(9).tolist(),
+        rows["job"].cat.codes.tolist(),
+        images.sample(KEY, 2).tolist(),
+    ]
+
+
 def add_missing_files():
+    if not (path := SAVED / "shareable_gans.safetensors").exists():
+        jaxclf.save(path, gans := shareable_gans(), metadata=samples_of(*gans))
     if not (path := SAVED / "ensemble.safetensors").exists():
         fit = scorers.fit_boosting(
             KEY, SHOPS, np.tile(LABELS, 4), trees=3, depth=2, columns=1, bins=33

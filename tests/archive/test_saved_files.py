@@ -6,13 +6,14 @@ import typing
 
 import jax
 import jaxtyping
+import numpy as np
 import pytest
 import safetensors
 
 import jaxclf
 from jaxclf import metrics
 from jaxclf._archive._types import TYPES
-from tests.archive import image_runs
+from tests.archive import image_runs, table_runs
 from tests.archive.examples import (
     FRAME,
     LABELS,
@@ -26,6 +27,7 @@ from tests.archive.examples import (
     frame_results,
     item_results,
     outputs,
+    samples_of,
 )
 from tests.support import assert_close, quick
 
@@ -58,6 +60,32 @@ def test_a_saved_run_goes_on_as_it_would_have(folder, name):
 def test_a_run_of_a_later_kind_gives_its_outputs_and_goes_on(name):
     test_a_saved_model_gives_its_recorded_outputs(SAVED, name)
     test_a_saved_run_goes_on_as_it_would_have(SAVED, name)
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("release", ["first_release", "second_release"])
+def test_a_run_on_a_warped_table_samples_as_it_did_and_goes_on(release):
+    path, train = SAVED.with_name(release) / "skewed_table.safetensors", table_runs.skewed_table
+    run, expected = jaxclf.load(path, like=jax.eval_shape(train)), jaxclf.load_metadata(path)
+    assert_close(outputs("gan", run.model).tolist(), expected["outputs"], 1e-5)
+    assert_close(train(run.state).losses.tolist(), expected["next_losses"], 1e-4)
+
+
+@pytest.mark.ci
+def test_no_steps_on_its_images_rid_an_older_gan_of_their_codes():
+    old = jaxclf.load(SAVED / "autoencoder_gan.safetensors").model
+    new = jaxclf.gan.train_gan(image_runs.KEY, old, image_runs.IMAGES, steps=0).model
+    assert len(old.generator.codes) == len(image_runs.IMAGES)
+    assert new.generator.codes is None
+    assert_close(new.generator.decoder, old.generator.decoder, 0)
+
+
+@pytest.mark.ci
+def test_gans_with_a_schema_and_a_prior_give_their_recorded_samples():
+    path = SAVED / "shareable_gans.safetensors"
+    found, expected = samples_of(*jaxclf.load(path)), jaxclf.load_metadata(path)
+    for actual, recorded, tolerance in zip(found, expected, (1e-5, 0, 1), strict=True):
+        assert abs(np.subtract(actual, recorded)).max() <= tolerance
 
 
 @pytest.mark.ci

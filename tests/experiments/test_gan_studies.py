@@ -35,6 +35,6 @@ def test_generated_digits_pass_for_real_without_copying(capsys, tmp_path):
 
 
 @pytest.mark.release
-@pytest.mark.parametrize("judge", ["mlp", "forest", "convolutional"])
+@pytest.mark.parametrize("judge", ["mlp", "forest", "boosting", "convolutional"])
 def test_the_costlier_judges_give_uniform_p_values_on_one_source(judge):
     assert stats.kstest(judge_levels.p_values(judge, 25), "uniform").pvalue > 0.001

@@ -11,7 +11,7 @@ from scipy import spatial
 
 import jaxclf
 from jaxclf.gan import _gradient_penalty, copying_test, init_gan, train_gan
-from jaxclf.gan._images import _convolutions, next_spread, reference_of
+from jaxclf.gan._images import _convolutions, _prior, next_spread, reference_of
 from tests.support import assert_close, ci
 
 KEY = jax.random.key(0)
@@ -69,7 +69,7 @@ def test_a_saved_run_resumes_exactly_from_the_first_gan_or_the_trained_one(tmp_p
 
 
 @pytest.mark.ci
-def test_training_on_other_images_keeps_the_weights_and_takes_their_codes(trained):
+def test_training_on_other_images_keeps_the_weights_and_fits_a_prior_to_them(trained):
     across = IMAGES[1::2]
     for options in {"gan": trained.model}, {"state": trained.state}:
         samples = np.asarray(run(across, steps=0, **options).model.sample(KEY, 200), float)
@@ -134,7 +134,45 @@ def test_the_spread_grows_for_copies_and_shrinks_for_strays():
     assert for_strays < 1 < for_copies
 
 
-def test_each_code_of_the_class_asked_for_is_as_likely():
+def test_the_model_holds_nothing_for_each_image():
+    few, many = (jax.eval_shape(lambda n=n: run(stripes(n, 0)).model) for n in (37, 101))
+    assert [*map(jnp.shape, jax.tree.leaves(few))] == [*map(jnp.shape, jax.tree.leaves(many))]
+
+
+def test_no_component_of_the_prior_singles_an_image_out():
+    codes = np.random.default_rng(0).normal(size=(100, 7)).astype(np.float32)
+    codes[:3] += 50 * np.eye(3, 7)
+    prior = jax.device_get(jax.jit(_prior.fit_prior)(codes, None))
+    shares, used = prior.shares[0], prior.shares[0] > 0
+    assert 3 < used.sum() <= 20
+    assert shares[used].min() > 4.9 / 100
+    assert spatial.distance.cdist(prior.means, codes).min() > 0.3
+    second = prior.covariances + prior.means[:, :, None] * prior.means[:, None]
+    assert_close(np.tensordot(shares, second, 1), codes.T @ codes / 100, 1e-4)
+
+
+def test_noise_flows_smoothly_onto_the_mixture_of_its_class():
+    means, leaning = np.float32([[-2, 0], [2, 1]]), np.float32([[0.3, 0.2], [0.2, 0.2]])
+    prior = _prior.Prior(
+        shares=jnp.array([[0.3, 0.7], [1, 0]]), means=means, covariances=np.stack([leaning] * 2)
+    )
+    flow = jax.jit(lambda noise, label: prior.codes(noise, jnp.full(8000, label), jnp.float32(0.3)))
+    noise = np.random.default_rng(0).normal(size=(8000, 2)).astype(np.float32)
+    codes = np.asarray(flow(noise, 0))
+    for side, share, mean in zip(
+        (codes[:, 0] < 0, codes[:, 0] > 0), (0.3, 0.7), means, strict=True
+    ):
+        assert abs(side.mean() - share) < 0.02
+        assert abs(codes[side].mean(axis=0) - mean).max() < 0.05
+        assert abs(np.cov(codes[side].T) - leaning - 0.09 * np.eye(2)).max() < 0.04
+    assert np.mean(flow(noise, 1)[:, 0] < 0) > 0.99
+    line = np.linspace([-2, 0], [2, 0], 8000, dtype=np.float32)
+    assert abs(np.diff(flow(line, 0), axis=0)).max() < 0.1
+    with pytest.raises(ValueError, match="no derivative in the prior"):
+        jax.grad(lambda prior: prior.codes(noise[:1], jnp.zeros(1, int), jnp.ones(())).sum())(prior)
+
+
+def test_each_saved_code_of_the_class_asked_for_is_as_likely():
     generator = dataclasses.replace(
         init_gan(KEY, shape=(8, 8), latent=8, width=2, classes=3).generator,
         codes=jnp.arange(6.0)[:, None],

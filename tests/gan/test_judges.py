@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from jax.tree_util import Partial
 from scipy import spatial, stats
@@ -122,9 +123,12 @@ def test_the_default_is_the_keenest_judge_with_bonferronis_correction():
     real, other = samples()
     for generated in other, np.column_stack([other[:, 0].round(), other[:, 1:]]):
         test = partial(two_sample_test, KEY, real, generated)
-        each = [test(classifier=name) for name in ("mlp", "linear", "nearest", "forest")]
+        each = [
+            test(classifier=name) for name in ("mlp", "linear", "nearest", "forest", "boosting")
+        ]
         keenest, found = min(each, key=lambda result: float(result.p_value)), test()
-        assert (found.auc, found.p_value) == (keenest.auc, min(4 * float(keenest.p_value), 1))
+        assert found.auc == keenest.auc
+        assert_close(found.p_value, min(5 * float(keenest.p_value), 1))
     assert found.p_value < min(1e-6, each[0].p_value / 100)
 
 
@@ -142,6 +146,45 @@ def test_the_convolutional_judge_sees_texture():
     assert two_sample_test(KEY, real, blurred, classifier="convolutional").auc > 0.8
     with pytest.raises(ValueError, match='For tables, use "forest"'):
         two_sample_test(KEY, real[:, 0], other[:, 0], classifier="convolutional")
+
+
+def people(seed):
+    rng = np.random.default_rng(seed)
+    age, job = rng.normal(40, 9, 600), rng.choice(["clerk", "nurse", "pilot", None], 600)
+    return pd.DataFrame(
+        {"age": age, "job": job, "pay": np.where(age > 50, np.nan, rng.random(600))}
+    )
+
+
+@pytest.mark.ci
+def test_the_boosted_judge_names_the_columns_of_frames_that_differ():
+    real, other = people(0), people(1)
+    test = partial(two_sample_test, KEY, classifier="boosting")
+    alike = test(
+        real.astype({"job": "category"}), pl.from_pandas(other.assign(job=other.job + " "))
+    )
+    assert alike.p_value > 0.01
+    assert alike.columns == {}
+    unseen_level = other.assign(job=other.job.replace("pilot", "spy"))
+    assert list(test(real, unseen_level).columns) == ["job"]
+    found = test(real, unseen_level.assign(pay=other.pay.round(1))).columns
+    assert list(found)[:2] == ["pay", "job"]
+    assert sum(found.values()) == pytest.approx(1)
+
+
+def test_copies_of_a_frames_rows_are_found():
+    training, held_out, fresh = map(people, range(3))
+    test = partial(copying_test, training=training, held_out=held_out)
+    assert test(training).distance_ratio == 0
+    assert 0.9 < test(fresh).distance_ratio < 1.1
+    assert test(training.assign(job=fresh.job)).distance_ratio > 0.5
+    for bad, message in [
+        (fresh.drop(columns="pay"), "lacks the column 'pay'"),
+        (fresh.assign(job=1), "'job' holds text in one frame and numbers in another"),
+        (fresh.assign(job=[f"note {row}" for row in range(600)]), "'job' has .* as ids"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            test(bad)
 
 
 def test_frames_whose_columns_cross_are_refused():

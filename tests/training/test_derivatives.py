@@ -123,6 +123,7 @@ def test_a_gan(shape):
             ("generator_optimizer", "discriminator_optimizer"), optax.sgd(rate)
         )
         result = gan.train_gan(KEY, start, x, steps=3, batch_size=4, **options)
-        return result.losses.sum() + result.model.sample(KEY, 3).sum()
+        # Samples of images refuse a derivative in their prior.
+        return result.losses.sum() + (result.model.sample(KEY, 3).sum() if len(shape) == 1 else 0)
 
     assert_right(outcome, x=x, rate=0.003, r1=0.2, r2=0.0, average=0.05)

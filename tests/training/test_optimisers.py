@@ -90,7 +90,7 @@ def test_a_gan_gets_evaluation_weights_too():
         "discriminator_optimizer": optax.apply_if_finite(free, 1),
     }
     result = gan.train_gan(KEY, start, X, steps=5, batch_size=4, average=0, **options)
-    (generator, first), (discriminator, second) = result.state[:2]
+    (generator, first), (discriminator, second) = result.state.generator, result.state.discriminator
     assert_close(result.model.generator, schedule_free_eval_params(first, generator), 1e-5)
     expected = schedule_free_eval_params(second.inner_state, discriminator)
     assert_close(result.model.discriminator, expected, 1e-5)

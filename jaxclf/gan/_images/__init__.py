@@ -5,8 +5,8 @@ from jaxclf.gan._images._autoencoder import (
     Decoder,
     init_autoencoder,
     is_autoencoder,
-    with_codes,
-    without_codes,
+    with_prior,
+    without_prior,
 )
 from jaxclf.gan._images._convolutions import (
     ImageDiscriminator,
@@ -15,6 +15,7 @@ from jaxclf.gan._images._convolutions import (
     init_discriminator,
     is_image,
 )
+from jaxclf.gan._images._prior import Prior
 from jaxclf.gan._images._spread import Reference, next_spread, reference_of
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Decoder",
     "ImageDiscriminator",
     "ImageGenerator",
+    "Prior",
     "Reference",
     "check_image",
     "init_autoencoder",
@@ -30,6 +32,6 @@ __all__ = [
     "is_image",
     "next_spread",
     "reference_of",
-    "with_codes",
-    "without_codes",
+    "with_prior",
+    "without_prior",
 ]

@@ -1,4 +1,4 @@
-"""The generator of images. It decodes the code of a training image, with noise added.
+"""The generator of images. It decodes codes that are like those of the training images.
 
 A few hundred images are too few for the game alone to teach their structure, so the generator also
 learns to reconstruct them, as in Larsen et al. (2016), "Autoencoding beyond pixels using a learned
@@ -15,14 +15,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.order import sort_by_key
-from jaxclf.gan._classes import class_counts, pick
+from jaxclf._core.inputs import check_count
+from jaxclf.gan._classes import one_hot, pick
 from jaxclf.gan._images._convolutions import ImageGenerator, init_generator, leaky
+from jaxclf.gan._images._prior import Prior, fit_prior
 from jaxclf.scorers import MLP, init_mlp
 
 LEAST_SPREAD = 0.25
 """The noise on a code that is to be reconstructed. It makes nearby codes give similar images."""
-_LEAST_LATENT = 8
+_LEAST_LATENT, _MOST_LATENT = 8, 512
 _FIRST_GREYS = 0.3, -0.3, 0.3, -0.3, 0.0
 """The palette's start: for each map, and then for the background."""
 
@@ -47,27 +48,32 @@ class Decoder:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Autoencoder:
-    """The first noise picks one of the `codes`, and the rest is added to it, times `spread`."""
+    """`spread` times noise is added to a code: a real image's in the game, else the `prior`'s."""
 
     encoder: MLP
     decoder: Decoder
     spread: jax.Array
+    prior: Prior | None = None
+    """None until it is trained."""
     codes: jax.Array | None = None
-    """Those of the training images, in the order of their classes. None until it is trained."""
+    """Only in files of the second release: each training image's, in the order of the classes."""
     counts: jax.Array | None = None
-    """How many codes each class has."""
+    """How many of those each class has."""
     latent: int = dataclasses.field(metadata={"static": True})
 
     def __call__(self, noise: jax.Array) -> jax.Array:
         return self.decode(self.code(noise))
 
     def code(self, noise: jax.Array) -> jax.Array:
+        """The first number is needed only to pick among saved `codes`."""
+        _, own, chosen = jnp.split(noise, [1, self.latent], axis=1)
+        labels = chosen.argmax(axis=1) if chosen.shape[1] else jnp.zeros(len(noise), np.int32)
         if self.codes is None:
-            return noise[:, 1:]
+            own = own if self.prior is None else self.prior.codes(own, labels, self.spread)
+            return jnp.concatenate([own.astype(chosen.dtype), chosen], axis=1)
         if self.counts is None:
             index = pick(noise[:, 0], len(self.codes))
         else:
-            labels = noise[:, self.latent :].argmax(axis=1)
             firsts = self.counts.cumsum() - self.counts
             index = firsts[labels] + pick(noise[:, 0], self.counts[labels])
         return self._with_noise(self.codes[index], noise, self.spread)
@@ -106,20 +112,15 @@ class Autoencoder:
 
 
 @jax.jit(static_argnums=3)
-def with_codes(
+def with_prior(
     generator: Autoencoder, x: jax.Array, labels: jax.Array | None, classes: int | None
 ) -> Autoencoder:
-    codes = generator.encode(x)
-    if labels is None or classes is None:
-        return dataclasses.replace(generator, codes=codes)
-    _, order = sort_by_key(labels)
-    return dataclasses.replace(
-        generator, codes=codes[order], counts=jnp.asarray(class_counts(labels, classes))
-    )
+    prior = fit_prior(generator.encode(x), one_hot(labels, classes))
+    return dataclasses.replace(generator, prior=prior)
 
 
-def without_codes(generator: Autoencoder) -> Autoencoder:
-    return dataclasses.replace(generator, codes=None, counts=None)
+def without_prior(generator: Autoencoder) -> Autoencoder:
+    return dataclasses.replace(generator, prior=None, codes=None, counts=None)
 
 
 def is_autoencoder(network: Any) -> TypeGuard[Autoencoder]:
@@ -140,9 +141,10 @@ def init_autoencoder(
     if latent < _LEAST_LATENT:
         raise ValueError(
             f"`latent` must be {_LEAST_LATENT} or more for images, not {latent}: shorter codes "
-            "cannot tell them apart. Leave it out, and use `walk` to move smoothly between "
+            "cannot tell them apart. Leave it out, and use `walk` to move between "
             "samples; or pass a `generator` of your own."
         )
+    check_count("latent", latent, most=_MOST_LATENT)
     for_stem, for_maps, for_palette, for_encoder = keys
     size, hidden = latent - 1, 16 * width
     pixels, channels = math.prod(shape[:2]), math.prod(shape[2:])
