@@ -104,7 +104,10 @@ def report(study: Study, judges: tuple[str, ...] = JUDGES) -> None:
         return [source, *accuracies, f"{copying.distance_ratio:.2f}", *nearness]
 
     print(f"{study.name}: accuracy against {len(study.test):,} test images, and copying\n")
-    print_table(["Source", *judges, "Distance ratio", "Too close", "Nearer to training"], map(row, study.samples))
+    print_table(
+        ["Source", *judges, "Distance ratio", "Too close", "Nearer to training"],
+        map(row, study.samples),
+    )
 
 
 @styled

@@ -34,4 +34,6 @@ def row(classifier: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    print_table(["Judge", "p < 0.01", "p < 0.05", "Its 95% interval"], map(row, (*JUDGES, "boosting")))
+    print_table(
+        ["Judge", "p < 0.01", "p < 0.05", "Its 95% interval"], map(row, (*JUDGES, "boosting"))
+    )

@@ -59,7 +59,9 @@ def row(name: str, folder: Path, seed: int) -> list[str]:
     gan = train_gan(keys[0], init_gan(keys[1], like=train), train, steps=STEPS).model
     seconds, samples = time.process_time() - began, [gan.sample(k, JUDGED_ROWS) for k in keys[2:]]
     peers = (from_copula(train, seed, independent=independent) for independent in (True, False))
-    aucs = [detection(test, peer) for peer in peers] + [np.mean([detection(test, s) for s in samples])]
+    aucs = [detection(test, peer) for peer in peers] + [
+        np.mean([detection(test, s) for s in samples])
+    ]
     copying = copying_test(samples[0], training=train, held_out=test)
     cells = f"{copying.distance_ratio:.2f}", f"{copying.too_close:.1%}", f"{seconds:.0f}"
     return [name, str(train.shape[1]), *(f"{auc:.3f}" for auc in aucs), *cells]

@@ -147,7 +147,7 @@ def lucky(output: jax.Array, luck: jax.Array | None) -> jax.Array:
     return output if luck is None else output.astype(luck.dtype) + luck
 
 
-def _output(gan: GAN, key: chex.PRNGKey, n: int, labels: jax.Array | None) -> jax.Array:
+def _output(gan: GAN, key: chex.PRNGKey, n: int, labels: Any) -> jax.Array:
     noise, luck = draw_noise(gan, key, n, one_hot(labels, gan.classes))
     return lucky(gan.generator(noise), luck)
 

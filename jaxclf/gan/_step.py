@@ -1,7 +1,7 @@
 """Each player's step, and the state that they carry."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -217,7 +217,7 @@ def _generate(
         if not is_autoencoder(network):
             return loss, (loss, None, fake)
         # Half of the batch does about as well as all of it.
-        error = network.reconstruction_loss(real[::2], noise[::2], state.units.walls)
+        error = network.reconstruction_loss(real[::2], noise[::2], cast(Units, state.units).walls)
         error = nan_unless(error, rules.valid)
         return loss + _RECONSTRUCTION_WEIGHT * error.astype(loss.dtype), (loss, error, fake)
 

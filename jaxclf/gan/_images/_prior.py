@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from jaxclf._core.backend import dot, eigh, without_derivative
+from jaxclf._core.base import Array
 
 _COMPONENTS, _FEWEST_IMAGES = 64, 5
 _ROUNDS, _FLOW_STEPS = 30, 12
@@ -67,14 +68,14 @@ def fit_prior(codes: jax.Array, chosen: jax.Array | None) -> Prior:
     weights = members / jnp.maximum(members.sum(axis=1, keepdims=True), 1)
     means = dot(weights, wide)
 
-    def covariance(component: tuple) -> jax.Array:
+    def covariance(component: tuple) -> Array:
         centred = wide - component[1][None]
         return dot(centred.T * component[0][None], centred)
 
     counts = dot(members, chosen).T
     prior = Prior(
         shares=counts / counts.sum(axis=1, keepdims=True),
-        means=means,
+        means=jnp.asarray(means),
         covariances=lax.map(covariance, (weights, means)),
     )
     return jax.tree.map(lambda leaf: leaf.astype(codes.dtype), prior)

@@ -66,7 +66,7 @@ class Marginals:
         scores = _by_column(xp.interp, x.T.astype(float), *flat).T
         return xp.where(xp.isnan(self.parts[0, :, 0, 0])[None], np.nan, scores)
 
-    def clipped(self, scores: jax.Array) -> jax.Array:
+    def clipped(self, scores: Array) -> jax.Array:
         """A clip can hit a spike at an end exactly. Elsewhere it would only stop the gradient."""
         low, high = self.places[:, 0, 0], self.places[:, -1, 1]
         low = jnp.where(self.spikes[:, 0], low, -jnp.inf)

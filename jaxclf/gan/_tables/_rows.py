@@ -54,7 +54,7 @@ class TableUnits:
         """What the discriminator sees of the generator's output."""
         scores, logits = self._split(output.astype(default_float()))
         scores = scores if self.marginals is None else self.marginals.clipped(scores)
-        return self._joined(scores, logits.argmax(axis=2))
+        return jnp.asarray(self._joined(scores, logits.argmax(axis=2)))
 
     def softened(self, output: jax.Array) -> jax.Array:
         """The same, with each level's probability in place of its indicator."""

@@ -101,7 +101,10 @@ def schema_of(like: Any) -> Schema:
     encoder = Encoder(like, missing="keep", min_count=fewest, categorical=coded)
     encoder = encode_for_fit(frame, encoder, None, None, takes_codes=True)[1] or encoder
     columns = zip(named, frame.columns, _matrix("like", frame, encoder).T, kept, strict=True)
-    fields = (_field(name, dtype_of(series), *rest) for (name, series), *rest in columns)
+    fields = (
+        _field(name, dtype_of(series), column, values, count)
+        for (name, series), column, values, count in columns
+    )
     return Schema(library=library, fields=tuple(fields), encoder=encoder)
 
 
@@ -202,4 +205,5 @@ def _cells(field: Field, values: np.ndarray) -> np.ndarray:
     values = np.where(gaps, 0, values)
     cells = (values if field.decimals is None else values.round(field.decimals)).astype(object)
     cells = np.frompyfunc(int, 1, 1)(cells) if "int" in field.dtype.name.lower() else cells
-    return np.where(gaps, None, cells)
+    cells[gaps] = None
+    return cells
