@@ -145,7 +145,7 @@ class Regressions(NamedTuple):
 
         def derivatives(cells: Cells, theta: Array) -> tuple[tuple[Array, Array], Array]:
             x, (_, slope, curvature) = self._terms(cells, theta)
-            return (x.transpose_times(slope), x.squared().transpose_times(curvature)), curvature
+            return (x.transpose_times(slope), sum_last(curvature)), curvature
 
         def data_times(cells: Cells, vectors: Array) -> Array:
             x = cells.design(self.features, self.ones)
@@ -155,11 +155,19 @@ class Regressions(NamedTuple):
             product = curvatures.sum(data_times, vectors) + self.penalty[None] * vectors
             return product if weak is None else product + weak[1] * dot(vectors, gram)
 
-        (gradient, diagonal), curvatures = self.table.sum_and_reweigh(derivatives, theta)
-        gradient, diagonal = gradient + self.penalty[None] * theta, diagonal + self.penalty[None]
+        (gradient, total), curvatures = self.table.sum_and_reweigh(derivatives, theta)
+        # A typical partner preconditions as well as each group's own, and costs no product.
+        diagonal = total[:, None] * self._typical_squares()[None] + self.penalty[None]
+        gradient = gradient + self.penalty[None] * theta
         if weak is not None:
             gradient, diagonal = gradient + weak[0], diagonal + weak[1] * gram.diagonal()[None]
         return gradient, -approach_batch(hessian_times, diagonal, gradient, _PRODUCTS)
+
+    def _typical_squares(self) -> Array:
+        """The mean square of each column of the design, over the partners that have factors."""
+        xp, squares = namespace(self.offsets), self.features**2
+        count = xp.sign(sum_last(squares)).sum()
+        return xp.append(squares.sum(axis=0) / xp.maximum(count, 1), self.ones)
 
     def _terms(self, cells: Cells, theta: Array) -> tuple[Any, Logistic]:
         x = cells.design(self.features, self.ones)

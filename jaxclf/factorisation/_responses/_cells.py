@@ -65,9 +65,6 @@ class SharedDesign(NamedTuple):
         pairs = (self.matrix[:, :, None] * self.matrix[:, None]).reshape(count, -1)
         return dot(weights, pairs).reshape(-1, size, size)
 
-    def squared(self) -> "SharedDesign":
-        return SharedDesign(self.matrix**2)
-
 
 class GatheredDesign(NamedTuple):
     """The ones are kept apart, because the rank is often a whole vector register."""
@@ -86,6 +83,3 @@ class GatheredDesign(NamedTuple):
         """As `SharedDesign.gram`, without the column of the ones."""
         left = [self.features.mT * weights[:, None], self.ones * weights[:, None]]
         return dot(namespace(weights).concatenate(left, axis=1), self.features)
-
-    def squared(self) -> "GatheredDesign":
-        return GatheredDesign(self.features**2, self.ones)
