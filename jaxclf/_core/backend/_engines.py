@@ -7,7 +7,7 @@ the type of its arrays.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
@@ -36,6 +36,7 @@ _BESIDE_ACCELERATOR = 1 / 8
 """Of each limit. NumPy keeps what it does in a moment, and an idle card gets the rest."""
 _QUICK_TO_FETCH = 2**20
 """Copying so many numbers from an accelerator takes far less time than compiling anything."""
+_WORK_SO_FAR: dict[Hashable, float] = {}
 
 
 class HostLimit:
@@ -47,7 +48,7 @@ class HostLimit:
     """Rows x (columns + 4) x depth, which counts as 8 at least."""
     ENSEMBLE = 5e7
     """Trees x levels x (rows x columns + 1e4), twice for a forest. To score, a fifth of it."""
-    NEIGHBOURS = 1.8e10
+    NEIGHBOURS = 7.2e10
     """Queries (512 at least) x rows x (columns + 32), for each pass. See `search_work`."""
     ROWS = 2e6
     """Rows, for work that is a sort or a few passes over vectors."""
@@ -62,12 +63,18 @@ class HostLimit:
     ITEM_RESPONSE = 1.8e6
     """Responses + rows + columns."""
     LOW_RANK = 1.2e6
-    """(Responses + rows + columns) x (rank + 4)."""
+    """(Responses + rows + columns) x (rank + 4), for 80 sweeps."""
 
 
-def choose_engine(work: float, limit: float, *inputs: Any) -> ModuleType:
-    """`numpy` for small work on concrete data near the host, and `jax.numpy` for all else."""
+def choose_engine(work: float, limit: float, *inputs: Any, shapes: Hashable = None) -> ModuleType:
+    """`numpy` for small work on concrete data near the host, and `jax.numpy` for all else.
+
+    Calls with the same `shapes` would share a program. If they are large their work adds up, so
+    that they are compiled once that would have paid.
+    """
     concrete = in_host_memory(inputs) and get_abstract_mesh().empty and not is_transformed()
+    if concrete and shapes is not None and not _is_small(work, limit / 4):
+        _WORK_SO_FAR[shapes] = work = _WORK_SO_FAR.get(shapes, 0) + work
     return np if concrete and _is_small(work, limit) else jnp
 
 

@@ -141,7 +141,8 @@ def fit_item_response(
     valid &= valid_l2 & valid_tol & valid_guess & valid_counts & require_some(counted)
 
     work = len(responses.rows) + sum(shape)
-    engine = choose_engine(work, HostLimit.ITEM_RESPONSE, counted, l2, tol, start, guess, valid)
+    inputs, shapes = (counted, l2, tol, start, guess, valid), (step, shape, work)
+    engine = choose_engine(work, HostLimit.ITEM_RESPONSE, inputs, shapes=shapes)
     items = None if start is None else _items_of(move(start, engine), bool(common_slope))
     problem, first = _pose(
         *by_rows_and_columns(responses, shape, engine),

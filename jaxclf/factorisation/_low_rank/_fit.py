@@ -137,7 +137,10 @@ def fit_low_rank(
     settings, start = refuse_derivatives("the penalties or `start`", (settings, start))
 
     key, work = jax.random.key_data(key), (len(responses.rows) + sum(shape)) * (rank + 4)
-    engine = choose_engine(work, HostLimit.LOW_RANK, key, responses, settings, tol, start, valid)
+    # Choosing `l2` takes about 40 sweeps, and so does a fit.
+    share = (min(max_steps, 40) + 40 * (l2 is None and rank > 0)) / 80
+    inputs, shapes = (key, responses, settings, tol, start, valid), (sweep, shape, work)
+    engine = choose_engine(share * work, HostLimit.LOW_RANK, inputs, shapes=shapes)
     tables = by_rows_and_columns(responses, shape, engine)
     problem = pose(*tables, settings, np.asarray(bool(biases)), valid, tol, max_steps)
     key = move(key, engine)

@@ -6,10 +6,8 @@ A query that one pass leaves unsettled goes on to a slower one.
 import functools
 import math
 import os
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from types import ModuleType
 
 import jax
 import numpy as np
@@ -42,8 +40,6 @@ from jaxclf.scorers._neighbours._transforms import transformable
 _SMALL_WORK, _SMALL_TABLE = 2e9, 2**16
 """Up to this work and this many rows x (k + 1), a single pass runs about as fast as three."""
 _THREAD_WORK = 2e9
-_GRACE = 4
-_WORK_SO_FAR: Counter[tuple] = Counter()
 
 
 def search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tuple[Array, Array]:
@@ -98,7 +94,8 @@ def _on_host(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> t
         last = step.method is exhaustive
         work = search_work(left, len(live), rows[0].shape[1], metric, last=last)
         run = functools.partial(run_pass, step=step, metric=metric)
-        if _engine(work, (rows[0].shape, len(answered_by), k, metric, step)) is np:
+        shapes = step, metric, rows[0].shape, found.indices.shape
+        if choose_engine(work, HostLimit.NEIGHBOURS, shapes=shapes) is np:
             threads = min(os.cpu_count() or 1, 8, 1 + int(work // _THREAD_WORK))
             found = _in_threads(functools.partial(run, rows, live), queries, found, threads)
         else:
@@ -109,13 +106,6 @@ def _on_host(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> t
         found = found._replace(settled=found.settled | (answered_by != np.arange(len(answered_by))))
     indices, distances = _results(found)
     return indices[answered_by], distances[answered_by]
-
-
-def _engine(work: int, program: tuple) -> ModuleType:
-    """Past its limit, NumPy goes on until compiling would have paid. The answers are the same."""
-    if work > HostLimit.NEIGHBOURS:
-        _WORK_SO_FAR[program] += work
-    return choose_engine(max(work, _WORK_SO_FAR[program]) / _GRACE, HostLimit.NEIGHBOURS)
 
 
 def _in_threads(run: Callable[..., Found], queries: Parts, found: Found, threads: int) -> Found:

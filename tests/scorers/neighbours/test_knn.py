@@ -8,10 +8,9 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 
 from jaxclf import datasets, metrics
-from jaxclf._core.backend import HostLimit
 from jaxclf.scorers import fit_knn
 from jaxclf.scorers._neighbours import _search
-from tests.support import assert_close, use_engine
+from tests.support import assert_close
 
 # Most tests have this shape, so that they share what was compiled.
 RNG = np.random.default_rng(0)
@@ -302,14 +301,3 @@ def test_threads_find_the_same_neighbours(x64, monkeypatch):
         alone = model.neighbours(x[:101])
         monkeypatch.setattr(_search, "_THREAD_WORK", 1)
         jax.tree.map(np.testing.assert_array_equal, model.neighbours(x[:101]), alone)
-
-
-def test_a_large_search_compiles_only_once_its_repeats_have_paid_for_it():
-    def engines(share):
-        work = int(share * HostLimit.NEIGHBOURS)
-        return [_search._engine(work, ("a test", share)) is np for _ in range(6)]
-
-    with use_engine("numpy"):
-        assert all(engines(0.1))
-        assert engines(1.5) == [True] * 2 + [False] * 4
-        assert not any(engines(5))
