@@ -86,6 +86,7 @@ def two_parameter(students: int, items: int) -> Job:
 
 
 JOBS = {
+    "low rank, 10 sweeps, 6e5 in 15,000 x 4,000": partial(sweeps, 600_000, (15_000, 4_000)),
     "low rank, 10 sweeps, 1e6 in 2e4 x 5e3": partial(sweeps, 10**6, (20_000, 5_000)),
     "low rank, 10 sweeps, 1e6 in 1e5 x 1e4": partial(sweeps, 10**6, (100_000, 10_000)),
     "low rank, 10 sweeps, 1e7 in 2e5 x 5e4": partial(sweeps, 10**7, (200_000, 50_000)),

@@ -31,8 +31,8 @@ def task(rows: int, columns: int = COLUMNS) -> tuple[np.ndarray, np.ndarray, Cal
     return x, labels, lambda scorer: roc_auc(scorer(test_x), test_labels)
 
 
-def tree(depth: int, rows: int = ROWS) -> Job:
-    x, labels, test_auc = task(rows)
+def tree(depth: int, rows: int = ROWS, columns: int = COLUMNS) -> Job:
+    x, labels, test_auc = task(rows, columns)
     data = on_device(x, labels)
 
     def ours() -> Scorer:
@@ -113,6 +113,7 @@ JOBS = {
     "boosting, 160 trees, 1e6 x 32": partial(boosting, 10**6),
     "boosting, 16 settings of 200 trees, 1e4 x 20": settings,
     "forest, 100 trees, 3e4 x 20": forest,
+    "depth-8 tree, 4e5 x 24": partial(tree, 8, 400_000, 24),
     "depth-8 tree, 5e5 x 32": partial(tree, 8),
     "depth-8 tree, 5e6 x 32": partial(tree, 8, 10 * ROWS),
     "depth-20 tree, 5e5 x 32": partial(tree, 20),

@@ -12,17 +12,15 @@ from experiments.benchmarks.harness import Job, Peer, on_device
 from experiments.benchmarks.metrics import scored_rows
 from jaxclf import datasets, metrics, scorers, training, uncertainty
 
-RESAMPLES = 1000
 
-
-def bootstrap(rows: int) -> Job:
+def bootstrap(rows: int, resamples: int = 1000) -> Job:
     """The draws differ, so the bounds agree only to within their own noise."""
     scores, labels, _ = scored_rows(rows)
     data = on_device(scores, labels)
 
     def ours() -> tuple:
         key, metric = jax.random.key(0), metrics.roc_auc
-        options = {"resamples": RESAMPLES, "stratified": True}
+        options = {"resamples": resamples, "stratified": True}
         interval = uncertainty.bootstrap(key, metric, *data, **options)
         return interval.low, interval.high
 
@@ -32,7 +30,7 @@ def bootstrap(rows: int) -> Job:
         truth = np.arange(rows) < len(classes[0])
         values = [
             metric(truth, np.concatenate([rng.choice(own, len(own)) for own in classes]))
-            for _ in range(RESAMPLES)
+            for _ in range(resamples)
         ]
         return np.quantile(values, [0.025, 0.975])
 
@@ -93,6 +91,7 @@ def grid() -> Job:
 
 
 JOBS = {
+    "bootstrap of AUC, 500 x 5e4": partial(bootstrap, 50_000, 500),
     "bootstrap of AUC, 1,000 x 1e5": partial(bootstrap, 10**5),
     "bootstrap of AUC, 1,000 x 1e6": partial(bootstrap, 10**6),
     "DeLong, 1e6, NumPy": partial(delong, 10**6),

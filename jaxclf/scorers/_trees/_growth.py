@@ -251,7 +251,9 @@ def grow(
         feature, below, missing_left = (take(splits.test[:, field], turn) for field in (0, 1, 3))
         left = rows_left(codes, feature, below, missing_left == 1, nominal, bins)
         onward = xp.where(turns[1:] > turns[:-1], turns[:-1], DONE)
-        turn = xp.where(waiting, take(onward, 2 * turn + 2 - left.astype(np.int32)), DONE)
+        turn = xp.where(
+            waiting, xp.where(left, *(take(onward, 2 * turn + side) for side in (1, 2))), DONE
+        )
         return Growth(tree.levels + 1, start, stop, splits, turns, turn)
 
     def unfinished(tree: Growth) -> Array:
