@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxclf._core.backend import by_platform, dot, is_float
+from jaxclf._core.inputs import StaticFunction
 from jaxclf._core.order import running_total, sort_by_key
 from jaxclf.losses._batch import Batch, each_of
 from jaxclf.losses._pair_sums import first_order
@@ -95,15 +96,15 @@ def _in_tiles(tile: Callable[..., jax.Array], side: int, *classes: _Class) -> ja
         return jnp.pad(values, (0, -len(values) % count), mode).reshape(count, -1)
 
     tiled = [_Class((blocks(s, "edge"), blocks(w)), blocks(groups)) for (s, w), groups in classes]
-    # A derivative rule sees only arguments, so all that the surrogate closes over becomes one.
-    traced = jax.make_jaxpr(tile)(*jax.tree.map(lambda values: values[0], tiled))
+    first = jax.tree.map(lambda values: values[0], tiled)
+    held, structure = jax.tree.flatten(StaticFunction(tile).opened(*first))
 
-    def opened(floats: list, others: list, *blocks: _Class) -> jax.Array:
-        held = [b if a is None else a for a, b in zip(floats, others, strict=True)]
-        return jax.core.eval_jaxpr(traced.jaxpr, held, *jax.tree.leaves(blocks))[0]
+    def joined(floats: list, others: list, *blocks: _Class) -> jax.Array:
+        leaves = [b if a is None else a for a, b in zip(floats, others, strict=True)]
+        return jax.tree.unflatten(structure, leaves)(*blocks)
 
-    held = [[c if is_float(c) == kind else None for c in traced.consts] for kind in (True, False)]
-    return _mean(opened, *held, *tiled)
+    by_kind = [[each if is_float(each) == kind else None for each in held] for kind in (True, False)]
+    return _mean(joined, *by_kind, *tiled)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

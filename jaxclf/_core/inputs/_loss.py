@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxclf._core.backend import as_float, fetch, is_float, namespace
 from jaxclf._core.base import Array, has_declared, to_probabilities
@@ -112,6 +113,21 @@ class StaticFunction:
             and self.takes_weights
         )
         return plain and (has_declared(function) or has_declared(self.function))
+
+    def opened(self, *like: Any, **options: Any) -> Partial:
+        """For such arguments, with all that it closes over as the leaves of a pytree.
+
+        A compiled program or a rule of derivatives sees only what it is passed.
+        """
+        traced = jax.make_jaxpr(self.function)(*like, **options)
+        program, dtypes = traced.jaxpr, [each.aval.dtype for each in traced.jaxpr.constvars]
+
+        def function(held: list, *arguments: Any, **options: Any) -> Any:
+            # Where it was traced with x64 on, a program without it may have narrowed them.
+            held = [jnp.asarray(each, dtype) for each, dtype in zip(held, dtypes, strict=True)]
+            return jax.core.eval_jaxpr(program, held, *jax.tree.leaves((arguments, options)))[0]
+
+        return Partial(function, traced.consts)
 
     def binds(self, option: str) -> bool:
         return self.bound.get(option) is not None

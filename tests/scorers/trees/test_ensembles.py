@@ -187,6 +187,15 @@ def test_ids_teach_nothing(fit):
     )
 
 
+def test_categories_of_noise_do_not_flatter_a_forests_objective():
+    random, gains = np.random.default_rng(0), []
+    for _ in range(4):
+        noise, labels = pd.Categorical(random.zipf(1.2, ROWS) % 100), random.random(ROWS) < 0.3
+        constant = metrics.log_loss(np.full(ROWS, labels.mean()), labels)
+        gains.append(ROWS * constant - forest(pd.DataFrame({"a": noise}), labels, trees=20).objective)
+    assert np.mean(gains) < 1  # By chance, a slope gains a half at most.
+
+
 @both
 def test_masked_rows_may_hold_anything_and_the_scale_of_weights_is_moot(fit):
     weights = RNG.uniform(0.5, 2, ROWS)

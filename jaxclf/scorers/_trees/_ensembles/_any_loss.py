@@ -1,7 +1,6 @@
 """What boosting asks of a loss, whoever wrote it: its mean, its derivatives, and where to start."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ from jax.tree_util import Partial
 
 from jaxclf._core.backend import is_traced, is_transformed, map_in_turn, move, namespace
 from jaxclf._core.base import Array, Loss
-from jaxclf._core.inputs import StaticLoss, require
+from jaxclf._core.inputs import StaticFunction, StaticLoss, require
 from jaxclf._core.solver import LossTraits, probe_loss
 from jaxclf.scorers._trees._ensembles._leaves import on_grid
 from jaxclf.scorers._trees._histograms import first_least
@@ -97,13 +96,7 @@ def _closed(loss: Partial, rows: int) -> Partial:
     if not is_transformed():
         return loss
     with jax.enable_x64(True):
-        traced = jax.make_jaxpr(loss)(*[jax.ShapeDtypeStruct((rows,), np.float64)] * 3)
-    return Partial(functools.partial(_evaluate, traced.jaxpr), traced.consts)
-
-
-def _evaluate(program: Any, held: list, *arrays: Array) -> Array:
-    held = [jnp.asarray(a, v.aval.dtype) for a, v in zip(held, program.constvars, strict=True)]
-    return jax.core.eval_jaxpr(program, held, *arrays)[0]
+        return StaticFunction(loss).opened(*[jax.ShapeDtypeStruct((rows,), np.float64)] * 3)
 
 
 class _RowByRow(StaticLoss):

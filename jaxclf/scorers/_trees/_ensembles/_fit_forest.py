@@ -18,6 +18,7 @@ from jaxclf._core.backend import (
     hide_constants,
     is_traced,
     is_transformed,
+    map_in_turn,
     move,
     namespace,
     on_mesh,
@@ -31,7 +32,7 @@ from jaxclf._core.frames import Encoder
 from jaxclf._core.inputs import check_count, check_option, check_penalty, nan_unless, paired
 from jaxclf._core.loop import interruptible, run_in_stages
 from jaxclf._core.solver import LossTraits, first_reason, fit_calibration, make_fit
-from jaxclf.scorers._trees._ensembles._chance import COLUMNS, CUTS, ROWS, uniform
+from jaxclf.scorers._trees._ensembles._chance import COLUMNS, CUTS, HELD_OUT, ROWS, uniform
 from jaxclf.scorers._trees._ensembles._leaves import (
     NO_NODE,
     Columns,
@@ -53,6 +54,8 @@ from jaxclf.scorers._trees._growth import Impurity, gini
 
 _SUBSETS = 251
 """How many sets of columns each tree draws, for its nodes to take in turn."""
+_FOLDS, _MOST_ROWS_IN_FOLDS = 5, 10_000
+"""With more rows, a label's trace in the features of others is too faint to be worth the trees."""
 _POISSON = np.cumsum([1 / math.factorial(k) for k in range(6)]) / math.e
 
 
@@ -78,6 +81,9 @@ def fit_forest(
     trees' log-odds, on a line that the rows left out of each resample calibrate. The same key gives
     the same model. `steps` is the number of trees, and `objective` the summed log loss of the
     training rows, each scored by the trees that left it out.
+
+    A category of many levels carries a row's label into the other rows' features. So a table of up
+    to 10,000 rows that has one is calibrated by as many trees again, which each miss a fifth of it.
 
     Args:
         key: a JAX random key.
@@ -133,10 +139,15 @@ def fit_forest(
 
     engine = choose_engine(2 * count * levels * (size * tried + 10**4), HostLimit.ENSEMBLE, data)
     grow = functools.partial(_grow, move(data, engine), plan=plan)
+
+    def honest(votes: Array) -> Array:
+        leaks = table.layout.many and size <= _MOST_ROWS_IN_FOLDS
+        return _votes_by_fold(table, data, count, plan, engine) if leaks else votes
+
     if is_transformed():
         check_size(count, plan.most_leaves, "Lower `trees` or `max_depth`, or fit outside `jit`.")
         grown, votes = jax.lax.map(grow, np.arange(count, dtype=np.int32))
-        return _as_fit(grown, votes.sum(axis=0), table, valid, Reason.CONVERGED)
+        return _as_fit(grown, honest(votes.sum(axis=0)), table, valid, Reason.CONVERGED)
 
     def fetched(number: Array) -> tuple[Trees, Array]:
         tree, vote = fetch(grow(number))
@@ -148,18 +159,17 @@ def fit_forest(
             grown, votes = [*grown, tree], votes + vote
         return (grown, votes), False
 
-    def finish(
-        forest: tuple[list[Trees], Array], reason: Reason = Reason.INTERRUPTED
-    ) -> Fit[Ensemble]:
-        return _as_fit(_stacked(forest[0]), forest[1], table, valid, reason)
+    def interrupted(forest: tuple[list[Trees], Array]) -> Fit[Ensemble]:
+        return _as_fit(_stacked(forest[0]), forest[1], table, valid, Reason.INTERRUPTED)
 
     # XLA grows a tree on one core. Other threads would not see a mesh, nor speed NumPy up.
     side_by_side = engine is not np and light_engine(data) is np
-    with interruptible(finish) as keep, ThreadPoolExecutor(os.cpu_count()) as threads:
+    with interruptible(interrupted) as keep, ThreadPoolExecutor(os.cpu_count()) as threads:
         each: Any = threads.map if side_by_side else map
         start: Any = [], np.zeros((2, size), np.float32)
-        forest = run_in_stages(advance, start, steps=count, title="fit_forest", keep=keep)
-    return finish(forest, Reason.CONVERGED)
+        kept, votes = run_in_stages(advance, start, steps=count, title="fit_forest", keep=keep)
+        votes = honest(votes)
+    return _as_fit(_stacked(kept), votes, table, valid, Reason.CONVERGED)
 
 
 def _tried(columns: Any, features: int) -> int:
@@ -219,9 +229,27 @@ def _grow(data: _Data, number: Array, *, plan: _Plan) -> tuple[Trees, Array]:
         value = xp.where(weight > 0, share_to_log_odds(share, xp.maximum(weight, 1)), 0)
         tree = tree._replace(value=on_grid(value), weight=weight)
         scores = tree.value[find_leaves(tree, *data.columns[:2], plan.bins)[0]]
-        return tree, xp.where(draws[None] == 0, xp.stack([scores, xp.ones_like(scores)]), 0)
+        return tree, xp.where(mass[None] == 0, xp.stack([scores, xp.ones_like(scores)]), 0)
 
     return one(hide_constants(data), number)
+
+
+def _votes_by_fold(table: Binned, data: _Data, count: int, plan: _Plan, engine: Any) -> Array:
+    """Those of `count` more trees, each for a fold whose labels none of its features has seen."""
+    xp = light_engine(data)
+    seed, weights = move((data.seed, data.weights), xp)
+    fold = (uniform(seed, HELD_OUT, 0, len(weights)) * _FOLDS).astype(np.int32)
+    kept = xp.stack([xp.where(fold == each, 0, weights) for each in range(_FOLDS)])
+    columns = [table.knowing_only(each).columns for each in kept]
+    parts = jax.tree.map(lambda *arrays: xp.stack(arrays), *columns), kept
+
+    def vote(number: Array) -> Array:
+        columns, weights = jax.tree.map(lambda each: each[number % _FOLDS], parts)
+        own = move(data._replace(columns=columns, weights=weights), engine)
+        votes = move(_grow(own, count + number, plan=plan)[1], xp)
+        return xp.where(fold[None] == number % _FOLDS, votes, 0)
+
+    return map_in_turn(vote, xp.arange(max(count, _FOLDS), dtype=np.int32)).sum(axis=0)
 
 
 def _used_nodes(tree: Trees) -> Trees:
