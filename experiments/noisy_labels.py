@@ -149,14 +149,19 @@ def excess(results: np.ndarray, measure: int) -> uncertainty.Comparison:
 def report(results: np.ndarray, measured: np.ndarray) -> None:
     for measure, name in enumerate(MEASURES):
         more = excess(results, measure)
-        cells = np.vectorize("{:+.1f} ± {:.1f}".format)(more.difference, more.high - more.difference)
+        cells = np.vectorize("{:+.1f} ± {:.1f}".format)(
+            more.difference, more.high - more.difference
+        )
         title = f"{name}, over {100 * results[0, 0, measure].mean():.1f}"
         print_table([title, *METHODS], ([a, *b] for a, b in zip(CORRUPTIONS, cells, strict=True)))
     converged = results[:, :, -1]
     print(f"{converged.sum():.0f} of {converged.size} fits converged.\n")
     print_table(
         ["The best scorer", "AUC", "In theory", "Balanced error", "In theory"],
-        ([a, *map("{:.3f}".format, b)] for a, b in zip(CORRUPTIONS, measured.mean(-1), strict=False)),
+        (
+            [a, *map("{:.3f}".format, b)]
+            for a, b in zip(CORRUPTIONS, measured.mean(-1), strict=False)
+        ),
     )
 
 

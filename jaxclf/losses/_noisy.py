@@ -166,6 +166,8 @@ def _positive_unlabelled(
     where: PerExample | None = None,
     **options: Any,
 ) -> jax.Array:
+    if not options.pop("reduce", True):
+        raise ValueError("`positive_unlabelled` clamps a mean, so it cannot take `reduce=False`.")
     prior = LabelNoise.checked(unlabelled_prior=unlabelled_prior).unlabelled_prior
     rows = check_examples(scores, labels, weights, where, axis=axis)
     width, valid = check_smoothing(smoothing)
@@ -175,7 +177,7 @@ def _positive_unlabelled(
 
     def mean(label: bool, sample: Any) -> jax.Array:
         labels = np.full(sample.shape[-1], label)
-        given = {"reduce": True, "axis": -1, "weights": rows.weights, "where": sample}
+        given = {"axis": -1, "weights": rows.weights, "where": sample}
         return loss(rows.scores, labels, **given, **options)
 
     live = True if rows.weights is None else rows.weights > 0

@@ -103,7 +103,9 @@ def _in_tiles(tile: Callable[..., jax.Array], side: int, *classes: _Class) -> ja
         leaves = [b if a is None else a for a, b in zip(floats, others, strict=True)]
         return jax.tree.unflatten(structure, leaves)(*blocks)
 
-    by_kind = [[each if is_float(each) == kind else None for each in held] for kind in (True, False)]
+    by_kind = [
+        [each if is_float(each) == kind else None for each in held] for kind in (True, False)
+    ]
     return _mean(joined, *by_kind, *tiled)
 
 

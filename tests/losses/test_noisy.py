@@ -71,11 +71,15 @@ def test_the_unlabelled_loss_is_kiryos_formula(prior):
     ("build", "message"),
     [
         (partial(noise_corrected, hinge_loss, flip_positive=0.7, flip_negative=0.3), "less than 1"),
-        (partial(noise_corrected, hinge_loss, flip_positive=-0.1, flip_negative=0), "flip_positive"),
+        (
+            partial(noise_corrected, hinge_loss, flip_positive=-0.1, flip_negative=0),
+            "flip_positive",
+        ),
         (partial(noise_corrected, hinge_loss, flip_positive=0, flip_negative=np.nan), "negative`"),
         (partial(noise_corrected, hinge_loss, flip_positive=[0, 0], flip_negative=0), "one number"),
         (partial(noise_corrected, losses.auc_loss, **RATES), "each row alone"),
         (partial(noise_corrected, lambda s, y: ((s - y) ** 2).mean(), **RATES), "losses.pointwise"),
+        (partial(UNLABELLED, [0.0, 1.0], [0, 1], reduce=False), "clamps a mean"),
         (partial(positive_unlabelled, CORRECTED, prior=0.5), "already corrects"),
         (partial(positive_unlabelled, hinge_loss, prior=1), "`prior` must be above 0 and below 1"),
     ],
@@ -125,7 +129,9 @@ def test_a_linear_fit_reaches_the_optimum_and_gives_true_probabilities(kind, los
         target = (labels - 0.1) / 0.6
         mean = (target * hit + (1 - target) * miss).mean()
         if kind == "unlabelled":
-            mean = 0.3 * hit[labels].mean() + max(miss[~labels].mean() - 0.3 * miss[labels].mean(), 0)
+            mean = 0.3 * hit[labels].mean() + max(
+                miss[~labels].mean() - 0.3 * miss[labels].mean(), 0
+            )
         return len(x) * mean + theta[:2] @ theta[:2] / 2
 
     fit = scorers.fit_linear(x, labels, loss=loss)

@@ -192,7 +192,9 @@ def test_categories_of_noise_do_not_flatter_a_forests_objective():
     for _ in range(4):
         noise, labels = pd.Categorical(random.zipf(1.2, ROWS) % 100), random.random(ROWS) < 0.3
         constant = metrics.log_loss(np.full(ROWS, labels.mean()), labels)
-        gains.append(ROWS * constant - forest(pd.DataFrame({"a": noise}), labels, trees=20).objective)
+        gains.append(
+            ROWS * constant - forest(pd.DataFrame({"a": noise}), labels, trees=20).objective
+        )
     assert np.mean(gains) < 1  # By chance, a slope gains a half at most.
 
 
