@@ -20,7 +20,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array
 from jaxclf._core.design import Scaled
-from jaxclf._core.inputs import StaticLoss
+from jaxclf._core.inputs import StaticFunction, StaticLoss
 from jaxclf._core.solver import Curvature, LossTraits, Terms, probe_loss, trial_scores
 
 _FEWEST_PADDED_ROWS = 512
@@ -84,13 +84,8 @@ class SummedLoss:
     def traced(self) -> "SummedLoss":
         """With whatever the loss closes over among its leaves, where a derivative can reach it."""
         arguments = self.labels, self.labels, self.weights
-        traced = jax.make_jaxpr(self.function)(*arguments, **self._options())
-
-        def function(constants: list, *arguments: Any, **options: Array) -> Array:
-            leaves = jax.tree.leaves((arguments, options))
-            return jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)[0]
-
-        return dataclasses.replace(self, function=Partial(function, traced.consts))
+        opened = StaticFunction(self.function).opened(*arguments, **self._options())
+        return dataclasses.replace(self, function=opened)
 
     def _options(self) -> dict[str, Array]:
         return {} if self.smoothing is None else {"smoothing": self.smoothing}
@@ -164,10 +159,8 @@ _total, _expand_along = jax.jit(SummedLoss.total), jax.jit(SummedLoss._expand_al
 def summed_loss(
     loss: StaticLoss, data: Scaled, targets: Array | None, weights: Array | None
 ) -> SummedLoss:
-    """For the engine that holds `data`. A loss that offers `reduce=` is one of each row."""
-    pointwise = (
-        loss.ignores_padding and {"reduce", "axis"} <= loss.defaults.keys() - loss.bound.keys()
-    )
+    """For the engine that holds `data`."""
+    pointwise = loss.is_pointwise
     labels, weights = _rows(data.sign, *move((targets, weights), namespace(data.sign)))
     fields: dict = {
         "function": Partial(loss),
