@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from jaxclf._core.solver import LossTraits, _line, fit_calibration
-from tests.support import assert_close
+from tests.support import assert_close, logistic_peer
 
 RNG = np.random.default_rng(0)
 SCORES = RNG.normal(size=500).astype(np.float32)
@@ -27,14 +26,14 @@ def probabilities(scores, labels):
 
 @pytest.mark.parametrize("outlier", [5, 1e4, 1e20])
 def test_an_outlier_on_its_own_side_does_not_hold_the_slope_back(outlier):
-    peer = LogisticRegression(C=1e6, tol=1e-8).fit(SCORES[:, None], LABELS)
-    found = probabilities(np.append(SCORES, outlier), np.append(LABELS, True))
+    peer = logistic_peer(l2=1e-6).fit(SCORES[:, None].astype(float), LABELS)
+    found = probabilities(np.append(SCORES, [outlier]), np.append(LABELS, [True]))
     assert np.abs(found[:-1] - peer.predict_proba(SCORES[:, None])[:, 1]).max() < 5e-3
 
 
 @pytest.mark.parametrize(
     "scores",
-    [-SCORES, 0 * SCORES, 1.0 * LABELS, np.exp(9 * SCORES), np.append(-1e9, SCORES[1:])],
+    [-SCORES, 0 * SCORES, 1.0 * LABELS, np.exp(9 * SCORES), np.append([-1e9], SCORES[1:])],
     ids=["falling", "constant", "parted", "skewed", "outlier"],
 )
 def test_the_mean_probability_is_the_share_of_positives(scores):
