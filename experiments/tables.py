@@ -1,4 +1,4 @@
-"""Boosting on raw frames beside CatBoost and LightGBM: test log loss, and the whole wait."""
+"""Boosting and the network on raw frames, beside CatBoost and LightGBM: test log loss and wait."""
 
 import argparse
 import importlib.util
@@ -50,12 +50,20 @@ def read(table: Table, folder: Path) -> tuple[pd.DataFrame, np.ndarray]:
     return frame.astype(dict.fromkeys(levels, "category")), labels
 
 
-def jaxclf(train: pd.DataFrame, labels: np.ndarray, test: pd.DataFrame) -> np.ndarray:
+def boosting(train: pd.DataFrame, labels: np.ndarray, test: pd.DataFrame) -> np.ndarray:
     import jax
 
     from jaxclf.scorers import fit_boosting
 
     return np.asarray(fit_boosting(jax.random.key(0), train, labels).model.predict_proba(test))
+
+
+def network(train: pd.DataFrame, labels: np.ndarray, test: pd.DataFrame) -> np.ndarray:
+    import jax
+
+    from jaxclf.scorers import fit_network
+
+    return np.asarray(fit_network(jax.random.key(0), train, labels).model.predict_proba(test))
 
 
 def catboost(train: pd.DataFrame, labels: np.ndarray, test: pd.DataFrame) -> np.ndarray:
@@ -74,22 +82,40 @@ def lightgbm(train: pd.DataFrame, labels: np.ndarray, test: pd.DataFrame) -> np.
     return fit({"objective": "binary", "verbose": -1}, Dataset(train, labels)).predict(test)
 
 
-LIBRARIES = {function.__name__: function for function in (jaxclf, catboost, lightgbm)}
+OURS, PEERS = (boosting, network), (catboost, lightgbm)
+MODELS = {function.__name__: function for function in OURS + PEERS}
 
 
-def trial(library: str, table: Table, folder: Path) -> tuple[float, float]:
-    """The test log loss on the standard split, and the seconds to import, fit and predict."""
+class Trial(NamedTuple):
+    chances: np.ndarray
+    """That each test row gets for its own label."""
+    seconds: float
+    """To import, fit and predict."""
+
+    @property
+    def loss(self) -> float:
+        return float(-np.log(self.chances).mean())
+
+
+def trial(model: str, table: Table, folder: Path) -> Trial:
+    """On the standard split."""
     frame, labels = read(table, folder)
     test, train = np.split(np.random.default_rng(0).permutation(len(frame)), [len(frame) // 5])
     start = time.perf_counter()
-    chances = LIBRARIES[library](frame.iloc[train], labels[train], frame.iloc[test]).astype(float)
-    seconds = time.perf_counter() - start
-    return float(-np.log(np.where(labels[test], chances, 1 - chances)).mean()), seconds
+    chances = MODELS[model](frame.iloc[train], labels[train], frame.iloc[test]).astype(float)
+    return Trial(np.where(labels[test], chances, 1 - chances), time.perf_counter() - start)
 
 
-def in_a_new_process(library: str, table: Table, folder: Path) -> tuple[float, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(trial, library, table, folder).result()
+def trials(models: list[str], table: Table, folder: Path) -> dict[str, Trial]:
+    """Each in a new process. The mean of our two waits for one after the other."""
+    found = {}
+    for model in models:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            found[model] = pool.submit(trial, model, table, folder).result()
+    if found.keys() >= {"boosting", "network"}:
+        one, other = found["boosting"], found["network"]
+        found["their mean"] = Trial((one.chances + other.chances) / 2, one.seconds + other.seconds)
+    return found
 
 
 def main() -> None:
@@ -98,27 +124,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="it holds the tables that docs/studies.md names")
     parser.add_argument("--tables", nargs="+", choices=TABLES | OTHERS, default=list(TABLES))
-    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     given = parser.parse_args()
-    libraries = [name for name in given.libraries if importlib.util.find_spec(name)]
-    results = np.array(
-        [
-            [in_a_new_process(name, (TABLES | OTHERS)[t], given.folder) for name in libraries]
-            for t in given.tables
-        ]
-    )
+    models = [m for m in given.models if MODELS[m] in OURS or importlib.util.find_spec(m)]
+    found = [trials(models, (TABLES | OTHERS)[name], given.folder) for name in given.tables]
+    results = np.array([[(each.loss, each.seconds) for each in row.values()] for row in found])
+    overall = zip(np.exp(np.log(results[..., 0]).mean(0)), results[..., 1].sum(0), strict=True)
     rows = [
         [name, *(f"{loss:.4f} in {wait:.1f} s" for loss, wait in row)]
-        for name, row in zip(given.tables, results, strict=True)
-    ]
-    means, waits = np.exp(np.log(results[..., 0]).mean(axis=0)), results[..., 1].sum(axis=0)
-    rows.append(
-        [
-            "Geometric mean, and sum",
-            *(f"{m:.4f} in {w:.1f} s" for m, w in zip(means, waits, strict=True)),
+        for name, row in [
+            *zip(given.tables, results, strict=True),
+            ("Geometric mean, and sum", overall),
         ]
-    )
-    print_table(["Table", *libraries], rows)
+    ]
+    print_table(["Table", *found[0]], rows)
 
 
 if __name__ == "__main__":

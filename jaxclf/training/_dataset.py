@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxclf._core.backend import default_float, is_float, is_too_wide, is_traced, namespace
 from jaxclf._core.base import Array
-from jaxclf._core.frames import Encoder, as_frame, encode_for_fit
+from jaxclf._core.frames import Encoder, encode_kept
 from jaxclf._core.inputs import (
     StaticLoss,
     Table,
@@ -29,6 +29,7 @@ from jaxclf._core.loop import (
     count_rows,
     features_for_jax,
     read_feature_tree,
+    table_reader,
 )
 from jaxclf._core.order import read_groups
 
@@ -45,10 +46,12 @@ class Dataset(NamedTuple):
     per_row: dict[str, Array]
     soft: bool
     """Whether some label may lie between 0 and 1."""
+    gaps: bool
+    """Whether the model takes NaN for a missing value."""
 
     def rows(self, *, weighted: bool, finite: bool = True) -> tuple[Rows, Any]:
         """And whether they are valid. The rows' own weights are left out unless `weighted`."""
-        x, valid = features_for_jax(self.table, finite=finite)
+        x, valid = features_for_jax(self.table, finite=finite and not self.gaps)
         weights = self.cells
         if weighted:
             own = self.table.rescaled()[0].weights.astype(default_float())
@@ -99,13 +102,14 @@ def read_dataset(
     judges: Sequence[StaticLoss],
     listed_rows: bool,
     columns: Encoder | Columns | None,
+    network: Any,
 ) -> Dataset:
     """Labels may be soft if all `judges` allow it. With `listed_rows`, `x` may list its rows."""
     if isinstance(columns, Columns):
         columns.check_labels(labels)
         x = columns.arranged(x)
-    elif columns is not None and as_frame(x) is not None:
-        x, _ = encode_for_fit(x, columns, None, where if np.ndim(where) == 1 else None)
+    elif columns is not None:
+        x = encode_kept(x, columns, where if np.ndim(where) == 1 else None)
     arrays = read_rows(labels, weights, where)
     labels = arrays["labels"]
     fractional = _fractional(labels, judges)
@@ -131,7 +135,9 @@ def read_dataset(
         message = '`per_row["weights"]` must be finite and not negative.'
         valid &= require(((own >= 0) & (own < np.inf)).all(), message)
     table = dataclasses.replace(table, x=x, valid=table.valid & valid)
-    return Dataset(table, targets, cells, per_row, fractional is not None)
+    return Dataset(
+        table, targets, cells, per_row, fractional is not None, table_reader(network) is not None
+    )
 
 
 def _read_per_row(per_row: Any, table: Table) -> dict[str, Array]:

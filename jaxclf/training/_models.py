@@ -18,6 +18,7 @@ from jaxclf._core.loop import (
     Network,
     came_from_nnx,
     check_network,
+    table_reader,
     trained_part,
     uncalibrated,
 )
@@ -79,7 +80,8 @@ def keeps_statistics(network: Any) -> bool:
 
 def columns_of(model: Any) -> Encoder | Columns | None:
     """What it reads frames by already."""
-    readers = (getattr(model, name, None) for name in ("encoder", "columns"))
+    readers = [getattr(model, name, None) for name in ("encoder", "columns")]
+    readers.append(getattr(table_reader(model), "encoder", None))
     return next((each for each in readers if isinstance(each, Encoder | Columns)), None)
 
 

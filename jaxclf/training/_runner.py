@@ -135,7 +135,13 @@ class Runner:
             if self.columns is not None and self.held_out is not None:
                 self.read_validation(None)
         judges = (self.method.loss,)
-        return read_dataset(*parts, judges=judges, listed_rows=listed_rows, columns=self.columns)
+        return read_dataset(
+            *parts,
+            judges=judges,
+            listed_rows=listed_rows,
+            columns=self.columns,
+            network=self.network,
+        )
 
     def full_batch(
         self, dataset: Dataset, *judges: StaticLoss, augmented: bool = False
@@ -163,7 +169,11 @@ class Runner:
         try:
             listed = like is not None and jax.tree_util.all_leaves([like])
             dataset = read_dataset(
-                *self.parts, judges=judges, listed_rows=listed, columns=self.columns
+                *self.parts,
+                judges=judges,
+                listed_rows=listed,
+                columns=self.columns,
+                network=self.network,
             )
             if like is not None and self.method.augment is None:
                 wanted, found = (

@@ -245,6 +245,6 @@ def _read_compiled(
     parts: tuple, loss: StaticLoss, finite: bool, took_soft: bool
 ) -> tuple[Rows, jax.Array]:
     """And whether they are plain: valid, and without soft labels that the loss has yet to try."""
-    dataset = read_dataset(*parts, judges=(loss,), listed_rows=False, columns=None)
+    dataset = read_dataset(*parts, judges=(loss,), listed_rows=False, columns=None, network=None)
     rows, valid = _padded_rows(dataset, loss, finite, len(dataset.targets))
     return rows, valid & (took_soft | ~((rows.labels > 0) & (rows.labels < 1)).any())

@@ -67,6 +67,7 @@ def train(
             while its batch statistics follow and its dropout gets a new key at each step.
         x: `(n, ...)`, or a pytree of such arrays, handed to the model in their own dtypes. After a
             frame, `validation` and a trained `Linear`, `MLP` or `Network` read frames by name.
+            A model that holds a `scorers.Embedding` takes a raw frame, with its text and gaps.
         labels: `(n,)` or `(n, labels)`: bool, {0, 1} or {-1, +1}, which the loss gets as 0.0 and
             1.0. They may lie between 0 and 1 if the loss allows it, as with `soft=True`.
         loss: any of `jaxclf.losses`, or your own `loss(scores, labels)`, which gets float32 or

@@ -154,7 +154,9 @@ class Trainer:
         if columns is None and not is_traced(state):  # A scan's state cannot gain a part.
             columns = columns_for(network, x, labels, where)
         parts = x, labels, weights, where, per_row
-        dataset = read_dataset(*parts, judges=(loss,), listed_rows=True, columns=columns)
+        dataset = read_dataset(
+            *parts, judges=(loss,), listed_rows=True, columns=columns, network=network
+        )
         table = dataset.table
         rows, valid = dataset.rows(
             weighted=table.weighted, finite=not state.learner.skips_bad_steps

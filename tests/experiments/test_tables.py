@@ -23,5 +23,6 @@ def test_integer_codes_are_read_as_categories_and_a_missing_file_is_named(folder
 
 @pytest.mark.release
 def test_a_trial_learns_the_table(folder):
-    loss, seconds = tables.trial("jaxclf", tables.TABLES["amazon"], folder)
-    assert loss < 0.1 < seconds
+    found = tables.trials(["boosting", "network"], tables.TABLES["amazon"], folder)
+    assert list(found) == ["boosting", "network", "their mean"]
+    assert all(trial.loss < 0.1 < trial.seconds for trial in found.values())

@@ -100,6 +100,7 @@ class Reason(enum.IntEnum):
         UNKNOWN: it did not converge, and was loaded from a file that does not say why.
         INTERRUPTED: Ctrl-C stopped it, and it came as the `result` of an `Interrupted`.
         RAN_AWAY: a loss that corrects for noisy labels fell below 0, by fitting their noise.
+        DIVERGED: the loss or a parameter turned non-finite.
 
     >>> import jax, jaxclf
     >>> fit = jax.jit(lambda x: jaxclf.scorers.fit_logistic(x, [0, 1], l2=0))([[-1.0], [1.0]])
@@ -116,6 +117,7 @@ class Reason(enum.IntEnum):
     UNKNOWN = 6
     INTERRUPTED = 7
     RAN_AWAY = 8
+    DIVERGED = 9
 
 
 @jax.tree_util.register_dataclass

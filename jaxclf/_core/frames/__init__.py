@@ -12,6 +12,7 @@ from jaxclf._core.frames._encoder import (
 from jaxclf._core.frames._fitting import (
     encode_for_fit,
     encode_for_model,
+    encode_kept,
     learning_by_fold,
     term_names,
     with_encoder,
@@ -27,6 +28,7 @@ __all__ = [
     "as_frame",
     "encode_for_fit",
     "encode_for_model",
+    "encode_kept",
     "find_twins",
     "learning_by_fold",
     "level_counts",

@@ -139,6 +139,14 @@ def _join_study(frame: Frame) -> np.ndarray | None:
     return study.taking_part if len(study.taking_part) == len(frame) else np.ones(len(frame), bool)
 
 
+def encode_kept(x: Any, encoder: Encoder, where: PerRow | None) -> Any:
+    """By the encoder that a model already has, which not even a study may learn again."""
+    if (frame := as_frame(x)) is None:
+        return x
+    checked = _live_rows(len(frame), None, where)[1]
+    return encode(encoder, frame, checked, unseen_as_mean=_join_study(frame) is not None)
+
+
 def encode_for_model(x: Any, encoder: Encoder | None, *, takes_sparse: bool = False) -> Any:
     if encoder is None:
         return x

@@ -17,6 +17,7 @@ from jaxclf._core.loop._features import (
     features_for_jax,
     most_rows,
     read_feature_tree,
+    table_reader,
 )
 from jaxclf._core.loop._learner import (
     NETWORK_RECIPE,
@@ -37,7 +38,7 @@ from jaxclf._core.loop._loop import (
 )
 from jaxclf._core.loop._network import Network, apply_network, came_from_nnx
 from jaxclf._core.loop._progress import interruptible, progress_bar, run_in_stages
-from jaxclf._core.loop._sampler import Sampler
+from jaxclf._core.loop._sampler import Sampler, stratum_of
 from jaxclf._core.loop._shuffle import Cursor, hash_bits
 
 __all__ = [
@@ -74,6 +75,8 @@ __all__ = [
     "run_in_stages",
     "sampler_of",
     "shared_size",
+    "stratum_of",
+    "table_reader",
     "trained_part",
     "uncalibrated",
     "watcher",

@@ -63,6 +63,18 @@ class Columns:
             )
 
 
+def table_reader(model: Any) -> Any:
+    """The part of a model that says that it `reads_raw_tables`, with their gaps, or None.
+
+    Its `encoder`, if it has one, reads the frames that the whole model is given.
+    """
+
+    def reads(part: Any) -> bool:
+        return getattr(type(part), "reads_raw_tables", False)
+
+    return next(filter(reads, jax.tree.leaves(model, reads)), None)
+
+
 def _names(table: Any) -> tuple[str, ...]:
     frame = as_frame(table)
     return () if frame is None else tuple(column.name for column in frame.columns)

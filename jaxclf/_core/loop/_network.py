@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import on_input_device, to_device
 from jaxclf._core.faces import Calibration, Faces
-from jaxclf._core.loop._features import Columns, read_feature_tree
+from jaxclf._core.frames import encode_for_model
+from jaxclf._core.loop._features import Columns, read_feature_tree, table_reader
 
 
 @jax.tree_util.register_dataclass
@@ -68,6 +69,7 @@ class Network(Faces):
         [2. 6.]
         """
         x = x if self.columns is None else self.columns.arranged(x)
+        x = encode_for_model(x, getattr(table_reader(self.params), "encoder", None))
         return apply_network(self, to_device(read_feature_tree(x)), jax.random.key(0), False)[0]
 
     @classmethod

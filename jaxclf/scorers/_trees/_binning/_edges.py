@@ -15,7 +15,7 @@ from jaxclf._core.backend import (
     unbatched,
 )
 from jaxclf._core.base import Array
-from jaxclf._core.inputs import Parts
+from jaxclf._core.inputs import MOST_PARTS, Parts
 from jaxclf._core.order import parts_at_most
 from jaxclf.scorers._trees._binning._bins import Bins, bin_columns, bin_shard
 from jaxclf.scorers._trees._binning._host import bin_on_host
@@ -49,6 +49,19 @@ def bin_table(x: Array, live: Array | None, bins: int) -> tuple[Array, Array, Ar
     return codes, edges.reshape(3, columns, bins - 1), ~apart.reshape(columns, bins - 1)
 
 
+def bin_knots(x: Array, live: Array | None, bins: int) -> Array:
+    """`(3, d, bins + 1)` in parts: each bin's least value, and then the column's greatest.
+
+    They are finite. An empty bin repeats the next knot, and a column of gaps has zeros.
+    """
+    ends = bin_rows(x, live, bins).ends
+    xp, column = namespace(ends), np.arange(x.shape[1], dtype=np.int32)
+    parts = list(values_at(x, xp.concatenate([ends[:, :, 0], ends[:, -1:, 1]], axis=1), column))
+    knots = xp.stack(parts + [xp.zeros_like(parts[0])] * (MOST_PARTS - len(parts)))
+    inside = parts_at_most(list(knots), list(knots[..., -1:])) & ~xp.isnan(knots[0])
+    return xp.nan_to_num(xp.where(inside[None], knots, knots[..., -1:]))
+
+
 @jax.jit(static_argnames=("bins", "axes"))
 def _bin(x: SortedColumns | Array, weights: Array | None, *, bins: int, axes: MeshAxes) -> Bins:
     def on_device(x: SortedColumns | Array, weights: Array | None) -> tuple[Array, Array]:
@@ -72,7 +85,7 @@ def _bin(x: SortedColumns | Array, weights: Array | None, *, bins: int, axes: Me
 def find_bins(edges: Array, x: Parts) -> Array:
     """The codes `(d, n)` of values `(n, d)`, by bisection."""
     xp, (_, columns, count) = namespace(edges, x), edges.shape
-    values, flat = [part.T for part in x], edges.reshape(3, -1)
+    values, flat = [part.T for part in x], edges.reshape(len(edges), -1)
     before = count * xp.arange(columns, dtype=np.int32)[:, None] - 1
 
     def halve(step: Array, passed: Array) -> Array:

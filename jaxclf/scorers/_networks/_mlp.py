@@ -29,7 +29,7 @@ from jaxclf._core.faces import Calibration, Faces
 from jaxclf._core.inputs import check_choice, check_count, check_key, read_features, require_finite
 from jaxclf._core.loop import Columns
 
-_MOST_WEIGHTS, _MOST_LAYERS = 2**28, 1000
+MOST_WEIGHTS, _MOST_LAYERS = 2**28, 1000
 
 _ACTIVATIONS: dict[str, Callable[[Any], Array]] = {
     "relu": jax.nn.relu,
@@ -144,7 +144,7 @@ def init_mlp(
     """
     check_key(key)
     check_choice("activation", activation, _ACTIVATIONS)
-    shapes = _layer_shapes(inputs, hidden, outputs)
+    shapes = layer_shapes(inputs, hidden, outputs)
     key, dtype = typed_key(key), default_float()
     engine = choose_engine(sum(map(math.prod, shapes)), HostLimit.ROWS, key)
     layers = zip(split_key(move(key, engine), len(shapes)), shapes, strict=True)
@@ -153,13 +153,13 @@ def init_mlp(
     return MLP(weights=to_device(weights), biases=to_device(biases), activation=activation)
 
 
-def _layer_shapes(inputs: Any, hidden: Any, outputs: Any) -> list[tuple[int, ...]]:
+def layer_shapes(inputs: Any, hidden: Any, outputs: Any) -> list[tuple[int, ...]]:
     """Each size may take what weights the layers before it have left."""
     if isinstance(hidden, Sequence):
         check_count("len(hidden)", len(hidden), least=0, most=_MOST_LAYERS)
     sizes = [("hidden", width) for width in np.ravel(hidden).tolist()]
     sizes += [] if outputs is None else [("outputs", outputs)]
-    fan_in, left = check_count("inputs", inputs, most=_MOST_WEIGHTS // 64), _MOST_WEIGHTS
+    fan_in, left = check_count("inputs", inputs, most=MOST_WEIGHTS // 64), MOST_WEIGHTS
     shapes: list[tuple[int, ...]] = []
     for name, size in sizes:
         width = check_count(name, size, most=max(1, left // (fan_in + 2)))
