@@ -79,6 +79,10 @@ LOSSES = {
     "logistic_loss": losses.logistic_loss,
     "hinge_loss": losses.hinge_loss,
     "focal_loss": losses.focal_loss,
+    "noise_corrected": losses.noise_corrected(
+        losses.logistic_loss, flip_positive=0.2, flip_negative=0.1
+    ),
+    "positive_unlabelled": losses.positive_unlabelled(losses.logistic_loss, prior=0.3),
     **{f"auc_loss {name}": partial(losses.auc_loss, surrogate=name) for name in SURROGATES},
     "auc_loss in groups": in_groups(losses.auc_loss),
     "partial_auc_loss": partial(losses.partial_auc_loss, max_fpr=0.3),

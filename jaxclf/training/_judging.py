@@ -5,11 +5,13 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jaxclf._core.backend import default_float, fetch, is_traced, to_device
+from jaxclf._core.backend import default_float, fetch, is_traced, namespace, to_device
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import StaticLoss
 from jaxclf._core.loop import Rows
 from jaxclf.training._dataset import for_each_label
+
+_FEWEST_STEPS, _RECENT_STEPS = 10, 50
 
 
 def judged(judge: StaticLoss, scores: Array, rows: Rows, *, log_odds: bool = False) -> Array:
@@ -55,3 +57,15 @@ def on_trial(
         return fetch(values).mean().astype(labels.dtype)
 
     return value, 2 * labels.ravel() - 1
+
+
+def ends_below_zero(losses: Array) -> Array:
+    """Whether the last steps' losses do, beyond their batches' chance. NaN follows the end."""
+    xp, taken = namespace(losses), losses == losses
+    recent = taken & (xp.cumsum(taken[::-1])[::-1] <= _RECENT_STEPS)
+    count = xp.maximum(recent.sum(), 1).astype(losses.dtype)
+    with np.errstate(all="ignore"):
+        losses = xp.where(recent, losses, 0) / abs(xp.where(recent, losses, 0)).max(initial=1)
+        mean = losses.sum() / count
+        error = xp.sqrt(xp.where(recent, (losses - mean) ** 2, 0).sum()) / count
+    return (count >= _FEWEST_STEPS) & (mean + 2 * error < 0)

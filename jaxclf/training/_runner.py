@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import fetch, select, to_device, without_compiling
-from jaxclf._core.base import Array, Loss, Metric, Run, Scalar
-from jaxclf._core.faces import Calibration
+from jaxclf._core.backend import fetch, is_traced, select, to_device, without_compiling
+from jaxclf._core.base import Array, Loss, Metric, Run, Scalar, warn_unconverged
+from jaxclf._core.faces import RAN_AWAY, Calibration, LabelNoise
 from jaxclf._core.inputs import StaticLoss, check_count, check_key, check_option
 from jaxclf._core.loop import (
     Outcome,
@@ -26,6 +26,7 @@ from jaxclf._core.loop import (
 )
 from jaxclf.training._calibrator import Calibrator
 from jaxclf.training._dataset import Dataset, name_parts, read_dataset
+from jaxclf.training._judging import ends_below_zero
 from jaxclf.training._models import (
     as_model,
     as_trainable,
@@ -82,6 +83,7 @@ class Runner:
         callback: Callable[[Run], Any] | None,
     ) -> None:
         self.method, self.callback = trainer.method, callback
+        self.noise = LabelNoise.declared_by(self.method.loss)
         self.every = check_count("validate_every", validate_every)
         self.calibrator: Calibrator | None = None
         """Without one, the model keeps the calibration that it was given with."""
@@ -214,7 +216,7 @@ class Runner:
             data,
             steps=steps,
             title=name if progress else None,
-            finish=finish,
+            finish=lambda *end: self._unless_run_away(name, finish(*end)),
             plan=Plan(self.every, self.review, watcher(self.callback, finish)),
         )
 
@@ -223,6 +225,20 @@ class Runner:
         state = self.state
         del self.state
         return state
+
+    def _unless_run_away(self, name: str, run: Run) -> Run:
+        """If held-out rows chose the model, their loss must have fallen below 0 as well."""
+        if self.noise is None:
+            return run
+        below = ends_below_zero(fetch(run.losses))
+        if run.state.best is not None:
+            below &= fetch(run.state.best.loss) < 0
+        if not is_traced(below) and below:
+            warn_unconverged(
+                f"{name} ran away: {RAN_AWAY} If they are right, stop early with `validation` and "
+                "`patience`, or add weight decay."
+            )
+        return dataclasses.replace(run, diverged=to_device(fetch(run.diverged) | below))
 
     def _calibration(self, network: Any) -> Calibration | None:
         return self.given if self.calibrator is None else self.calibrator(network)

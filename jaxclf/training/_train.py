@@ -9,6 +9,7 @@ import optax
 
 from jaxclf._core.backend import fetch, is_traced, on_mesh
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer, Stacked
+from jaxclf._core.faces import LabelNoise
 from jaxclf._core.inputs import as_array, check_count, check_option, paired, require_both_classes
 from jaxclf._core.loop import (
     Rows,
@@ -115,7 +116,8 @@ def train(
         Interrupted: on Ctrl-C, with the work so far as its `result`.
 
     Warns:
-        ConvergenceWarning: if an untraced run diverges. The last good model is returned.
+        ConvergenceWarning: if an untraced run diverges. The last good model is returned. Also if a
+            loss that corrects for noisy labels runs away below 0.
 
     >>> import jax, optax
     >>> from jaxclf import losses, scorers, training
@@ -159,6 +161,7 @@ def train(
         population, rows = dataset.population(rows.x), rows.padded(shared_size(table))
         weighted = weights is not None and as_array("weights", weights).ndim == 1
         sampler = sampler_of(table, len(rows.labels), batch_size, share, weighted=weighted)
+    valid &= _check_noise(runner.noise, population, resampled=share is not None)
     try_soft_labels(method.loss, rows)
     check_inference(runner.network, rows.x, method.augment, batch_size)
     runner.read_validation(table.x)
@@ -186,6 +189,18 @@ def _check_share(share: Scalar | None, batch_size: int | None, dataset: Dataset)
         "positive_share", share, lambda s: (s > 0) & (s < 1), "between 0 and 1"
     )
     return share, valid & require_both_classes(dataset.table.positive, dataset.table.weights > 0)
+
+
+def _check_noise(noise: LabelNoise | None, rows: Rows, *, resampled: bool) -> Any:
+    if noise is None or noise.unlabelled_prior is not None:
+        return True
+    if resampled:
+        raise ValueError(
+            "`positive_share` draws rows by their noisy labels, which changes the flip rates that "
+            "`loss` corrects for. Leave it out, and raise `batch_size` if positives are rare."
+        )
+    assert rows.weights is not None
+    return noise.require_possible(rows.labels, rows.weights)
 
 
 def _without_masked(rows: Rows, weights: Any) -> Rows:
