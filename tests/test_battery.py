@@ -66,6 +66,7 @@ METRICS = {
     "confusion": confusion,
     "confusion_curve": confusion_curve,
     "calibration_error": metrics.calibration_error,
+    "decompose": metrics.decompose,
     "reliability_curve": reliability_curve,
     "score_histogram": score_histogram,
     "delong": uncertainty.delong,

@@ -41,6 +41,7 @@ FUNCTIONS = {
     "adjusted": lambda s, w, p: resampled(s, p),
 }
 RARELY = {
+    "decompose": lambda s, w, p: metrics.decompose(jax.nn.sigmoid(p * s), LABELS, weights=WEIGHTS),
     "guaranteed": lambda s, w, p: decisions.guaranteed_threshold(s, LABELS, tpr=0.6, level=p),
     "compare": lambda s, w, p: uncertainty.compare(s, w, test_share=p / 4, level=p),
     "groups": lambda s, w, p: (
@@ -87,6 +88,13 @@ def test_a_weightless_row_pulls_the_block_that_it_would_join():
     with jax.enable_x64(True):
         steps = [np.asarray(heights(weights + 1e-7 * way) - heights(weights)) for way in np.eye(8)]
         assert_close(jax.jit(jax.jacrev(heights))(weights), np.transpose(steps) / 1e-7, 1e-5)
+
+
+def test_decompose_refuses_a_derivative_in_its_weights():
+    with pytest.raises(ValueError, match="no derivative in `weights`"):
+        jax.grad(lambda w: metrics.decompose(WEIGHTS / 2, LABELS, weights=w).discrimination)(
+            WEIGHTS
+        )
 
 
 def test_the_adjusted_bootstrap_refuses_a_derivative_in_its_weights():

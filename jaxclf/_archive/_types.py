@@ -23,6 +23,7 @@ TYPES: dict[str, type] = {
     "Run": Run,
     "Confusion": metrics.Confusion,
     "Curve": metrics.Curve,
+    "Decomposition": metrics.Decomposition,
     "Reliability": metrics.Reliability,
     "ScoreHistogram": metrics.ScoreHistogram,
     "GroupRule": decisions.GroupRule,

@@ -3,6 +3,7 @@
 from jaxclf.metrics._calibration import Reliability, calibration_error, reliability_curve
 from jaxclf.metrics._confusion import Confusion, confusion
 from jaxclf.metrics._curve import Curve, confusion_curve
+from jaxclf.metrics._decomposition import Decomposition, decompose
 from jaxclf.metrics._grouped import grouped_auc
 from jaxclf.metrics._histogram import ScoreHistogram, score_histogram
 from jaxclf.metrics._probability import brier_score, log_loss
@@ -11,6 +12,7 @@ from jaxclf.metrics._ranking import average_precision, pairwise_disagreement, pa
 __all__ = [
     "Confusion",
     "Curve",
+    "Decomposition",
     "Reliability",
     "ScoreHistogram",
     "average_precision",
@@ -18,6 +20,7 @@ __all__ = [
     "calibration_error",
     "confusion",
     "confusion_curve",
+    "decompose",
     "grouped_auc",
     "log_loss",
     "pairwise_disagreement",

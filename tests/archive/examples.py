@@ -153,6 +153,8 @@ def add_missing_files():
             jaxclf.save(path, result, metadata=expected)
     if not (path := SAVED / "results.safetensors").exists():
         jaxclf.save(path, results())
+    if not (path := SAVED / "decomposition.safetensors").exists():
+        jaxclf.save(path, metrics.decompose(abs(X[:, 1]), LABELS))
     if not (path := SAVED / "group_rule.safetensors").exists():
         options = {"groups": ["zoë", "al"] * 12, "cost": lambda c: c.error, "equal": "share"}
         rule = decisions.group_thresholds(X[:, 0], LABELS, tolerance=0.1, **options)

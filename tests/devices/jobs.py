@@ -150,7 +150,7 @@ JOBS = NEVER_GATHER | {
         name: of_scores(getattr(metrics, name))
         for name in [
             *("roc_auc", "pairwise_disagreement", "average_precision", "confusion_curve"),
-            *("calibration_error", "reliability_curve"),
+            *("calibration_error", "reliability_curve", "decompose"),
         ]
     },
     "grouped_auc": lambda d: of_scores(metrics.grouped_auc, groups=d.items)(d),
