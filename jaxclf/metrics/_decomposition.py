@@ -21,7 +21,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Metric, PerExample, keeps_conventions
 from jaxclf._core.inputs import LAST, Examples, StaticLoss, check_examples, nan_unless, paired
-from jaxclf._core.order import by_class, running_total, score_keys, sort_by_key, take
+from jaxclf._core.order import by_class, hull_slopes, running_total, score_keys, sort_by_key, take
 from jaxclf.metrics._probability import brier_score
 
 _FLOAT32 = np.finfo(np.float32)
@@ -141,13 +141,11 @@ def _parts(
 
 
 def _isotonic_shares(hits: Array, misses: Array, used: Array) -> Array:
-    from jaxclf.decisions._isotonic import _hull_of_blocks, _lower_hull
-
     xp, count = namespace(hits), len(hits)
 
     def of_first(runs: int) -> Array:
-        hull, places = _hull_of_blocks if xp is np else _lower_hull, xp.arange(runs + 1, dtype="i4")
-        shares, *_ = hull(places, hits[:runs], misses[:runs], weighted=is_float(hits))
+        places = xp.arange(runs + 1, dtype="i4")
+        shares, *_ = hull_slopes(places, hits[:runs], misses[:runs], weighted=is_float(hits))
         return xp.pad(shares, (0, count - runs))
 
     if count < 2**15:

@@ -9,6 +9,7 @@ from jaxclf._core.order._curve import (
     score_keys,
 )
 from jaxclf._core.order._group_ranks import group_codes, read_groups
+from jaxclf._core.order._hull import hull_slopes
 from jaxclf._core.order._running import cuts, running_max, running_sum, running_total, tie_ends
 from jaxclf._core.order._sampling import (
     SAMPLE_ROWS,
@@ -45,6 +46,7 @@ __all__ = [
     "evenly_spaced",
     "exceeds",
     "group_codes",
+    "hull_slopes",
     "order_keys",
     "order_with_flags",
     "parts_at_most",

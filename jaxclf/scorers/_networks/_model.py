@@ -12,6 +12,7 @@ from jaxclf._core.backend import (
     TileCells,
     choose_engine,
     default_float,
+    hide_constants,
     join_tiles,
     move,
     namespace,
@@ -139,4 +140,4 @@ def _scores(model: TableNetwork, x: Parts, *, levels: tuple[int, ...]) -> Array:
         most = max(16, TileCells.VALIDATION // max(len(model.means), 128))
         return join_tiles(lambda tile: of_rows(model, tile.of(x)), rows, most, xp)
 
-    return over_stack(of_model, model.means.ndim - 2)(model, x)
+    return over_stack(of_model, model.means.ndim - 2)(model, hide_constants(x))

@@ -8,6 +8,7 @@ from jaxclf._core.backend import (
     choose_engine,
     default_float,
     fetch,
+    hide_constants,
     is_float,
     is_too_wide,
     is_traced,
@@ -58,6 +59,7 @@ def _locate_all(knots: Array, x: Parts) -> Array:
     xp, (rows, columns) = namespace(knots, x), x[0].shape
     if not (rows and columns):
         return x[0]
+    x = hide_constants(x)
     most = rows if xp is not np and row_axes(rows) else max(1, TileCells.LEAVES // columns)
     return join_tiles(lambda tile: locate(knots, tile.of(x)), rows, most, xp)
 
