@@ -90,7 +90,11 @@ def pointwise(formula: Callable[..., jax.Array]) -> PointwiseLoss:
         return losses.reshape(shape) if math.prod(shape) == losses.size else losses
 
     vars(loss)["__signature__"] = _with_options(loss, own.signature)
-    return keeps_conventions(paired(on_mesh(loss)))
+    finished = paired(on_mesh(loss))
+    # For a solver that has checked its rows. It goes by id because `functools.wraps` copies it to
+    # wrappers, which may do more than average the formula.
+    vars(finished)["formula_by_id"] = {id(finished): formula}
+    return keeps_conventions(finished)
 
 
 def checking(name: str, check: Callable[..., tuple]) -> Callable[[PointwiseLoss], PointwiseLoss]:
@@ -105,6 +109,8 @@ def checking(name: str, check: Callable[..., tuple]) -> Callable[[PointwiseLoss]
                 options[name] = nan_unless(*check(name, options[name]))
             return loss(*data, **options)
 
+        formulas = vars(loss)["formula_by_id"]
+        formulas[id(checked)] = formulas[id(loss)]
         return keeps_conventions(checked)
 
     return decorate

@@ -1,10 +1,12 @@
 """A user's loss, summed over the rows, with the derivatives that Newton's method needs."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
@@ -12,6 +14,7 @@ from jaxclf._core.backend import (
     any_of,
     fetch,
     hide_constants,
+    is_float,
     move,
     namespace,
     program,
@@ -111,12 +114,24 @@ class SummedLoss:
 
 
 class _RowByRow(NamedTuple):
-    """In batches of one row, a loss's own checks and sums leave nothing to compile."""
+    """Each row's loss, from the bare formula if there is one, and else from batches of one row.
+
+    The loss's own checks would take a fifth of the compilation. `traits` still runs them.
+    """
 
     loss: StaticLoss
+    soft: bool
 
     def __call__(self, scores: Array, labels: Array, _: Any, **options: Any) -> Array:
-        return self.loss.of_each_label(scores[None], labels[None], None, **options)
+        function, bound = self.loss.function, dict(self.loss.bound)
+        function = function.func if isinstance(function, functools.partial) else function
+        formula = getattr(function, "formula_by_id", {}).get(id(function))
+        if formula is None or self.soft or bound.keys() & {"soft", "where", "weights"}:
+            return self.loss.of_each_label(scores[None], labels[None], None, **options)
+        for name, value in bound.items():
+            if isinstance(value, float) or (hasattr(value, "dtype") and is_float(value)):
+                bound[name] = jnp.asarray(value, scores.dtype)
+        return formula(scores, labels, **(bound | options))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -169,7 +184,7 @@ def summed_loss(
         "mass": data.weights,
     }
     if isinstance(labels, jax.Array):
-        fields["function"] = Partial(_RowByRow(loss) if pointwise else loss)
+        fields["function"] = Partial(_RowByRow(loss, targets is not None) if pointwise else loss)
         return SummedLoss(pointwise=pointwise, **fields)
     padded = SummedLoss(pointwise=False, **fields)
     if loss.ignores_padding:  # Similar sizes then share a program.

@@ -153,3 +153,19 @@ def test_without_an_intercept_only_fit_linear_shifts_the_probabilities():
     assert_close(stated.predict_proba(-x), 1 - stated.predict_proba(x))
     assert_close(shifted.coef, stated.coef, 1e-4)
     assert_close(shifted.predict_proba(x).mean(), LABELS.mean(), 1e-4)
+
+
+@pytest.mark.ci
+def test_a_compiled_fit_heeds_a_formulas_options_and_what_is_wrapped_round_it():
+    @keeps_conventions
+    @wraps(losses.focal_loss)
+    def doubled(*data, **options):
+        return 2 * losses.focal_loss(*data, **options)
+
+    def fit(loss, gamma, l2):
+        return fit_linear(X, LABELS, loss=partial(loss, gamma=gamma), l2=l2)
+
+    bare, expected = jax.jit(partial(fit, losses.focal_loss, l2=1.0)), fit_logistic(X, LABELS)
+    assert_close(bare(0.0).objective, expected.objective, 1e-4)
+    assert bare(-1.0).reason == Reason.INVALID_INPUT
+    assert_close(jax.jit(lambda: fit(doubled, 0.0, 2.0).objective)(), 2 * expected.objective, 1e-4)
