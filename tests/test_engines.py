@@ -395,7 +395,8 @@ def test_weighted_float32_traces_with_x64_on(fit, data):
 
 
 @pytest.mark.parametrize(("work", "on_host"), [(25, 9), (30, 3), (100, 1), (101, 0)])
-def test_large_work_that_repeats_is_compiled_once_that_would_have_paid(work, on_host):
+def test_large_work_that_repeats_is_compiled_once_that_would_have_paid(work, on_host, monkeypatch):
+    monkeypatch.setattr("jaxclf._core.backend._engines.has_accelerator", lambda: False)
     with use_engine("numpy"):
         engines = [choose_engine(work, 100, shapes=("a test", work)) for _ in range(9)]
     assert [engine is np for engine in engines] == [call < on_host for call in range(9)]

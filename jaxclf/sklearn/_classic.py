@@ -7,8 +7,8 @@ import numpy as np
 from jaxclf import scorers
 from jaxclf._core.base import Features, Fit, SciPySparse
 from jaxclf._core.inputs import (
-    check_dense_table,
     check_option,
+    check_table,
 )
 from jaxclf.scorers._trees import fit_checked_tree
 from jaxclf.sklearn._base import Classifier
@@ -201,7 +201,7 @@ class DecisionTreeClassifier(Classifier):
         )
         rows, whole = math.ceil(leaf * len(x) if leaf < 1 else leaf), (weights == 1).all()
         return fit_checked_tree(
-            check_dense_table(x, positive, None if whole else weights, None),
+            check_table(x, positive, None if whole else weights, None),
             max_depth=self.max_depth,
             criterion="entropy" if self.criterion == "log_loss" else self.criterion,
             min_leaf=max(rows * whole, share * weights.sum()),

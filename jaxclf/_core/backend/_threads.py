@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 _MOST_CELLS = 2**22
@@ -46,6 +47,6 @@ _one_thread = _OneThread()
 
 
 def threads_for(*arrays: Any) -> contextlib.AbstractContextManager:
-    """The context for work on these pytrees of host arrays."""
-    cells = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves(arrays))
+    """The context for NumPy's work on these pytrees."""
+    cells = sum(leaf.size for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray))
     return _one_thread() if cells <= _MOST_CELLS else contextlib.nullcontext()

@@ -20,7 +20,6 @@ from jaxclf._core.inputs._digits import (
     fit_for_jax,
     flattened_columns,
     is_wide_integer,
-    merges,
     refuse_far_origin,
     refuse_wide_integers,
 )
@@ -28,7 +27,6 @@ from jaxclf._core.inputs._examples import Examples, check_examples
 from jaxclf._core.inputs._features import (
     NoRowsLeft,
     Table,
-    check_dense_table,
     check_table,
     read_features,
     read_queries,
@@ -65,7 +63,6 @@ __all__ = [
     "broken_rows",
     "check_choice",
     "check_count",
-    "check_dense_table",
     "check_examples",
     "check_key",
     "check_option",
@@ -80,7 +77,6 @@ __all__ = [
     "is_sparse",
     "is_wide_integer",
     "kish",
-    "merges",
     "missing_extra",
     "nan_unless",
     "paired",

@@ -32,18 +32,14 @@ def _halves(array: Array) -> tuple[Array, Array | float]:
     return as_float(array - low), as_float(low)
 
 
-def merges(integers: Array, floats: Array) -> bool:
-    """Whether some distinct integers have one float."""
-    return len(np.unique(floats)) < len(np.unique(integers))
-
-
 def float64_spoils(integers: np.ndarray) -> bool:
     """Whether rounding would merge some of these integers, or visibly move them in their range."""
     low, high = int(integers.min(initial=0)), int(integers.max(initial=0))
     if max(high, -low) <= _EXACT:
         return False
     floats, spread = integers.astype(float), int(integers.max()) - int(integers.min())
-    return 0 < spread < max(high, -low) // 2**32 or merges(integers, floats)
+    moves = 0 < spread < max(high, -low) // 2**32
+    return moves or len(np.unique(floats)) < len(np.unique(integers))
 
 
 def flattened_columns(x: Array, share: float) -> np.ndarray:

@@ -54,6 +54,8 @@ def check_table(
     if not x.ndim or not x.shape[0] or (matrix and x.ndim != 2):
         kind = NoRowsLeft if x.shape[:1] == (0,) else ValueError
         raise kind(f"`x` must be a matrix with a row for each example, not shape {x.shape}.")
+    if matrix and not sparse and not x.shape[1]:  # A linear fit may be its intercept alone.
+        raise ValueError(f"`x` must have at least one column, not shape {x.shape}.")
     arrays = read_rows(labels, weights, where)
     for name, array in arrays.items():
         if array.shape != x.shape[:1]:
@@ -108,15 +110,6 @@ def require_finite(x: Array, where: Array | None = None, *, name: str = "x") -> 
         )
 
     return require(ok.all(), message)
-
-
-def check_dense_table(
-    x: ArrayLike, labels: PerRow, weights: PerRow | None, where: PerRow | None
-) -> Table:
-    table = check_table(x, labels, weights, where)
-    if not table.x.shape[1]:
-        raise ValueError(f"`x` must have at least one column, not shape {table.x.shape}.")
-    return table
 
 
 def read_queries(x: ArrayLike, columns: int) -> tuple[Array, tuple[int, ...]]:

@@ -11,7 +11,7 @@ from jaxclf._core.inputs import (
     Table,
     check_choice,
     check_count,
-    check_dense_table,
+    check_table,
     nan_unless,
     paired,
     require,
@@ -74,7 +74,7 @@ def fit_knn(
     [0.5 1. ]
     """
     x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False)
-    table = check_dense_table(x, labels, weights, where)
+    table = check_table(x, labels, weights, where)
     _warn_of_one_class(table)
     advice = "`model.neighbours(x).probabilities` holds the result for every k up to the model's."
     k = check_count("k", k, advice=advice)

@@ -18,7 +18,6 @@ from jaxclf._core.inputs import (
     Parts,
     difference,
     is_wide_integer,
-    merges,
     nan_unless,
     require,
     require_finite,
@@ -56,7 +55,8 @@ def in_range(x: Array) -> Array:
 def _refuse_wide_spans(x: np.ndarray) -> None:
     """The search subtracts a column's offset, but then works in float64."""
     for number, column in enumerate(x.T):
-        if merges(column, difference(column, column[[np.argmin(abs(column * 1.0))]])):
+        shifted = difference(column, column[[np.argmin(abs(column * 1.0))]])
+        if len(np.unique(shifted)) < len(np.unique(column)):
             raise ValueError(
                 f"Column {number} of `x` holds close integers and spans more than 2^53, so a float "
                 "cannot tell their distances. Rescale it, or leave out the far rows."

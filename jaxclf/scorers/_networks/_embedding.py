@@ -26,8 +26,8 @@ from jaxclf._core.base import Array, Features, PerRow, Queries
 from jaxclf._core.frames import Encoder, encode_for_fit, encode_for_model, level_counts, term_names
 from jaxclf._core.inputs import (
     as_array,
-    check_dense_table,
     check_key,
+    check_table,
     flattened_columns,
     paired,
     read_queries,
@@ -174,7 +174,7 @@ def init_embedding(
         raise ValueError(
             "An embedding's quantiles are static, so `x` and `where` cannot be traced."
         )
-    table = check_dense_table(fetch(x), np.zeros(x.shape[:1], bool), None, fetch(where))
+    table = check_table(fetch(x), np.zeros(x.shape[:1], bool), None, fetch(where))
     x, weights = table.x, table.weights
     counts = [None] * x.shape[1] if encoder is None else level_counts(encoder)
     numbers, categories, levels = _split(counts)

@@ -21,6 +21,7 @@ from jaxclf._core.backend import (
     on_input_device,
     random_normal,
     split_key,
+    threads_for,
     to_device,
     typed_key,
 )
@@ -104,7 +105,7 @@ class MLP(Faces):
         work = math.prod(x.shape[:-1]) * units if dtype.itemsize >= 4 else np.inf
         xp = choose_engine(work, HostLimit.SCORES, self, x)
         network, activation = move(self, xp), (_HOST_ACTIVATIONS if xp is np else _ACTIVATIONS)
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"), threads_for(x, network):
             values = xp.asarray(x, network.weights[0].dtype)
             for layer, weights in enumerate(network.weights):
                 values = (activation[self.activation](values) if layer else values) @ weights

@@ -26,8 +26,8 @@ from jaxclf._core.inputs import (
     Table,
     check_choice,
     check_count,
-    check_dense_table,
     check_option,
+    check_table,
     flattened_columns,
     nan_unless,
     paired,
@@ -102,7 +102,7 @@ def fit_tree(
     2.5 [0.        0.6666667]
     """
     x, encoder = encode_for_fit(x, encoder, weights, where, drop_first=False, takes_missing=True)
-    table = check_dense_table(x, labels, weights, where)
+    table = check_table(x, labels, weights, where)
     # Traced, a forest's resample may lack a class, and is still valid.
     require_both_classes(table.positive, table.weights > 0)
     options: dict[str, Any] = {"criterion": criterion, "min_leaf": min_leaf, "bins": bins}

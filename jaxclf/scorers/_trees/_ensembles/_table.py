@@ -30,8 +30,8 @@ from jaxclf._core.faces import Calibration
 from jaxclf._core.frames import Encoder, encode_for_fit, encode_for_model, level_counts, term_names
 from jaxclf._core.inputs import (
     check_count,
-    check_dense_table,
     check_key,
+    check_table,
     flattened_columns,
     nan_unless,
     paired,
@@ -90,7 +90,7 @@ def read_rows(
 ) -> Rows:
     check_key(key)
     x, encoder = encode_for_fit(x, encoder, weights, where, takes_missing=True, takes_codes=True)
-    table = check_dense_table(x, labels, weights, where)
+    table = check_table(x, labels, weights, where)
     if len(table.x) > _MOST_ROWS:
         raise ValueError(f"`x` may have at most {_MOST_ROWS:,} rows, not {len(table.x):,}.")
     key = typed_key(key)
@@ -128,7 +128,7 @@ def _with_validation(rows: Rows, validation: Any) -> Rows:
 
     @paired
     def read(x: Features, labels: PerRow, weights: Any = None, where: Any = None) -> Any:
-        return check_dense_table(encode_for_model(x, rows.encoder), labels, weights, where)
+        return check_table(encode_for_model(x, rows.encoder), labels, weights, where)
 
     try:
         table = read(*validation)
