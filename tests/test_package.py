@@ -37,9 +37,13 @@ def test_no_folder_outgrows_a_glance():
 
 def test_one_file_chooses_by_device():
     sources = {path.name: path.read_text() for path in Path(jaxclf.__file__).parent.rglob("*.py")}
-    assert [name for name, text in sources.items() if "default_backend" in text] == []
-    switches = [name for name, text in sources.items() if "platform_dependent" in text]
-    assert switches == ["_platform.py"]
+
+    def files_with(word):
+        return sorted(name for name, text in sources.items() if word in text)
+
+    assert files_with("platform_dependent") == files_with("default_backend") == ["_platform.py"]
+    # The machine has a say in the engine of untraced work, and in no traced program.
+    assert files_with("has_accelerator") == ["_engines.py", "_platform.py"]
 
 
 def test_digits_are_scikit_learns():

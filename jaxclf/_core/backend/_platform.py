@@ -1,7 +1,8 @@
 """The one device switch.
 
 A choice is made when a program is lowered, or by the device that holds the data. The machine that
-traces has no say, so an exported program suits its target.
+traces has no say, so an exported program suits its target. Only the choice of an engine for
+untraced work asks what the machine has.
 """
 
 from collections.abc import Callable
