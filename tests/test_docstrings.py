@@ -72,6 +72,20 @@ def test_every_kind_of_name_is_found():
     assert "jaxclf.metrics.Confusion.f1" in THINGS
 
 
+@pytest.mark.parametrize("name", CLASSES + FUNCTIONS)
+def test_help_prints_type_aliases_by_name(name):
+    thing = THINGS[name]
+    if parameters(thing) or inspect.isroutine(thing):
+        text = str(inspect.signature(thing.__call__ if is_protocol(thing) else thing))
+        assert not re.search(r"SupportsArray|ForwardRef|Union\[", text)
+
+
+def test_a_signature_reads_as_it_was_written():
+    text = str(inspect.signature(THINGS["jaxclf.metrics.roc_auc"]))
+    assert text.startswith("(scores: PerExample, labels: PerExample, *, ")
+    assert text.endswith("where: PerExample | None = None) -> jaxtyping.Float[Array, '*batch']")
+
+
 @pytest.mark.parametrize("name", THINGS)
 def test_it_opens_with_one_line_and_sends_nobody_elsewhere(name):
     text = docstring(THINGS[name])

@@ -8,7 +8,7 @@ import jax
 import optax
 
 from jaxclf._core.backend import fetch, is_traced, on_mesh
-from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer, Stacked
+from jaxclf._core.base import ArrayTree, Loss, Metric, Run, Scalar, Scorer, Stacked
 from jaxclf._core.faces import LabelNoise
 from jaxclf._core.inputs import as_array, check_count, check_option, paired, require_both_classes
 from jaxclf._core.loop import (
@@ -35,7 +35,7 @@ Model = TypeVar("Model", bound=Scorer)
 def train(
     key: chex.PRNGKey,
     model: Model,
-    x: Stacked | chex.ArrayTree,
+    x: Stacked | ArrayTree,
     labels: Stacked,
     *,
     loss: Loss,

@@ -18,7 +18,7 @@ from jaxclf._core.backend import (
     to_device,
     typed_key,
 )
-from jaxclf._core.base import Loss, Stacked
+from jaxclf._core.base import ArrayTree, Loss, Stacked
 from jaxclf._core.inputs import StaticFunction, StaticLoss, check_key
 from jaxclf._core.loop import Cursor, Learner, check_optimizer
 from jaxclf.training._dataset import read_dataset
@@ -112,7 +112,7 @@ class Trainer:
     def step(
         self,
         state: State,
-        x: Stacked | chex.ArrayTree,
+        x: Stacked | ArrayTree,
         labels: Stacked,
         *,
         per_row: Mapping[str, Any] | None = None,

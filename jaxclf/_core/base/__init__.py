@@ -22,6 +22,7 @@ from jaxclf._core.base._results import (
 from jaxclf._core.base._types import (
     Array,
     ArrayLike,
+    ArrayTree,
     Features,
     Ids,
     Indices,
@@ -37,6 +38,7 @@ from jaxclf._core.base._types import (
 __all__ = [
     "Array",
     "ArrayLike",
+    "ArrayTree",
     "ConvergenceWarning",
     "Features",
     "Fit",

@@ -4,8 +4,10 @@ What jaxclf returns or holds is an `Array`. What it reads may also be a list, a 
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union, get_args, get_origin
 
+import chex
 import jax
 import numpy as np
 from jaxtyping import Int, Real, Shaped
@@ -38,6 +40,26 @@ Queries: TypeAlias = Shaped[Array, "*queries d"] | Listed
 Stacked: TypeAlias = Shaped[Array, " n *example"] | Listed
 """Examples of any shape, along the first axis."""
 Ids: TypeAlias = PerRow | Sequence[str]
-
-
 Indices: TypeAlias = Int[Array, "*#cells"] | Listed | int
+ArrayTree: TypeAlias = chex.ArrayTree
+
+
+class _Named(type):
+    """Stands for a union at run time, and prints as its name."""
+
+    union: Any
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, get_args(cls.union))
+
+
+# `help` would spell each union out, in hundreds of characters. Python 3.12's `type` statement
+# does this job, and a type checker still sees the aliases above.
+if not TYPE_CHECKING:
+    globals().update(
+        {
+            name: _Named(name, (), {"union": alias, "__module__": "builtins"})
+            for name, alias in globals().items()
+            if get_origin(alias) in (Union, UnionType)
+        }
+    )

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from jaxclf._core.backend import on_input_device, to_device
+from jaxclf._core.base import ArrayTree
 from jaxclf._core.faces import Calibration, Faces
 from jaxclf._core.frames import encode_for_model
 from jaxclf._core.loop._features import Columns, read_feature_tree, table_reader
@@ -44,7 +45,7 @@ class Network(Faces):
     """
 
     apply: Callable[..., tuple[Any, Any]] = dataclasses.field(metadata={"static": True})
-    params: chex.ArrayTree
+    params: ArrayTree
     state: Any = None
     calibration: Calibration | None = None
     columns: Columns | None = None

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import chex
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
@@ -28,7 +27,7 @@ from jaxclf._core.backend import (
     scan,
     to_device,
 )
-from jaxclf._core.base import Array, Fit, Run
+from jaxclf._core.base import Array, ArrayTree, Fit, Run
 from jaxclf._core.faces import Faces, ShareModel
 from jaxclf._core.inputs import Folds, StaticLoss, nan_unless
 from jaxclf._core.loop import progress_bar
@@ -59,7 +58,7 @@ class CrossValidation:
     [1. 1.] [ True  True] (4,)
     """
 
-    metrics: chex.ArrayTree
+    metrics: ArrayTree
     scores: Float[jax.Array, "*settings n"]
     converged: Bool[jax.Array, "*settings folds"]
 
