@@ -260,7 +260,8 @@ def init_gan(
     if generator is None or discriminator is None:
         if len(shape) == 1:
             ours = _vectors.init_networks(key, shape[0], latent, width, classes)
-            generator = ours[0] if generator is None else generator
+            if generator is None:
+                generator = ours[0] if units is None else _vectors.suited(ours[0], units)
             discriminator = ours[1] if discriminator is None else discriminator
         else:
             _images.check_image(shape, width)

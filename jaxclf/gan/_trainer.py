@@ -39,6 +39,7 @@ from jaxclf.gan._step import (
 )
 from jaxclf.gan._tables import TableUnits, table_units
 from jaxclf.gan._units import Units, units_of
+from jaxclf.gan._vectors import suited
 
 
 def _learning_rate(step: jax.Array) -> jax.Array:
@@ -290,12 +291,15 @@ def start(
     layout["class_shares"] = None if counts is None else to_device(counts.astype(float) / len(x))
     if saved is None:
         for_noise, for_rows = jax.random.split(key)
+        units = _units_of(x, gan)
+        if gan.units is None and isinstance(units, TableUnits):
+            network = suited(network, units)
         generator = Learner.start(network, rules.generator_optimizer)
         saved = State(
             generator=generator,
             discriminator=Learner.start(gan.discriminator, rules.discriminator_optimizer),
             average=generator.network,
-            units=_units_of(x, gan),
+            units=units,
             noise_key=jax.random.bits(for_noise, (2,), jnp.uint32),
             cursor=Cursor.first(for_rows),
             steps=zero,

@@ -1,14 +1,16 @@
 """MLPs for the rows of a table."""
 
 import dataclasses
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 
-from jaxclf._core.backend import random_weights
+from jaxclf._core.backend import fetch, namespace, random_weights, to_device
 from jaxclf._core.inputs import check_count
 from jaxclf.gan._classes import pick
+from jaxclf.gan._tables import TableUnits
 from jaxclf.scorers import MLP, init_mlp
 
 FEW_COLUMNS = 8
@@ -36,6 +38,19 @@ class CodedGenerator:
 
     def decode(self, codes: jax.Array) -> jax.Array:
         return self.network(codes)
+
+
+def suited(generator: Any, units: TableUnits) -> Any:
+    """An untrained generator, for a table of these units.
+
+    Codes that start far apart find clusters. In a table of spikes they only make the samples clump,
+    so there they start close together.
+    """
+    if not isinstance(generator, CodedGenerator) or units.marginals is None:
+        return generator
+    spiky, codes = fetch(units.marginals).spikes.any(), fetch(generator.codes)
+    closer = namespace(spiky, codes).where(spiky, codes / 10, codes).astype(codes.dtype)
+    return dataclasses.replace(generator, codes=to_device(closer))
 
 
 def init_networks(

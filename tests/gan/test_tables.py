@@ -83,6 +83,12 @@ def test_a_traced_summary_is_the_hosts():
     assert_close(traced.marginals.values, host.marginals.values, 1e-4)
 
 
+def test_a_column_that_strays_beyond_its_spike_can_come_back():
+    marginals = jax.device_put(marginals_of(columns(400)[:, 2:3]))
+    beyond = np.float32([[-9]])
+    assert 0 < jax.jvp(marginals.clipped, (beyond,), (np.ones_like(beyond),))[1] < 0.2
+
+
 def through_the_networks_units(frame):
     schema = schema_of(frame)
     units = schema.units(rows := schema.read("x", frame))

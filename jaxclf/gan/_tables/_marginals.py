@@ -28,7 +28,8 @@ from jaxclf._core.inputs import to_parts
 from jaxclf.scorers._trees._binning import bin_table
 
 _FEWEST_ROWS, _BINS = 5, 255
-_VOID = 3.0
+_LEAK = 0.1
+_VOID = 6.0
 """In the networks' units, the width of an empty stretch of one deviation or more."""
 
 
@@ -67,13 +68,16 @@ class Marginals:
         return xp.where(xp.isnan(self.parts[0, :, 0, 0])[None], np.nan, scores)
 
     def clipped(self, scores: Array) -> jax.Array:
-        """A clip can hit a spike at an end exactly. Elsewhere it would only stop the gradient."""
+        """Scores beyond a spike at an end of the range fall almost onto it.
+
+        Were they to fall right onto it, a column that strayed there whole could never come back.
+        """
         low, high = self.places[:, 0, 0], self.places[:, -1, 1]
         low = jnp.where(self.spikes[:, 0], low, -jnp.inf)
         high = jnp.where(
             (self.spikes & (self.places[..., 1] == high[:, None])).any(1), high, jnp.inf
         )
-        return jnp.clip(scores, low[None], high[None])
+        return (1 - _LEAK) * jnp.clip(scores, low[None], high[None]) + _LEAK * scores
 
     def restored(self, scores: Array) -> Array:
         """Each score takes a value in its nearest cell."""
