@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+from sphinx.application import Sphinx
+
 import jaxclf
 
 sys.path.append(str(Path(__file__).parent / "_site"))
@@ -29,8 +31,8 @@ myst_heading_anchors = 3
 autodoc_default_options = {"members": True}
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = True
-napoleon_use_ivar = True
-napoleon_attr_annotations = False  # A shape such as "*batch" is not valid markup.
+# As variables, fields would link to any member of that name in another class.
+napoleon_custom_sections = [("Attributes", "params_style")]
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -40,3 +42,12 @@ html_show_copyright = False
 html_static_path = ["_site/static"]
 html_css_files = ["site.css"]
 copybutton_exclude = ".gp, .go, .gt, .gr"  # Prompts, output and tracebacks.
+
+
+def _keep_calls(app: Sphinx, what: str, name: str, member: object, *_: object) -> bool | None:
+    """Calling a model is its main method, and autodoc would skip it as a special one."""
+    return False if name == "__call__" and member.__doc__ else None
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("autodoc-skip-member", _keep_calls)
