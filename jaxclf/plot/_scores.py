@@ -232,7 +232,7 @@ def scores_by_class(
         ax.stairs(ratio(totals, totals.sum()), edges, color=colour, label=as_label(name), **look)
     if threshold is not None:
         ax.axvline(float(threshold), color="black", linestyle=":", label=_at(threshold))
-    ax.margins(y=0.3)
+    ax.margins(y=0.3 if threshold is None else 0.45)  # Room for the legend.
     legend(ax, loc="upper left")
     return ax
 
