@@ -235,7 +235,8 @@ def test_every_function_with_two_engines_is_here_or_in_the_battery():
     by_where_the_data_lie = {"shift_prior", "delong_covariance", "precision_at_k", "ndcg_at_k"}
     by_where_the_data_lie |= {"recall_at_k", "compare"}
     gans = {"train_gan", "two_sample_test", "copying_test"}
-    assert {name.split()[0] for name in JOBS} - covered == by_where_the_data_lie | gans
+    networks = {"fit_network", "init_embedding"}  # Their own tests compare the engines.
+    assert {name.split()[0] for name in JOBS} - covered == by_where_the_data_lie | gans | networks
 
 
 @pytest.mark.ci

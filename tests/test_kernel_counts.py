@@ -27,9 +27,9 @@ def low_rank(*triples, l2):
     return factorisation.fit_low_rank(jax.random.key(0), *triples, shape=SHAPE, rank=2, l2=l2)
 
 
-boosting, forest = (
+boosting, forest, network = (
     lambda *rows, fit=fit, **options: fit(jax.random.key(0), *rows, **options)
-    for fit in (scorers.fit_boosting, scorers.fit_forest)
+    for fit in (scorers.fit_boosting, scorers.fit_forest, scorers.fit_network)
 )
 item_response = partial(factorisation.fit_item_response, shape=SHAPE)
 hinge = partial(scorers.fit_linear, loss=losses.hinge_loss)
@@ -42,6 +42,7 @@ FITS = {
     "fit_tree": (partial(scorers.fit_tree, max_depth=8), (X, LABELS), {}, 128, 134),
     "fit_boosting": (partial(boosting, trees=100), (X, LABELS), {"rate": 0.1}, 232, 253),
     "fit_forest": (forest, (X, LABELS), {}, 233, 241),
+    "fit_network": (network, (X, LABELS), {"rate": 0.01}, 300, 300),
     "fit_knn": (knn, (X, LABELS), {}, 80, 80),
     "fit_platt": (decisions.fit_platt, (SCORES, LABELS), {}, 37, 37),
     "fit_isotonic": (decisions.fit_isotonic, (SCORES, LABELS), {}, 73, 73),

@@ -10,6 +10,7 @@ from jaxclf.gan._images import Autoencoder, Decoder, ImageDiscriminator, ImageGe
 from jaxclf.gan._tables import Dtype, Field, Marginals, Schema, TableUnits
 from jaxclf.gan._units import Units, Warp
 from jaxclf.gan._vectors import CodedGenerator
+from jaxclf.scorers._networks._embedding import Grid
 from jaxclf.scorers._trees import Layout
 
 TYPES: dict[str, type] = {
@@ -40,6 +41,9 @@ TYPES: dict[str, type] = {
     "Tree": scorers.Tree,
     "Ensemble": scorers.Ensemble,
     "Layout": Layout,
+    "Embedding": scorers.Embedding,
+    "Grid": Grid,
+    "TableNetwork": scorers.TableNetwork,
     "CrossValidation": training.CrossValidation,
     "Folds": training.Folds,
     "IdMap": factorisation.IdMap,

@@ -137,6 +137,10 @@ def add_missing_files():
             KEY, SHOPS, np.tile(LABELS, 4), trees=3, depth=2, columns=1, bins=33
         )
         jaxclf.save(path, fit, metadata=fit.model(SHOPS).tolist())
+    if not (path := SAVED / "network.safetensors").exists():
+        fit = scorers.fit_network(KEY, SHOPS, np.tile(LABELS, 4), members=2, hidden=2, bins=2)
+        both = fit.model, scorers.init_embedding(KEY, SHOPS, width=1, bins=2)
+        jaxclf.save(path, (fit, both[1]), metadata=[each(SHOPS).tolist() for each in both])
     if not (path := SAVED / "calibrated.safetensors").exists():
         run, _ = results_now = calibrated_results()
         jaxclf.save(path, results_now, metadata=run.model.predict_proba(X).tolist())

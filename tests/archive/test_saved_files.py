@@ -152,6 +152,12 @@ def test_a_saved_ensemble_gives_its_recorded_scores():
     assert jaxclf.load(path).model(SHOPS).tolist() == jaxclf.load_metadata(path)
 
 
+def test_a_saved_network_and_embedding_give_their_recorded_outputs():
+    path = SAVED / "network.safetensors"
+    (fit, embedding), recorded = jaxclf.load(path), jaxclf.load_metadata(path)
+    assert_close([fit.model(SHOPS), embedding(SHOPS)], list(map(np.array, recorded)), 1e-5)
+
+
 def test_every_type_has_a_tag_and_a_saved_file():
     spaces = [jaxclf, *(getattr(jaxclf, name) for name in jaxclf.__all__)]
     public = [getattr(space, name) for space in spaces for name in getattr(space, "__all__", ())]

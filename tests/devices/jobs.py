@@ -146,6 +146,10 @@ NEVER_GATHER = {
     },
 }
 JOBS = NEVER_GATHER | {
+    "fit_network": fitted(
+        lambda *a, **k: scorers.fit_network(key(), *a, **k), "x", members=2, hidden=4, max_steps=2
+    ),
+    "init_embedding": lambda d: scorers.init_embedding(key(), make_rows(40).x)(d.x),
     **{
         name: of_scores(getattr(metrics, name))
         for name in [

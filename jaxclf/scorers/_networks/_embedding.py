@@ -40,7 +40,7 @@ from jaxclf.scorers._networks._reading import (
     lost_digits,
     positions_of,
 )
-from jaxclf.scorers._networks._vectors import embed, first_vectors, slots_of
+from jaxclf.scorers._networks._vectors import SAMPLE, embed, first_vectors, slots_of
 
 
 @jax.tree_util.register_static
@@ -181,15 +181,17 @@ def init_embedding(
     if (len(numbers) * bins + sum(levels)) * width > MOST_WEIGHTS:
         raise ValueError("The embedding would have over 2^28 weights. Lower `width` or `bins`.")
     names = np.array(term_names(encoder, x.shape[1]))[numbers].tolist()
-    knots = learn_knots(x[:, numbers], weights > 0, bins, names)
-    means = fetch(learn_means(positions_of(knots, x[:, numbers]), weights, bins))
+    with jax.ensure_compile_time_eval():
+        knots = fetch(learn_knots(x[:, numbers], weights > 0, bins, names))
+        sample = x[weights > 0][:: max(1, int(weights.sum()) // SAMPLE), numbers]
+        means = fetch(learn_means(positions_of(knots, sample), np.ones(len(sample)), bins))
     key = typed_key(key)
     inputs = key, means, slots_of(x[:, categories], levels), weights
     engine = choose_engine(1, 1, key)
     slopes, vectors = to_device(first_vectors(*move(inputs, engine), levels, width))
     grid = Grid(
         levels=tuple(counts),
-        knots=tuple(fetch(knots).ravel().tolist()),
+        knots=tuple(knots.ravel().tolist()),
         means=tuple(means.ravel().tolist()),
         needs_float64=bool(flattened_columns(x[weights > 0], 1e-2).any()),
     )

@@ -54,7 +54,7 @@ class Embedded:
         if self.layout.many:
             own = self._learn_levels(trains, live, bins)
         slots = slots_of(x[:, few], few_levels(self.layout, rows.encoder))
-        self.table = Table(positions, own, slots, self.positive.astype(default_float()))
+        self.table = move(Table(positions, own, slots, self.positive.astype(default_float())), xp)
         drawn = self.weights if draws_by_weight else None
         self.samplers = Sampler((map_in_turn(lambda mask: stratum_of(mask, drawn), trains),), None)
 
@@ -66,7 +66,9 @@ class Embedded:
             self.repeats: float = self.members
             return xp.broadcast_to(live, (self.members, len(live)))
         folds = max(_LEAST_FOLDS, len(live) // _MOST_HELD_OUT)
-        fold, judges = _deal(self.seed, self.positive, live, folds=folds)
+        fold, judges = _deal(
+            self.seed, self.positive, live, folds=folds, used=min(folds, self.members)
+        )
         own = np.arange(self.members, dtype=np.int32) % folds
         self.judges, self.repeats = judges[:, own], max(1, self.members / folds)
         return live[None] & (fold[None] != own[:, None])
@@ -141,4 +143,4 @@ class Embedded:
         )
 
 
-_deal = program("folds")(deal)
+_deal = program("folds", "used")(deal)

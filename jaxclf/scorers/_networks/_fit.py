@@ -135,7 +135,7 @@ def fit_network(
     shapes, flat, seeds = table.first_members(typed_key(key), hidden, width, batch_size, traits)
     settings = table.means, dropout.astype(default_float()), rate.astype(default_float())
     state = begin(key, own_loss, shapes, flat, seeds, settings)
-    review = Review(own_loss, *table.held_out())
+    review = Review(own_loss, *table.held_out(), floor=-np.inf if traits.noise is None else 0)
 
     def finish(state: Progress, _: dict, diverged: Array) -> Any:
         return _result(table, review, fetch(state), traits, valid, diverged, max_steps)
@@ -197,7 +197,7 @@ def _result(
     reason = first_reason(
         valid,
         (fetch(diverged) | ~(state.least < np.inf), Reason.DIVERGED),
-        (traits.noise is not None and state.least < 0, Reason.RAN_AWAY),
+        (state.least < review.floor, Reason.RAN_AWAY),
         (review.is_over(state), Reason.CONVERGED),
         (state.steps == most, Reason.MAX_STEPS),
         otherwise=Reason.INTERRUPTED,

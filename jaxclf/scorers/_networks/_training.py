@@ -57,6 +57,8 @@ class Progress(NamedTuple):
     """`(members, parameters)`, over the recent steps. It is what is judged and returned."""
     best: Array
     best_step: Any
+    first: Any
+    """The held-out loss before any step."""
     least: Any
     waited: Any
 
@@ -65,8 +67,8 @@ class Progress(NamedTuple):
         return self.training.steps
 
 
-def deal(seed: Array, positive: Array, live: Array, folds: int) -> tuple[Array, Array]:
-    """Each row's fold, or -1; and the folds' rows `(n // folds, folds)`, or -1 where they end.
+def deal(seed: Array, positive: Array, live: Array, folds: int, used: int) -> tuple[Array, Array]:
+    """Each row's fold, or -1; and the first folds' rows `(n // folds, used)`, or -1 where they end.
 
     Each run of `folds` rows of one class is dealt out from a random start, which needs no sort.
     """
@@ -75,9 +77,10 @@ def deal(seed: Array, positive: Array, live: Array, folds: int) -> tuple[Array, 
     turn, place = xp.divmod(xp.where(positive, positives, positives.max() + negatives) - 1, folds)
     start = (hash_bits(turn.astype(np.uint32) + seed) >> 1).astype(np.int32) % folds
     fold = xp.where(live & (turn < count // folds), (start + place) % folds, -1)
-    cell = xp.where(fold < 0, count, turn * folds + fold)
-    rows = indexed(xp.full(count + 1, -1, np.int32))[cell].set(xp.arange(count, dtype=np.int32))
-    return fold, rows[: count - count % folds].reshape(-1, folds)
+    size = count // folds * used
+    cell = xp.where((fold < 0) | (fold >= used), size, turn * used + fold)
+    rows = indexed(xp.zeros(size + 1, np.int32))[cell].add(xp.arange(count, dtype=np.int32) + 1)
+    return fold, rows[:-1].reshape(-1, used) - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,7 +124,8 @@ def begin(
     state = _trainer(loss).init(key, network)
     state.learner.optimizer_state.hyperparams["learning_rate"] = rate
     cursors, zero = Cursor(seeds, np.zeros(seeds.shape, np.int32)), np.int32(0)
-    return to_device(Progress(state, cursors, flat, flat, zero, np.float32(np.inf), zero))
+    none = np.float32(np.inf)
+    return to_device(Progress(state, cursors, flat, flat, zero, none, none, zero))
 
 
 class Step(NamedTuple):
@@ -146,30 +150,40 @@ class Step(NamedTuple):
         return Outcome(state, {}, ~info.diverged)
 
 
-class Review(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Review:
     """The loop's `Review`. Rows have the shape `(size, members)`."""
 
     loss: StaticLoss
     x: tuple[Array, Array]
     labels: Array
     weights: Array | None
+    floor: float
+    """A loss below this has run away."""
     names: tuple[str, ...] = ()
 
     def __call__(self, state: Progress) -> tuple[Progress, dict]:
-        rows = jax.tree.map(lambda a: a.T, (self.scores(state.average, state), *self[2:4]))
-        with np.errstate(all="ignore"):
-            each = map_in_turn(lambda own: fetch(self.loss.measure(*own)), rows)
-            known = each == each  # A loss of pairs may be undefined in a small fold.
-            value = namespace(each).where(known, each, 0).sum() / known.sum(dtype=each.dtype)
-            value, least, waited = value.astype(np.float32), *fetch((state.least, state.waited))
-            gained = value + _PROGRESS * abs(value) < least
+        first, least, waited = fetch((state.first, state.least, state.waited))
+        value = self._mean_loss(self.scores(state.average, state))
+        first = select(first < np.inf, first, value)
+        # Where the classes can be parted, the loss would fall by a share of itself for ever.
+        xp = namespace(value, first)
+        enough = _PROGRESS * xp.maximum(xp.abs(value), xp.abs(first) / 4)
+        waited = select(value + enough < least, 0 * waited, waited + 1)
         now, before = (state.average, state.steps, value), (state.best, state.best_step, least)
         best, step, least = select(value < least, now, before)
-        waited = select(gained, 0 * waited, waited + 1)
-        return to_device(state._replace(best=best, best_step=step, least=least, waited=waited)), {}
+        found = {"best": best, "best_step": step, "first": first, "least": least, "waited": waited}
+        return state._replace(**to_device(found)), {}
 
     def is_over(self, state: Progress) -> Array:
-        return fetch(state.waited) >= _PATIENCE
+        return (fetch(state.waited) >= _PATIENCE) | (fetch(state.least) < self.floor)
+
+    @np.errstate(all="ignore")
+    def _mean_loss(self, scores: Array) -> Array:
+        rows = jax.tree.map(lambda array: array.T, (scores, self.labels, self.weights))
+        each = map_in_turn(lambda own: fetch(self.loss.measure(*own)), rows).astype(np.float32)
+        known = each == each  # A loss of pairs may be undefined in a small fold.
+        return namespace(each).where(known, each, 0).sum() / known.sum(dtype=each.dtype)
 
     def scores(self, flat: Array, state: Progress) -> Array:
         network = dataclasses.replace(state.training.learner.network, params=flat)
