@@ -162,6 +162,12 @@ JOBS = NEVER_GATHER | {
     "auc_loss in groups": lambda d: losses.auc_loss(d.scores, d.labels, groups=d.items),
     "delong in groups": lambda d: uncertainty.delong(d.scores, d.labels, groups=d.students),
     "partial_auc": of_scores(metrics.partial_auc, max_fpr=0.3),
+    "noise_corrected": with_gradient(
+        losses.noise_corrected(losses.logistic_loss, flip_positive=0.2, flip_negative=0.1)
+    ),
+    "positive_unlabelled": with_gradient(
+        losses.positive_unlabelled(losses.logistic_loss, prior=0.3)
+    ),
     "auc_loss": with_gradient(losses.auc_loss),
     "auc_loss logistic": with_gradient(losses.auc_loss, surrogate="logistic"),
     "partial_auc_loss": with_gradient(losses.partial_auc_loss, max_fpr=0.3),

@@ -8,6 +8,7 @@ import pytest
 
 import jaxclf
 from jaxclf.factorisation._responses import _layout
+from tests.archive.examples import SAVED, SHOPS
 from tests.devices.jobs import JOBS, make_rows
 from tests.support import assert_close
 
@@ -100,7 +101,14 @@ def fitted_models():
     x, labels = rng.normal(size=(40, 2)).astype(np.float32), np.arange(40) % 3 == 0
     cells = np.arange(40, dtype=np.int32) % 8, np.arange(40, dtype=np.int32) % 5
     scorers, factorisation = jaxclf.scorers, jaxclf.factorisation
+
+    def saved(name, part):
+        model = part(jaxclf.load(SAVED / f"{name}.safetensors"))
+        return model, np.float32(model.encoder(SHOPS))
+
     return {
+        "Ensemble": lambda: saved("ensemble", lambda fit: fit.model),
+        "TableNetwork": lambda: saved("network", lambda both: both[0].model),
         "Linear": lambda: (scorers.fit_logistic(x, labels).model, x),
         "Linear of a vector": lambda: (scorers.fit_logistic(x[:, 0], labels).model, x[:, 0]),
         "Tree": lambda: (scorers.fit_tree(x, labels, max_depth=3).model, x),

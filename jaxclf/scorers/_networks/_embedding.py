@@ -118,7 +118,7 @@ class Embedding:
         knots = np.array(grid.knots, dtype).reshape(3, count, bins)
         means = np.array(grid.means, dtype).reshape(count, bins)
         inputs = positions_of(knots, x[:, numbers]), slots_of(x[:, categories], levels)
-        engine = choose_engine(len(x) * self.size, HostLimit.SCORES, self, inputs)
+        engine = choose_engine(x.shape[0] * self.size, HostLimit.SCORES, self, inputs)
         vectors = _embed(*move((self.slopes, self.vectors, means, *inputs), engine))
         vectors = vectors[:, np.argsort(np.concatenate([numbers, categories]))]
         vectors = vectors * jnp.nan if lost_digits(grid.needs_float64, x) else vectors

@@ -78,7 +78,7 @@ def member_scores(
 ) -> Array:
     xp = namespace(member, positions)
     units = embed(member.slopes, member.vectors, means, positions, slots)
-    units = units.reshape(len(units), len(member.weights[0]))
+    units = units.reshape(units.shape[0], len(member.weights[0]))
     for layer, weights in enumerate(member.weights[:-1]):
         units = xp.maximum(units @ weights + member.biases[layer][None], 0)
         units = units if dropout is None else dropout(units, layer)

@@ -13,13 +13,11 @@ from jaxclf._core.backend import (
     choose_engine,
     default_float,
     hide_constants,
-    join_tiles,
     move,
     namespace,
     on_mesh,
     over_stack,
     program,
-    row_axes,
     to_device,
 )
 from jaxclf._core.base import Array, Queries
@@ -29,7 +27,7 @@ from jaxclf._core.inputs import Parts, read_queries, to_parts
 from jaxclf.scorers._networks._members import Member, member_scores
 from jaxclf.scorers._networks._reading import lost_digits
 from jaxclf.scorers._networks._vectors import locate, slots_of
-from jaxclf.scorers._trees import Layout, Levels, keys_of, look_up
+from jaxclf.scorers._trees import Layout, Levels, by_rows, keys_of, look_up
 
 
 @jax.tree_util.register_dataclass
@@ -101,11 +99,9 @@ class TableNetwork(Faces):
         """
         x, shape = read_queries(encode_for_model(x, self.encoder), self.layout.columns)
         parts, stack = to_parts(x, default_float()), self.means.shape[:-2]
-        if not len(x):
-            return to_device(np.zeros(stack + shape, default_float()))
         bare = dataclasses.replace(self, encoder=None, calibration=None)
         units = sum(layer.size // layer.shape[-1] for layer in self.weights[:-1])
-        engine = choose_engine(len(x) * units / 4, HostLimit.SCORES, bare, parts)
+        engine = choose_engine(x.shape[0] * units // 4, HostLimit.SCORES, bare, parts)
         scores = _scores(*move((bare, parts), engine), levels=few_levels(self.layout, self.encoder))
         scores = scores * math.nan if lost_digits(self.needs_float64, x) else scores
         return to_device(scores.reshape(stack + shape))
@@ -118,7 +114,7 @@ def few_levels(layout: Layout, encoder: Encoder | None) -> tuple[int, ...]:
 
 @program("levels")
 def _scores(model: TableNetwork, x: Parts, *, levels: tuple[int, ...]) -> Array:
-    xp, layout, rows = namespace(model, x), model.layout, len(x[0])
+    xp, layout = namespace(model, x), model.layout
     numbers, few = np.array(layout.numbers, int), np.array(layout.few, int)
 
     def of_rows(model: TableNetwork, x: Parts) -> Array:
@@ -135,9 +131,7 @@ def _scores(model: TableNetwork, x: Parts, *, levels: tuple[int, ...]) -> Array:
         return each(members, inputs).mean(axis=0)
 
     def of_model(model: TableNetwork, x: Parts) -> Array:
-        if xp is not np and row_axes(rows):  # The compiler divides them.
-            return of_rows(model, x)
         most = max(16, TileCells.VALIDATION // max(len(model.means), 128))
-        return join_tiles(lambda tile: of_rows(model, tile.of(x)), rows, most, xp)
+        return by_rows(lambda tile: of_rows(model, tile.of(x)), x[0], most)
 
     return over_stack(of_model, model.means.ndim - 2)(model, hide_constants(x))

@@ -12,16 +12,13 @@ from jaxclf._core.backend import (
     is_float,
     is_too_wide,
     is_traced,
-    join_tiles,
     move,
-    namespace,
     program,
-    row_axes,
 )
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Parts, check_count, to_parts
 from jaxclf.scorers._networks._vectors import SAMPLE, locate, mean_ramps
-from jaxclf.scorers._trees import bin_knots
+from jaxclf.scorers._trees import bin_knots, by_rows
 
 _MOST_BINS, _MOST_WIDTH = 256, 256
 
@@ -50,18 +47,18 @@ def learn_knots(x: Array, live: Array | None, bins: int, names: list[str]) -> Ar
 
 def positions_of(knots: Array, x: Array) -> Array:
     parts = to_parts(x, default_float())
-    engine = choose_engine(x.size / 8, HostLimit.ROWS, knots, parts)
+    engine = choose_engine(x.size // 8, HostLimit.ROWS, knots, parts)
     return _locate_all(*move((knots.astype(default_float()), parts), engine))
 
 
 @program()
 def _locate_all(knots: Array, x: Parts) -> Array:
-    xp, (rows, columns) = namespace(knots, x), x[0].shape
-    if not (rows and columns):
+    if not (columns := x[0].shape[1]):
         return x[0]
     x = hide_constants(x)
-    most = rows if xp is not np and row_axes(rows) else max(1, TileCells.LEAVES // columns)
-    return join_tiles(lambda tile: locate(knots, tile.of(x)), rows, most, xp)
+    return by_rows(
+        lambda tile: locate(knots, tile.of(x)), x[0], max(1, TileCells.LEAVES // columns)
+    )
 
 
 def learn_means(positions: Array, weights: Array, bins: int) -> Array:

@@ -10,6 +10,7 @@ from jaxclf.scorers._trees._ensembles._categories import (
     look_up,
 )
 from jaxclf.scorers._trees._ensembles._chance import FOLDS, uniform
+from jaxclf.scorers._trees._ensembles._model import by_rows
 from jaxclf.scorers._trees._ensembles._table import Rows, read_rows
 from jaxclf.scorers._trees._fit import fit_checked_tree, fit_tree
 from jaxclf.scorers._trees._model import Tree
@@ -22,6 +23,7 @@ __all__ = [
     "Rows",
     "Tree",
     "bin_knots",
+    "by_rows",
     "find_bins",
     "fit_boosting",
     "fit_checked_tree",

@@ -10,7 +10,6 @@ from scipy.special import expit
 import jaxclf
 from jaxclf import ConvergenceWarning, Reason, losses, metrics, scorers
 from jaxclf.scorers._networks._training import deal
-from tests.archive.examples import SAVED, SHOPS
 from tests.support import assert_close
 from tests.test_interrupts import ctrl_c
 
@@ -74,14 +73,6 @@ def test_unseen_levels_and_gaps_get_chances_among_the_known_ones(fit):
     assert low < unseen < high
     assert np.isfinite(fit.model(row.assign(kind=["z", None, "A"]))).all()
     assert fit.model(NEW[:0]).shape == (0,)
-
-
-@pytest.mark.ci
-def test_an_export_for_any_number_of_rows_gives_numpys_scores():
-    model = jaxclf.load(SAVED / "network.safetensors")[0].model
-    x, (rows,) = np.float32(model.encoder(SHOPS)), jax.export.symbolic_shape("rows")
-    exported = jax.export.export(jax.jit(model))(jax.ShapeDtypeStruct((rows, 3), np.float32))
-    assert_close(exported.call(x), model(SHOPS), 1e-5)
 
 
 def test_it_saves(fit, tmp_path):

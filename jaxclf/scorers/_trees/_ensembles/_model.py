@@ -169,7 +169,7 @@ class Ensemble(Faces):
         parts = to_parts(x, jax.dtypes.canonicalize_dtype(self.edges.dtype))
         unsure = self.needs_float64 and is_traced(x) and x.dtype == np.float32
         bare = dataclasses.replace(self, encoder=None, calibration=None)
-        cells = len(x) * len(self.layout.owners) * self.baseline.size
+        cells = x.shape[0] * len(self.layout.owners) * self.baseline.size
         engine = choose_engine(cells, HostLimit.ROWS, bare, parts)
         return bare, *_codes(*move((bare, parts), engine), unsure=unsure), shape
 
@@ -178,10 +178,10 @@ def _trees(model: Ensemble) -> Trees:
     return Trees(*(getattr(model, name) for name in Trees._fields))
 
 
-def _by_rows(function: Callable[[Tile], T], rows: Array, most: int) -> T:
-    """Rows on a mesh are left for the compiler to divide."""
-    xp, count = namespace(rows), len(rows)
-    if not count or (xp is jnp and row_axes(count)):
+def by_rows(function: Callable[[Tile], T], rows: Array, most: int) -> T:
+    """Rows on a mesh are left for the compiler to divide, and a symbolic number cannot be cut."""
+    xp, count = namespace(rows), rows.shape[0]
+    if jax.export.is_symbolic_dim(count) or not count or (xp is jnp and row_axes(count)):
         return function(Tile(0, count))
     return join_tiles(function, count, most, xp)
 
@@ -194,7 +194,7 @@ def _codes(model: Ensemble, x: Parts, *, unsure: bool) -> tuple[Array, Array]:
         xp, layout, count = namespace(model, x), model.layout, len(model.layout.numbers)
         numbers = tuple(part[:, np.array(layout.numbers, int)] for part in x)
         find = functools.partial(find_bins, model.edges[:, :count])
-        codes, sure = [find(numbers)], xp.ones(len(x[0]), default_float())
+        codes, sure = [find(numbers)], xp.ones(x[0].shape[0], default_float())
         if unsure:
             low, high = (
                 find((numbers[0], xp.full_like(numbers[0], lost))) for lost in (-np.inf, np.inf)
@@ -207,7 +207,7 @@ def _codes(model: Ensemble, x: Parts, *, unsure: bool) -> tuple[Array, Array]:
         return xp.concatenate(codes).T, sure
 
     def of_model(model: Ensemble, x: Parts) -> tuple[Array, Array]:
-        return _by_rows(lambda rows: of_rows(model, rows.of(x)), x[0], TileCells.LEAVES // 4)
+        return by_rows(lambda rows: of_rows(model, rows.of(x)), x[0], TileCells.LEAVES // 4)
 
     # Working through a closed-over table itself, XLA is slow, and has scrambled its columns.
     return over_stack(of_model, model.baseline.ndim)(model, hide_constants(x))
@@ -223,13 +223,12 @@ def _scores(model: Ensemble, codes: Array, sure: Array) -> Array:
             values = own.value.ravel()[find_leaves(own, codes, nominal, bins)]
             return xp.where(some.own(xp.ones(some.size, bool))[:, None], values, 0).sum(axis=0), ()
 
-        return map_tiles(
-            of_trees, len(trees.depth), TileCells.LEAVES // max(codes.shape[1], 1), xp
-        )[0]
+        rows = TileCells.LEAVES if jax.export.is_symbolic_dim(codes.shape[1]) else codes.shape[1]
+        return map_tiles(of_trees, len(trees.depth), TileCells.LEAVES // max(rows, 1), xp)[0]
 
     def of_model(both: tuple[Trees, Array], _: None) -> Array:
         trees, codes = both
-        return _by_rows(lambda rows: of_rows(trees, rows.of(codes).T), codes, TileCells.LEAVES)
+        return by_rows(lambda rows: of_rows(trees, rows.of(codes).T), codes, TileCells.LEAVES)
 
     total = over_stack(of_model, model.baseline.ndim)((_trees(model), codes), None)
     return sure * (model.baseline[..., None] + total.astype(sure.dtype))
@@ -263,7 +262,7 @@ def _contributions(model: Ensemble, codes: Array, sure: Array, *, points: int) -
             halves = jax.lax.scan(add, start, (trees, paths))[0][:, None] / 2
             return jnp.zeros((layout.columns + 1, rows.size), dtype).at[owners].add(halves).T
 
-        return _by_rows(of_rows, codes, rows_at_once(trees.left.shape[1], points))
+        return by_rows(of_rows, codes, rows_at_once(trees.left.shape[1], points))
 
     values = over_stack(of_model, model.baseline.ndim)((_trees(model), model.baseline, codes), None)
     return values * (sure + 0 * model.baseline[..., None])[..., None]
