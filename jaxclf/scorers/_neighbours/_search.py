@@ -96,7 +96,7 @@ def _on_host(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> t
         run = functools.partial(run_pass, step=step, metric=metric)
         shapes = step, metric, rows[0].shape, found.indices.shape
         if choose_engine(work, HostLimit.NEIGHBOURS, shapes=shapes) is np:
-            threads = min(os.cpu_count() or 1, 8, 1 + int(work // _THREAD_WORK))
+            threads = min(os.cpu_count() or 1, 8, 1 + int(work // _THREAD_WORK), 1 + left // 64)
             found = _in_threads(functools.partial(run, rows, live), queries, found, threads)
         else:
             found = fetch(run(*to_device((rows, live, queries, found))))
