@@ -23,6 +23,8 @@ from jaxclf.scorers import MLP, init_mlp
 
 LEAST_SPREAD = 0.25
 """The noise on a code that is to be reconstructed. It makes nearby codes give similar images."""
+_SAMPLING_SPREAD = 0.85
+"""The prior's codes lie between the training images' already, so they need less of the noise."""
 _LEAST_LATENT, _MOST_LATENT = 8, 512
 _FIRST_GREYS = 0.3, -0.3, 0.3, -0.3, 0.0
 """The palette's start: for each map, and then for the background."""
@@ -69,7 +71,8 @@ class Autoencoder:
         _, own, chosen = jnp.split(noise, [1, self.latent], axis=1)
         labels = chosen.argmax(axis=1) if chosen.shape[1] else jnp.zeros(len(noise), np.int32)
         if self.codes is None:
-            own = own if self.prior is None else self.prior.codes(own, labels, self.spread)
+            if self.prior is not None:
+                own = self.prior.codes(own, labels, _SAMPLING_SPREAD * self.spread)
             return jnp.concatenate([own.astype(chosen.dtype), chosen], axis=1)
         if self.counts is None:
             index = pick(noise[:, 0], len(self.codes))
