@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import numpy as np
+from jax.extend.core import Var
 
 from jaxclf._core.backend import (
     Tile,
@@ -29,7 +30,6 @@ from jaxclf._core.base import Array
 from jaxclf._core.inputs import StaticLoss
 from jaxclf._core.loop import progress_bar
 from jaxclf._core.order import unsort
-from jaxclf.uncertainty._hoisting import hoisted
 from jaxclf.uncertainty._resampling import Strata
 from jaxclf.uncertainty._units import Units
 
@@ -176,7 +176,7 @@ def _in_stages(sample: Sample, plan: Plan, report: Callable[[int], Any]) -> Arra
 def _measure_block(sample: Sample, seeds: Array, *, plan: Plan) -> Array:
     measure: Callable[[Array], Array] = functools.partial(sample.measure, plan)
     scores, count, by_weight = sample.largest_scores(), len(seeds), plan.metric.takes_weights
-    measure = hoisted(measure, sample.weights if by_weight else sample.strata.place)
+    measure = _hoisted(measure, sample.weights if by_weight else sample.strata.place)
 
     def in_tiles(most: int) -> Array:
         return join_tiles(
@@ -190,3 +190,27 @@ def _measure_block(sample: Sample, seeds: Array, *, plan: Plan) -> Array:
 
 def _fitting(resamples: int, cells: int, scores: Array) -> int:
     return max(1, min(resamples, cells // scores.size))
+
+
+def _hoisted(function: Callable[[Array], Array], like: Array) -> Callable[[Array], Array]:
+    """The same function, having done what it does without its argument, as a metric sorts.
+
+    XLA would repeat that work in each turn of a loop.
+    """
+    traced = jax.make_jaxpr(function)(like)
+    whole, before, within = traced.jaxpr, [], []
+    if any(equation.effects for equation in whole.eqns):  # Their order and number matter.
+        return function
+    varying = set(whole.invars)
+    for equation in whole.eqns:
+        if varying.isdisjoint(each for each in equation.invars if isinstance(each, Var)):
+            before.append(equation)
+        else:
+            within.append(equation)
+            varying.update(equation.outvars)
+    shared = [each for equation in before for each in equation.outvars]
+    unnamed = whole.debug_info._replace(arg_names=None, result_paths=None)
+    first = whole.replace(eqns=before, outvars=shared, debug_info=unnamed)
+    rest = whole.replace(eqns=within, invars=[*shared, *whole.invars], debug_info=unnamed)
+    values = jax.core.eval_jaxpr(first, traced.consts, like)
+    return lambda argument: jax.core.eval_jaxpr(rest, traced.consts, *values, argument)[0]
