@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Float, Real
 
 from jaxclf._core.backend import (
@@ -191,7 +192,7 @@ def _likeliest_share(evidence: Array, mass: Array) -> Array:
     leans_up = fixed.slope(0.0) > 0
     within = leans_up & (fixed.slope(1.0) < 0)
     with np.errstate(all="ignore"):
-        problem = LineProblem(fixed.terms, zero[None], held=True)
+        problem = LineProblem(Partial(_Mixture.terms, fixed), zero[None], held=True)
         end, _ = problem.minimise(Line(zero, zero, zero), within)
     share = sigmoid(xp.where(within, end.taken().level, 0))
     if is_traced(mixture):
