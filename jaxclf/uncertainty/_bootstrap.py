@@ -95,7 +95,7 @@ def bootstrap(
             `where` or BCa, or hold an array of its own for the rows. If it answers NumPy arrays in
             NumPy, as those of `jaxclf.metrics` do, small work compiles nothing. Otherwise the same
             function object compiles once. With `jaxclf.keeps_conventions` it takes many resamples
-            in one call.
+            in one call, and may be called from several threads.
         scores: `(..., n)`. All leading indices get the same resamples.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         resamples: how many, up to ten million. Only their results are kept.

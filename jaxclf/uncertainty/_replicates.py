@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import chex
@@ -19,6 +18,7 @@ from jaxclf._core.backend import (
     is_traced,
     is_transformed,
     join_tiles,
+    map_in_threads,
     map_in_turn,
     move,
     namespace,
@@ -40,6 +40,8 @@ _SIDE_BY_SIDE = 8, 2**20
 """Under one `vmap`, on a CPU."""
 _STACK = 16, 2**21
 """The fewest in one call of NumPy's, which share a sort."""
+_MOST_THREADS = 4
+"""Each holds several arrays of a block's size."""
 _CALL_COST = 10_000
 """Calling a metric takes about as long as drawing this many rows."""
 
@@ -148,17 +150,19 @@ def measure_resamples(sample: Sample, plan: Plan, title: str | None) -> Array:
 
 
 def _on_host(sample: Sample, plan: Plan, report: Callable[[int], Any]) -> Array:
-    """While the metric measures one block, a second thread draws the next."""
-    scores, values = sample.largest_scores(), []
+    """Only a metric that takes stacks spends long enough in NumPy to gain from threads."""
+    scores = sample.largest_scores()
     most = max(TileCells.HOST_RESAMPLES // plan.cost(scores), _fitting(*_STACK, scores))
-    draw = np.errstate(all="ignore")(functools.partial(sample.draw, plan))
-    with ThreadPoolExecutor(1) as thread, np.errstate(all="ignore"):
-        ahead = thread.submit(draw, sample.seeds[:most])
-        for end in range(most, plan.resamples + most, most):
-            drawn, ahead = ahead.result(), thread.submit(draw, sample.seeds[end : end + most])
-            values.append(each_of_stack(functools.partial(sample.measure, plan), drawn, plan))
-            report(len(drawn))
-    return np.concatenate(values)
+
+    def block(first: int) -> Array:
+        drawn = sample.draw(plan, sample.seeds[first : first + most])
+        values = each_of_stack(functools.partial(sample.measure, plan), drawn, plan)
+        report(len(drawn))
+        return values
+
+    firsts = range(0, plan.resamples, most)
+    threads = min(len(firsts), _MOST_THREADS) if plan.stacks else 1
+    return np.concatenate(map_in_threads(block, firsts, threads))
 
 
 def _in_stages(sample: Sample, plan: Plan, report: Callable[[int], Any]) -> Array:

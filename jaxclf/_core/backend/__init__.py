@@ -68,7 +68,7 @@ from jaxclf._core.backend._mesh import (
 from jaxclf._core.backend._platform import by_platform, lies_on_cpu, loop_on_cpu
 from jaxclf._core.backend._random import random_bits, random_normal, split_key, typed_key
 from jaxclf._core.backend._reductions import all_of, any_of, bincount, totals
-from jaxclf._core.backend._threads import threads_for
+from jaxclf._core.backend._threads import map_in_threads, threads_for
 from jaxclf._core.backend._tiles import (
     Tile,
     TileCells,
@@ -119,6 +119,7 @@ __all__ = [
     "join_tiles",
     "lies_on_cpu",
     "loop_on_cpu",
+    "map_in_threads",
     "map_in_turn",
     "map_rows",
     "map_tiles",

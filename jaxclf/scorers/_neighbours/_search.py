@@ -7,20 +7,17 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
-import jax
 import numpy as np
 
 from jaxclf._core.backend import (
     HostLimit,
     Tile,
     choose_engine,
-    default_float,
     fetch,
     hide_constants,
+    map_in_threads,
     namespace,
-    threads_for,
     to_device,
 )
 from jaxclf._core.base import Array
@@ -110,18 +107,11 @@ def _on_host(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> t
 
 def _in_threads(run: Callable[..., Found], queries: Parts, found: Found, threads: int) -> Found:
     """Each takes some of the queries. BLAS's own threads would share only the matmul."""
-    x64 = default_float().itemsize == 8
-
-    def run_some(tile: Tile) -> Found:
-        with jax.enable_x64(x64):  # A new thread does not inherit it.
-            return run(*tile.of((queries, found)))
-
-    if threads == 1:
-        return run(queries, found)
-    size = math.ceil((count := len(found.settled)) / threads)
-    with threads_for(), ThreadPoolExecutor(threads) as pool:
-        parts = pool.map(run_some, (Tile(start, size) for start in range(0, count, size)))
-        return Found(*map(np.concatenate, zip(*parts, strict=True)))
+    count = len(found.settled)
+    size = math.ceil(count / threads)
+    tiles = (Tile(start, size) for start in range(0, count, size))
+    parts = map_in_threads(lambda tile: run(*tile.of((queries, found))), tiles, threads)
+    return Found(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _start(rows: Parts, queries: Parts, k: int) -> Found:

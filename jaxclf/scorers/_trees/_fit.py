@@ -145,9 +145,10 @@ def fit_checked_tree(
     depth = namespace(valid, max_depth).where(valid, max_depth.clip(max=rows), 0).astype(np.int32)
     limits = Limits(depth, min_leaf.clip(max=rows), exponent)
     axes = row_axes(rows) if isinstance(x, jax.Array) else ()
-    # NumPy spares most rows of most levels if its sums are exact.
-    work = rows * (columns + 4) * max(depth_limit, 8) / (4 if whole and depth_limit <= 8 else 1)
-    engine = choose_engine(work, HostLimit.TREE, vars(table), limits)
+    # With exact sums NumPy spares most rows of a shallow tree, and both engines grow the same one.
+    work = rows * (columns + 4) * max(depth_limit, 8) / (2.5 if whole and depth_limit <= 8 else 1)
+    shapes = (x.shape, criterion, bins, depth_limit) if whole else None
+    engine = choose_engine(work, HostLimit.TREE, vars(table), limits, shapes=shapes)
     any_missing = isinstance(x, jax.Array) or bool((x != x).any())
     plan = Plan(criterion, min_rows, bins, min(2**depth_limit, rows), any_missing, axes)
     binned = move(bin_rows(x, weights, bins), engine)

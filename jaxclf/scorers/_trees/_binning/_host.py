@@ -17,7 +17,6 @@ def bin_on_host(x: Array, weights: Array | None, bins: int) -> Bins:
     if weights is not None:  # Rounded as JAX would, so that both engines cut alike.
         weights = weights.astype(default_float()).astype(float)
 
-    @np.errstate(all="ignore")
     def fill(place: int, values: Array) -> None:
         if weights is None:
             codes[place], ends[place] = _by_value(values, bins)

@@ -1,14 +1,20 @@
 """The part of binning that no weight affects, so that the trees of a forest share it."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxclf._core.backend import TileCells, aligned_zeros, host_tiles, is_float, map_rows, namespace
+from jaxclf._core.backend import (
+    TileCells,
+    aligned_zeros,
+    host_tiles,
+    is_float,
+    map_in_threads,
+    map_rows,
+    namespace,
+)
 from jaxclf._core.base import Array
 from jaxclf._core.order import order_keys, sort_by_key
 
@@ -92,5 +98,4 @@ def each_column(x: Array, visit: Callable[[int, Array], None]) -> None:
         for place, values in enumerate(own, first):
             visit(place, values)
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8, 1 + rows // _ROWS_PER_THREAD)) as threads:
-        list(threads.map(of_part, range(0, columns, _COLUMNS_AT_ONCE)))
+    map_in_threads(of_part, range(0, columns, _COLUMNS_AT_ONCE), 1 + rows // _ROWS_PER_THREAD)
