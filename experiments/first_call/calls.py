@@ -207,6 +207,7 @@ RACES = {
     "fit_knn": model(
         fitted(scorers.fit_knn, QUERIES, k=5), "neighbors.KNeighborsClassifier", queries=QUERIES
     ),
+    "fit_network": Race(fitted(keyed(scorers.fit_network), max_steps=200)),
     "train": Race(train),
     "cross_validate": Race(grid, (("sklearn", grid_search),)),
     "fit_item_response": Race(item_response, (("mirt", mirt),), answered),
@@ -236,6 +237,7 @@ RACES = {
     "brier_score": of_scores(metrics.brier_score, peer("sklearn.metrics.brier_score_loss")),
     "calibration_error": of_scores(metrics.calibration_error, BINS),
     "reliability_curve": of_scores(metrics.reliability_curve, BINS),
+    "decompose": of_scores(metrics.decompose, ("sklearn", pooled)),
     "calibration_line": of_scores(uncertainty.calibration_line, ("sklearn", platt)),
     "delong": of_scores(uncertainty.delong),
     "delong_test": of_scores(lambda s, y: uncertainty.delong_test(s, s[::-1], y)),

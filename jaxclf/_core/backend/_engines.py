@@ -45,7 +45,7 @@ class HostLimit:
     LINEAR = 1.2e8
     """Rows x (columns + 8). A sparse matrix counts each entry eight times."""
     TREE = 1.4e8
-    """Rows x (columns + 4) x depth, which counts as 8 at least."""
+    """Rows x (columns + 4) x depth, which counts as 8 at least. A shallow tree counts for less."""
     ENSEMBLE = 5e7
     """Trees x levels x (rows x columns + 1e4), twice for a forest. To score, a fifth of it."""
     NEIGHBOURS = 7.2e10

@@ -145,8 +145,10 @@ def fit_checked_tree(
     depth = namespace(valid, max_depth).where(valid, max_depth.clip(max=rows), 0).astype(np.int32)
     limits = Limits(depth, min_leaf.clip(max=rows), exponent)
     axes = row_axes(rows) if isinstance(x, jax.Array) else ()
-    # With exact sums NumPy spares most rows of a shallow tree, and both engines grow the same one.
-    work = rows * (columns + 4) * max(depth_limit, 8) / (2.5 if whole and depth_limit <= 8 else 1)
+    work: float = rows * (columns + 4) * max(depth_limit, 8)
+    if depth_limit <= 8:  # NumPy is quick on few nodes, and with exact sums it spares most rows.
+        work /= 2.5 if whole else 1.5
+    # With exact sums, both engines grow the same tree.
     shapes = (x.shape, criterion, bins, depth_limit) if whole else None
     engine = choose_engine(work, HostLimit.TREE, vars(table), limits, shapes=shapes)
     any_missing = isinstance(x, jax.Array) or bool((x != x).any())
