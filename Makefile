@@ -61,7 +61,7 @@ benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m experiments.benchmarks
 
 first-call: $(VENV)/.experiments
-	$(BIN)/python -m experiments.first_call
+	$(BIN)/python -m experiments.first_call --table caravan --via eager estimator
 	$(BIN)/python -m experiments.first_call.script
 	$(BIN)/python -m experiments.first_call.memory
 

@@ -46,7 +46,7 @@ def kish(weights: Array, total: Array | None = None) -> Array:
     total = weights.sum(axis=-1) if total is None else total
     with np.errstate(invalid="ignore"):
         shares = as_float(weights) / as_float(total)[..., None]
-    return 1 / namespace(shares).vecdot(shares, shares)
+    return 1 / (shares * shares).sum(axis=-1)
 
 
 def without_underflow(weights: Array) -> Array:
