@@ -1,4 +1,4 @@
-"""Saved models. docs/saving.md gives the format."""
+"""Saved models. docs/file-format.md gives the format."""
 
 from jaxclf._archive._file import load, load_metadata, save
 
