@@ -339,7 +339,7 @@ SCORES, LABELS, WEIGHTS = range(3)
 OF_OTHER_FORMS = {
     "guaranteed_threshold fpr": (guaranteed(fpr=0.3), [SCORES, LABELS]),
     "guaranteed_threshold tpr": (guaranteed(tpr=0.7), [SCORES, LABELS]),
-    "guaranteed_threshold ppv": (guaranteed(ppv=0.28), [SCORES, LABELS]),
+    "guaranteed_threshold ppv": (guaranteed(ppv=0.25), [SCORES, LABELS]),
     "estimate_prior": (estimate_prior, [SCORES, WEIGHTS]),
     "group_thresholds": (group_thresholds, [SCORES, LABELS, WEIGHTS]),
 }

@@ -1,12 +1,14 @@
 """Exact tests that a true rate of `mistakes` is not exceeded, each wrong with chance `risk`."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from jaxclf._core.backend import namespace, scan, special_functions, with_x64
 from jaxclf._core.base import Array
 from jaxclf._core.order import running_total, take
 
-_TESTS_PER_DOUBLING = 128
+_TESTS_PER_STRETCH = 128
 
 
 def rows_needed(mistakes: Array, risk: Array) -> Array:
@@ -45,18 +47,48 @@ def beta_tail(a: Array, b: Array, start: Array) -> Array:
     return (half * widths * density).sum(axis=-1)
 
 
+def _largest(holds: Callable[[Array], Array], zeros: Array, most: int) -> Array:
+    """The largest whole number that `holds`, or 0, found bit by bit. All below it must hold too."""
+    xp = namespace(zeros)
+
+    def try_bit(found: Array, bit: Array) -> tuple[Array, None]:
+        return xp.where(holds(found + bit), found + bit, found), None
+
+    return scan(try_bit, zeros, 2 ** xp.arange(most.bit_length(), dtype=np.int32), reverse=True)[0]
+
+
 @with_x64
 def mistakes_allowed(members: Array, mistakes: Array, risk: Array) -> Array:
-    """`(..., 1)`: the most mistakes among the `members` that pass, found bit by bit."""
+    """`(..., 1)`: the most mistakes among the `members` that pass."""
     xp, mistakes, risk = namespace(members, mistakes), mistakes.astype(float), risk.astype(float)
     rows = members.sum(axis=-1, keepdims=True, dtype=np.int32)
+    return _largest(
+        lambda wrong: _chance_of_so_few(wrong, rows, mistakes) <= risk,
+        xp.zeros_like(rows),
+        members.shape[-1],
+    )
 
-    def try_bit(allowed: Array, bit: Array) -> tuple[Array, None]:
-        passes = _chance_of_so_few(allowed + bit, rows, mistakes) <= risk
-        return xp.where(passes, allowed + bit, allowed), None
 
-    bits = 2 ** xp.arange(members.shape[-1].bit_length(), dtype=np.int32)
-    return scan(try_bit, xp.zeros_like(rows), bits, reverse=True)[0]
+def _stretches(rows: Array, most: int, mistakes: Array, risk: Array) -> tuple[Array, Array]:
+    """`(..., k)`: the rows at which each stretch starts, and its part of the risk.
+
+    They start at the fewest rows that pass with 0, 1, 3, 7, ... mistakes, since any more would be
+    harder to pass with no more allowed. The parts are as 1, 1/2, 1/3, ..., because an early stretch
+    can hand its part on. Those that need more than all the `rows` start there, and have no part.
+    """
+    xp, ranks = namespace(rows, mistakes, risk), np.arange(most.bit_length() + 1)
+    ranks = ranks[(None,) * (rows.ndim - 1)]
+    wrong = np.minimum(2**ranks - 1, most).astype(np.int32)
+    wrong, rows = xp.broadcast_arrays(wrong, rows.astype(np.int32))
+    useful = _chance_of_so_few(wrong, rows, mistakes) <= risk
+    parts = xp.where(useful, 1 / (ranks + 1), 0)
+    parts = risk * parts / xp.maximum(parts.sum(axis=-1, keepdims=True), 1)
+    too_few = _largest(
+        lambda called: (called < rows) & (_chance_of_so_few(wrong, called, mistakes) > parts),
+        xp.zeros_like(rows),
+        most,
+    )
+    return xp.where(useful, too_few + 1, xp.maximum(rows, 1)), parts
 
 
 @with_x64
@@ -64,31 +96,28 @@ def most_precise_rows(cuts: Array, hits: Array, rows: Array, mistakes: Array, ri
     """The most rows from the top that are shown to be precise enough, or 0.
 
     One sequence of tests would often end at its first, for which a single negative is too many. So
-    a stretch of tests starts at each halving of the rows, with an equal part of the risk. It stops
-    at its first failure, and if it has none, it hands all the risk that it holds to the next.
+    there are several stretches of tests, each with a part of the risk. A stretch stops at its first
+    failure, and if it has none, it hands all the risk that it holds to the next.
     """
     xp, mistakes, risk = namespace(cuts, mistakes), mistakes.astype(float), risk.astype(float)
-    stretches, batch = (cuts.shape[-1] - 1).bit_length(), cuts.shape[:-1]
-    shares = 0.5 ** (np.arange(stretches * _TESTS_PER_DOUBLING)[::-1] / _TESTS_PER_DOUBLING)
-    sizes = xp.ceil(rows.astype(float) * shares[(None,) * len(batch)]).astype(np.int32)
-    called = take(cuts, sizes)
+    starts, parts = _stretches(rows, cuts.shape[-1] - 1, mistakes, risk)
+    ends = xp.maximum(xp.concatenate([starts[..., 1:] - 1, starts[..., -1:]], axis=-1), starts)
+    first, last = (each[..., None].astype(float) for each in (starts, ends))
+    along = np.linspace(0, 1, _TESTS_PER_STRETCH)[(None,) * starts.ndim]
+    sizes = xp.rint(first * (last / first) ** along).astype(np.int32)
+    called = take(cuts, sizes.reshape(*cuts.shape[:-1], -1))
     chances = _chance_of_so_few(called - take(hits, called), called, mistakes)
-    called, chances = (
-        xp.moveaxis(each.reshape(*batch, stretches, -1), -2, 0) for each in (called, chances)
-    )
-
-    # What even a perfect record would not pass is skipped. The scores alone decide that.
-    useful = called[..., -1].astype(float) >= rows_needed(mistakes, risk)
-    part = risk / xp.maximum(useful.sum(axis=0), 1).astype(float)
-    skipped = called.astype(float) < rows_needed(mistakes, part)[None, ..., None]
+    called, chances = (each.reshape(sizes.shape) for each in (called, chances))
+    # A cut that a tie has moved up into an earlier stretch is skipped. No label decides that.
+    skipped = called < starts[..., None]
 
     def test_stretch(held: Array, stretch: tuple) -> tuple[Array, Array]:
-        called, chances, skipped, useful = stretch
-        held = held + xp.where(useful, part, 0)
+        called, chances, skipped, part = stretch
+        held = held + part
         failed = running_total(~skipped & (chances > held[..., None]))[..., 1:] > 0
-        return xp.where(failed[..., -1], 0, held), xp.where(failed | skipped, 0, called).max(
-            axis=-1
-        )
+        passed = xp.where(failed | skipped, 0, called).max(axis=-1)
+        return xp.where(failed[..., -1], 0, held), passed
 
-    _, passed = scan(test_stretch, xp.zeros_like(part), (called, chances, skipped, useful))
+    stretches = [xp.moveaxis(a, starts.ndim - 1, 0) for a in (called, chances, skipped, parts)]
+    _, passed = scan(test_stretch, xp.zeros_like(parts[..., 0]), tuple(stretches))
     return passed.max(axis=0)[..., None]

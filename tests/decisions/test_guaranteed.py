@@ -129,6 +129,21 @@ def test_a_guaranteed_precision_costs_little_recall():
     assert true_rates(normal, 10_000, 20, ppv=0.8).tpr.mean() > best - 0.025
 
 
+def test_a_small_sample_keeps_most_of_the_recall_that_one_well_placed_sequence_would():
+    rng = np.random.default_rng(0)
+    labels = rng.random((300, 300)) < 0.3
+    ranked = np.take_along_axis(labels, np.argsort(-rng.normal(2.0 * labels)), axis=1)
+    called = np.arange(1, 301)
+    passes = stats.binom.cdf(called - ranked.cumsum(axis=1), called, 0.2) <= 0.05
+
+    def found(rows):
+        return np.sum(ranked & (called <= rows[:, None]))
+
+    runs = {start: passes[:, start:].cumprod(axis=1).sum(axis=1) for start in range(100)}
+    best = max(found(np.where(run > 0, start + run, 0)) for start, run in runs.items())
+    assert found(np.nan_to_num(-guaranteed_threshold(-called, ranked, ppv=0.8) - 1)) > 0.75 * best
+
+
 def test_negatives_at_the_very_top_do_not_end_the_search():
     labels = np.r_[np.zeros(10), np.ones(1000), np.zeros(2000)]
     cut = guaranteed_threshold(-np.arange(3010), labels, ppv=0.9)
