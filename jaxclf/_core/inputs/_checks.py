@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import all_of, any_of, fetch, is_traced, namespace
+from jaxclf._core.backend import all_of, any_of, fetch, hide_constants, is_traced, namespace
 from jaxclf._core.base import Array, ArrayLike, PerExample
 from jaxclf._core.inputs._reading import as_array
 
@@ -44,6 +44,7 @@ def require_rows(
     `advice` may be a function of that row's value.
     """
     ok = ok if where is None else ok | ~where
+    ok = ok if is_traced(values) else hide_constants(ok)
 
     def message() -> str:
         index = np.unravel_index(np.argmin(ok), ok.shape)
@@ -130,6 +131,8 @@ def check_rows(
     valid &= require_rows("labels", labels, positive | zero | minus, where, _label_advice)
     if where is not None:
         zero, minus = zero & where, minus & where
+    if not is_traced(labels):
+        zero, minus = hide_constants((zero, minus))
     mixed = any_of(zero) & any_of(minus)
     valid &= require(~mixed, f"`labels` holds both 0 and -1. {_LABELS}")
     return positive, weights, where, valid

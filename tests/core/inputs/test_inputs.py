@@ -1,5 +1,6 @@
 """Data as people hold it gives the result of clean data, or a message that names the cause."""
 
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -89,3 +90,12 @@ def test_a_column_that_is_no_number_is_named(column):
     frame = pd.DataFrame({"age": [1, 2], "town": column})
     with pytest.raises(ValueError, match="column 'town'"):
         Linear(coef=np.ones(2), intercept=np.zeros(()))(frame)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, jax.device_put])
+def test_checks_of_closed_over_rows_are_hidden_from_the_compiler(hold):
+    """It would work them out itself, in a second for each 100,000 rows."""
+    scores, labels = hold(np.float32([1, 2])), hold(np.int32([0, 1]))
+    program = jax.make_jaxpr(lambda where: roc_auc(scores, labels, where=where))(np.ones(2, bool))
+    steps = [each.primitive.name for each in program.eqns]
+    assert steps.count("optimization_barrier") >= 3  # Scores, labels, and the labels' coding.
