@@ -9,7 +9,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from jaxclf._core.backend import (
+    as_float,
     fetch,
+    is_float,
     is_too_wide,
     is_traced,
     namespace,
@@ -20,7 +22,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Array, Ids, PerExample, Scalar
 from jaxclf._core.frames import Spellings, tidy
-from jaxclf._core.inputs import check_option, paired, require
+from jaxclf._core.inputs import as_array, check_option, paired, require
 from jaxclf._core.order import exceeds, group_codes, read_groups, take
 from jaxclf.decisions._scores import read_scores
 
@@ -72,7 +74,9 @@ class GroupRule:
         """
         scores = read_scores(scores)
         require_one_id_each(groups, scores.shape)
-        ids, numbers = (groups, None) if is_traced(groups) else distinct_groups(groups, None)
+        ids, numbers = (
+            (groups, None) if is_traced(groups) else distinct_groups(groups, None, twins=True)
+        )
         thresholds = self._thresholds_of(namespace(ids).asarray(ids))
         known = thresholds == thresholds
         if unseen is None:
@@ -85,7 +89,7 @@ class GroupRule:
 
     def _thresholds_of(self, ids: Array) -> Array:
         """NaN for an id that is not the rule's."""
-        own, thresholds = fetch((self.ids, self.thresholds))
+        own, thresholds = self._read_fields()
         if is_traced(ids) and (own.dtype.kind == "U" or is_too_wide(own)):
             raise ValueError(
                 f"The rule knows groups such as {own.item(0)!r}, which JAX cannot hold, so "
@@ -106,6 +110,21 @@ class GroupRule:
                 return xp.where(take(own, places) == ids, take(thresholds, places), np.nan)
 
         return xp.vectorize(look_up, signature="(k),(k)->(n)")(own, thresholds)
+
+    def _read_fields(self) -> tuple[Array, Array]:
+        """A rule may have been written by hand."""
+        ids = self.ids if is_traced(self.ids) else np.asarray(self.ids)
+        ids = _as_ids(ids.tolist()) if ids.dtype == object else ids
+        thresholds = fetch(as_array("thresholds", self.thresholds))
+        if not ids.ndim or not ids.size or ids.shape[-1:] != thresholds.shape[-1:]:
+            raise ValueError(
+                f"A rule needs one of its `thresholds` for each of its `ids`, but they have shapes "
+                f"{thresholds.shape} and {ids.shape}."
+            )
+        if ids.dtype.kind != "U":
+            message = "A rule's `ids` must rise. Sort them, and its `thresholds` with them."
+            require(~(ids[..., 1:] < ids[..., :-1]), message)
+        return ids, thresholds if is_float(thresholds) else as_float(thresholds)
 
     def _unseen_message(self, ids: np.ndarray, known: np.ndarray) -> str:
         lacking = ids[~known.reshape(-1, len(ids)).all(axis=0)]
@@ -153,9 +172,11 @@ def require_one_id_each(groups: Any, shape: tuple[int, ...]) -> None:
         )
 
 
-def distinct_groups(groups: Ids, kept: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def distinct_groups(
+    groups: Ids, kept: np.ndarray | None, *, twins: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """The concrete ids of the rows `kept`, in rising order, and each row's place among them."""
-    codes = group_codes(groups, kept)
+    codes = group_codes(groups, kept, twins=twins)
     if codes.ndim != 1:
         raise ValueError("Each id in `groups` must be one name or number. Join its parts into one.")
     if codes.max(initial=0) >= len(codes) > 0:

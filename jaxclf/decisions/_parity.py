@@ -84,8 +84,8 @@ def _cheapest_cuts(
     nothing, ceiling = 2 * unit, 4 * unit
     prices = prices.astype(float) + _CAUTION * xp.abs(prices.astype(float))
     most = (xp.abs(prices) * xp.stack([hits[-1], misses[-1]]).astype(float)).sum()
-    prices = prices / xp.where(most > 0, most, 1) * unit
-    worth = nothing - xp.rint(prices[0] * tp + prices[1] * fp).astype(np.int64)
+    prices = prices / xp.where(most > 0, most, 1)
+    worth = nothing - xp.rint((prices[0] * tp + prices[1] * fp) * unit).astype(np.int64)
     reachable = keys < ~order_keys(np.full(1, -np.inf, scores.dtype))
     worth = xp.where(reachable & (is_last | xp.roll(changes(keys), -1)), worth, 0)
 

@@ -158,6 +158,31 @@ def test_a_rule_reads_other_spellings_and_dtypes():
     assert RULE([], []).shape == (0,)
 
 
+def test_a_rule_reads_a_name_that_comes_in_two_cases():
+    assert RULE([9, -9], ["North", "north"]).tolist() == [True, False]
+    apart = GroupRule(ids=np.array(["A", "a"]), thresholds=np.array([0.0, 2.0]))
+    assert apart([1, 1], ["a", "A"]).tolist() == [False, True]
+
+
+def test_a_rule_may_be_written_by_hand():
+    cuts = pd.Series({"b": 2, "a": 0})
+    for ids, thresholds in (cuts.index, cuts), (["b", "a"], [2, 0]):
+        assert GroupRule(ids=ids, thresholds=thresholds)([1, 1], ["a", "b"]).tolist() == [1, 0]
+    with pytest.raises(ValueError, match="`ids` must rise"):
+        GroupRule(ids=np.array([3, 1, 2]), thresholds=np.zeros(3))([1], [1], unseen=9)
+    with pytest.raises(ValueError, match="for each of its `ids`"):
+        GroupRule(ids=np.array(["a", "b"]), thresholds=np.zeros(3))([1], ["a"])
+
+
+@pytest.mark.parametrize("scale", [2.0**-1000, 2.0**1000])
+def test_the_scale_of_the_weights_changes_nothing(scale):
+    plain, scaled = (
+        fit(groups=CODES, cost=lambda c: c.error, weights=WEIGHTS.astype(float) * each)
+        for each in (1, scale)
+    )
+    assert scaled.thresholds.tolist() == plain.thresholds.tolist()
+
+
 def test_masked_rows_may_lack_an_id_and_make_no_group():
     kept = CODES != 0
     rule = fit(groups=np.where(kept, NAMES, np.array(None)), where=kept)

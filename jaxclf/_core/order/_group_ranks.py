@@ -21,9 +21,12 @@ def read_groups(groups: Ids, rows: int, where: Array | None) -> Array:
     return _ranks(ids, where)
 
 
-def group_codes(groups: Any, where: PerExample | None) -> Array:
-    """An int32 for each id, in any shape. Unlike `read_groups`, this seldom has to sort."""
-    ids = _read_ids(groups)
+def group_codes(groups: Any, where: PerExample | None, *, twins: bool = False) -> Array:
+    """An int32 for each id, in any shape. Unlike `read_groups`, this seldom has to sort.
+
+    With `twins`, names that differ only in case are two ids, and no error.
+    """
+    ids = _read_ids(groups, twins=twins)
     if ids.dtype.kind in "biu" and is_traced(ids) and ids.itemsize <= 4:
         return ids.astype(np.int32)
     if (
@@ -38,7 +41,7 @@ def group_codes(groups: Any, where: PerExample | None) -> Array:
     return _ranks(ids.ravel(), kept).reshape(ids.shape)
 
 
-def _read_ids(groups: Any) -> Any:
+def _read_ids(groups: Any, *, twins: bool = False) -> Any:
     if is_traced(groups):
         return jnp.asarray(groups)
     if isinstance(groups, np.ma.MaskedArray):
@@ -50,7 +53,7 @@ def _read_ids(groups: Any) -> Any:
     if ids.dtype.kind not in "OUT":
         return ids
     kind = str(getattr(groups, "dtype", getattr(groups, "type", ""))).lower()
-    return _respelt(ids, categorical=kind.startswith(("categor", "enum", "dictionary")))
+    return _respelt(ids, categorical=twins or kind.startswith(("categor", "enum", "dictionary")))
 
 
 def _respelt(ids: np.ndarray, *, categorical: bool) -> np.ndarray:
