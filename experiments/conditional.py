@@ -2,12 +2,11 @@
 
 import jax
 import numpy as np
-from scipy import stats
 from sklearn.datasets import load_digits
 from sklearn.svm import SVC
 
 from experiments.display import print_table
-from jaxclf import gan, metrics, scorers
+from jaxclf import gan, metrics, scorers, uncertainty
 
 RARE_DIGIT, RARE_ROWS, SEEDS = 8, 20, range(5)
 
@@ -46,11 +45,11 @@ def main() -> None:
     x, digits = load_digits(return_X_y=True)
     print("An SVM agrees in", *(f"{agreement(x, digits, seed):.1%}" for seed in range(3)), "\n")
     results, rows = [rare_class(x, digits, seed) for seed in SEEDS], []
-    for name in results[0]:
-        gains = [each[name] - each["Class weights"] for each in results]
-        reach = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
-        mean = np.mean([each[name] for each in results])
-        rows.append([name, f"{mean:.3f}", f"{np.mean(gains):+.3f} ± {reach:.3f}"])
+    aucs = {name: [each[name] for each in results] for name in results[0]}
+    for name, own in aucs.items():
+        gain = uncertainty.compare(own, aucs["Class weights"], test_share=1 / 2)
+        reach = gain.high - gain.difference
+        rows.append([name, f"{np.mean(own):.3f}", f"{gain.difference:+.3f} ± {reach:.3f}"])
     print_table(["Balanced by", "Test AUC", "Gain on class weights"], rows)
 
 
