@@ -81,6 +81,11 @@ def test_the_isotonic_reliability_curve_is_scikit_learns(ax):
     assert len(corners[0]) < 40
 
 
+def test_the_isotonic_curve_of_a_constant_forecast_is_a_visible_point(ax):
+    plot.reliability([0.3] * 4, [0, 1, 1, 0], strategy="isotonic", ax=ax)
+    assert ax.lines[-1].get_marker() == "o"
+
+
 def test_each_class_sums_to_one_with_infinite_scores(ax):
     plot.scores_by_class([0, 1, np.inf, -np.inf, 0.2], [0, 1, 1, 0, 1], bins=2, ax=ax)
     assert_close([list(patch.get_data().values) for patch in ax.patches], [[1, 0], [1 / 3, 2 / 3]])

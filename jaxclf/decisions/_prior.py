@@ -129,9 +129,11 @@ def _check_unlabelled(
         arrays = fetch(arrays)
     shapes = [each.shape for each in arrays.values()]
     is_column = len(shapes[0]) > 1 and shapes[0][-1] == 1 < shapes[0][-2]
-    if not shapes[0] or is_column or len({shape[-1:] for shape in shapes}) > 1:
+    is_table = is_column or hasattr(log_odds, "columns")
+    if not shapes[0] or is_table or len({shape[-1:] for shape in shapes}) > 1:
         found = ", ".join(f"`{name}` has shape {each.shape}" for name, each in arrays.items())
-        raise ValueError(f"The last axis holds the examples and must match, but {found}.")
+        advice = " Pass one column." * is_table
+        raise ValueError(f"The last axis holds the examples and must match, but {found}.{advice}")
     shape = np.broadcast_shapes(*shapes)
     arrays = {name: namespace(each).broadcast_to(each, shape) for name, each in arrays.items()}
     scores = as_float(arrays.pop("log_odds"))

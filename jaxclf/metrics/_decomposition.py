@@ -20,7 +20,15 @@ from jaxclf._core.backend import (
     without_derivative,
 )
 from jaxclf._core.base import Array, Metric, PerExample, keeps_conventions
-from jaxclf._core.inputs import LAST, Examples, StaticLoss, check_examples, nan_unless, paired
+from jaxclf._core.inputs import (
+    LAST,
+    Examples,
+    StaticLoss,
+    check_examples,
+    nan_unless,
+    paired,
+    require,
+)
 from jaxclf._core.order import by_class, hull_slopes, running_total, score_keys, sort_by_key, take
 from jaxclf.metrics._probability import brier_score
 
@@ -80,7 +88,7 @@ def decompose(
         is all miscalibration.
 
     Raises:
-        ValueError: if `score` is not a metric that gives one number, the shapes do not match, a
+        ValueError: if `score` is not proper or does not give one number, the shapes do not match, a
             probability is outside [0, 1], a label is not binary, or a weight is negative or not
             finite. Under `jit`, invalid values give NaN instead.
 
@@ -93,9 +101,24 @@ def decompose(
     >>> print(f"{parts.miscalibration:.3f} {parts.discrimination:.3f} {parts.uncertainty:.3f}")
     0.150 0.125 0.250
     """
-    static = Partial(StaticLoss("score", score))
+    static = StaticLoss("score", score)
     examples = check_examples(probabilities, labels, weights, where, axis=axis, probabilities=True)
-    return examples.evaluate_mean(_decompose, static)
+    return examples.also_valid(_require_proper(static)).evaluate_mean(_decompose, Partial(static))
+
+
+def _require_proper(score: StaticLoss) -> Any:
+    """Tried on constant probabilities, where one row in four is positive."""
+    labels = np.arange(4) == 0
+    true, *others = (
+        score.of_each_label(np.full(4, constant), labels, None)
+        for constant in (1 / 4, 1 / 8, 3 / 8, 1023 / 1024)
+    )
+    others = namespace(others).stack(others)
+    return require(
+        (true <= others.min()) & (true < others.max()),
+        "`score` must be least for the true probabilities, as `metrics.brier_score` and "
+        "`metrics.log_loss` are. A loss of log-odds is not, nor is a measure of ranking.",
+    )
 
 
 def _decompose(examples: Examples, static: Any) -> Decomposition:

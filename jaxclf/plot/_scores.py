@@ -288,7 +288,8 @@ def reliability(
     rows = _on_host(probabilities, labels, weights, where, probabilities=True)
     check_choice("strategy", strategy, ["uniform", "quantile", "isotonic"])
     if strategy == "isotonic":
-        (x, y), title, marker = _isotonic_corners(rows), "Predicted probability", ""
+        (x, y), title = _isotonic_corners(rows), "Predicted probability"
+        marker = "" if np.ptp(x) else "o"  # A line of no length is not drawn.
     else:
         curve = metrics.reliability_curve(rows.pop("scores"), **rows, bins=bins, strategy=strategy)
         filled = curve.weight > 0

@@ -12,6 +12,7 @@ from jaxclf._core.backend import (
     on_mesh,
     ratio,
     special_functions,
+    stop_gradient,
 )
 from jaxclf._core.base import Array, Listed, Scalar
 from jaxclf._core.inputs import (
@@ -53,12 +54,13 @@ def compare(
 
     Returns:
         A `Comparison` with the mean `difference`, its bounds `low` and `high`, Student's statistic
-        as `z`, and the two-sided `p_value`, each of shape `(...)`.
+        as `z`, and the two-sided `p_value`, each of shape `(...)`. If all runs agree but for
+        rounding, the p-value is 1.
 
     Raises:
-        ValueError: if the runs do not pair up or are fewer than two, a result is not finite,
-            `test_share` is outside [0, 1), or `level` is outside (0, 1). Under `jit`, invalid
-            values give NaN instead.
+        ValueError: if the runs are in a frame, do not pair up or are fewer than two, a result is
+            not finite, `test_share` is outside [0, 1), or `level` is outside (0, 1). Under `jit`,
+            invalid values give NaN instead.
 
     References:
         Nadeau and Bengio (2003), "Inference for the generalization error".
@@ -74,14 +76,19 @@ def compare(
     share, valid_share = check_option(
         "test_share", test_share, lambda share: (share >= 0) & (share < 1), expected
     )
+    if hasattr(a, "columns") or hasattr(b, "columns"):
+        raise ValueError(
+            "`a` and `b` hold runs on their last axis, where a frame has its columns. Pass one "
+            "column, or for several, `frame.to_numpy().T`."
+        )
     advice = "Pass one result for each run, such as the `metrics` of a `CrossValidation`."
     a, b = (as_float(as_array(name, each, advice=advice)) for name, each in (("a", a), ("b", b)))
     shape = _paired_shape(a.shape, b.shape)
-    a, b = (namespace(a, b).broadcast_to(each, shape) for each in (a, b))
+    a, b = (namespace(each).broadcast_to(each, shape) for each in (a, b))
     for name, results in ("a", a), ("b", b):
         advice = "Results must be finite. Leave that run out of both `a` and `b`."
         valid &= require_rows(name, results, abs(results) < np.inf, None, advice)
-    return _paired_t_test(nan_unless(a - b, valid & valid_share), share, level)
+    return _paired_t_test(nan_unless(_differences(a, b), valid & valid_share), share, level)
 
 
 def _paired_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -95,6 +102,16 @@ def _paired_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
         return np.broadcast_shapes(a, b)
     except ValueError:
         raise ValueError(message) from None
+
+
+def _differences(a: Array, b: Array) -> Array:
+    """0 if every run differs by rounding alone, which would be significant if it never varied."""
+    xp = namespace(a, b)
+    a, b = xp.asarray(a), xp.asarray(b)
+    differences = a - b
+    rounding = 2 * float(np.finfo(differences.dtype).eps) * abs(a)
+    agree = (abs(differences) <= rounding).all(axis=-1, keepdims=True)
+    return differences - stop_gradient(xp.where(agree, differences, 0))
 
 
 def _paired_t_test(differences: Array, test_share: Array, level: Array) -> Comparison:

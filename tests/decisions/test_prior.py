@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special
 
@@ -71,6 +72,7 @@ def test_its_second_derivative_is_right():
         ([1, 2], {"source": 1}, "`source` must be above 0"),
         ([1, None], {}, "`log_odds` holds nan in row 1"),
         ([[1], [2]], {}, r"`log_odds` has shape \(2, 1\)"),
+        (pd.DataFrame({"a": [1, 2, 3], "b": [3, 1, 2]}), {}, "Pass one column"),
         ([1, 2], {"weights": [1]}, r"`weights` has shape \(1,\)"),
     ],
 )

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from sklearn.isotonic import IsotonicRegression
 
-from jaxclf.metrics import brier_score, decompose, log_loss
+from jaxclf.losses import logistic_loss
+from jaxclf.metrics import brier_score, decompose, log_loss, roc_auc
 from tests.support import assert_close, scored
 
 
@@ -50,6 +51,19 @@ def test_a_score_of_your_own_needs_no_weights():
     assert_close(found, decompose(p, labels))
     with pytest.raises(ValueError, match="`score` must return one mean"):
         decompose(p, labels, score=lambda p, y: (p - y) ** 2)
+
+
+@pytest.mark.parametrize(
+    "score", [logistic_loss, roc_auc, lambda p, y: abs(p - y).mean(), lambda p, y: -log_loss(p, y)]
+)
+def test_a_score_that_is_not_proper_is_refused(score):
+    with pytest.raises(ValueError, match="least for the true probabilities"):
+        decompose([0.2, 0.7], [0, 1], score=score)
+
+
+def test_a_score_need_not_be_strictly_proper():
+    found = decompose([0.6, 0.7], [0, 1], score=lambda p, y: np.mean((p > 0.5) != y))
+    assert parts(found) == (0.5, 0.5, 0.5)
 
 
 def test_no_rows_give_nan():

@@ -38,6 +38,11 @@ def test_runs_that_never_vary():
     assert (shifted.z, shifted.p_value, shifted.high) == (-np.inf, 0, -1)
 
 
+def test_rounding_is_no_difference():
+    assert compare([0.1 + 0.2] * 5, [0.3] * 5, test_share=0.2).p_value == 1
+    assert compare([0.3 + 1e-14] * 5, [0.3] * 5, test_share=0.2).p_value == 0
+
+
 def test_results_are_of_the_kind_given():
     expected = compare(A[0], B[0], test_share=0.2)
     assert_close(compare(pd.Series(A[0]), list(B[0]), test_share=0.2), expected)
@@ -62,6 +67,7 @@ def test_everything_may_be_traced_and_what_is_invalid_gives_nan():
         ([1.0], [2.0], 0, "two or more runs"),
         ([1, 2], [1, 2, 3], 0, "same two or more runs"),
         (A, B[:2], 0, r"\(3, 10\) and \(2, 10\)"),
+        (pd.DataFrame(A.T), pd.DataFrame(B.T), 0, "Pass one column"),
         ([1, 2], [1, None], 0, "`b` holds nan in row 1"),
         ([1, 2], [1, 3], 20, "`test_share` must be a share"),
         ({"auc": [1, 2]}, [1, 3], 0, "one result for each run"),
