@@ -11,7 +11,7 @@ from experiments.benchmarks.harness import Job, Peer
 from experiments.benchmarks.training import torch_device, torch_mlp
 from jaxclf.gan import GAN, init_gan, train_gan
 
-BATCH, PENALTY, RATE, LEAST_SPREAD = 64, 0.25, 2e-4, 0.25
+BATCH, PENALTY, RATE, LEAST_SPREAD, LEAK = 64, 0.25, 2e-4, 0.25, 0.1
 
 
 def torch_networks(gan: GAN) -> tuple[Any, Any]:
@@ -134,9 +134,11 @@ def gan_steps(shape: tuple[int, ...], steps: int) -> Job:
         for _ in range(steps):
             real = rows[torch.randint(len(x), (BATCH,), device=device)]
             noise = torch.randn(BATCH, gan.latent, device=device)
-            fake, error = (
-                autoencoder(real, noise) if autoencoder else (generator(noise).clamp(-1, 1), 0)
-            )
+            if autoencoder:
+                fake, error = autoencoder(real, noise)
+            else:
+                rough, error = generator(noise), 0
+                fake = torch.lerp(rough.clamp(-1, 1), rough, LEAK)
             both = torch.cat([real, fake.detach()])
             scores = judge(both.requires_grad_())
             (slopes,) = torch.autograd.grad(scores.sum(), both, create_graph=True)
