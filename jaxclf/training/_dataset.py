@@ -105,6 +105,7 @@ def read_dataset(
     network: Any,
 ) -> Dataset:
     """Labels may be soft if all `judges` allow it. With `listed_rows`, `x` may list its rows."""
+    gaps = table_reader(network, x) is not None
     if isinstance(columns, Columns):
         columns.check_labels(labels)
         x = columns.arranged(x)
@@ -135,9 +136,7 @@ def read_dataset(
         message = '`per_row["weights"]` must be finite and not negative.'
         valid &= require(((own >= 0) & (own < np.inf)).all(), message)
     table = dataclasses.replace(table, x=x, valid=table.valid & valid)
-    return Dataset(
-        table, targets, cells, per_row, fractional is not None, table_reader(network) is not None
-    )
+    return Dataset(table, targets, cells, per_row, fractional is not None, gaps)
 
 
 def _read_per_row(per_row: Any, table: Table) -> dict[str, Array]:

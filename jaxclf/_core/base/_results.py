@@ -101,6 +101,7 @@ class Reason(enum.IntEnum):
         INTERRUPTED: Ctrl-C stopped it, and it came as the `result` of an `Interrupted`.
         RAN_AWAY: a loss that corrects for noisy labels fell below 0, by fitting their noise.
         DIVERGED: the loss or a parameter turned non-finite.
+        STALLED: training left the loss on held-out rows where it started.
 
     >>> import jax, jaxclf
     >>> fit = jax.jit(lambda x: jaxclf.scorers.fit_logistic(x, [0, 1], l2=0))([[-1.0], [1.0]])
@@ -118,6 +119,7 @@ class Reason(enum.IntEnum):
     INTERRUPTED = 7
     RAN_AWAY = 8
     DIVERGED = 9
+    STALLED = 10
 
 
 @jax.tree_util.register_dataclass

@@ -218,6 +218,21 @@ class StaticLoss(StaticFunction):
         self.require_arguments(self._name, _USAGE, 2, *options)
         return self.function(scores, labels, **options)
 
+    def accepts(self, rows: int) -> bool:
+        column = jax.ShapeDtypeStruct((rows,), np.float32)
+        try:
+            jax.eval_shape(self, column, column, None)
+        except (TypeError, ValueError):
+            return False
+        return True
+
+    def require_scores(self) -> None:
+        if self.takes_probabilities:
+            raise ValueError(
+                f"`{self._name}` must take scores, as `losses.logistic_loss` does, not "
+                "probabilities."
+            )
+
     def require_weights(self) -> None:
         if not self.takes_weights:
             raise ValueError(

@@ -63,16 +63,34 @@ class Columns:
             )
 
 
-def table_reader(model: Any) -> Any:
+def table_reader(model: Any, x: Any = None) -> Any:
     """The part of a model that says that it `reads_raw_tables`, with their gaps, or None.
 
-    Its `encoder`, if it has one, reads the frames that the whole model is given.
+    Its `encoder`, if it has one, reads the frames that the whole model is given. So in `x`, a
+    frame is refused wherever it would reach such a part in a form that the part does not expect.
     """
 
     def reads(part: Any) -> bool:
         return getattr(type(part), "reads_raw_tables", False)
 
-    return next(filter(reads, jax.tree.leaves(model, reads)), None)
+    readers = list(filter(reads, jax.tree.leaves(model, reads)))
+    if not (named := [part for part in readers if part.encoder is not None]):
+        return next(iter(readers), None)
+    advice = "Make `x` a dict that holds `embedding.encoder(frame)` for each, and other arrays."
+    for path, leaf in jax.tree.leaves_with_path(_as_tree(x), _is_listed):
+        if as_frame(leaf) is None:
+            continue
+        if path:
+            raise ValueError(
+                f"`{_leaf_name(path)}` is a frame, but an `Embedding` reads one only if it is the "
+                f"whole of `x`. {advice}"
+            )
+        if any(part.encoder != named[0].encoder for part in named):
+            raise ValueError(
+                f"The model's embeddings were made from frames with other columns or levels, so "
+                f"one frame cannot serve them all. {advice}"
+            )
+    return named[0]
 
 
 def _names(table: Any) -> tuple[str, ...]:

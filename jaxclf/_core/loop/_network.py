@@ -70,7 +70,7 @@ class Network(Faces):
         [2. 6.]
         """
         x = x if self.columns is None else self.columns.arranged(x)
-        x = encode_for_model(x, getattr(table_reader(self.params), "encoder", None))
+        x = encode_for_model(x, getattr(table_reader(self.params, x), "encoder", None))
         return apply_network(self, to_device(read_feature_tree(x)), jax.random.key(0), False)[0]
 
     @classmethod

@@ -9,6 +9,9 @@ import numpy as np
 from jaxclf._core.backend import (
     choose_engine,
     default_float,
+    fetch,
+    is_too_wide,
+    is_traced,
     map_in_turn,
     move,
     namespace,
@@ -35,11 +38,14 @@ _LEAST_FOLDS, _MOST_HELD_OUT = 8, 2**14
 
 
 class Embedded:
-    def __init__(self, rows: Rows, members: int, bins: int, *, draws_by_weight: bool) -> None:
+    def __init__(
+        self, key: Array, rows: Rows, members: int, bins: int, *, draws_by_weight: bool
+    ) -> None:
         x, count = rows.x, len(rows.x)
         counts = [None] * x.shape[1] if rows.encoder is None else level_counts(rows.encoder)
         self.rows, self.members, self.layout = rows, members, lay_out(counts, count, 256)
-        self.xp = xp = choose_engine(1, 1, x, rows.positive, rows.weights, rows.seed)
+        self.xp = xp = choose_engine(1, 1, x, rows.positive, rows.weights, key)
+        self.key = move(key, xp)
         self.seed, self.positive, self.weights = move((rows.seed, rows.positive, rows.weights), xp)
         trains = self._share_out()
 
@@ -49,7 +55,7 @@ class Embedded:
         values = x if len(numbers) == x.shape[1] else x[:, numbers]
         self.knots = learn_knots(values, live, bins, names)
         positions = move(positions_of(self.knots, values), xp)
-        self.means = learn_means(positions, self.weights, bins)
+        self.means = learn_means(positions, self.weights, bins, masked=rows.weighted)
         self.levels, own = None, xp.zeros((members, count, 0), default_float())
         if self.layout.many:
             own = self._learn_levels(trains, live, bins)
@@ -88,7 +94,7 @@ class Embedded:
         self.levels, features = learn(self.members, self.weights)
         knots = learn_knots(features, live, bins, [])
         own = map_in_turn(of_member, (xp.arange(self.members, dtype=np.int32), trains))
-        means = learn_means(own[0], self.weights, bins)
+        means = learn_means(own[0], self.weights, bins, masked=self.rows.weighted)
         self.knots = namespace(self.knots, knots).concatenate([self.knots, knots], axis=1)
         self.means = namespace(self.means, means).concatenate([self.means, means])
         return own
@@ -104,7 +110,7 @@ class Embedded:
         return to_device(x), labels, weights
 
     def first_members(
-        self, key: Array, hidden: int | Sequence[int], width: int, batch: int, loss: LossTraits
+        self, hidden: int | Sequence[int], width: int, batch: int, loss: LossTraits
     ) -> tuple[Shapes, Array, Array]:
         """Untrained flat members, and a seed for each one's batches."""
         xp, levels = self.xp, few_levels(self.layout, self.rows.encoder)
@@ -129,17 +135,20 @@ class Embedded:
             member = Member(*cells, *first_layers(keys[1], layers, score))
             return member.flat(), random_bits(keys[2], ())
 
-        return shapes, *map_in_turn(first, split_key(move(key, xp), self.members))
+        return shapes, *map_in_turn(first, split_key(self.key, self.members))
 
     def as_model(self, members: Member, calibration: Calibration) -> TableNetwork:
         levels = self.levels and tuple(self.levels)
         fields = members._asdict() | {"knots": self.knots, "means": self.means, "levels": levels}
+        x, weights = self.rows.x, self.weights
+        if self.rows.weighted and is_too_wide(x) and not is_traced(x, weights):
+            x = x[fetch(weights) > 0]
         return TableNetwork(
             **to_device(fields),
             layout=self.layout,
             calibration=calibration,
             encoder=self.rows.encoder,
-            needs_float64=bool(flattened_columns(self.rows.x, 1e-4).any()),
+            needs_float64=bool(flattened_columns(x, 1e-4).any()),
         )
 
 

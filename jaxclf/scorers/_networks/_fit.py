@@ -30,7 +30,7 @@ from jaxclf.losses import logistic_loss
 from jaxclf.scorers._networks._features import Embedded
 from jaxclf.scorers._networks._model import TableNetwork
 from jaxclf.scorers._networks._reading import check_sizes
-from jaxclf.scorers._networks._training import Progress, Review, Step, begin
+from jaxclf.scorers._networks._training import RATE, Progress, Review, Step, begin
 from jaxclf.scorers._trees import read_rows
 from jaxclf.training._calibrator import traits_of
 
@@ -56,7 +56,7 @@ def fit_network(
     width: int = 4,
     bins: int = 32,
     dropout: Scalar = 0.2,
-    rate: Scalar = 3e-3,
+    rate: Scalar = RATE,
     batch_size: int | None = None,
     max_steps: int | None = None,
     validation: Any = None,
@@ -93,7 +93,7 @@ def fit_network(
 
     Returns:
         A `Fit` of a `TableNetwork`. It has not `converged` if the steps ran out before the held-out
-        loss settled, or training diverged.
+        loss settled, that loss never fell, or training diverged.
 
     Raises:
         ValueError: if an option is invalid, there are fewer than 16 rows, a class is missing, the
@@ -126,16 +126,23 @@ def fit_network(
             f"A network needs {_LEAST_ROWS} rows at least, and has {count}. Use `fit_logistic`."
         )
     members, batch_size, max_steps, every = _schedule(rows.fitted, members, batch_size, max_steps)
+    takes_batches = own_loss.ignores_padding or own_loss.accepts(batch_size)
+    if not takes_batches and own_loss.accepts(rows.fitted):
+        raise ValueError(
+            "`loss` holds an array with an entry for each row, but a batch holds shuffled rows. "
+            "Use `training.train` with an `Embedding`, and give it the array in `per_row`."
+        )
 
     traits = traits_of(own_loss, (batch_size,), {})
     valid = rows.valid & valid_dropout & valid_rate
     if traits.noise is not None:
         valid &= traits.noise.require_possible(rows.positive, rows.weights)
-    table = Embedded(rows, members, bins, draws_by_weight=weights is not None)
-    shapes, flat, seeds = table.first_members(typed_key(key), hidden, width, batch_size, traits)
+    table = Embedded(typed_key(key), rows, members, bins, draws_by_weight=weights is not None)
+    shapes, flat, seeds = table.first_members(hidden, width, batch_size, traits)
     settings = table.means, dropout.astype(default_float()), rate.astype(default_float())
     state = begin(key, own_loss, shapes, flat, seeds, settings)
-    review = Review(own_loss, *table.held_out(), floor=-np.inf if traits.noise is None else 0)
+    floor = -np.inf if traits.noise is None else 0
+    review = Review(own_loss, *table.held_out(), floor=floor, rate=fetch(rate))
 
     def finish(state: Progress, _: dict, diverged: Array) -> Any:
         return _result(table, review, fetch(state), traits, valid, diverged, max_steps)
@@ -159,10 +166,7 @@ def _refusing_derivatives(array: Any) -> Any:
 
 def _read_loss(function: Loss) -> StaticLoss:
     loss = StaticLoss("loss", function)
-    if loss.takes_probabilities:
-        raise ValueError(
-            "`loss` must take scores, as `losses.logistic_loss` does, not probabilities."
-        )
+    loss.require_scores()
     if bound := next(filter(loss.binds, ("groups", "weights", "where")), None):
         raise ValueError(
             f"`loss` has fixed `{bound}`, but a batch holds shuffled rows. Give `weights` and "
@@ -198,6 +202,7 @@ def _result(
         valid,
         (fetch(diverged) | ~(state.least < np.inf), Reason.DIVERGED),
         (state.least < review.floor, Reason.RAN_AWAY),
+        (review.is_over(state) & review.has_stalled(state), Reason.STALLED),
         (review.is_over(state), Reason.CONVERGED),
         (state.steps == most, Reason.MAX_STEPS),
         otherwise=Reason.INTERRUPTED,
@@ -230,7 +235,15 @@ def _calibration(scores: Array, review: Review, repeats: float, traits: LossTrai
 def _explain(fit: Fit[TableNetwork], most: int) -> None:
     reason = None if is_traced(fit.reason) else int(fit.reason)
     if reason == Reason.MAX_STEPS:
-        warn_unconverged(f"The held-out loss had not settled by step {most:,}. Raise `max_steps`.")
+        warn_unconverged(
+            f"The held-out loss had not settled by step {most:,}. Raise `max_steps` or `rate`."
+        )
+    if reason == Reason.STALLED:
+        warn_unconverged(
+            "fit_network does no better on held-out rows than before training. The rows may be too "
+            "few, or say nothing of the labels; try `fit_logistic`. Or `rate` may be far too high "
+            "or low, or `loss` have no gradient."
+        )
     if reason == Reason.RAN_AWAY:
         warn_unconverged(f"fit_network ran away: on held-out rows {RAN_AWAY}")
     if reason == Reason.DIVERGED:

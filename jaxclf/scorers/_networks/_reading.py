@@ -13,10 +13,12 @@ from jaxclf._core.backend import (
     is_too_wide,
     is_traced,
     move,
+    namespace,
     program,
 )
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import Parts, check_count, to_parts
+from jaxclf._core.order import evenly_spaced
 from jaxclf.scorers._networks._vectors import SAMPLE, locate, mean_ramps
 from jaxclf.scorers._trees import bin_knots, by_rows
 
@@ -42,7 +44,10 @@ def learn_knots(x: Array, live: Array | None, bins: int, names: list[str]) -> Ar
                 f"Column {names[lost.argmax()]!r} holds values outside float32's range. "
                 "Rescale it, take logarithms, or switch x64 on."
             )
-    return bin_knots(x, live, bins)
+    knots = bin_knots(x, live, bins)
+    known = (x == x if live is None else (x == x) & live[:, None]).any(axis=0)
+    falling = -np.arange(bins + 1, dtype=knots.dtype)[None, None]
+    return namespace(knots, known).where(known[None, :, None], knots, falling)
 
 
 def positions_of(knots: Array, x: Array) -> Array:
@@ -61,9 +66,11 @@ def _locate_all(knots: Array, x: Parts) -> Array:
     )
 
 
-def learn_means(positions: Array, weights: Array, bins: int) -> Array:
+def learn_means(positions: Array, weights: Array, bins: int, *, masked: bool = False) -> Array:
+    """From a sample of the rows. A regular one could miss all those that a mask keeps."""
     step = max(1, len(weights) // SAMPLE)
-    return _means(positions[::step], weights[::step], bins=bins)
+    sample = evenly_spaced(weights > 0, SAMPLE) if masked and step > 1 else np.s_[::step]
+    return _means(positions[sample], weights[sample], bins=bins)
 
 
 _means = program("bins")(mean_ramps)

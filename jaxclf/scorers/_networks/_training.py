@@ -26,9 +26,12 @@ from jaxclf._core.order import cumulative
 from jaxclf.scorers._networks._members import Dropout, Shapes, member_scores
 from jaxclf.training import State, Trainer, trainer
 
+RATE = 3e-3
 _PATIENCE = 4
 _PROGRESS = 3e-4
-"""A fall of the held-out loss counts if it is this share of it."""
+"""At that `RATE`, a fall of the held-out loss counts if it is this share of it."""
+_PLATEAU, _PLATEAU_STEPS = 0.02, 512
+"""A fit that has gained less than this share is given so many steps to find an interaction."""
 _ROWS_AT_ONCE = 256
 _ADAM = optax.inject_hyperparams(optax.adam, static_args=("b1", "b2", "eps", "eps_root"))(0.0)
 """Its rate lives in its state, so that any rate shares one program."""
@@ -71,11 +74,14 @@ def deal(seed: Array, positive: Array, live: Array, folds: int, used: int) -> tu
     """Each row's fold, or -1; and the first folds' rows `(n // folds, used)`, or -1 where they end.
 
     Each run of `folds` rows of one class is dealt out from a random start, which needs no sort.
+    A rare class is dealt first, since the last rows may be left over, and reaches the first fold.
     """
     xp, count = namespace(seed, positive, live), len(live)
-    positives, negatives = cumulative(live & positive), cumulative(live & ~positive)
-    turn, place = xp.divmod(xp.where(positive, positives, positives.max() + negatives) - 1, folds)
+    leads = positive ^ ((live & ~positive).sum() < (live & positive).sum() // 4)
+    leading, others = cumulative(live & leads), cumulative(live & ~leads)
+    turn, place = xp.divmod(xp.where(leads, leading, leading.max() + others) - 1, folds)
     start = (hash_bits(turn.astype(np.uint32) + seed) >> 1).astype(np.int32) % folds
+    start = xp.where((turn == 0) & (leading.max() < folds), 0, start)
     fold = xp.where(live & (turn < count // folds), (start + place) % folds, -1)
     size = count // folds * used
     cell = xp.where((fold < 0) | (fold >= used), size, turn * used + fold)
@@ -160,16 +166,19 @@ class Review:
     weights: Array | None
     floor: float
     """A loss below this has run away."""
+    rate: Array
     names: tuple[str, ...] = ()
 
     def __call__(self, state: Progress) -> tuple[Progress, dict]:
-        first, least, waited = fetch((state.first, state.least, state.waited))
+        first, least, waited, steps = fetch((state.first, state.least, state.waited, state.steps))
         value = self._mean_loss(self.scores(state.average, state))
         first = select(first < np.inf, first, value)
         # Where the classes can be parted, the loss would fall by a share of itself for ever.
-        xp = namespace(value, first)
+        xp = namespace(value, first, self.rate, steps)
         enough = _PROGRESS * xp.maximum(xp.abs(value), xp.abs(first) / 4)
-        waited = select(value + enough < least, 0 * waited, waited + 1)
+        gains = value + enough * xp.minimum(self.rate / RATE, 1) < least
+        starting = (first - least < _PLATEAU * xp.abs(first)) & (steps < _PLATEAU_STEPS)
+        waited = select(gains | starting, 0 * waited, waited + 1)
         now, before = (state.average, state.steps, value), (state.best, state.best_step, least)
         best, step, least = select(value < least, now, before)
         found = {"best": best, "best_step": step, "first": first, "least": least, "waited": waited}
@@ -177,6 +186,11 @@ class Review:
 
     def is_over(self, state: Progress) -> Array:
         return (fetch(state.waited) >= _PATIENCE) | (fetch(state.least) < self.floor)
+
+    def has_stalled(self, state: Progress) -> Array:
+        """Whether the best is as poor as the start. Longer steps gain more by mere chance."""
+        pace = namespace(self.rate).maximum(self.rate / RATE, 1)
+        return state.first - state.least <= _PROGRESS * pace * abs(state.first)
 
     @np.errstate(all="ignore")
     def _mean_loss(self, scores: Array) -> Array:

@@ -31,7 +31,10 @@ _RARE = 10.0
 
 
 def locate(knots: Array, x: Parts) -> Array:
-    """`(n, d)` positions: k at the knot k of `(parts, d, bins + 1)`, and in proportion between."""
+    """`(n, d)` positions: k at the knot k of `(parts, d, bins + 1)`, and in proportion between.
+
+    A column that held only gaps has falling knots. There a number says no more than a gap.
+    """
     xp, (_, columns, count) = namespace(knots, x), knots.shape
     below = find_bins(knots, x).T.astype(np.int32).clip(1, count - 1) - 1
     first = below + count * xp.arange(columns, dtype=np.int32)[None]
@@ -40,7 +43,8 @@ def locate(knots: Array, x: Parts) -> Array:
     way = sum(part / 2 - end for part, end in zip(x, low, strict=False)) - low[len(x) :].sum(axis=0)
     inside = (way > 0) & (way < width)
     share = xp.where(inside, way / xp.where(inside, width, 1), (way > 0).astype(way.dtype))
-    return xp.where(xp.isnan(x[0]), GAP, below.astype(way.dtype) + share)
+    is_gap = xp.isnan(x[0]) | (knots[:1, :, -1] < knots[:1, :, 0])
+    return xp.where(is_gap, GAP, below.astype(way.dtype) + share)
 
 
 def mean_ramps(positions: Array, weights: Array, bins: int) -> Array:

@@ -175,3 +175,25 @@ def test_train_takes_a_raw_frame_for_a_network_that_starts_with_one(build):
     start = build(init_embedding(KEY, FRAME[:300]))
     run = training.train(KEY, start, FRAME[:300], LABELS[:300], validation=held_out, **options)
     assert metrics.roc_auc(run.model(held_out[0]), held_out[1]) > 0.99
+
+
+def test_a_frame_is_refused_where_an_embedding_would_misread_it():
+    numbers = FRAME[["income", "hours"]]
+    one, other = init_embedding(KEY, numbers), init_embedding(KEY, numbers.iloc[:, ::-1])
+    options = {"loss": losses.logistic_loss, "optimizer": optax.sgd(0.1), "steps": 1}
+
+    def network(*fronts):
+        def apply(fronts, state, x, **_):
+            return sum(front(x).sum(axis=1) for front in fronts), state
+
+        return training.Network(apply=apply, params=fronts)
+
+    assert network(one, init_embedding(KEY, numbers, bins=4))(numbers).shape == (400,)
+    for model, x, message in [
+        (network(one, other), numbers, "one frame cannot serve them all"),
+        (network(other), {"table": numbers}, r"`x\['table'\]` is a frame"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model(x)
+        with pytest.raises(ValueError, match=message):
+            training.train(KEY, model, x, LABELS, **options)

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import jaxclf
 from jaxclf import ConvergenceWarning, Reason, losses, metrics, scorers
+from jaxclf.scorers._networks._reading import learn_means
 from jaxclf.scorers._networks._training import deal
 from tests.support import assert_close
 from tests.test_interrupts import ctrl_c
@@ -57,6 +58,7 @@ def test_a_key_gives_one_model_and_masked_labels_are_not_read(fit):
     chex.assert_trees_all_equal(one, other)
 
 
+@pytest.mark.filterwarnings("ignore:fit_network does no better")
 def test_labels_that_are_noise_get_their_share():
     """A level's share of positives must not give away the labels of held-out rows."""
     labels = np.random.default_rng(0).random(3000) < 0.3
@@ -93,6 +95,8 @@ def test_ctrl_c_keeps_the_best_model_so_far(fit):
     ("options", "message", "reason"),
     [
         ({"max_steps": 18}, "not settled", Reason.MAX_STEPS),
+        ({"max_steps": 180, "rate": 1e-6}, "not settled", Reason.MAX_STEPS),
+        ({"rate": 10.0}, "no better", Reason.STALLED),
         ({"rate": 1e30}, "diverged", Reason.DIVERGED),
     ],
 )
@@ -115,6 +119,7 @@ def test_a_fit_that_fails_says_why(options, message, reason):
         ({"rate": 0}, "`rate`"),
         ({"loss": metrics.brier_score}, "must take scores"),
         ({"loss": partial(losses.auc_loss, groups=LABELS)}, "fixed `groups`"),
+        ({"loss": lambda scores, labels: scores @ np.float32(LABELS)}, "an entry for each row"),
         ({"validation": (NEW[["time"]], LABELS)}, "In `validation`"),
     ],
 )
@@ -133,6 +138,44 @@ def test_folds_share_each_class_evenly(seed):
     assert np.ptp(np.bincount(fold[positive & live], minlength=8)) <= 1
     for number, own in enumerate(rows.T):
         assert sorted(own[own >= 0]) == np.flatnonzero(fold == number).tolist()
+
+
+@pytest.mark.parametrize("rare_class", [False, True])
+@pytest.mark.parametrize("count", [1, 5, 9])
+def test_even_one_member_holds_out_some_of_a_rare_class(rare_class, count):
+    rare = np.arange(207) < count
+    for seed in np.arange(8, dtype=np.uint32):
+        fold, rows = deal(seed, rare == rare_class, np.ones(207, bool), 8, 1)
+        assert (fold[rare] >= 0).all()
+        assert rare[rows].any()
+
+
+def test_a_regular_mask_does_not_hide_every_row_from_the_means():
+    positions, odd = np.ones((8192, 1), np.float32), np.float32(np.arange(8192) % 2)
+    assert learn_means(positions, odd, 2, masked=True).tolist() == [[1, 0, 0]]
+
+
+def test_masked_rows_do_not_hide_that_float32_blurs_a_column():
+    kept = np.arange(3000) % 5 > 0
+    frame = FRAME.assign(time=FRAME["time"].where(kept, 0))
+    assert fit_network(frame, LABELS, where=kept).model.needs_float64
+
+
+def test_a_number_in_a_column_that_held_only_gaps_changes_nothing():
+    model = fit_network(FRAME.assign(constant=np.nan), LABELS).model
+    np.testing.assert_array_equal(model(NEW), model(NEW.assign(constant=np.nan)))
+
+
+@pytest.mark.release
+def test_a_fit_waits_out_the_plateau_before_an_interaction():
+    x = np.sign(np.random.default_rng(0).normal(size=(2007, 10)))
+    assert scorers.fit_network(KEY, x, x[:, :5].prod(axis=1) > 0).objective < 0.01
+
+
+@pytest.mark.release
+def test_it_takes_a_key_of_any_kind():
+    key = jax.random.key(0, impl="rbg")
+    assert error(scorers.fit_network(key, FRAME, LABELS, members=2, hidden=32)) < 0.09
 
 
 @pytest.mark.parametrize("name", ["x", "weights", "rate"])
@@ -200,6 +243,7 @@ def test_jit_and_vmap_give_the_eager_fit_and_nan_for_bad_input():
 
 @pytest.mark.release
 @pytest.mark.parametrize(("rows", "positives"), [(16, 8), (30, 1), (40, 3), (60, 30)])
+@pytest.mark.filterwarnings("ignore:fit_network does no better")
 def test_a_few_dozen_rows_get_a_sensible_model(rows, positives):
     labels = np.arange(rows) < positives
     x = np.random.default_rng(0).normal(2.0 * labels[:, None], size=(rows, 2))

@@ -25,16 +25,13 @@ def read_loss(function: Loss, rows: int, fitted: int) -> tuple[Partial, Any]:
     The `rows` after those `fitted` are of `validation`.
     """
     static = StaticLoss("loss", function)
-    if static.takes_probabilities:
-        raise ValueError(
-            "`loss` must take scores, as `losses.logistic_loss` does, not probabilities."
-        )
+    static.require_scores()
     if not static.takes_weights:
         valid = _check_row_by_row(static, fitted)
         return _closed(Partial(_RowByRow(static)), rows), valid
     if static.ignores_padding:
         return _closed(Partial(static), rows), True
-    if rows > fitted and not _accepts(static, rows) and _accepts(static, fitted):
+    if rows > fitted and not static.accepts(rows) and static.accepts(fitted):
         raise ValueError(
             f"`loss` holds an array for the {fitted:,} training rows, but it gets those and then "
             f"the {rows - fitted:,} of `validation`. Join their arrays in that order."
@@ -43,17 +40,8 @@ def read_loss(function: Loss, rows: int, fitted: int) -> tuple[Partial, Any]:
     return loss, _check_weights_count(loss, rows)
 
 
-def _accepts(loss: StaticLoss, rows: int) -> bool:
-    column = jax.ShapeDtypeStruct((rows,), np.float32)
-    try:
-        jax.eval_shape(loss, column, column, None)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
 def _check_row_by_row(loss: StaticLoss, rows: int) -> Any:
-    if not _accepts(loss, 1) and _accepts(loss, rows):
+    if not loss.accepts(1) and loss.accepts(rows):
         raise ValueError(f"{_TAKE_WEIGHTS} it cannot be called on a single row.")
     scores, labels = jnp.array([-0.7, 0.2, 1.3, 0.4]), jnp.array([0.0, 1.0, 1.0, 0.0])
     whole, by_row = loss(scores, labels, None), _RowByRow(loss)(scores, labels, jnp.ones(4))
