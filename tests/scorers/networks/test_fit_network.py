@@ -84,7 +84,7 @@ def test_it_saves(fit, tmp_path):
 
 
 def test_ctrl_c_keeps_the_best_model_so_far(fit):
-    with ctrl_c(after=4) as caught:
+    with ctrl_c(after=3) as caught:
         fit_network(FRAME, LABELS)
     assert caught.value.result.reason == Reason.INTERRUPTED
     assert caught.value.result.objective >= fit.objective
