@@ -7,18 +7,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PIP = "-m", "pip", "--quiet", "--disable-pip-version-check"
+README = "-P", ROOT / "tests/test_readme.py"
 
 
 def check(source: str, folder: Path) -> None:
     subprocess.run([sys.executable, "-m", "venv", "--clear", folder / "venv"], check=True)
-    for arguments in (*PIP, "install", "--no-compile", source), ("-m", "doctest", "README.md"):
+    for arguments in (*PIP, "install", "--no-compile", source), README:
         subprocess.run([folder / "venv/bin/python", *arguments], cwd=folder, check=True)
     print(f"The README runs after `pip install {source}`.")
 
 
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
-    (folder / "README.md").write_bytes((ROOT / "README.md").read_bytes())
     subprocess.run([sys.executable, *PIP, "wheel", "--no-deps", "-w", folder, ROOT], check=True)
     for source in next(folder.glob("*.whl")), f"git+{ROOT.as_uri()}":
         check(str(source), folder)

@@ -86,7 +86,7 @@ class Embedding:
 
     @property
     def size(self) -> int:
-        """How many numbers a row becomes: `width` for each column."""
+        """How many numbers a row becomes, which is `width` for each column."""
         return len(self.grid.levels) * self.slopes.shape[-1]
 
     @on_mesh
