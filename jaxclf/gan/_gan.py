@@ -213,8 +213,8 @@ def init_gan(
             with sides from 8 to 64 and at most 4 channels. With two networks of your own, any.
             None goes with `like`.
         like: the training frame, of pandas, Polars or PyArrow. It may hold numbers, booleans, text,
-            categories and gaps. A level in fewer than five rows is never generated. None goes with
-            `shape`.
+            categories and gaps. A level in fewer than five rows is never generated, and stays in
+            its dtype only if that is an ordered scale of up to 64. None goes with `shape`.
         latent: how many standard normal numbers the generator is given for an example. The
             default is 32, or `d + 2` for a table of `d <= 8` columns. The built-in generator of
             images needs 8 to 512.

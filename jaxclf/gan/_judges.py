@@ -208,8 +208,10 @@ def copying_test(generated: Stacked, *, training: Stacked, held_out: Stacked) ->
     nearer, tied = (test(usual, limit).mean(dtype=found.dtype) for test in (jnp.less, jnp.equal))
     part = jnp.clip((0.05 - nearer) / tied, 0, 1)
     too_close = jnp.mean(jnp.where(found == limit, part, (found < limit).astype(found.dtype)))
+    # In a table of a few levels, every row may be in the training set.
+    ratio = jnp.where(found.mean() == usual.mean(), 1, found.mean() / usual.mean())
     return CopyingTest(
-        distance_ratio=nan_unless(found.mean() / usual.mean(), valid),
+        distance_ratio=nan_unless(ratio, valid),
         too_close=nan_unless(too_close, valid),
         p_value=nan_unless(_rank_test(*labelled(usual, found))[1], valid),
     )

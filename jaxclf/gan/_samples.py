@@ -8,9 +8,8 @@ import numpy as np
 
 from jaxclf._core.backend import default_float, namespace, to_device
 from jaxclf._core.base import Array
-from jaxclf._core.frames import as_frame, tidy
-from jaxclf._core.frames._columns import as_level
-from jaxclf._core.inputs import as_array, refuse_crossed
+from jaxclf._core.frames import as_frame, as_level, tidy
+from jaxclf._core.inputs import as_array, refuse_crossed, refuse_wide_integers
 from jaxclf.gan._examples import read_examples, scale_examples
 from jaxclf.gan._tables import refuse_ids_and_text, table_units
 from jaxclf.gan._units import units_of
@@ -54,7 +53,7 @@ def read_samples(samples: dict[str, Any], *, fewest: int) -> Samples:
     frames = [as_frame(each) for each in samples.values()]
     names = next(([c.name for c in each.columns] for each in frames if each is not None), None)
     given, widths = list(samples.values()), None
-    if names and all(each is not None for each in frames) and any(map(_is_mixed, given)):
+    if names and None not in frames and (_are_crossed(frames) or any(map(_is_mixed, given))):
         aligned = zip(*(each.select(names) for each in frames if each is not None), strict=True)
         blocks, numbers = zip(*map(_terms, aligned), strict=True)
         given = np.split(np.hstack(blocks), np.cumsum([len(each) for each in given[:-1]]))
@@ -72,6 +71,13 @@ def read_samples(samples: dict[str, Any], *, fewest: int) -> Samples:
     return Samples(arrays, valid, tuple(names or range(columns)), owners, ~is_number)
 
 
+def _are_crossed(frames: list) -> bool:
+    """Whether a name stands at different places, so that columns cannot pair up by position."""
+    titles = [[tidy(column.name) for column in each.columns] for each in frames]
+    places = {(name, each.index(name)) for each in titles for name in each}
+    return len(places) > len(dict(places))
+
+
 def _is_mixed(frame: Any) -> bool:
     levels = any(column.holds_levels() for column in getattr(as_frame(frame), "columns", ()))
     return levels or bool(np.isnan(as_array("a frame", frame)).any())
@@ -81,7 +87,10 @@ def _terms(columns: tuple) -> tuple[np.ndarray, bool]:
     """One column of all the frames, as `(rows, terms)`; and whether the first term is a number."""
     name = columns[0].name
     if not any(each.holds_levels() for each in columns):
-        values = np.concatenate([as_array(name, each.native).astype(float) for each in columns])
+        values = np.concatenate([as_array(name, each.native) for each in columns])
+        refuse_wide_integers(name, values)
+        if np.isinf(values := values.astype(float)).any():
+            raise ValueError(f"Column {name!r} holds an infinite value. Clip it, or make it a gap.")
         if not (gaps := np.isnan(values)).any():
             return values[:, None], True
         filled = np.where(gaps, 0 if gaps.all() else np.median(values[~gaps]), values)

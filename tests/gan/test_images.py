@@ -139,6 +139,10 @@ def test_the_model_holds_nothing_for_each_image():
     assert [*map(jnp.shape, jax.tree.leaves(few))] == [*map(jnp.shape, jax.tree.leaves(many))]
 
 
+def test_the_moments_of_a_few_images_are_not_kept():
+    assert jax.eval_shape(lambda: run(stripes(4, 0), steps=0).model).generator.prior is None
+
+
 def test_no_component_of_the_prior_singles_an_image_out():
     codes = np.random.default_rng(0).normal(size=(100, 7)).astype(np.float32)
     codes[:3] += 50 * np.eye(3, 7)

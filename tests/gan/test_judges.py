@@ -180,6 +180,7 @@ def test_copies_of_a_frames_rows_are_found():
     assert test(training.assign(job=fresh.job)).distance_ratio > 0.5
     for bad, message in [
         (fresh.drop(columns="pay"), "lacks the column 'pay'"),
+        (fresh.assign(pay=np.inf), "'pay' holds an infinite value"),
         (fresh.assign(job=1), "'job' holds text in one frame and numbers in another"),
         (fresh.assign(job=[f"note {row}" for row in range(600)]), "'job' has .* as ids"),
     ]:
@@ -193,3 +194,14 @@ def test_frames_whose_columns_cross_are_refused():
         copying_test(frame[list("cba")], training=frame, held_out=frame)
     with pytest.raises(ValueError, match="another order"):
         two_sample_test(KEY, frame, frame[list("cba")])
+
+
+def test_names_that_cross_but_for_stray_spaces_are_matched():
+    training, held_out = (people(seed).drop(columns="job").fillna(0) for seed in range(2))
+    crossed = training[["pay", "age"]].rename(columns={"age": "age "})
+    assert copying_test(crossed, training=training, held_out=held_out).distance_ratio == 0
+
+
+def test_rows_that_are_all_in_the_training_set_give_a_ratio_of_one():
+    jobs = pd.DataFrame({"job": ["clerk", "nurse"] * 300})
+    assert copying_test(jobs, training=jobs, held_out=jobs).distance_ratio == 1

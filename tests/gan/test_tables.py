@@ -75,6 +75,14 @@ def test_the_summary_is_bounded_and_keeps_no_value_of_under_five_rows(n):
         assert len(kept) <= 510
 
 
+@pytest.mark.parametrize("n", range(2, 10))
+def test_a_tiny_table_keeps_none_of_its_values(n):
+    x = np.random.default_rng(n).normal(size=(n, 20))
+    kept = marginals_of(np.column_stack([x, np.arange(n) % 2])).values
+    assert np.isfinite(kept).all()
+    assert not np.isin(kept, x).any()
+
+
 @pytest.mark.ci
 def test_a_traced_summary_is_the_hosts():
     x = np.float32(columns(200)[:, :3])
@@ -122,6 +130,11 @@ def test_every_dtype_of_pandas_comes_back_also_from_a_file(tmp_path):
     assert jaxclf.load(tmp_path / "schema") == schema_of(frame)
 
 
+def test_names_of_two_tiers_come_back():
+    frame = pd.DataFrame({("pay", 1): CYCLE, ("pay", 2): WORDS})
+    pd.testing.assert_frame_equal(through_the_networks_units(frame), frame)
+
+
 def test_polars_and_pyarrow_come_back():
     frame = pl.DataFrame(
         {
@@ -139,6 +152,27 @@ def test_polars_and_pyarrow_come_back():
     assert found.equals(frame)
     table = pa.table({"text": WORDS, "coded": pa.array(WORDS).dictionary_encode(), "gaps": GAPPED})
     assert through_the_networks_units(table).equals(table)
+
+
+def test_rare_and_unused_categories_are_not_saved(tmp_path):
+    words, gone = ["secret", *WORDS[1:]], [f"secret {row}" for row in range(70)]
+    declared = ["c", " a", "b", "secret", *gone]
+    for frame in [
+        pd.DataFrame({"job": pd.Categorical(words, declared[:5])}),
+        pd.DataFrame({"job": pd.Categorical(words, declared, ordered=True)}),
+        pl.DataFrame({"job": pl.Series(words, dtype=pl.Enum(declared))}),
+    ]:
+        jaxclf.save(tmp_path / "schema", schema_of(frame))
+        assert b"secret" not in (tmp_path / "schema").read_bytes()
+        assert "secret" not in repr(jaxclf.load(tmp_path / "schema"))
+        assert list(through_the_networks_units(frame)["job"])[1:] == words[1:]
+
+
+def test_prices_in_float32_keep_their_decimals():
+    frame = people().astype({"pay": "float32"})
+    assert schema_of(frame).fields[1].decimals == 2
+    pay = through_the_networks_units(frame).pay.dropna()
+    assert pay.equals(pay.astype(float).round(2).astype("float32"))
 
 
 def test_hundreds_of_levels_take_one_column():
@@ -188,6 +222,11 @@ ROWS = np.arange(400)
         ("note", [f"Seen by {row}" if row % 3 else "none" for row in ROWS], "ids and free text"),
         ("number", np.random.default_rng(0).permutation(1200)[:400], "as ids do"),
         ("customerId", ROWS**3 * 1.0, "as ids do"),
+        ("patient_id", [f"P{row // 5}" for row in ROWS], "as ids do"),
+        ("patient_id", ROWS // 5, "as ids do"),
+        ("patient_id", ROWS.astype(object), "as ids do"),
+        ("limit", np.where(ROWS % 2, 2**63 - 1, 0), "past 2\\^53"),
+        ("note", ["late", "ill", *[None] * 398], "no level in 5 or more rows"),
         ("born", pd.to_datetime(ROWS, unit="D"), "dates"),
         ("ratio", np.where(ROWS == 5, np.inf, 1), "inf in row 5"),
     ],
@@ -209,11 +248,13 @@ def test_data_unlike_the_frame_is_named():
         (start, np.ones((9, *start.shape)), "must be a frame"),
         (start, frame.drop(columns="pay"), "lacks the column 'pay'"),
         (start, frame.assign(hours=frame.pay), "'hours' has a gap in row"),
+        (start, frame.assign(hours=frame.hours / 100), "'hours' holds .* had 0 decimals"),
         (start, frame.replace("nurse", "spy"), "'job' has .* rare or absent"),
         (init_gan(KEY, shape=4, width=2), frame, r"init_gan\(like=frame\)"),
     ]:
         with pytest.raises(ValueError, match=message):
             train_gan(KEY, gan, x, steps=1)
-    for options in {}, {"shape": 4, "like": frame}, {"like": np.eye(4)}:
+    batch = pa.record_batch({"hours": CYCLE})
+    for options in {}, {"shape": 4, "like": frame}, {"like": np.eye(4)}, {"like": batch}:
         with pytest.raises(ValueError, match="`shape="):
             init_gan(KEY, **options)

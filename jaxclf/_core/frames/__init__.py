@@ -1,6 +1,6 @@
 """Data frames, read by name."""
 
-from jaxclf._core.frames._columns import FrameNeeded, as_frame
+from jaxclf._core.frames._columns import Column, FrameNeeded, as_frame, as_level
 from jaxclf._core.frames._encoder import (
     Encoder,
     level_counts,
@@ -21,11 +21,13 @@ from jaxclf._core.frames._levels import Source
 from jaxclf._core.frames._spelling import Spellings, find_twins, tidy
 
 __all__ = [
+    "Column",
     "Encoder",
     "FrameNeeded",
     "Source",
     "Spellings",
     "as_frame",
+    "as_level",
     "encode_for_fit",
     "encode_for_model",
     "encode_kept",

@@ -18,7 +18,7 @@ import numpy as np
 from jaxclf._core.inputs import check_count
 from jaxclf.gan._classes import one_hot, pick
 from jaxclf.gan._images._convolutions import ImageGenerator, init_generator, leaky
-from jaxclf.gan._images._prior import Prior, fit_prior
+from jaxclf.gan._images._prior import FEWEST_IMAGES, Prior, fit_prior
 from jaxclf.scorers import MLP, init_mlp
 
 LEAST_SPREAD = 0.25
@@ -56,7 +56,7 @@ class Autoencoder:
     decoder: Decoder
     spread: jax.Array
     prior: Prior | None = None
-    """None until it is trained."""
+    """None until it is trained, on so many images that their moments do not give them away."""
     codes: jax.Array | None = None
     """Only in files of the second release: each training image's, in the order of the classes."""
     counts: jax.Array | None = None
@@ -118,6 +118,8 @@ class Autoencoder:
 def with_prior(
     generator: Autoencoder, x: jax.Array, labels: jax.Array | None, classes: int | None
 ) -> Autoencoder:
+    if len(x) < FEWEST_IMAGES:
+        return generator
     prior = fit_prior(generator.encode(x), one_hot(labels, classes))
     return dataclasses.replace(generator, prior=prior)
 

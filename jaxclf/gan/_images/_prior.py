@@ -10,7 +10,7 @@ from jax import lax
 from jaxclf._core.backend import dot, eigh, without_derivative
 from jaxclf._core.base import Array
 
-_COMPONENTS, _FEWEST_IMAGES = 64, 5
+_COMPONENTS, FEWEST_IMAGES = 64, 5
 _ROUNDS, _FLOW_STEPS = 30, 12
 _NO_DERIVATIVE = (
     "Samples of images have no derivative in the prior of their codes, nor in the run that fitted "
@@ -84,7 +84,7 @@ def fit_prior(codes: jax.Array, chosen: jax.Array | None) -> Prior:
 def _clusters(points: jax.Array) -> jax.Array:
     """k-means, as `(components, n)` indicators. A cluster so small as to single images out ends."""
     numbers = jnp.arange(_COMPONENTS)
-    first = min(_COMPONENTS, max(len(points) // _FEWEST_IMAGES, 1))
+    first = min(_COMPONENTS, len(points) // FEWEST_IMAGES)
 
     def nearest(centres: jax.Array, alive: jax.Array) -> jax.Array:
         squares = (centres**2).sum(axis=1, keepdims=True) - 2 * dot(centres, points.T)
@@ -95,8 +95,7 @@ def _clusters(points: jax.Array) -> jax.Array:
         sizes = members.sum(axis=1)
         centres = dot(members, points) / jnp.maximum(sizes, 1)[:, None]
         # The limit rises in the last rounds, so that small neighbours merge before they all end.
-        most = min(_FEWEST_IMAGES, len(points))
-        fewest = jnp.maximum(most - (_ROUNDS - 1 - turn), 1).astype(sizes.dtype)
+        fewest = jnp.maximum(FEWEST_IMAGES - (_ROUNDS - 1 - turn), 1).astype(sizes.dtype)
         return nearest(centres, nearest(centres, sizes > 0).sum(axis=1) >= fewest)
 
     starts = points[np.resize(np.linspace(0, len(points) - 1, first).astype(np.int32), _COMPONENTS)]

@@ -3,16 +3,18 @@
 import dataclasses
 import importlib
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxclf._core.frames._columns import as_level
+from jaxclf._core.frames import as_level
 
 _NUMBERS = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
 _PLAIN = {*_NUMBERS, "Int128", "Float32", "Float64", "Boolean", "String", "Categorical"}
 """The names of narwhals's dtypes that take no arguments."""
 _LIBRARIES = "pandas", "polars", "pyarrow"
+_LONGEST_SCALE = 64
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,12 +31,13 @@ def library_of(series: Any) -> str:
     return library
 
 
-def dtype_of(series: Any) -> Dtype:
-    """Of a narwhals series."""
+def dtype_of(series: Any, levels: tuple) -> Dtype:
+    """Of a narwhals series, whose common `levels` these are."""
     if library_of(series) != "pandas":
         name = type(series.dtype).__name__
         if name == "Enum":
-            return Dtype(name="String", categories=tuple(series.dtype.categories), ordered=True)
+            categories = _shared(series.dtype.categories, levels, ordered=True)
+            return Dtype(name="String", categories=categories, ordered=True)
         return Dtype(name=name if name in _PLAIN else "Float64")
     pd, dtype = sys.modules["pandas"], series.to_native().dtype
     if not isinstance(dtype, pd.CategoricalDtype):
@@ -43,10 +46,16 @@ def dtype_of(series: Any) -> Dtype:
         (as_level(each.left), as_level(each.right))
         if isinstance(each, pd.Interval)
         else as_level(each)
-        for each in dtype.categories
+        for each in _shared(dtype.categories, levels, ordered=dtype.ordered)
     )
     name = _pandas_name(pd, dtype.categories.dtype)
     return Dtype(name=name, categories=tuple(categories), ordered=bool(dtype.ordered))
+
+
+def _shared(categories: Sequence, levels: tuple, *, ordered: bool) -> tuple:
+    """A short, ordered scale is a definition. Other categories are data, even if no row is left."""
+    whole, common = ordered and len(categories) <= _LONGEST_SCALE, set(levels)
+    return tuple(each for each in categories if whole or as_level(each) in common)
 
 
 def _pandas_name(pd: Any, dtype: Any) -> str:
@@ -69,7 +78,7 @@ def frame_of(library: str, columns: list[tuple[Any, Dtype, np.ndarray]]) -> Any:
     module = importlib.import_module(_LIBRARIES[_LIBRARIES.index(library)])
     if library == "pandas":
         frame = module.concat([_pandas_column(module, *column[1:]) for column in columns], axis=1)
-        return frame.set_axis([name for name, *_ in columns], axis=1)
+        return frame.set_axis(module.Index([name for name, *_ in columns]), axis=1)
 
     def native(dtype: Dtype, cells: list) -> Any:
         kind = getattr(nw, dtype.name if dtype.name in _PLAIN else "Float64")

@@ -35,7 +35,7 @@ _VOID = 6.0
 
 def fewest_rows(rows: int) -> int:
     """How many rows must stand behind each number or level that is kept."""
-    return min(_FEWEST_ROWS, max(rows // 2, 1))
+    return min(_FEWEST_ROWS, rows)
 
 
 @jax.tree_util.register_dataclass
@@ -144,6 +144,7 @@ def _summary(x: Array, bins: Array) -> tuple[Array, Array, Array]:
     # Measured from a value of its own, a spike's mean is exact.
     means = xp.where(used, low, 0) + mean(x - xp.where(cells < size, low[own], 0))
     reach = 2 * mean(abs(x - means[own]))  # As for values that are spread evenly.
+    reach = xp.where(counts < _FEWEST_ROWS, 0, reach)  # It would give a tiny table's rows away.
     values = _ranges(means, reach, used, low[0], high[last])
     values = xp.where(used[:, None], values, values[last, 1])
     ranks = xp.stack([counts.cumsum() - counts, counts.cumsum()], axis=1)
@@ -165,7 +166,7 @@ def _extremes(x: Array, cells: Array, size: int) -> tuple[Array, Array]:
 def _merged(counts: Array, rows: int) -> Array:
     """The cell of each half of a bin. Small neighbours share one, and stray rows get none."""
     xp, size, fewest = namespace(counts), len(counts) - 1, fewest_rows(rows)
-    counts, outermost = counts[:-1], min(fewest - 1, 1 + rows // 200)
+    counts, outermost = counts[:-1], min(fewest - 1, 1 + rows // 200, (rows - fewest) // 2)
     inward = xp.minimum(counts.cumsum(), counts[::-1].cumsum()[::-1])
     counts = xp.where(inward > outermost, counts, 0)
 

@@ -1,15 +1,22 @@
 """What a GAN knows of a frame: how to read one as rows of floats, and to write one from them."""
 
 import dataclasses
+import functools
 import re
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxclf._core.frames import Encoder, as_frame, encode_for_fit, encode_for_model
-from jaxclf._core.frames._columns import Column, as_level
-from jaxclf._core.inputs import frame_columns, refuse_wide_integers
+from jaxclf._core.frames import (
+    Column,
+    Encoder,
+    as_frame,
+    as_level,
+    encode_for_fit,
+    encode_for_model,
+)
+from jaxclf._core.inputs import frame_columns
 from jaxclf.gan._tables._dtypes import Dtype, dtype_of, frame_of, library_of
 from jaxclf.gan._tables._marginals import fewest_rows
 from jaxclf.gan._tables._rows import TableUnits, table_units
@@ -24,7 +31,7 @@ _ID = re.compile(r"(?i:(?:^|[^a-z])(?:id|uuid))$|[a-z]I[dD]$")
 class Field:
     """One column."""
 
-    name: str | int | float
+    name: str | int | float | tuple
     dtype: Dtype
     gaps: bool
     levels: tuple | None = None
@@ -64,7 +71,7 @@ class Schema:
             )
         if not len(frame):
             raise ValueError(f"`{name}` has no rows.")
-        matrix = _matrix(name, frame, self.encoder)
+        matrix = _matrix(frame, self.encoder)
         return np.stack([_read(self.fields[at], matrix[:, at]) for at in self._order], axis=1)
 
     def units(self, rows: np.ndarray) -> TableUnits:
@@ -79,33 +86,35 @@ class Schema:
 
 
 def schema_of(like: Any) -> Schema:
-    if (frame := as_frame(like)) is None:
+    if (named := frame_columns(like)) is None or (frame := as_frame(like)) is None:
         raise ValueError(
             f"`like` must be a data frame, not a {type(like).__name__}. For an array, pass "
             "`shape=x.shape[1:]`."
         )
     if len(frame) < 2 or not frame.columns:
         raise ValueError("`like` must have columns and two or more rows. Pass the training frame.")
-    named, fewest = frame_columns(like) or [], fewest_rows(len(frame))
-    fewest, library = max(fewest, len(frame) // _MOST_LEVELS), library_of(named[0][1])
+    fewest = max(fewest_rows(len(frame)), len(frame) // _MOST_LEVELS)
     kept, coded = [], []
     for column, (_, series) in zip(frame.columns, named, strict=True):
         counts = {}
         if column.holds_levels() or (not series.dtype.is_numeric() and _holds_booleans(column)):
             counts = column.level_counts(np.ones(len(frame), bool))
             refuse_ids_and_text(column.name, counts, fewest)
+            _refuse_named_ids(column.name, len(counts), sum(counts.values()))
             coded += [column.name] * (not column.holds_levels())
         elif series.dtype.is_numeric():
-            _refuse_numbered_ids(column.name, series.drop_nulls())
+            _refuse_unfit_numbers(column.name, series.drop_nulls())
+        else:  # Numbers that pandas holds as objects.
+            _refuse_named_ids(column.name, len(column.distinct[0]), len(frame))
         kept.append(sum(count >= fewest for count in counts.values()))
     encoder = Encoder(like, missing="keep", min_count=fewest, categorical=coded)
     encoder = encode_for_fit(frame, encoder, None, None, takes_codes=True)[1] or encoder
-    columns = zip(named, frame.columns, _matrix("like", frame, encoder).T, kept, strict=True)
+    columns = zip(named, frame.columns, _matrix(frame, encoder).T, kept, strict=True)
     fields = (
-        _field(name, dtype_of(series), column, values, count)
+        _field(name, series, column, values, count)
         for (name, series), column, values, count in columns
     )
-    return Schema(library=library, fields=tuple(fields), encoder=encoder)
+    return Schema(library=library_of(named[0][1]), fields=tuple(fields), encoder=encoder)
 
 
 def _holds_booleans(column: Column) -> bool:
@@ -119,45 +128,70 @@ def refuse_ids_and_text(name: str, counts: dict, fewest: int) -> None:
     rows = sizes.sum()
     rare = sizes[sizes < fewest].sum()
     unique = (sizes == 1).sum()
-    if unique > max(10, rows / 5) or 0 < rare == rows or (rare > rows / 2 and len(sizes) >= 10):
+    if unique > max(10, rows / 5) or (rare > rows / 2 and len(sizes) >= 10):
         raise ValueError(
             f"Column {name!r} has {len(sizes):,} levels in {rows:,} rows, as ids and free text do, "
             "and they could only be copied. Drop it, or group its values into fewer levels."
         )
-
-
-def _refuse_numbered_ids(name: str, series: Any) -> None:
-    rows, distinct = len(series), series.n_unique()
-    named = _ID.search(name.strip()) and distinct > max(10, rows / 2)
-    if series.dtype.is_integer() and rows and distinct == rows:
-        # Chance alone would have tied about this many pairs.
-        named = named or rows**2 / 2 / (int(series.max()) - int(series.min()) + 1) >= 10
-    if named:
+    if 0 < rare == rows:
         raise ValueError(
-            f"Column {name!r} has {distinct:,} numbers in {rows:,} rows, as ids do. Drop it or, if "
-            "it is a measurement, convert it to floats under a name that does not end in 'id'."
+            f"Column {name!r} has no level in {fewest} or more rows, and rarer ones could only be "
+            "copied. Drop it, group its values, or pass more rows."
         )
 
 
-def _matrix(name: str, frame: Any, encoder: Encoder) -> np.ndarray:
-    refuse_wide_integers(name, matrix := encode_for_model(frame, encoder))
-    if (beyond := np.argwhere(abs(matrix.astype(float)) > 1e37)).size:
+def _refuse_named_ids(name: str, distinct: int, rows: int) -> None:
+    """One that recurs, as a patient's does at each visit, would pass for a common value."""
+    if _ID.search(name.strip()) and distinct > min(max(10, rows / 2), _MOST_INDICATORS):
+        raise ValueError(
+            f"Column {name!r} has {distinct:,} values in {rows:,} rows, as ids do. Drop it or, if "
+            "they may be shared, give it a name that does not end in 'id'."
+        )
+
+
+def _refuse_unfit_numbers(name: str, series: Any) -> None:
+    rows, distinct = len(series), series.n_unique()
+    _refuse_named_ids(name, distinct, rows)
+    if not (rows and series.dtype.is_integer()):
+        return
+    least, most = int(series.min()), int(series.max())
+    if max(-least, most) > 2**53:
+        raise ValueError(
+            f"Column {name!r} holds integers past 2^53, which samples would round. Subtract an "
+            "offset or convert it to floats; or, if they are ids, drop it."
+        )
+    # Chance alone would have tied about this many pairs.
+    if distinct == rows and rows**2 / 2 / (most - least + 1) >= 10:
+        raise ValueError(
+            f"Column {name!r} has {distinct:,} numbers in {rows:,} rows, as ids do. Drop it or, if "
+            "it is a measurement, convert it to floats."
+        )
+
+
+def _matrix(frame: Any, encoder: Encoder) -> np.ndarray:
+    matrix = encode_for_model(frame, encoder).astype(float)
+    if (beyond := np.argwhere(abs(matrix) > 1e37)).size:
         row, column = beyond[0]
         raise ValueError(
             f"Column {encoder.names[column]!r} holds {matrix[row, column]} in row {row}. Clip it, "
             "or make it a gap."
         )
-    return matrix.astype(float)
+    return matrix
 
 
-def _field(name: Any, dtype: Dtype, column: Column, values: np.ndarray, kept: int) -> Field:
+def _decimals(values: np.ndarray, held: type) -> int | None:
+    """Those of the shortest numbers that give these values when they are `held` in that type."""
+    places = range(_MOST_DECIMALS + 1)
+    return next((d for d in places if (values.round(d).astype(held) == values).all()), None)
+
+
+def _field(name: Any, series: Any, column: Column, values: np.ndarray, kept: int) -> Field:
     present = values == values
-    field = Field(name=as_level(name), dtype=dtype, gaps=not present.all())
+    name = tuple(map(as_level, name)) if isinstance(name, tuple) else as_level(name)
+    field = functools.partial(Field, name=name, gaps=not present.all())
     if not kept:
-        rounded = (
-            d for d in range(_MOST_DECIMALS + 1) if (values.round(d) == values)[present].all()
-        )
-        return dataclasses.replace(field, decimals=next(rounded, None))
+        held = np.float32 if type(series.dtype).__name__ == "Float32" else np.float64
+        return field(dtype=dtype_of(series, ()), decimals=_decimals(values[present], held))
     cells, places = column.distinct
     counts = np.bincount(values[present].astype(int), minlength=kept)
     codes = np.argsort(-counts[:kept], kind="stable")
@@ -165,9 +199,10 @@ def _field(name: Any, dtype: Dtype, column: Column, values: np.ndarray, kept: in
     spellings = np.argsort(np.bincount(places[places >= 0]), kind="stable")
     code_of = dict(zip(places[present], values[present], strict=True))
     spelt = {code_of[place]: as_level(cells[place]) for place in spellings if place in code_of}
-    return dataclasses.replace(
-        field,
-        levels=tuple(spelt[code] for code in codes),
+    levels = tuple(spelt[code] for code in codes)
+    return field(
+        dtype=dtype_of(series, levels),
+        levels=levels,
         codes=tuple(codes.tolist()),
         rare=float(counts[kept:].sum() / len(values)),
     )
@@ -181,6 +216,13 @@ def _read(field: Field, values: np.ndarray) -> np.ndarray:
             "that the GAN was made `like=`. Fill it in, or make the GAN like this frame."
         )
     if field.levels is None:
+        rounded = values if field.decimals is None else values.round(field.decimals)
+        if (finer := abs(rounded - values) > 1e-6 * abs(values) + 1e-12).any():
+            raise ValueError(
+                f"Column {field.name!r} holds {values[finer][0]} in row {finer.argmax()}, but had "
+                f"{field.decimals} decimals in the frame that the GAN was made `like=`. Round it, "
+                "or make the GAN like this frame."
+            )
         return values
     # The encoder's code for a rare level is the last, and for an unseen one -1.
     ranks = np.append(np.argsort(field.codes), -1)[np.where(gaps, 0, values).astype(int)]
