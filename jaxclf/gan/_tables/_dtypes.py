@@ -36,8 +36,8 @@ def dtype_of(series: Any, levels: tuple) -> Dtype:
     if library_of(series) != "pandas":
         name = type(series.dtype).__name__
         if name == "Enum":
-            categories = _shared(series.dtype.categories, levels, ordered=True)
-            return Dtype(name="String", categories=categories, ordered=True)
+            scale = _shared(series.dtype.categories, levels, ordered=True)
+            return Dtype(name="String", categories=scale, ordered=True)
         return Dtype(name=name if name in _PLAIN else "Float64")
     pd, dtype = sys.modules["pandas"], series.to_native().dtype
     if not isinstance(dtype, pd.CategoricalDtype):
