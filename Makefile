@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(TEST_OPTIONS)
+SHARDED := not release
 ACCELERATOR := $(PYTEST) --accelerator-branch --xla-only --dist loadfile \
 	tests/test_battery.py tests/test_engines.py tests/scorers/neighbours tests/scorers/trees \
 	tests/devices/test_card.py
@@ -20,7 +21,8 @@ test-ci: $(VENV)/.dev
 	$(PYTEST) --dist loadfile -m "ci and not release"
 
 test-sharding: $(VENV)/.dev
-	JAX_NUM_CPU_DEVICES=4 JAX_PLATFORMS=cpu $(PYTEST) tests/devices/test_sharding.py
+	JAX_NUM_CPU_DEVICES=4 JAX_PLATFORMS=cpu $(PYTEST) tests/devices/test_sharding.py \
+		-m "$(SHARDED)"
 
 test-accelerator-branch: $(VENV)/.dev
 	$(ACCELERATOR) -m "not ci and not release"
@@ -28,7 +30,7 @@ test-accelerator-branch: $(VENV)/.dev
 test-release: $(VENV)/.dev
 	$(PYTEST) --xla-defaults --xla-only --dist loadfile -m "not release"
 	$(PYTEST) --xla-defaults -m release
-	$(MAKE) test-sharding TEST_OPTIONS="$(TEST_OPTIONS) --xla-defaults"
+	$(MAKE) test-sharding SHARDED= TEST_OPTIONS="$(TEST_OPTIONS) --xla-defaults"
 	$(ACCELERATOR) -m "not release"
 	$(BIN)/python -c "import flax.nnx" 2>/dev/null || $(MAKE) test-nnx-on-the-jax-before
 

@@ -15,6 +15,9 @@ _IS_SMALL = _engines._is_small
 ci = partial(pytest.param, marks=pytest.mark.ci)
 """A case of a parametrised test that `make test` leaves to `.ci/run`."""
 
+release = partial(pytest.param, marks=pytest.mark.release)
+"""One that both leave to `make test-release`, because a sibling takes the same path."""
+
 
 def quick(names, *kept):
     """The cases `names`, of which `make test` runs those `kept`."""

@@ -363,8 +363,8 @@ def test_each_pass_of_a_neighbour_search_chooses_its_engine(monkeypatch, metric)
     x[:1000], queries[::7] = 1 + (x[:1000] > 0), 1 + (queries[::7] > 0)
     chosen = []
 
-    def record(*arguments):
-        chosen.append(choose_engine(*arguments))
+    def record(*arguments, **options):
+        chosen.append(choose_engine(*arguments, **options))
         return chosen[-1]
 
     with use_engine("numpy"):

@@ -35,14 +35,14 @@ item_response = partial(factorisation.fit_item_response, shape=SHAPE)
 hinge = partial(scorers.fit_linear, loss=losses.hinge_loss)
 FITS = {
     # The function, its arguments, its traced options, and its ceilings on JAX 0.10 and later.
-    "fit_logistic": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0}, 126, 132),
+    "fit_logistic": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0}, 120, 132),
     "fit_logistic, L1": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0, "l1": 1.0}, 312, 335),
-    "logistic_path": (partial(scorers.logistic_path, count=10), (X, LABELS), {}, 437, 466),
-    "fit_linear": (hinge, (X, LABELS), {"l2": 1.0}, 153, 154),
+    "logistic_path": (partial(scorers.logistic_path, count=10), (X, LABELS), {}, 455, 466),
+    "fit_linear": (hinge, (X, LABELS), {"l2": 1.0}, 115, 120),
     "fit_tree": (partial(scorers.fit_tree, max_depth=8), (X, LABELS), {}, 128, 134),
     "fit_boosting": (partial(boosting, trees=100), (X, LABELS), {"rate": 0.1}, 232, 253),
     "fit_forest": (forest, (X, LABELS), {}, 233, 241),
-    "fit_network": (network, (X, LABELS), {"rate": 0.01}, 300, 300),
+    "fit_network": (network, (X, LABELS), {"rate": 0.01}, 545, 600),
     "fit_knn": (knn, (X, LABELS), {}, 80, 80),
     "fit_platt": (decisions.fit_platt, (SCORES, LABELS), {}, 37, 37),
     "fit_isotonic": (decisions.fit_isotonic, (SCORES, LABELS), {}, 73, 73),

@@ -12,7 +12,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import jaxclf
 from jaxclf import metrics, scorers
 from tests.devices.jobs import JOBS, NEVER_GATHER, make_rows
-from tests.support import assert_close
+from tests.support import assert_close, release
 
 ROWS = make_rows(404)
 COLLECTIVE = (
@@ -42,7 +42,7 @@ def test_any_mesh_works_without_jit(name, kind, within):
     assert_close(actual, jax.device_get(JOBS[name](ROWS)), 1e-4)
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+@pytest.mark.parametrize("kind", [release(AxisType.Auto), AxisType.Explicit], ids=str)
 @pytest.mark.parametrize("name", NEVER_GATHER)
 def test_nothing_that_crosses_devices_grows_with_the_rows(name, kind):
     _, rows = shard(make_rows(400_004), kind)

@@ -11,7 +11,7 @@ from scipy.special import expit
 from jaxclf import losses, metrics
 from jaxclf.losses import _series, auc_loss
 from tests.losses import reference
-from tests.support import assert_close, ci, quick, scored
+from tests.support import assert_close, ci, quick, release, scored
 
 SCORES = {
     "normal": lambda z, y: z + y,
@@ -161,7 +161,7 @@ def test_tails_stay_exact_over_many_rows(rows, dtype, tolerance):
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize("surrogate", ["logistic", "sigmoid"])
+@pytest.mark.parametrize("surrogate", ["logistic", release("sigmoid")])
 def test_hessian_products_of_long_batches_match_the_pairs(surrogate):
     rng = np.random.default_rng(0)
     scores, direction = rng.normal(size=(2, 2, 5000)).astype(np.float32)
@@ -323,7 +323,7 @@ def test_composite_losses_have_second_derivatives(loss):
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize("surrogate", ["squared_hinge", "logistic", "sigmoid"])
+@pytest.mark.parametrize("surrogate", ["squared_hinge", "logistic", release("sigmoid")])
 def test_hessian_products_pass_through_a_scan(surrogate, lengthened):
     scores, labels, weights, _ = scored(rows=25)
     expected = reference.hessian(7.3 * scores, labels, weights, surrogate) @ scores

@@ -178,7 +178,7 @@ def test_it_takes_a_key_of_any_kind():
     assert error(scorers.fit_network(key, FRAME, LABELS, members=2, hidden=32)) < 0.09
 
 
-@pytest.mark.parametrize("name", ["x", "weights", "rate"])
+@pytest.mark.parametrize("name", ["x", "weights", pytest.param("rate", marks=pytest.mark.ci)])
 def test_a_derivative_is_refused(name):
     given = {"x": np.float32(np.arange(32)), "weights": np.ones(32, np.float32), "rate": 0.1}
 
