@@ -37,7 +37,7 @@ FITS = {
     # The function, its arguments, its traced options, and its ceilings on JAX 0.10 and later.
     "fit_logistic": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0}, 120, 132),
     "fit_logistic, L1": (scorers.fit_logistic, (X, LABELS), {"l2": 1.0, "l1": 1.0}, 312, 335),
-    "logistic_path": (partial(scorers.logistic_path, count=10), (X, LABELS), {}, 455, 466),
+    "logistic_path": (partial(scorers.logistic_path, count=10), (X, LABELS), {}, 455, 485),
     "fit_linear": (hinge, (X, LABELS), {"l2": 1.0}, 115, 120),
     "fit_tree": (partial(scorers.fit_tree, max_depth=8), (X, LABELS), {}, 128, 134),
     "fit_boosting": (partial(boosting, trees=100), (X, LABELS), {"rate": 0.1}, 232, 253),

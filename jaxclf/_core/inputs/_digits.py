@@ -49,6 +49,8 @@ def flattened_columns(x: Array, share: float) -> np.ndarray:
     if not isinstance(x, np.ndarray) or not is_too_wide(x):
         return lost
     low, high = np.fmin.reduce(columns), np.fmax.reduce(columns)
+    if np.isinf([low, high]).any():  # An infinity would make any rounding seem small.
+        return flattened_columns(np.where(np.isinf(x), np.nan, x), share)
     with np.errstate(over="ignore", invalid="ignore"):
         spread, reach = difference(high, low), np.maximum(abs(low * 1.0), abs(high * 1.0))
         noise = 2.0**-50 * reach if is_float(x) else 0  # As between 0.3 and 0.1 + 0.2.

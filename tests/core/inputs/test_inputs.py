@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from jaxclf._core.inputs import flattened_columns
 from jaxclf.metrics import roc_auc
 from jaxclf.scorers import Linear, fit_logistic
 from tests.support import assert_close, scored
@@ -99,3 +100,9 @@ def test_checks_of_closed_over_rows_are_hidden_from_the_compiler(hold):
     program = jax.make_jaxpr(lambda where: roc_auc(scores, labels, where=where))(np.ones(2, bool))
     steps = [each.primitive.name for each in program.eqns]
     assert steps.count("optimization_barrier") >= 3  # Scores, labels, and the labels' coding.
+
+
+def test_an_infinity_does_not_hide_that_float32_flattens_a_column():
+    times = np.append(1.7e9 + np.arange(9.0), np.inf)
+    x = np.stack([times, times - 1.7e9], axis=1)
+    assert flattened_columns(x, 1e-4).tolist() == [True, False]
