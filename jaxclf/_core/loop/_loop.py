@@ -121,6 +121,7 @@ def repeat(
     title: str | None,
     finish: Callable[[Any, dict[str, jax.Array], jax.Array], Run],
     plan: Plan,
+    open_ended: bool = False,
 ) -> Run:
     """`finish` the last good state, the records (NaN after the end), and whether it diverged.
 
@@ -145,7 +146,7 @@ def repeat(
     with interruptible(lambda _: result()) as keep:
         try:
             keep(None)
-            run_in_stages(driver.advance, None, steps=steps, title=title)
+            run_in_stages(driver.advance, None, steps=steps, title=title, open_ended=open_ended)
             return result()
         except KeyboardInterrupt:
             raise

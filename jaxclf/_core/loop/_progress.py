@@ -69,6 +69,7 @@ def run_in_stages(
     *,
     steps: int | None,
     title: str | None,
+    open_ended: bool = False,
     inputs: Any = (),
     keep: Callable[[State], None] = lambda state: None,
 ) -> State:
@@ -76,9 +77,9 @@ def run_in_stages(
 
     `advance` takes steps until `stop` have been taken in all, and returns `(state, done)`. If
     `state`, its other `inputs` or the caller is traced there is one stage. `keep` sees each
-    stage's state.
+    stage's state. If the work is `open_ended`, and seldom takes all `steps`, the bar shows no end.
     """
-    total, steps = steps, sys.maxsize if steps is None else steps
+    total, steps = None if open_ended else steps, sys.maxsize if steps is None else steps
     if is_traced(state, inputs) or is_transformed():
         return advance(state, steps)[0]
     taken, stage = min(1, steps), 1

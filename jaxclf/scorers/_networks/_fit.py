@@ -155,6 +155,7 @@ def fit_network(
         title="fit_network",
         finish=finish,
         plan=Plan(every, review),
+        open_ended=True,
     )
     _explain(fit, max_steps)
     return without_derivative(fit, _NO_DERIVATIVE)
