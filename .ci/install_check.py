@@ -11,8 +11,8 @@ README = "-P", ROOT / "tests/test_readme.py"
 
 
 def check(source: str, folder: Path) -> None:
-    subprocess.run([sys.executable, "-m", "venv", "--clear", folder / "venv"], check=True)
-    for arguments in (*PIP, "install", "--no-compile", source), README:
+    install, remove = (*PIP, "install", "--no-compile", source), (*PIP, "uninstall", "-y", "jaxclf")
+    for arguments in install, README, remove:
         subprocess.run([folder / "venv/bin/python", *arguments], cwd=folder, check=True)
     print(f"The README runs after `pip install {source}`.")
 
@@ -20,5 +20,6 @@ def check(source: str, folder: Path) -> None:
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
     subprocess.run([sys.executable, *PIP, "wheel", "--no-deps", "-w", folder, ROOT], check=True)
+    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
     for source in next(folder.glob("*.whl")), f"git+{ROOT.as_uri()}":
         check(str(source), folder)

@@ -16,7 +16,7 @@ ci = partial(pytest.param, marks=pytest.mark.ci)
 """A case of a parametrised test that `make test` leaves to `.ci/run`."""
 
 release = partial(pytest.param, marks=pytest.mark.release)
-"""One that both leave to `make test-release`, because a sibling takes the same path."""
+"""One that both leave to `make test-release`."""
 
 
 def quick(names, *kept):

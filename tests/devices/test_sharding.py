@@ -26,7 +26,10 @@ def shard(rows, kind=AxisType.Explicit, sizes=(4,)):
     return mesh, jax.device_put(rows, NamedSharding(mesh, PartitionSpec("rows")))
 
 
-@pytest.mark.parametrize("name", JOBS)
+SLOWEST = "fit_network", "two_sample_test", "train_gan on images", "logistic_path"
+
+
+@pytest.mark.parametrize("name", [release(name) if name in SLOWEST else name for name in JOBS])
 def test_sharded_rows_give_the_answer_of_one_device(name):
     job = jax.jit(JOBS[name])
     assert_close(jax.device_get(job(shard(ROWS)[1])), jax.device_get(job(ROWS)), 2e-3)

@@ -160,8 +160,8 @@ def test_tails_stay_exact_over_many_rows(rows, dtype, tolerance):
             np.testing.assert_allclose(actual[:, row], expected, rtol=tolerance)
 
 
-@pytest.mark.ci
-@pytest.mark.parametrize("surrogate", ["logistic", release("sigmoid")])
+@pytest.mark.release
+@pytest.mark.parametrize("surrogate", ["logistic", "sigmoid"])
 def test_hessian_products_of_long_batches_match_the_pairs(surrogate):
     rng = np.random.default_rng(0)
     scores, direction = rng.normal(size=(2, 2, 5000)).astype(np.float32)

@@ -117,7 +117,7 @@ def test_fits_match_fine_quadrature(name):
     assert_abilities(fit.model, *data)
 
 
-@pytest.mark.ci
+@pytest.mark.release
 def test_infinite_estimates_are_reported():
     table = answers(1).reshape(SHAPE)
     rows, columns = np.indices(SHAPE).reshape(2, -1)

@@ -49,7 +49,7 @@ def test_fits_are_optima(seed):
     assert_low_rank_optimum(result, *tables(*triples, weights=weights))
 
 
-@pytest.mark.ci
+@pytest.mark.release
 def test_every_sweep_lowers_the_true_objective_from_a_hostile_start():
     weights = np.random.default_rng(0).lognormal(3, 3, N)
     with pytest.warns(ConvergenceWarning, match="ran out of steps"):

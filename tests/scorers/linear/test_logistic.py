@@ -297,7 +297,7 @@ def test_a_start_saves_steps_and_a_bad_one_does_no_harm():
         assert warm.steps < cold.steps if factor == 1.01 else warm.steps == cold.steps
 
 
-@pytest.mark.ci
+@pytest.mark.release
 def test_rounding_in_a_long_batched_sum_stops_no_fit(rows):
     def converged(x, labels, where, l2):
         return fit_logistic(x, labels, l2=l2, where=where).converged
