@@ -41,6 +41,7 @@ from jaxclf.scorers._networks._reading import (
     positions_of,
 )
 from jaxclf.scorers._networks._vectors import SAMPLE, embed, first_vectors, slots_of
+from jaxclf.scorers._trees import light_engine
 
 
 @jax.tree_util.register_static
@@ -181,19 +182,20 @@ def init_embedding(
     if (len(numbers) * bins + sum(levels)) * width > MOST_WEIGHTS:
         raise ValueError("The embedding would have over 2^28 weights. Lower `width` or `bins`.")
     names = np.array(term_names(encoder, x.shape[1]))[numbers].tolist()
+    kept = x[weights > 0]
     with jax.ensure_compile_time_eval():
         knots = fetch(learn_knots(x[:, numbers], weights > 0, bins, names))
-        sample = x[weights > 0][:: max(1, int(weights.sum()) // SAMPLE), numbers]
+        sample = kept[:: max(1, len(kept) // SAMPLE), numbers]
         means = fetch(learn_means(positions_of(knots, sample), np.ones(len(sample)), bins))
     key = typed_key(key)
     inputs = key, means, slots_of(x[:, categories], levels), weights
-    engine = choose_engine(1, 1, key)
+    engine = light_engine(key)
     slopes, vectors = to_device(first_vectors(*move(inputs, engine), levels, width))
     grid = Grid(
         levels=tuple(counts),
         knots=tuple(knots.ravel().tolist()),
         means=tuple(means.ravel().tolist()),
-        needs_float64=bool(flattened_columns(x[weights > 0], 1e-2).any()),
+        needs_float64=bool(flattened_columns(kept, 1e-2).any()),
     )
     return Embedding(slopes=slopes, vectors=vectors, grid=grid, encoder=encoder)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxclf._core.backend import (
-    choose_engine,
     default_float,
     fetch,
     is_too_wide,
@@ -32,7 +31,7 @@ from jaxclf.scorers._networks._model import TableNetwork, few_levels
 from jaxclf.scorers._networks._reading import learn_knots, learn_means, positions_of
 from jaxclf.scorers._networks._training import Table, deal
 from jaxclf.scorers._networks._vectors import first_vectors, slots_of
-from jaxclf.scorers._trees import FOLDS, Rows, keys_of, lay_out, learn_levels, uniform
+from jaxclf.scorers._trees import FOLDS, Rows, keys_of, lay_out, learn_levels, light_engine, uniform
 
 _LEAST_FOLDS, _MOST_HELD_OUT = 8, 2**14
 
@@ -44,7 +43,7 @@ class Embedded:
         x, count = rows.x, len(rows.x)
         counts = [None] * x.shape[1] if rows.encoder is None else level_counts(rows.encoder)
         self.rows, self.members, self.layout = rows, members, lay_out(counts, count, 256)
-        self.xp = xp = choose_engine(1, 1, x, rows.positive, rows.weights, key)
+        self.xp = xp = light_engine((x, rows.positive, rows.weights, key))
         self.key = move(key, xp)
         self.seed, self.positive, self.weights = move((rows.seed, rows.positive, rows.weights), xp)
         trains = self._share_out()

@@ -11,7 +11,7 @@ from jaxclf.scorers._trees._ensembles._categories import (
 )
 from jaxclf.scorers._trees._ensembles._chance import FOLDS, uniform
 from jaxclf.scorers._trees._ensembles._model import by_rows
-from jaxclf.scorers._trees._ensembles._table import Rows, read_rows
+from jaxclf.scorers._trees._ensembles._table import Rows, light_engine, read_rows
 from jaxclf.scorers._trees._fit import fit_checked_tree, fit_tree
 from jaxclf.scorers._trees._model import Tree
 
@@ -32,6 +32,7 @@ __all__ = [
     "keys_of",
     "lay_out",
     "learn_levels",
+    "light_engine",
     "look_up",
     "read_rows",
     "uniform",
