@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from experiments.benchmarks.harness import failure
 from experiments.first_call.calls import RACES
-from experiments.first_call.timing import INTERFACES, Waits, contenders, waits
+from experiments.first_call.timing import INTERFACES, Waits, contenders, settle, waits
 
 Measure = Callable[..., Waits]
 
@@ -85,7 +85,7 @@ def main() -> None:
     server.set_forkserver_preload([waits.__module__, "jaxclf.sklearn", *sorted(modules)])
 
     def measure(*task: object, **once: bool) -> Waits:
-        with ProcessPoolExecutor(1, server) as fresh_process:
+        with ProcessPoolExecutor(1, server, settle) as fresh_process:
             try:
                 return fresh_process.submit(waits, *task, **once).result()
             except Exception as error:  # Such as a lack of memory, which should not end the survey.

@@ -1,6 +1,7 @@
 """What runs in each new process."""
 
 import contextlib
+import gc
 import io
 import statistics
 import warnings
@@ -8,6 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
+import numpy as np
+from scipy.linalg import blas
 
 from experiments.benchmarks.harness import timed
 from experiments.first_call.calls import RACES, Call, table
@@ -32,6 +35,16 @@ def contenders(name: str) -> dict[str | int, Call]:
     calls = race.ours, race.traceable and jax.jit(race.ours), race.estimator
     ours = {interface: call for interface, call in zip(INTERFACES, calls, strict=True) if call}
     return ours | {number: call for number, (_, call) in enumerate(race.peers)}
+
+
+def settle() -> None:
+    """Pay what a fork has left to pay: copies of its objects' pages, and both BLAS's threads.
+
+    A first call then takes what it does in a process that made its own imports.
+    """
+    gc.collect()
+    square = np.ones((300, 300))
+    blas.dgemm(1.0, square @ square, square)
 
 
 def waits(name: str, who: str | int, data: str, rows: int, *, once: bool = False) -> Waits:
