@@ -11,7 +11,7 @@ from jaxclf.gan._tables import Dtype, Field, Marginals, Schema, TableUnits
 from jaxclf.gan._units import Units, Warp
 from jaxclf.gan._vectors import CodedGenerator
 from jaxclf.scorers._networks._embedding import Grid
-from jaxclf.scorers._trees import Layout
+from jaxclf.scorers._tables import Layout
 
 TYPES: dict[str, type] = {
     "Encoder": Encoder,

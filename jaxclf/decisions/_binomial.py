@@ -1,5 +1,6 @@
 """Exact tests that a true rate of `mistakes` is not exceeded, each wrong with chance `risk`."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -22,12 +23,8 @@ def _chance_of_so_few(wrong: Array, rows: Array, mistakes: Array) -> Array:
     """The binomial chance of at most `wrong` mistakes, which is a tail of a beta distribution."""
     xp = namespace(wrong, rows, mistakes)
     a, b = (wrong + 1).astype(float), xp.maximum(rows - wrong, 1).astype(float)
-    if xp is np:
-        tail = special_functions(a).betainc(b, a, 1 - mistakes)
-    else:
-        tail = beta_tail(a, b, mistakes)
     # A chance that equals the risk, such as a half, must pass whichever way it was rounded.
-    return xp.where(wrong < rows, tail * (1 - 1e-12), 1)
+    return xp.where(wrong < rows, beta_tail(a, b, mistakes) * (1 - 1e-12), 1)
 
 
 def beta_tail(a: Array, b: Array, start: Array) -> Array:
@@ -36,7 +33,7 @@ def beta_tail(a: Array, b: Array, start: Array) -> Array:
     JAX's `betainc` is float32 while x64 is off, and then has no right digit for a million rows.
     """
     xp, gammaln = namespace(a, b, start), special_functions(a).gammaln
-    nodes, widths = (each[(None,) * a.ndim] for each in np.polynomial.legendre.leggauss(64))
+    nodes, widths = (each[(None,) * a.ndim] for each in _gauss_rule())
     a, b = a[..., None], b[..., None]
     mean = a / (a + b)
     reach = 9 * xp.sqrt(mean * (1 - mean) / (a + b)) + 30 / (a + b)
@@ -45,6 +42,11 @@ def beta_tail(a: Array, b: Array, start: Array) -> Array:
     x, scale = low + half * (1 + nodes), gammaln(a + b) - gammaln(a) - gammaln(b)
     density = xp.exp((a - 1) * xp.log(x) + (b - 1) * xp.log1p(-x) + scale)
     return (half * widths * density).sum(axis=-1)
+
+
+@functools.cache
+def _gauss_rule() -> tuple[Array, Array]:
+    return np.polynomial.legendre.leggauss(64)
 
 
 def _largest(holds: Callable[[Array], Array], zeros: Array, most: int) -> Array:

@@ -13,7 +13,6 @@ from jaxclf._core.backend import (
     eager_on_host,
     fetch,
     host_tiles,
-    is_traced,
     namespace,
     on_mesh,
     ratio,
@@ -30,7 +29,7 @@ from jaxclf._core.inputs import (
     paired,
     require_rows,
 )
-from jaxclf._core.solver import Line, LineProblem, Terms
+from jaxclf._core.solver import Line, LineProblem, Terms, follow_root
 from jaxclf.decisions._scores import read_scores
 
 _SURE = 60.0
@@ -178,7 +177,7 @@ class _Mixture(NamedTuple):
         """
         xp, share, rest = namespace(self), sigmoid(log_odds), sigmoid(-log_odds)
         value = pull = bend = xp.zeros_like(log_odds)
-        for tile in host_tiles(len(self.mass)) if xp is np else [slice(None)]:
+        for tile in host_tiles(len(self.mass), xp=xp):
             if_positive, if_negative, mass = (each[tile] for each in self)
             likelihoods = share * if_positive + rest * if_negative
             pulls = (if_positive - if_negative) * (share * rest) / likelihoods
@@ -197,8 +196,7 @@ def _likeliest_share(evidence: Array, mass: Array) -> Array:
         problem = LineProblem(Partial(_Mixture.terms, fixed), zero[None], held=True)
         end, _ = problem.minimise(Line(zero, zero, zero), within)
     share = sigmoid(xp.where(within, end.taken().level, 0))
-    if is_traced(mixture):
-        share = jax.lax.custom_root(mixture.slope, share, _polish, lambda f, y: y / f(zero + 1))
+    share = follow_root(Partial(_Mixture.slope, mixture), share, _polish)
     share = xp.where(within, share, leans_up.astype(evidence.dtype))
     informative = (mass * xp.abs(evidence)).sum() > _FAINTEST
     return xp.where(informative & end.converged, share, np.nan)

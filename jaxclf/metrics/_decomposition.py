@@ -13,6 +13,7 @@ from jaxclf._core.backend import (
     cond,
     indexed,
     is_float,
+    known_or,
     namespace,
     on_mesh,
     ratio,
@@ -185,7 +186,7 @@ def _runs(positive: Array, mass: Array | None) -> tuple[Array, Array, Array]:
     """
     xp = namespace(positive, mass)
     run = running_total(positive[1:] & ~positive[:-1])
-    count = int(run[-1]) + 1 if xp is np else len(run) // 2 + 1
+    count = known_or(run[-1], len(run) // 2) + 1
     dtype = mass.dtype if mass is not None and is_float(mass) else np.dtype(np.int32)
     totals = xp.zeros(count, float if dtype.kind == "f" else dtype)
     hits, misses = (

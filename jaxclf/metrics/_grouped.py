@@ -114,9 +114,7 @@ def _each_group(keys: Array, groups: Array, positive: Array, mass: Array | None 
     below = xp.where(positive, take(misses_before, tie_starts), -take(hits_before, tie_starts))
 
     def of_groups(values: Array) -> Array:
-        if xp is np:
-            return as_float(values[segments.first])
-        return xp.where(segments.first, as_float(values), 0)
+        return as_float(segments.heads(values))
 
     lead = of_groups(segments.totals(own * as_float(below)))
     if weighted:  # Summed as the lead is, the pairs of a perfect ranking round as it does.

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxclf._core.backend import fetch, is_traced, select, to_device, without_compiling
+from jaxclf._core.backend import fetch, known_or, select, to_device, without_compiling
 from jaxclf._core.base import Array, Loss, Metric, Run, Scalar, warn_unconverged
 from jaxclf._core.faces import RAN_AWAY, Calibration, LabelNoise
 from jaxclf._core.inputs import StaticLoss, check_count, check_key, check_option
@@ -233,7 +233,7 @@ class Runner:
         below = ends_below_zero(fetch(run.losses))
         if run.state.best is not None:
             below &= fetch(run.state.best.loss) < 0
-        if not is_traced(below) and below:
+        if known_or(below, False):
             warn_unconverged(
                 f"{name} ran away: {RAN_AWAY} If they are right, stop early with `validation` and "
                 "`patience`, or add weight decay."

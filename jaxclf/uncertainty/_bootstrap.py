@@ -18,6 +18,7 @@ from jaxclf._core.backend import (
     fetch,
     is_float,
     is_traced,
+    known_or,
     move,
     namespace,
     on_mesh,
@@ -244,7 +245,7 @@ def _require_no_own_rows(
     same: Any = True
     for pair in zip(*fetch([jax.tree.leaves(each) for each in (result, shuffled)]), strict=True):
         same &= namespace(pair).allclose(*pair, rtol=1e-4, atol=1e-6, equal_nan=True)
-    if not is_traced(same) and same:
+    if known_or(same, False):
         return True
     with contextlib.suppress(*_ONLY_JIT_TAKES):
         of_rows(np.arange(rows + 1) % rows)

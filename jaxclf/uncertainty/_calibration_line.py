@@ -153,7 +153,7 @@ def _regress(z: Array, sign: Array, shares: Array, held: Array, exists: Array) -
     counted = problem._replace(x=xp.where(shares > 0, z, mean))
     counted, start = stop_gradient((counted, Line(slope, mean, slope * mean)))
     end, _ = counted.minimise(start, exists)
-    line = end.taken() if xp is np else problem.follow_inputs(end)[0]
+    line, _ = problem.follow_inputs(end)
     return nan_unless(xp.stack(line), xp.asarray(exists & end.converged))
 
 

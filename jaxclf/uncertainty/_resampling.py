@@ -11,6 +11,7 @@ from jaxclf._core.backend import (
     by_platform,
     host_tiles,
     indexed,
+    known_or,
     namespace,
     special_functions,
 )
@@ -114,7 +115,7 @@ def poisson_quantiles(shares: Array, means: Array) -> Array:
         probability = probability * (mean / count)
         # Rounding can leave the total short of 1 for good.
         total = xp.where(total + probability > total, total + probability, 1)
-    if xp is np and small.all():
+    if known_or(small.all(), False):
         return counts.astype(means.dtype)
     normal, root = (
         special_functions(shares).ndtri(shares),

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
-from jaxclf._core.backend import bincount, is_traced, namespace, ratio, special_functions
+from jaxclf._core.backend import bincount, known_or, namespace, ratio, special_functions
 from jaxclf._core.base import Array, Ids
 from jaxclf._core.inputs import Examples, kish
 from jaxclf._core.order import read_groups
@@ -28,7 +28,7 @@ class Units(NamedTuple):
             return cls()
         fractional = weights != namespace(weights).floor(weights)
         sampled = examples.fill_masked(fractional, False).any(axis=-1)
-        return cls(sampled=sampled) if is_traced(sampled) or sampled.any() else cls()
+        return cls(sampled=sampled) if known_or(sampled.any(), True) else cls()
 
     @property
     def are_counted(self) -> bool:

@@ -22,6 +22,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def known_or(value: Any, otherwise: Any) -> Any:
+    """A scalar as Python's, to skip needless work. If it is traced, a bound that is always safe."""
+    return otherwise if is_traced(value) else np.asarray(value).item()
+
+
 def is_compiling() -> bool:
     """Whether `jit` or a loop is tracing the caller, even if all its arguments are concrete."""
     return is_traced(jax.device_put(0))

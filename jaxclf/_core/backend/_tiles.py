@@ -167,7 +167,9 @@ def map_rows(function: Callable[[Any], T], rows: Any, budget: Budget, width: int
     return budget.tile(lambda cells: min(count, max(1, cells // width)), run, xp)
 
 
-def host_tiles(count: int, width: int = 1, cells: int = TileCells.NUMPY) -> Iterator[slice]:
-    """Slices that cover `count` rows of `width` cells, for a loop in Python."""
-    size = max(1, cells // max(width, 1))
+def host_tiles(
+    count: int, width: int = 1, cells: int = TileCells.NUMPY, xp: Any = np
+) -> Iterator[slice]:
+    """Slices of `count` rows of `width` cells, for a loop in Python. XLA fuses, and takes one."""
+    size = max(count, 1) if xp is jnp else max(1, cells // max(width, 1))
     return (slice(start, start + size) for start in range(0, count, size))

@@ -16,8 +16,8 @@ from jaxtyping import Int
 from jaxclf._core.backend import (
     fetch,
     is_float,
-    is_traced,
     is_transformed,
+    known_or,
     lies_on_cpu,
     select,
     to_device,
@@ -176,7 +176,7 @@ def watcher(callback: Any, finish: Callable[[Any, dict, jax.Array], Run]) -> Cal
 def finish_run(
     name: str, model: Any, losses: jax.Array, history: dict, state: Any, diverged: Any, valid: Any
 ) -> Run:
-    if not is_traced(diverged) and diverged:
+    if known_or(diverged, False):
         warn_unconverged(
             f"{name} diverged after step {state.steps}: a loss or a parameter turned non-finite. "
             "The last good state is returned. Lower the learning rate, or scale the inputs."

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Int
 
-from jaxclf._core.backend import is_float, namespace, scan
+from jaxclf._core.backend import is_float, known_or, namespace, scan
 from jaxclf._core.base import Array
 from jaxclf._core.order._host_sort import sort_by_two_on_host
 from jaxclf._core.order._running import between_ties, running_max, running_total
@@ -26,6 +26,12 @@ class Segments(NamedTuple):
     def mirrored(self) -> "Segments":
         return Segments(namespace(self.first).roll(self.first[::-1], 1))
 
+    def heads(self, values: Array) -> Array:
+        """The first value of each group. XLA cannot drop the others, and makes them 0."""
+        if namespace(values, self.first) is np:
+            return values[self.first]
+        return jnp.where(self.first, values, 0)
+
     def before(self, values: Array) -> Array:
         """The sum over the earlier rows of each row's group."""
         xp = namespace(values, self.first)
@@ -43,7 +49,7 @@ class Segments(NamedTuple):
             both = getattr(xp, combine)(values, xp.roll(values, shift))
             return xp.where(depth >= shift, both, values), None
 
-        longest = count if xp is jnp else int(depth.max())
+        longest = known_or(depth.max(), count)
         shifts = 2 ** xp.arange(max(1, longest.bit_length()), dtype=np.int32)
         return scan(jax.checkpoint(reach_back) if xp is jnp else reach_back, values, shifts)[0]
 

@@ -8,7 +8,7 @@ from jaxclf._core.solver._diagnostics import (
     unforeseen,
     verify_optimum,
 )
-from jaxclf._core.solver._implicit import follow_inputs
+from jaxclf._core.solver._implicit import follow_inputs, follow_root
 from jaxclf._core.solver._line import Line, LineProblem
 from jaxclf._core.solver._logistic import LogLoss, logistic_terms
 from jaxclf._core.solver._newton import RUNNING, Iterate, Terms, newton
@@ -39,6 +39,7 @@ __all__ = [
     "first_reason",
     "fit_calibration",
     "follow_inputs",
+    "follow_root",
     "is_spoilt",
     "keeps_its_digits",
     "logistic_terms",

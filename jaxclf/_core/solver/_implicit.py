@@ -25,7 +25,13 @@ from jaxclf._core.solver._problem import Problem
 from jaxclf._core.solver._quadratic import smooth_step
 
 
-@jax.custom_jvp
+def follow_root(function: Partial, root: Array, polish: Callable[..., Array]) -> Array:
+    """A scalar `root`, as a function of the arrays of `function`. `polish` refines a traced one."""
+    if not is_traced(function):
+        return root
+    return lax.custom_root(function, root, polish, lambda slope, y: y / slope(jnp.ones_like(y)))
+
+
 def implicit_optimum(
     evaluate: Partial, invert: Partial, theta: Array, free: Array, sound: Array, known: tuple
 ) -> tuple[Array, tuple]:
@@ -35,6 +41,15 @@ def implicit_optimum(
     are not `free` stay put. `invert(hessian_times, target)` solves for the others. Unless the
     optimum is `sound`, the derivatives are NaN.
     """
+    if not is_traced(evaluate):
+        return theta, known
+    return _optimum(evaluate, invert, theta, free, sound, known)
+
+
+@jax.custom_jvp
+def _optimum(
+    evaluate: Partial, invert: Partial, theta: Array, free: Array, sound: Array, known: tuple
+) -> tuple[Array, tuple]:
     if jax.__version_info__ >= (0, 12):
         return theta, known
     # JAX 0.10 drops the rule for the second derivative of a `scan`, which would then be 0. This
@@ -45,10 +60,10 @@ def implicit_optimum(
     return jax.tree.map(lambda result: result * one, (theta, known))
 
 
-@functools.partial(implicit_optimum.defjvp, symbolic_zeros=True)
+@functools.partial(_optimum.defjvp, symbolic_zeros=True)
 def _differentiate(primals: tuple, tangents: tuple) -> tuple:
     evaluate, invert, _, free, sound, _ = primals
-    theta, _ = implicit_optimum(*primals)
+    theta, _ = _optimum(*primals)
     leaves, structure = jax.tree.flatten(evaluate)
     moves = {
         place: nan_unless(move, sound)

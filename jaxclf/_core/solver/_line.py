@@ -132,9 +132,9 @@ class LineProblem(NamedTuple):
 
         The loss must be a `LogLoss`. A held slope keeps any derivative that it has.
         """
-        line = end.taken()
-        free = jnp.array([~jnp.asarray(self.held), True])
-        inputs, zeros = Partial(_evaluate, self, line), jnp.zeros(2, self.x.dtype)
+        xp, line = namespace(self), end.taken()
+        free = xp.array([~xp.asarray(self.held), True])
+        inputs, zeros = Partial(_evaluate, self, line), xp.zeros(2, self.x.dtype)
         known = end.objective, line
         _, (objective, line) = implicit_optimum(
             inputs, Partial(_invert), zeros, free, end.converged, known

@@ -3,6 +3,7 @@
 from jaxclf._core.backend import (
     is_traced,
     is_transformed,
+    known_or,
     namespace,
     on_mesh,
     to_device,
@@ -115,7 +116,7 @@ def fit_linear(
         differentiable=is_transformed(),
     )
     # A pointwise loss takes `smoothing` only if it needs it, so that is known even under `jit`.
-    if smoothed and (summed.pointwise or not (is_traced(smooth) or smooth)):
+    if smoothed and (summed.pointwise or not known_or(smooth, True)):
         solution, calibration = without_derivative((solution, calibration), _KINKED)
     fit = as_fit("fit_linear", solution, data.origin, scale)
     return with_encoder(with_fields(fit, calibration=to_device(calibration)), encoder)

@@ -13,6 +13,7 @@ from jaxclf._core.backend import (
     is_float,
     is_traced,
     is_transformed,
+    known_or,
     move,
     namespace,
 )
@@ -224,7 +225,7 @@ def check_errors(choice: Any, groups: Ids | None, table: Table) -> tuple[str, An
 def are_sampled(table: Table) -> Array | None:
     """Whether some weight is not whole, and so counts no rows. None if that is sure to be False."""
     sampled = fetch((table.weights % 1 > 0).any())
-    return sampled if is_traced(sampled) or sampled else None
+    return sampled if known_or(sampled, True) else None
 
 
 def check_start(start: Linear | None, columns: int) -> Linear | None:

@@ -11,7 +11,13 @@ import numpy as np
 
 from jaxclf._core.backend import Tile, dot, even_size, fold_tiles, namespace
 from jaxclf._core.base import Array
-from jaxclf.scorers._neighbours._distances import finish, grid_for, pair_totals, squared_lengths
+from jaxclf.scorers._neighbours._distances import (
+    finish,
+    grid_for,
+    manhattan_totals,
+    pair_totals,
+    squared_lengths,
+)
 from jaxclf.scorers._neighbours._points import Rows
 
 
@@ -48,13 +54,11 @@ def by_matmul(
     return _over_tiles(of_tile, rows, len(points), group, most, np.float32)
 
 
-def by_differences(
-    rows: Rows, points: Array, manhattan: Callable[[Array, Array], Array], group: int, most: int
-) -> Array:
+def by_differences(rows: Rows, points: Array, unroll: int, group: int, most: int) -> Array:
     """For the Manhattan distance, which has no square to expand."""
 
     def of_tile(tile: Array, live: Array) -> Array:
-        totals = manhattan(points.astype(np.float64), tile.astype(np.float64))
+        totals = manhattan_totals(points.astype(np.float64), tile.astype(np.float64), unroll)
         return _least_live(totals, live, group)
 
     return _over_tiles(of_tile, rows, len(points), group, most, np.float32)

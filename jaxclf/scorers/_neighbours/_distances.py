@@ -78,6 +78,15 @@ def pair_totals(
     return scan(add_column, start, columns, unroll=unroll)[0]
 
 
+def manhattan_totals(points: Array, rows: Array, unroll: int) -> Array:
+    """`pair_totals`, for which the host has a compiled loop."""
+    if namespace(points, rows) is not np:
+        return pair_totals(points, rows, "manhattan", unroll)
+    from scipy.spatial.distance import cdist  # Slow to import.
+
+    return cdist(rows, points, "cityblock").T  # A group's minimum then runs along the queries.
+
+
 def squared_lengths(points: Array) -> Array:
     with jax.default_matmul_precision("highest"):
         return namespace(points).vecdot(points, points)

@@ -19,7 +19,7 @@ from jaxclf._core.inputs import (
 from jaxclf._core.solver import first_reason, make_fit
 from jaxclf.scorers._neighbours._distances import METRICS
 from jaxclf.scorers._neighbours._knn import KNN
-from jaxclf.scorers._neighbours._reading import read_rows
+from jaxclf.scorers._neighbours._reading import read_points
 from jaxclf.scorers._neighbours._votes import rows_counted, voting_weights
 
 
@@ -81,7 +81,7 @@ def fit_knn(
     check_choice("metric", metric, METRICS)
     check_choice("vote", vote, ("uniform", "distance"))
     enough = _require_rows(table, k)
-    parts, in_range = read_rows(table.x, table.weights > 0, metric)
+    parts, in_range = read_points(table.x, table.weights > 0, metric)
     valid = table.valid & enough & in_range
 
     votes = nan_unless(voting_weights(table.weights, k).astype(default_float()), valid)

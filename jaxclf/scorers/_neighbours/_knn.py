@@ -29,7 +29,7 @@ from jaxclf._core.faces import ShareModel
 from jaxclf._core.frames import Encoder, encode_for_model
 from jaxclf._core.inputs import Parts, as_array, check_count, nan_unless, read_queries, require
 from jaxclf._core.loop import progress_bar
-from jaxclf.scorers._neighbours._reading import in_range, read_rows, unless_blurred
+from jaxclf.scorers._neighbours._reading import in_range, read_points, unless_blurred
 from jaxclf.scorers._neighbours._search import search, search_work
 from jaxclf.scorers._neighbours._votes import closeness, rows_counted, shares
 
@@ -153,7 +153,7 @@ class KNN(ShareModel):
         [[0 1]] [[1. 3.]] [0.  0.5]
         """
         x, shape = read_queries(encode_for_model(x, self.encoder), self.x[0].shape[-1])
-        queries, _ = read_rows(x, None, self.metric)
+        queries, _ = read_points(x, None, self.metric)
         if len(self.x) > 1 and is_traced(x) and x.dtype == np.float32:
             queries = (unless_blurred(queries[0], self.x, self.weights),)
         found, stack = _find(self, queries), self.weights.shape[:-1]

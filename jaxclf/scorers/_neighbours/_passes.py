@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -20,13 +19,11 @@ from jaxclf.scorers._neighbours._branch_and_bound import (
     exhaustive,
     shortlist,
 )
-from jaxclf.scorers._neighbours._distances import pair_totals
 from jaxclf.scorers._neighbours._pending import pick, update_unless
 from jaxclf.scorers._neighbours._points import Rows, origin_of
 
 _FEW_ROUNDS = 3
 _SAMPLE = 31
-_CACHED_CELLS = 2**22
 
 
 class Pass(NamedTuple):
@@ -45,6 +42,8 @@ class Pass(NamedTuple):
     """The most to bound at a time; likewise `rows`, and their `cells`."""
     rows: int = 2048
     cells: int = TileCells.DISTANCES
+    points_ahead: bool = False
+    """Whether to work all rows' points out first, and not in each gather."""
 
 
 QUICK = Pass(shortlist, np.float32, spare=6, balance=8, queries=700, rows=4096)
@@ -64,8 +63,7 @@ def run_pass(
     """Search anew for the queries that `found` leaves unsettled."""
     xp = namespace(live)
     rows = Rows(parts, live, origin_of(parts, live, metric), metric, found.distances.dtype)
-    # XLA fuses this into each gather. NumPy does better to work it out once, if it stays in cache.
-    if xp is np and parts[0].size <= _CACHED_CELLS:
+    if step.points_ahead:
         rows = rows._replace(points=rows.to_points(parts, side=1))
 
     def run(room: int) -> Found:
@@ -117,17 +115,9 @@ def _bounding(
     if step.method is exhaustive:
         return lambda points: by_measuring(rows, points, unroll, group, room * most)
     if rows.metric == "manhattan":
-        in_xla = partial(pair_totals, metric="manhattan", unroll=unroll)
-        manhattan = _manhattan_by_scipy if namespace(queries) is np else in_xla
-        return lambda points: by_differences(rows, points, manhattan, group, room * most)
+        return lambda points: by_differences(rows, points, unroll, group, room * most)
     # A matmul's rounding grows with the points' distance from its centre.
     median = column_medians(queries[0][:: math.ceil(count / _SAMPLE)])
     centre = rows.to_points((median[None].astype(rows.parts[0].dtype),), side=1)
     most *= max(1, room // 4)
     return lambda points: by_matmul(rows, points, centre, step.precision, group, most)
-
-
-def _manhattan_by_scipy(points: Array, rows: Array) -> Array:
-    from scipy.spatial.distance import cdist  # Slow to import.
-
-    return cdist(rows, points, "cityblock").T  # A group's minimum then runs along the queries.

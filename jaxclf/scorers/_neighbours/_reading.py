@@ -27,7 +27,7 @@ from jaxclf._core.inputs import (
 _LIMIT = 1e30
 
 
-def read_rows(x: Array, live: Array | None, metric: str) -> tuple[Parts, Any]:
+def read_points(x: Array, live: Array | None, metric: str) -> tuple[Parts, Any]:
     """`x` in parts, and whether its `live` rows are valid. Queries have None for `live`."""
     if live is not None and metric != "cosine" and is_wide_integer(x):
         _refuse_wide_spans(np.asarray(x if is_traced(live) else x[np.asarray(live)]))

@@ -37,6 +37,8 @@ from jaxclf.scorers._neighbours._transforms import transformable
 _SMALL_WORK, _SMALL_TABLE = 2e9, 2**16
 """Up to this work and this many rows x (k + 1), a single pass runs about as fast as three."""
 _THREAD_WORK = 2e9
+_CACHED_CELLS = 2**22
+"""Of a table whose points NumPy can keep in cache. XLA fuses them into each gather."""
 
 
 def search(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> tuple[Array, Array]:
@@ -90,13 +92,16 @@ def _on_host(rows: Parts, live: Array, queries: Parts, k: int, metric: str) -> t
             break
         last = step.method is exhaustive
         work = search_work(left, len(live), rows[0].shape[1], metric, last=last)
-        run = functools.partial(run_pass, step=step, metric=metric)
         shapes = step, metric, rows[0].shape, found.indices.shape
         if choose_engine(work, HostLimit.NEIGHBOURS, shapes=shapes) is np:
             threads = min(os.cpu_count() or 1, 8, 1 + int(work // _THREAD_WORK), 1 + left // 64)
-            found = _in_threads(functools.partial(run, rows, live), queries, found, threads)
+            own = step._replace(points_ahead=rows[0].size <= _CACHED_CELLS)
+            run = functools.partial(run_pass, rows, live, step=own, metric=metric)
+            found = _in_threads(run, queries, found, threads)
         else:
-            found = fetch(run(*to_device((rows, live, queries, found))))
+            found = fetch(
+                run_pass(*to_device((rows, live, queries, found)), step=step, metric=metric)
+            )
         # Ties are what leaves queries over, and a table full of ties repeats its queries too.
         over = np.flatnonzero(~found.settled)
         answered_by[over] = over[_first_equal(np.hstack([part[over] for part in queries]))]

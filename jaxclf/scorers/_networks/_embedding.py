@@ -41,7 +41,7 @@ from jaxclf.scorers._networks._reading import (
     positions_of,
 )
 from jaxclf.scorers._networks._vectors import SAMPLE, embed, first_vectors, slots_of
-from jaxclf.scorers._trees import light_engine
+from jaxclf.scorers._tables import light_engine
 
 
 @jax.tree_util.register_static

@@ -31,7 +31,15 @@ from jaxclf.scorers._networks._model import TableNetwork, few_levels
 from jaxclf.scorers._networks._reading import learn_knots, learn_means, positions_of
 from jaxclf.scorers._networks._training import Table, deal
 from jaxclf.scorers._networks._vectors import first_vectors, slots_of
-from jaxclf.scorers._trees import FOLDS, Rows, keys_of, lay_out, learn_levels, light_engine, uniform
+from jaxclf.scorers._tables import (
+    FOLDS,
+    Rows,
+    count_levels,
+    index_levels,
+    lay_out,
+    light_engine,
+    uniform,
+)
 
 _LEAST_FOLDS, _MOST_HELD_OUT = 8, 2**14
 
@@ -80,11 +88,11 @@ class Embedded:
 
     def _learn_levels(self, trains: Array, live: Array | None, bins: int) -> Array:
         """Rows can judge a member only if none of its features has seen their labels."""
-        xp, keys = self.xp, keys_of(self.layout, self.rows.x)
+        xp, index = self.xp, index_levels(self.layout, self.rows.x)
 
         def learn(turn: Any, weights: Array) -> tuple[Any, Array]:
             chance = uniform(self.seed, FOLDS, turn, len(weights))
-            return learn_levels(self.layout, keys, self.positive, weights, chance)
+            return count_levels(self.layout, index, self.positive, weights, chance)
 
         def of_member(member: tuple[Array, Array]) -> Array:
             features = learn(member[0], xp.where(member[1], self.weights, 0))[1]

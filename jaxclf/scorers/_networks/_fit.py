@@ -13,6 +13,7 @@ from jaxclf._core.backend import (
     default_float,
     fetch,
     is_traced,
+    known_or,
     move,
     namespace,
     on_mesh,
@@ -31,7 +32,7 @@ from jaxclf.scorers._networks._features import Embedded
 from jaxclf.scorers._networks._model import TableNetwork
 from jaxclf.scorers._networks._reading import check_sizes
 from jaxclf.scorers._networks._training import RATE, Progress, Review, Step, begin
-from jaxclf.scorers._trees import read_rows
+from jaxclf.scorers._tables import read_table
 from jaxclf.training._calibrator import traits_of
 
 _LEAST_ROWS, _MOST_MEMBERS, _MOST_STEPS, _MOST_BATCH = 16, 64, 10**7, 2**16
@@ -119,7 +120,7 @@ def fit_network(
     )
     rate, valid_rate = check_option("rate", rate, lambda r: (r > 0) & (r < np.inf), "above 0")
     x, weights = _refusing_derivatives(x), _refusing_derivatives(weights)
-    rows = read_rows(key, x, labels, weights, where, encoder, validation)
+    rows = read_table(key, x, labels, weights, where, encoder, validation)
     count = rows.fitted if is_traced(rows.weights) else int((fetch(rows.weights) > 0).sum())
     if count < _LEAST_ROWS:
         raise ValueError(
@@ -234,7 +235,7 @@ def _calibration(scores: Array, review: Review, repeats: float, traits: LossTrai
 
 
 def _explain(fit: Fit[TableNetwork], most: int) -> None:
-    reason = None if is_traced(fit.reason) else int(fit.reason)
+    reason = known_or(fit.reason, None)
     if reason == Reason.MAX_STEPS:
         warn_unconverged(
             f"The held-out loss had not settled by step {most:,}. Raise `max_steps` or `rate`."

@@ -27,7 +27,7 @@ from jaxclf._core.inputs import Parts, read_queries, to_parts
 from jaxclf.scorers._networks._members import Member, member_scores
 from jaxclf.scorers._networks._reading import lost_digits
 from jaxclf.scorers._networks._vectors import locate, slots_of
-from jaxclf.scorers._trees import Layout, Levels, by_rows, keys_of, look_up
+from jaxclf.scorers._tables import Layout, Levels, by_rows, keys_of, look_up
 
 
 @jax.tree_util.register_dataclass

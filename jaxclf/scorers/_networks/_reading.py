@@ -20,7 +20,8 @@ from jaxclf._core.base import Array
 from jaxclf._core.inputs import Parts, check_count, to_parts
 from jaxclf._core.order import evenly_spaced
 from jaxclf.scorers._networks._vectors import SAMPLE, locate, mean_ramps
-from jaxclf.scorers._trees import bin_knots, by_rows
+from jaxclf.scorers._tables import by_rows
+from jaxclf.scorers._trees import bin_knots
 
 _MOST_BINS, _MOST_WIDTH = 256, 256
 

@@ -36,14 +36,11 @@ from jaxclf._core.inputs import (
     without_underflow,
 )
 from jaxclf._core.solver import first_reason, make_fit
+from jaxclf.scorers._tables import NO_DERIVATIVE
 from jaxclf.scorers._trees._binning import bin_rows, thresholds_between, values_at
 from jaxclf.scorers._trees._model import Tree
 from jaxclf.scorers._trees._program import CRITERIA, Grown, Limits, Plan, grow_binned
 
-NO_DERIVATIVE = (
-    "A fit of trees has no derivative in its weights, settings or loss, since its splits jump. "
-    "Use `jax.lax.stop_gradient` on them, or a linear fit."
-)
 _MAX_ROWS = 2**30
 _MAX_HISTOGRAM_CELLS = 2**24
 

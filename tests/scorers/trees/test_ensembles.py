@@ -16,9 +16,9 @@ import jaxclf
 from jaxclf import losses, metrics, training
 from jaxclf._core.loop import _progress
 from jaxclf.scorers import fit_boosting, fit_forest
+from jaxclf.scorers._tables import count_levels, index_levels, read_table
 from jaxclf.scorers._trees._ensembles import _fit_boosting
-from jaxclf.scorers._trees._ensembles._categories import keys_of, learn_levels
-from jaxclf.scorers._trees._ensembles._table import Binned, read_rows
+from jaxclf.scorers._trees._ensembles._table import Binned
 from tests.support import assert_close, use_engine
 from tests.test_interrupts import ctrl_c
 
@@ -168,10 +168,10 @@ def test_a_frame_is_taken_as_it_is(fit):
 
 def test_no_rows_label_reaches_its_own_features():
     table, chance = (
-        Binned(read_rows(KEY, FRAME, BUYS, None, None, None), 255),
+        Binned(read_table(KEY, FRAME, BUYS, None, None, None), 255),
         RNG.random(ROWS, np.float32),
     )
-    learn = partial(learn_levels, table.layout, keys_of(table.layout, table.rows.x))
+    learn = partial(count_levels, table.layout, index_levels(table.layout, table.rows.x))
     _, before = learn(BUYS, table.rows.weights, chance)
     for row in range(5):
         _, after = learn(BUYS ^ (np.arange(ROWS) == row), table.rows.weights, chance)
@@ -226,7 +226,7 @@ def test_training_rows_are_scored_as_they_were_binned(fit):
         np.float32([-9, 0, 0]),
         HOLED + RNG.random(X.shape, np.float32),
     )
-    table = Binned(read_rows(KEY, x, LABELS, None, KEPT, None), 50)
+    table = Binned(read_table(KEY, x, LABELS, None, KEPT, None), 50)
     _, codes, *_ = fit(x, where=KEPT, bins=50).model._read(x)
     np.testing.assert_array_equal(codes[KEPT], table.columns.codes.T[KEPT])
 

@@ -23,7 +23,7 @@ from jaxclf._core.backend import (
     while_loop,
 )
 from jaxclf._core.base import Array
-from jaxclf.scorers._trees._ensembles._chance import COLUMNS, CUTS, ROWS, uniform
+from jaxclf.scorers._tables import COLUMNS, CUTS, ROWS, uniform, whole
 from jaxclf.scorers._trees._ensembles._leaves import (
     NO_NODE,
     Columns,
@@ -31,7 +31,6 @@ from jaxclf.scorers._trees._ensembles._leaves import (
     find_leaves,
     grow_tree,
     on_grid,
-    whole,
 )
 from jaxclf.scorers._trees._growth import Nodes, Sums
 

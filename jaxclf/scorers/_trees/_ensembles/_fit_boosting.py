@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxclf._core.backend import (
     is_traced,
+    known_or,
     on_mesh,
     without_derivative,
 )
@@ -25,16 +26,12 @@ from jaxclf._core.inputs import (
     require,
 )
 from jaxclf.losses import logistic_loss
+from jaxclf.scorers._tables import NO_DERIVATIVE, read_table
 from jaxclf.scorers._trees._ensembles._any_loss import read_loss
 from jaxclf.scorers._trees._ensembles._boosting import Settings, Shapes
 from jaxclf.scorers._trees._ensembles._model import Ensemble
 from jaxclf.scorers._trees._ensembles._runs import Booster
-from jaxclf.scorers._trees._ensembles._table import (
-    NO_DERIVATIVE,
-    Binned,
-    check_size,
-    read_rows,
-)
+from jaxclf.scorers._trees._ensembles._table import Binned, check_size
 
 _MOST_TREES, _MOST_DEPTH = 1000, 12
 
@@ -122,9 +119,9 @@ def fit_boosting(
         lambda d: (d >= 1) & (d <= deepest) & (d == d.round()),
         f"a whole number from 1 to {deepest}",
     )
-    rows = read_rows(key, x, labels, weights, where, encoder, validation)
+    rows = read_table(key, x, labels, weights, where, encoder, validation)
     table = Binned(rows, bins)
-    shapes = _shapes(table, deepest if is_traced(depth) else int(depth), most, columns, one_row_in)
+    shapes = _shapes(table, int(known_or(depth, deepest)), most, columns, one_row_in)
     check_size(most, shapes.most_leaves, "Lower `trees` or `depth`.")
 
     rate = _default_rate(rows.fitted, trees) if rate is None else rate
@@ -145,11 +142,11 @@ def fit_boosting(
     )
 
     fit = Booster(table, loss, noise, settings, shapes, most, valid).fit(chooses=trees is None)
-    if not is_traced(fit.reason) and fit.reason == Reason.MAX_STEPS:
+    if known_or(fit.reason, None) == Reason.MAX_STEPS:
         warn_unconverged(
             f"The held-out loss had not settled by tree {most:,}. Raise `rate`, or give `trees`."
         )
-    if not is_traced(fit.reason) and fit.reason == Reason.RAN_AWAY:
+    if known_or(fit.reason, None) == Reason.RAN_AWAY:
         warn_unconverged(
             f"fit_boosting ran away: {RAN_AWAY} If they are right, grow fewer `trees`."
         )

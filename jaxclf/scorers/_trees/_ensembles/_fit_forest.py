@@ -18,6 +18,7 @@ from jaxclf._core.backend import (
     hide_constants,
     is_traced,
     is_transformed,
+    known_or,
     map_in_turn,
     move,
     namespace,
@@ -32,7 +33,17 @@ from jaxclf._core.frames import Encoder
 from jaxclf._core.inputs import check_count, check_option, check_penalty, nan_unless, paired
 from jaxclf._core.loop import interruptible, run_in_stages
 from jaxclf._core.solver import LossTraits, first_reason, fit_calibration, make_fit
-from jaxclf.scorers._trees._ensembles._chance import COLUMNS, CUTS, HELD_OUT, ROWS, uniform
+from jaxclf.scorers._tables import (
+    COLUMNS,
+    CUTS,
+    HELD_OUT,
+    NO_DERIVATIVE,
+    ROWS,
+    light_engine,
+    read_table,
+    uniform,
+    whole,
+)
 from jaxclf.scorers._trees._ensembles._leaves import (
     NO_NODE,
     Columns,
@@ -40,16 +51,9 @@ from jaxclf.scorers._trees._ensembles._leaves import (
     find_leaves,
     grow_tree,
     on_grid,
-    whole,
 )
 from jaxclf.scorers._trees._ensembles._model import Ensemble
-from jaxclf.scorers._trees._ensembles._table import (
-    NO_DERIVATIVE,
-    Binned,
-    check_size,
-    light_engine,
-    read_rows,
-)
+from jaxclf.scorers._trees._ensembles._table import Binned, check_size
 from jaxclf.scorers._trees._growth import Impurity, gini
 
 _SUBSETS = 251
@@ -120,7 +124,7 @@ def fit_forest(
     [False  True False]
     """
     count = check_count("trees", trees, most=10**4)
-    rows = read_rows(key, x, labels, weights, where, encoder)
+    rows = read_table(key, x, labels, weights, where, encoder)
     table, size = Binned(rows, bins), len(rows.weights)
     depth, valid_depth = check_option(
         "max_depth",
@@ -130,7 +134,7 @@ def fit_forest(
     )
     min_leaf, valid_leaf = check_penalty("min_leaf", min_leaf)
     valid = rows.valid & valid_depth & valid_leaf
-    levels = size.bit_length() if is_traced(depth) else int(min(depth, size.bit_length()))
+    levels = int(min(known_or(depth, size), size.bit_length()))
     tried = _tried(columns, len(table.columns.codes))
     plan = _Plan(table.bins, max(2, min(2**levels, size)), tried, table.any_missing)
     depth = namespace(valid, depth).where(valid, depth.clip(max=size), 0).astype(np.int32)

@@ -42,12 +42,6 @@ def on_grid(values: Array) -> Array:
     return (namespace(values).round(values * _GRID) / _GRID).astype(np.float32)
 
 
-def whole(weights: Array) -> tuple[Array, float]:
-    """Weights of about 1 as int32, which add up alike in any order; and what stands for 1."""
-    unit = 2.0 ** (29 - len(weights).bit_length())
-    return namespace(weights).ceil(weights * unit).astype(np.int32), unit
-
-
 class Columns(NamedTuple):
     codes: Array
     """`(d, n)`."""

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from typing import TypeVar
 
 import jax
@@ -20,28 +19,20 @@ from jaxclf._core.backend import (
     fetch,
     hide_constants,
     is_traced,
-    join_tiles,
     map_tiles,
     move,
     namespace,
     on_mesh,
     over_stack,
     program,
-    row_axes,
     to_device,
 )
 from jaxclf._core.base import Array, Queries
 from jaxclf._core.faces import Calibration, Faces
 from jaxclf._core.frames import Encoder, encode_for_model
 from jaxclf._core.inputs import Parts, read_queries, to_parts
+from jaxclf.scorers._tables import Layout, Levels, by_rows, codes_of_few, keys_of, look_up
 from jaxclf.scorers._trees._binning import find_bins
-from jaxclf.scorers._trees._ensembles._categories import (
-    Layout,
-    Levels,
-    codes_of_few,
-    keys_of,
-    look_up,
-)
 from jaxclf.scorers._trees._ensembles._leaves import Trees, find_leaves
 from jaxclf.scorers._trees._growth import rows_left
 from jaxclf.scorers._trees._model import points_for
@@ -176,14 +167,6 @@ class Ensemble(Faces):
 
 def _trees(model: Ensemble) -> Trees:
     return Trees(*(getattr(model, name) for name in Trees._fields))
-
-
-def by_rows(function: Callable[[Tile], T], rows: Array, most: int) -> T:
-    """Rows on a mesh are left for the compiler to divide, and a symbolic number cannot be cut."""
-    xp, count = namespace(rows), rows.shape[0]
-    if jax.export.is_symbolic_dim(count) or not count or (xp is jnp and row_axes(count)):
-        return function(Tile(0, count))
-    return join_tiles(function, count, most, xp)
 
 
 @program("unsure")

@@ -14,7 +14,7 @@ from jaxclf._core.backend import (
     default_float,
     hide_constants,
     is_float,
-    is_traced,
+    known_or,
     move,
     program,
     to_device,
@@ -25,6 +25,7 @@ from jaxclf._core.faces import Calibration, LabelNoise
 from jaxclf._core.inputs import nan_unless, require
 from jaxclf._core.loop import interruptible, run_in_stages
 from jaxclf._core.solver import first_reason, fit_calibration, make_fit
+from jaxclf.scorers._tables import HELD_OUT, light_engine, uniform, whole
 from jaxclf.scorers._trees._ensembles._any_loss import (
     best_constant,
     derivatives,
@@ -41,10 +42,9 @@ from jaxclf.scorers._trees._ensembles._boosting import (
     in_blocks,
     is_over,
 )
-from jaxclf.scorers._trees._ensembles._chance import HELD_OUT, uniform
-from jaxclf.scorers._trees._ensembles._leaves import Columns, whole
+from jaxclf.scorers._trees._ensembles._leaves import Columns
 from jaxclf.scorers._trees._ensembles._model import Ensemble
-from jaxclf.scorers._trees._ensembles._table import Binned, light_engine, trimmed
+from jaxclf.scorers._trees._ensembles._table import Binned, trimmed
 
 _HELD_OUT, _MOST_HELD_OUT = 0.15, 20_000
 _PROGRESS = 0.2
@@ -127,7 +127,7 @@ class Booster:
             )
             return self._result(run, run, _reason(run, chooses))
         needs_judge = np.True_ if chooses else ~self.traits.is_log_loss
-        if is_traced(needs_judge) or needs_judge:
+        if known_or(needs_judge, True):
             return self._fit_twice(whole_table, needs_judge, chooses)
         run = self._run(whole_table)
         return self._result(run, run, Reason.CONVERGED)
@@ -191,7 +191,7 @@ class Booster:
         with interruptible(interrupted) as keep:
             if earlier is not None:
                 keep(state)
-            steps = self.most if is_traced(count) else int(count)
+            steps = known_or(count, self.most)
             state = run_in_stages(advance, state, steps=steps, title="fit_boosting", keep=keep)
         state = move(state, xp)
         ran_out = (state.grown == self.most) & ~is_over(state, move(settings.rate, xp))
@@ -210,7 +210,7 @@ class Booster:
         return make_fit(model, reason, count, nan_unless(mean * table.rows.total, valid))
 
     def _calibration(self, scores: Array, weights: Array) -> Calibration | None:
-        if not is_traced(self.traits.is_log_loss) and self.traits.is_log_loss:
+        if known_or(self.traits.is_log_loss, False):
             return None
         scores, targets, weights = (
             a.astype(default_float()) for a in (scores, self.positive, weights)

@@ -1,156 +1,47 @@
-"""From a user's table to the bins that an ensemble is grown on, and from its trees to a model."""
+"""From checked rows to the bins that an ensemble is grown on, and from its trees to a model."""
 
 import copy
-import math
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-import chex
 import jax
 import numpy as np
 
 from jaxclf._core.backend import (
-    choose_engine,
     default_float,
     fetch,
     is_float,
     is_too_wide,
     is_traced,
     map_in_turn,
-    move,
     namespace,
-    random_bits,
-    stop_gradient,
     to_device,
-    typed_key,
-    without_derivative,
 )
-from jaxclf._core.base import Array, Features, PerRow
+from jaxclf._core.base import Array
 from jaxclf._core.faces import Calibration
-from jaxclf._core.frames import Encoder, encode_for_fit, encode_for_model, level_counts, term_names
+from jaxclf._core.frames import level_counts, term_names
 from jaxclf._core.inputs import (
     check_count,
-    check_key,
-    check_table,
     flattened_columns,
     nan_unless,
-    paired,
-    require_both_classes,
+)
+from jaxclf.scorers._tables import (
+    FEW_LEVELS,
+    FOLDS,
+    Rows,
+    codes_of_few,
+    count_levels,
+    index_levels,
+    lay_out,
+    uniform,
 )
 from jaxclf.scorers._trees._binning import bin_table
-from jaxclf.scorers._trees._ensembles._categories import (
-    FEW_LEVELS,
-    codes_of_few,
-    keys_of,
-    lay_out,
-    learn_levels,
-)
-from jaxclf.scorers._trees._ensembles._chance import FOLDS, uniform
 from jaxclf.scorers._trees._ensembles._leaves import CUTS, Columns, Trees
 from jaxclf.scorers._trees._ensembles._model import Ensemble
-from jaxclf.scorers._trees._fit import NO_DERIVATIVE
 
-_MOST_ROWS, _MOST_BINS = 2**27, 2**12
+_MOST_BINS = 2**12
 _MOST_CELLS = 2**28
 _LEVEL_BINS = 32
 """With finer counts and shares, trees would tell each level and fold apart, and learn by rote."""
-
-
-class Rows(NamedTuple):
-    """Checked rows. Any of `validation` come last, and have weight only in `held_out`."""
-
-    x: Array
-    positive: Array
-    weights: Array
-    """Float32, with a mean near 1 over the rows that have any."""
-    total: Array
-    """Of the weights as given."""
-    held_out: Array | None
-    weighted: bool
-    encoder: Encoder | None
-    seed: Array
-    valid: Any
-    fitted: int
-    """How many come before those of `validation`."""
-
-
-def light_engine(inputs: Any) -> ModuleType:
-    """For the work around growing trees, which NumPy does at once if it can reach the inputs."""
-    return choose_engine(0, math.inf, inputs)
-
-
-def read_rows(
-    key: chex.PRNGKey,
-    x: Features,
-    labels: PerRow,
-    weights: PerRow | None,
-    where: PerRow | None,
-    encoder: Encoder | None,
-    validation: Any = None,
-) -> Rows:
-    check_key(key)
-    x, encoder = encode_for_fit(x, encoder, weights, where, takes_missing=True, takes_codes=True)
-    table = check_table(x, labels, weights, where)
-    if len(table.x) > _MOST_ROWS:
-        raise ValueError(f"`x` may have at most {_MOST_ROWS:,} rows, not {len(table.x):,}.")
-    key = typed_key(key)
-    rows = Rows(
-        x=stop_gradient(table.x),
-        positive=table.positive,
-        weights=_near_one(table.weights),
-        total=table.weights.sum(),
-        held_out=None,
-        weighted=table.weighted,
-        encoder=encoder,
-        seed=random_bits(move(key, light_engine(key)), (1,))[0],
-        valid=table.valid & require_both_classes(table.positive, table.weights > 0),
-        fitted=len(table.x),
-    )
-    return rows if validation is None else _with_validation(rows, validation)
-
-
-def _near_one(weights: Array) -> Array:
-    xp, weights = namespace(weights), without_derivative(weights, NO_DERIVATIVE)
-    weights = weights / weights.max()
-    # A power of two does not depend on the order of the sum.
-    scaled = weights * 2 ** xp.round(
-        xp.log2((weights > 0).sum().astype(weights.dtype) / weights.sum())
-    )
-    return xp.where(weights > 0, xp.maximum(scaled, 1e-30), 0).astype(np.float32)
-
-
-def _with_validation(rows: Rows, validation: Any) -> Rows:
-    is_rows = isinstance(validation, tuple | list) and 2 <= len(validation) <= 4
-    if not is_rows or all(isinstance(part, tuple) and len(part) == 2 for part in validation):
-        raise ValueError(
-            "`validation` must be `(x, labels)`, perhaps with `weights` and then `where`."
-        )
-
-    @paired
-    def read(x: Features, labels: PerRow, weights: Any = None, where: Any = None) -> Any:
-        return check_table(encode_for_model(x, rows.encoder), labels, weights, where)
-
-    try:
-        table = read(*validation)
-        valid = table.valid & require_both_classes(table.positive, table.weights > 0)
-        if table.x.shape[1] != rows.x.shape[1]:
-            raise ValueError(f"`x` must have {rows.x.shape[1]} columns, not shape {table.x.shape}.")
-    except ValueError as error:
-        raise ValueError(f"In `validation`: {error}") from None
-
-    def joined(ours: Array, theirs: Array) -> Array:
-        dtype = np.result_type(ours.dtype, theirs.dtype)
-        return namespace(ours, theirs).concatenate([ours.astype(dtype), theirs.astype(dtype)])
-
-    theirs = _near_one(table.weights)
-    return rows._replace(
-        x=joined(rows.x, stop_gradient(table.x)),
-        positive=joined(rows.positive, table.positive),
-        weights=joined(rows.weights, 0 * theirs),
-        held_out=joined(0 * rows.weights, theirs),
-        weighted=rows.weighted or table.weighted,
-        valid=rows.valid & valid,
-    )
 
 
 class Binned:
@@ -163,6 +54,8 @@ class Binned:
         self.bins = min(bins, max(len(x), FEW_LEVELS + 1))
         places = np.array(self.layout.numbers, int)
         self._numbers = self._bin(x if len(places) == x.shape[1] else x[:, places], self.bins)
+        if self.layout.many:
+            self._index = index_levels(self.layout, x)
         self._learn(rows.weights)
 
     def knowing_only(self, weights: Array) -> "Binned":
@@ -177,9 +70,7 @@ class Binned:
         self.levels, more = None, []
         if layout.many:
             chance = uniform(rows.seed, FOLDS, 0, len(weights))
-            self.levels, own = learn_levels(
-                layout, keys_of(layout, rows.x), rows.positive, weights, chance
-            )
+            self.levels, own = count_levels(layout, self._index, rows.positive, weights, chance)
             binned, edges, _ = self._bin(own, min(self.bins, _LEVEL_BINS))
             xp, spare = namespace(edges, self.edges), self.edges.shape[-1] - edges.shape[-1]
             edges = xp.pad(edges, [(0, 0), (0, 0), (0, spare)], constant_values=np.inf)

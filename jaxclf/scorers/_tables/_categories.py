@@ -1,4 +1,4 @@
-"""Categories as numbers that trees can split, with no indicators.
+"""Categories as numbers, with no indicators.
 
 A column with few levels is split one level against the rest. One with many becomes two numbers: how
 many rows its level has, and their excess share of positives (Micci-Barreca, 2001). Pairs of such
@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxclf._core.backend import indexed, map_in_turn, namespace, searchsorted
 from jaxclf._core.base import Array
-from jaxclf.scorers._trees._ensembles._leaves import whole
+from jaxclf.scorers._tables._rows import whole
 
 FEW_LEVELS = 32
 _FOLDS = 5
@@ -101,15 +101,25 @@ class Levels(NamedTuple):
     shares: Array
 
 
-def learn_levels(
-    layout: Layout, keys: Array, positive: Array, weights: Array, chance: Array
+class Index(NamedTuple):
+    """For each group, its ascending keys and then padding; and each row's place among them."""
+
+    keys: Array
+    places: Array
+
+
+def index_levels(layout: Layout, x: Array) -> Index:
+    found = [np.unique(row, return_inverse=True) for row in keys_of(layout, x)]
+    size = 1 + max(len(distinct) for distinct, _ in found)
+    keys = np.stack([np.pad(k, (0, size - len(k)), constant_values=_PADDING) for k, _ in found])
+    return Index(keys, np.stack([place for _, place in found]).astype(np.int32))
+
+
+def count_levels(
+    layout: Layout, index: Index, positive: Array, weights: Array, chance: Array
 ) -> tuple[Levels, Array]:
     """Also the rows' own counts and shares, `(n, many + groups)`. `chance` deals out the folds."""
-    xp = namespace(positive, weights, chance)
-    found = [np.unique(row, return_inverse=True) for row in keys]
-    size = 1 + max(len(distinct) for distinct, _ in found)
-    table = np.stack([np.pad(k, (0, size - len(k)), constant_values=_PADDING) for k, _ in found])
-    places = np.stack([place for _, place in found]).astype(np.int32)
+    xp, size = namespace(positive, weights, chance), index.keys.shape[1]
     fold = (chance * _FOLDS).astype(np.int32)
 
     mass, unit = whole(weights)  # Floats would keep a trace of a fold that is taken out.
@@ -135,10 +145,10 @@ def learn_levels(
         # A new row's count leaves that row out, and so does a training row's.
         return rows[0], known, rows[0][place] - mass.astype(np.float32) / unit, own
 
-    counts, shares, own_counts, own_shares = map_in_turn(of_group, xp.asarray(places))
+    counts, shares, own_counts, own_shares = map_in_turn(of_group, xp.asarray(index.places))
     many = len(layout.many)
     own = xp.concatenate([own_counts[:many], own_shares]).T
-    return Levels(table, counts[:many], shares), own
+    return Levels(index.keys, counts[:many], shares), own
 
 
 def look_up(levels: Levels, keys: Array) -> Array:
