@@ -9,7 +9,7 @@ ACCELERATOR := $(PYTEST) --accelerator-branch --xla-only --dist loadfile \
 
 .PHONY: demo test test-ci test-sharding test-accelerator-branch test-release \
 	test-nnx-on-the-jax-before lint docs reference tutorial-figures install-check benchmarks \
-	first-call gpu-census gpu-report
+	timings gpu-census gpu-report
 
 demo: $(VENV)/.experiments
 	$(BIN)/python -m experiments.demo
@@ -62,10 +62,8 @@ install-check:
 benchmarks: $(VENV)/.benchmarks
 	$(BIN)/python -m experiments.benchmarks
 
-first-call: $(VENV)/.experiments
-	$(BIN)/python -m experiments.first_call --table caravan --via eager estimator
-	$(BIN)/python -m experiments.first_call.script
-	$(BIN)/python -m experiments.first_call.memory
+timings: $(VENV)/.benchmarks
+	$(BIN)/python -m experiments.timings "$(MACHINE)"
 
 # The census needs Python 3.12 or newer, and an environment of its own.
 gpu-census:

@@ -13,8 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 
-_SECONDS = 6
-_PATIENCE = 15
+_SECONDS = 4
+_PATIENCE = 8
 """Seconds of its own, after which a contender takes no more rounds."""
 _ROUNDS = range(5, 41)
 
@@ -50,22 +50,34 @@ def failure(error: Exception) -> str:
     return " ".join(f"FAILED with {type(error).__name__}: {error}".split())[:300]
 
 
+def markdown_row(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def figure(number: float) -> str:
+    """Two digits, or all those before the point. A third would only be noise."""
+    return f"{number:,.0f}" if number >= 9.95 else f"{number:#.2g}"
+
+
 def measure(job: Job, *, once: bool = False) -> dict[str, Any]:
     """Median times over interleaved rounds. Call it in a fresh process, for the sake of memory."""
     first, answer = timed(job.run)
     memory = _peak_bytes()
     ours = np.asarray(job.quality(answer), float)
-    runs, gaps, faults = {"jaxclf": job.run}, {}, {}
+    runs, firsts, gaps, faults = {"jaxclf": job.run}, {}, {}, {}
     for peer in job.peers:
         try:
             if importlib.util.find_spec(peer.module):
-                theirs = timed(peer.run)[1]
+                firsts[peer.name], theirs = timed(peer.run)
                 gaps[peer.name] = _gap(job.quality(theirs), ours) if peer.same_work else 0.0
                 runs[peer.name] = peer.run
         except Exception as error:
             faults[peer.name] = failure(error)
 
     times: dict[str, list[float]] = {name: [] for name in runs}
+    for name in [name for name in firsts if firsts[name] > 2 * _PATIENCE]:
+        times[name].append(firsts[name])  # Beside so long a call, warming up is nothing.
+        del runs[name]
     for done in range(1, 2 if once else _ROUNDS.stop):
         for name, run in runs.items():
             times[name].append(timed(run)[0])

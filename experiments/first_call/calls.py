@@ -1,8 +1,9 @@
 """The calls that are timed, each with its peers. A fit ends with its predictions."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from jaxclf import decisions, factorisation, losses, metrics, scorers, training,
 Call = Callable[..., Any]
 PENALTIES = np.array([0.1, 1.0, 10.0, 100.0])
 QUERIES, RESAMPLES, ITEMS, RANK, SWEEPS = 1000, 200, 20, 8, 10
+CARAVAN_ROWS = 5822
 ADAM = optax.adam(1e-3)
 
 
@@ -65,6 +67,8 @@ class Race(NamedTuple):
     """From a table to the arguments of every call. It is not timed."""
     estimator: Call | None = None
     traceable: bool = True
+    penalties: Mapping[str, float] = MappingProxyType({})
+    """Options of `ours`, which `jit` traces."""
 
 
 def keyed(function: Call) -> Call:
@@ -74,7 +78,10 @@ def keyed(function: Call) -> Call:
 
 
 def fitted(fit: Call, queries: int | None = None, **options: Any) -> Call:
-    return lambda x, labels: fit(x, labels, **options).model.predict_proba(x[:queries])
+    def call(x: np.ndarray, labels: np.ndarray, **penalties: float) -> jax.Array:
+        return fit(x, labels, **options, **penalties).model.predict_proba(x[:queries])
+
+    return call
 
 
 def estimated(path: str, queries: int | None = None, **options: Any) -> tuple[str, Call]:
@@ -176,14 +183,19 @@ CURVE, BINS = peer("sklearn.metrics.roc_curve"), peer("sklearn.calibration.calib
 RACES = {
     "fit_logistic": model(
         fitted(scorers.fit_logistic), "linear_model.LogisticRegression", max_iter=1000
-    ),
+    )._replace(penalties={"l2": 1.0}),
     "fit_logistic, L1": Race(
-        fitted(scorers.fit_logistic, l1=1.0, l2=0.0),
+        fitted(scorers.fit_logistic, l2=0.0),
         (estimated("sklearn.linear_model.LogisticRegression", l1_ratio=1, solver="liblinear"),),
+        penalties={"l1": 1.0},
     ),
     "logistic_path": Race(partial(scorers.logistic_path, count=10)),
-    "fit_linear, hinge": Race(fitted(scorers.fit_linear, loss=losses.hinge_loss)),
-    "fit_linear, AUC": Race(fitted(scorers.fit_linear, loss=losses.auc_loss)),
+    "fit_linear, hinge": Race(
+        fitted(scorers.fit_linear, loss=losses.hinge_loss), penalties={"l2": 1.0}
+    ),
+    "fit_linear, AUC": Race(
+        fitted(scorers.fit_linear, loss=losses.auc_loss), penalties={"l2": 1.0}
+    ),
     "fit_tree, depth 8": model(
         fitted(scorers.fit_tree, max_depth=8),
         "tree.DecisionTreeClassifier",
@@ -213,7 +225,10 @@ RACES = {
     "fit_item_response": Race(item_response, (("mirt", mirt),), answered),
     "fit_low_rank": Race(low_rank, (), rated),
     "fit_low_rank, 10 sweeps": Race(
-        partial(low_rank, l2=4.0, max_steps=SWEEPS, tol=0), (("implicit", implicit),), rated
+        partial(low_rank, max_steps=SWEEPS, tol=0),
+        (("implicit", implicit),),
+        rated,
+        penalties={"l2": 4.0},
     ),
     "fit_platt": of_scores(fitted(decisions.fit_platt), ("sklearn", platt)),
     "fit_isotonic": of_scores(fitted(decisions.fit_isotonic), ("sklearn", pooled)),

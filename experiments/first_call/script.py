@@ -63,10 +63,10 @@ def seconds_for(name: str) -> float:
     return time.perf_counter() - start
 
 
+def medians() -> dict[str, float]:
+    rounds = [[seconds_for(name) for name in SCRIPTS] for _ in range(5)]
+    return dict(zip(SCRIPTS, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        SCRIPTS[sys.argv[1]]()
-    else:
-        rounds = [[seconds_for(name) for name in SCRIPTS] for _ in range(5)]
-        for name, times in zip(SCRIPTS, zip(*rounds, strict=True), strict=True):
-            print(f"{name}: {statistics.median(times):.2f} s")
+    SCRIPTS[sys.argv[1]]()

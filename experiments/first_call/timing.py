@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from scipy.linalg import blas
 
-from experiments.benchmarks.harness import timed
+from experiments.benchmarks.harness import figure, timed
 from experiments.first_call.calls import RACES, Call, table
 
 INTERFACES = "eager", "jit", "estimator"
@@ -28,11 +28,19 @@ class Waits(NamedTuple):
     new_count: float | None = None
     """The first call on 6/7 of the rows."""
 
+    def shown(self, call: str = "first") -> str:
+        """A * marks a first call that compiled."""
+        seconds = getattr(self, call)
+        if seconds is None:
+            return ""
+        return figure(seconds) + "*" * (self.compiled and call == "first")
+
 
 def contenders(name: str) -> dict[str | int, Call]:
     """jaxclf's calls by interface, and the peers' by number."""
     race = RACES[name]
-    calls = race.ours, race.traceable and jax.jit(race.ours), race.estimator
+    eager, jitted = (partial(call, **race.penalties) for call in (race.ours, jax.jit(race.ours)))
+    calls = eager, race.traceable and jitted, race.estimator
     ours = {interface: call for interface, call in zip(INTERFACES, calls, strict=True) if call}
     return ours | {number: call for number, (_, call) in enumerate(race.peers)}
 
