@@ -16,7 +16,7 @@ from experiments.benchmarks.harness import figure, timed
 from experiments.first_call.calls import RACES, Call, table
 
 INTERFACES = "eager", "jit", "estimator"
-_REPEATS, _SECONDS = 5, 1.0
+_REPEATS, _SECONDS = 5, 2.0
 
 
 class Waits(NamedTuple):
@@ -58,7 +58,7 @@ def settle() -> None:
 def waits(name: str, who: str | int, data: str, rows: int, *, once: bool = False) -> Waits:
     call, (x, labels), events = contenders(name)[who], table(data, rows), []
     jax.monitoring.register_event_duration_secs_listener(
-        lambda event, *_, **__: events.append(event)
+        lambda event, *_, **__: events.extend([event] * ("backend_compile" in event))
     )
 
     def run_on(count: int) -> Call:
@@ -67,11 +67,21 @@ def waits(name: str, who: str | int, data: str, rows: int, *, once: bool = False
     warnings.simplefilter("ignore")
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         first = timed(run := run_on(len(x)))[0]
-        compiled = any("backend_compile" in event for event in events)
+        compiled = bool(events)
         if once:
             return Waits(first, compiled)
-        later = [timed(run)[0]]
-        while len(later) < _REPEATS and sum(later) < _SECONDS:
-            later.append(timed(run)[0])
+        later = _repeated(run, events)
         fewer = timed(run_on(len(x) * 6 // 7))[0] if who == "eager" and first < 5 else None
-    return Waits(first, compiled, statistics.median(later), fewer)
+    return Waits(first, compiled, later, fewer)
+
+
+def _repeated(run: Call, compilations: list) -> float:
+    """Large work that repeats is compiled on the way. The calls up to that one are left out."""
+    times: list[float] = []
+    for _ in range(2 * _REPEATS):
+        compilations.clear()
+        seconds = timed(run)[0]
+        times = [] if compilations else [*times, seconds]
+        if len(times) == _REPEATS or sum(times) > _SECONDS:
+            break
+    return statistics.median(times or [seconds])

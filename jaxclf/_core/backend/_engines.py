@@ -60,9 +60,9 @@ class HostLimit:
     """Resamples x rows."""
     STUDY = 2e8
     """Fits x cells, where a fit counts as 1e5 cells at least."""
-    ITEM_RESPONSE = 1.8e6
-    """Responses + rows + columns."""
-    LOW_RANK = 1.2e6
+    ITEM_RESPONSE = 2.5e6
+    """Responses + 40 x rows + columns. A short test leaves wide posteriors, with more nodes."""
+    LOW_RANK = 1.6e6
     """(Responses + rows + columns) x (rank + 4), for 80 sweeps."""
 
 

@@ -140,7 +140,7 @@ def fit_item_response(
         )
     valid &= valid_l2 & valid_tol & valid_guess & valid_counts & require_some(counted)
 
-    work = len(responses.rows) + sum(shape)
+    work = len(responses.rows) + 40 * shape[0] + shape[1]
     inputs, shapes = (counted, l2, tol, start, guess, valid), (step, shape, work)
     engine = choose_engine(work, HostLimit.ITEM_RESPONSE, inputs, shapes=shapes)
     items = None if start is None else _items_of(move(start, engine), bool(common_slope))

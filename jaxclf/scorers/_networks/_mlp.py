@@ -14,14 +14,18 @@ from jaxtyping import Float
 
 from jaxclf._core.backend import (
     HostLimit,
+    TileCells,
     choose_engine,
     default_float,
+    is_sharded,
     is_traced,
+    is_transformed,
     move,
+    namespace,
     on_input_device,
+    program,
     random_normal,
     split_key,
-    threads_for,
     to_device,
     typed_key,
 )
@@ -29,6 +33,7 @@ from jaxclf._core.base import Array, Queries, sigmoid
 from jaxclf._core.faces import Calibration, Faces
 from jaxclf._core.inputs import check_choice, check_count, check_key, read_features, require_finite
 from jaxclf._core.loop import Columns
+from jaxclf.scorers._tables import by_rows
 
 MOST_WEIGHTS, _MOST_LAYERS = 2**28, 1000
 
@@ -101,16 +106,34 @@ class MLP(Faces):
         if not is_traced(x):
             require_finite(x)
         dtype, units = self.weights[0].dtype, sum(biases.size for biases in self.biases)
+        if is_transformed() or is_sharded((self, x)):
+            return _forward(to_device(self), jnp.asarray(x, dtype))
         # NumPy has no fast products of 16-bit floats.
         work = math.prod(x.shape[:-1]) * units if dtype.itemsize >= 4 else np.inf
-        xp = choose_engine(work, HostLimit.SCORES, self, x)
-        network, activation = move(self, xp), (_HOST_ACTIVATIONS if xp is np else _ACTIVATIONS)
-        with np.errstate(over="ignore", invalid="ignore"), threads_for(x, network):
-            values = xp.asarray(x, network.weights[0].dtype)
-            for layer, weights in enumerate(network.weights):
-                values = (activation[self.activation](values) if layer else values) @ weights
-                values += xp.broadcast_to(network.biases[layer], values.shape)
-        return to_device(values)
+        with np.errstate(over="ignore"):
+            rows = x.reshape(-1, x.shape[-1]).astype(dtype)
+        scores = _in_tiles(*move((self, rows), choose_engine(work, HostLimit.SCORES, self, x)))
+        return to_device(scores.reshape(x.shape[:-1] + scores.shape[1:]))
+
+
+def _forward(network: MLP, values: Array) -> Any:
+    xp = namespace(network, values)
+    activation = (_HOST_ACTIVATIONS if xp is np else _ACTIVATIONS)[network.activation]
+    for layer, weights in enumerate(network.weights):
+        values = (activation(values) if layer else values) @ weights
+        values += xp.broadcast_to(network.biases[layer], values.shape)
+    return values
+
+
+@program()
+def _in_tiles(network: MLP, rows: Array) -> Array:
+    """A table's hidden layers are many times its size."""
+    units = sum(biases.size for biases in network.biases)
+
+    def run(most: int) -> Array:
+        return by_rows(lambda tile: _forward(network, tile.of(rows)), rows, most)
+
+    return TileCells.TABLE_SCORES.tile(lambda cells: cells // units, run, namespace(rows))
 
 
 def init_mlp(

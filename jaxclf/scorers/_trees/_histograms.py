@@ -27,7 +27,7 @@ from jaxclf._core.order import sort_by_key
 
 T = TypeVar("T")
 
-_BLOCK_BINS = 4, 16, 64
+_BLOCK_BINS = 4, 16, 80
 """NumPy takes columns with up to this many bins together, so that few bins cost few cells."""
 _LEVEL_NODES, _LEVEL_CELLS = 2**7, 2**23
 """A level with no more than these is summed in one pass, and searched a few nodes at a time."""

@@ -141,7 +141,8 @@ def fit_forest(
     min_leaf = without_derivative(min_leaf.astype(np.float32), NO_DERIVATIVE)
     data = _Data(table.columns, rows.positive, rows.weights, rows.seed, depth, min_leaf)
 
-    engine = choose_engine(2 * count * levels * (size * tried + 10**4), HostLimit.ENSEMBLE, data)
+    work, shapes = 2 * count * levels * (size * tried + 10**4), (plan, table.columns.codes.shape)
+    engine = choose_engine(work, HostLimit.ENSEMBLE, data, shapes=shapes)
     grow = functools.partial(_grow, move(data, engine), plan=plan)
 
     def honest(votes: Array) -> Array:
