@@ -1,4 +1,5 @@
 import importlib.metadata
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,33 @@ from sklearn.datasets import load_digits
 
 import jaxclf
 from jaxclf import datasets
+
+KERNELS = [
+    "_core/solver/_[!i]*",
+    "decisions/_binomial",
+    "decisions/_parity",
+    "factorisation/_item_response/_likelihood",
+    "factorisation/_item_response/_marginal",
+    "factorisation/_item_response/_quadrature",
+    "factorisation/_low_rank/_[!f]*",
+    "losses/_pair_*",
+    "metrics/_decomposition",
+    "metrics/_grouped",
+    "scorers/_linear/_loss_optimum",
+    "scorers/_linear/_path_solver",
+    "scorers/_neighbours/_b*",
+    "scorers/_neighbours/_passes",
+    "scorers/_networks/_members",
+    "scorers/_networks/_training",
+    "scorers/_tables/_c*",
+    "scorers/_trees/_ensembles/_boosting",
+    "scorers/_trees/_ensembles/_leaves",
+    "scorers/_trees/_ensembles/_runs",
+    "scorers/_trees/_growth",
+    "scorers/_trees/_program",
+    "scorers/_trees/_shapley",
+    "uncertainty/_calibration_line",
+]
 
 
 @pytest.mark.ci
@@ -67,3 +95,11 @@ def test_a_missing_extra_names_its_install_command(extra, package, monkeypatch):
             monkeypatch.delitem(sys.modules, name)
     with pytest.raises(ImportError, match=rf'pip install "jaxclf\[{extra}\]"'):
         importlib.import_module(f"jaxclf.{extra}")
+
+
+def test_no_kernel_asks_for_the_engine_or_for_tracing():
+    asks = re.compile(r"is (not )?j?np\b|isinstance\(.*(ndarray|jax\.Array)|is_tra(ced|nsformed)")
+    root = Path(jaxclf.__file__).parent
+    for pattern in KERNELS:
+        assert (paths := list(root.glob(f"{pattern}.py"))), pattern
+        assert not [path.name for path in paths if asks.search(path.read_text())]

@@ -186,3 +186,11 @@ def test_very_uneven_weights_against_exact_answers(seed):
     assert_close(
         fit.model.probabilities, isotonic_regression(labels * 1.0, weights=weights).x, 1e-5
     )
+
+
+@pytest.mark.ci
+def test_a_batch_of_none_gives_no_results():
+    scores, labels = np.zeros((0, 4)), np.arange(4) % 2
+    assert metrics.decompose(scores, labels).uncertainty.shape == (0,)
+    assert metrics.calibration_error(scores, labels).shape == (0,)
+    assert decisions.estimate_prior(scores, source=0.5).shape == (0,)

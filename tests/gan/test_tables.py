@@ -75,6 +75,17 @@ def test_the_summary_is_bounded_and_keeps_no_value_of_under_five_rows(n):
         assert len(kept) <= 510
 
 
+def test_a_range_does_not_give_away_the_one_row_above_its_mean():
+    x = np.array([[1.0], [1.1], [1.3], [1.35], [4.7]])
+    x = np.hstack([x, -x])
+    ends = marginals_of(x).values[:, 0]
+    means = x.mean(axis=0)
+    reach = abs(ends - means[:, None]).max(axis=1)
+    assert_close(reach, 3**0.5 * x.std(axis=0), 1e-5)
+    # Twice the mean distance would be 4/5 of that row's.
+    assert (abs(abs(means) + reach * 5 / 4 - 4.7) > 0.1).all()
+
+
 @pytest.mark.parametrize("n", range(2, 10))
 def test_a_tiny_table_keeps_none_of_its_values(n):
     x = np.random.default_rng(n).normal(size=(n, 20))

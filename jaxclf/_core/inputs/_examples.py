@@ -80,7 +80,8 @@ class Examples:
 
     def evaluate(self, arithmetic: Callable[..., T], *arguments: Any) -> T:
         """Run `arithmetic(self, *arguments)`: in NumPy if all is on the host, else compiled."""
-        if namespace(self, arguments) is jnp:
+        is_empty = 0 in self.scores.shape[:-1]  # `np.vectorize` refuses a batch of none.
+        if is_empty or namespace(self, arguments) is jnp:
             refuse_beyond_jax(self.weights)
             return _compiled(arithmetic)(self.narrowed(), *arguments)
         result = arithmetic(self, *arguments)

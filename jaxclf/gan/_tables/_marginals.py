@@ -143,7 +143,9 @@ def _summary(x: Array, bins: Array) -> tuple[Array, Array, Array]:
     own = xp.minimum(cells, size - 1)
     # Measured from a value of its own, a spike's mean is exact.
     means = xp.where(used, low, 0) + mean(x - xp.where(cells < size, low[own], 0))
-    reach = 2 * mean(abs(x - means[own]))  # As for values that are spread evenly.
+    # As for values that are spread evenly. A mean distance would give away a lone row on one side.
+    span = xp.where(high > low, high - low, 1)
+    reach = span * xp.sqrt(3 * mean(xp.where(cells < size, (x - means[own]) / span[own], 0) ** 2))
     reach = xp.where(counts < _FEWEST_ROWS, 0, reach)  # It would give a tiny table's rows away.
     values = _ranges(means, reach, used, low[0], high[last])
     values = xp.where(used[:, None], values, values[last, 1])

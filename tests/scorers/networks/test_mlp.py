@@ -22,6 +22,15 @@ def test_the_three_faces_match_numpy():
     np.testing.assert_array_equal(model.predict(x), scores > 0)
 
 
+def test_a_table_of_many_tiles_is_scored_as_a_whole(engine):
+    model = init_mlp(KEY, inputs=3, hidden=1000, outputs=2, activation="tanh")
+    x = np.random.default_rng(0).normal(size=(7, 701, 3))
+    first, last = jax.device_get(model.weights)
+    assert_close(model(x), np.tanh(x @ first) @ last, 1e-5)
+    assert model(x[:, :0]).shape == (7, 0, 2)
+    assert model(x[0, 0]).shape == (2,)
+
+
 def test_weights_have_variance_one_over_fan_in():
     model = init_mlp(KEY, inputs=400, hidden=(100,), outputs=50)
     assert_close([w.var() * len(w) for w in model.weights], [1, 1], 0.05)
