@@ -283,6 +283,14 @@ def test_dependence_draws_every_row(explained, column, axis, words, ax):
     assert words <= set(printed(ax))
 
 
+def test_dependence_pools_the_rare_levels(ax):
+    frame = pd.DataFrame({"kind": [f"level {row % 18}" for row in range(len(LABELS))]})
+    model = scorers.fit_logistic(frame, LABELS).model
+    plot.dependence(model, frame, "kind", ax=ax)
+    assert "3 more" in printed(ax)
+    assert len(heights(ax, 0)) == len(frame)
+
+
 def test_what_cannot_be_explained_is_refused(explained, ax):
     model, frame, _ = explained
     spoilt = dataclasses.replace(model, baseline=model.baseline * np.nan)

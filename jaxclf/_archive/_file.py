@@ -76,7 +76,9 @@ def _to_json(metadata: Any) -> str:
     try:
         return json.dumps(metadata)
     except TypeError as error:
-        raise ValueError(f"`metadata` must be JSON: {error}. Put arrays in `tree`.") from None
+        raise ValueError(
+            f"`metadata` must be JSON: {error}. Use `float(number)`, or put arrays in `tree`."
+        ) from None
 
 
 def load(path: str | os.PathLike, *, like: Any = None) -> Any:

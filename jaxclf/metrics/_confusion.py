@@ -9,6 +9,7 @@ from jaxtyping import Float, Real
 
 from jaxclf._core.backend import as_float, eager_on_host, is_float, namespace, on_mesh, ratio
 from jaxclf._core.base import Array, ArrayLike, PerExample, Scalar, keeps_conventions
+from jaxclf._core.faces import A_THRESHOLD
 from jaxclf._core.inputs import (
     LAST,
     Examples,
@@ -318,7 +319,7 @@ def confusion(
         with np.errstate(over="ignore"):
             cut = cut.astype(namespace(cut).result_type(examples.scores.dtype))
     cut = namespace(cut).broadcast_to(cut, examples.scores.shape[:-1])
-    message = "`threshold` is NaN. `best_threshold` gives NaN if no threshold has a finite cost."
+    message = f"`threshold` must be {A_THRESHOLD}, not nan."
     examples = examples.also_valid(require(cut == cut, message))
     return examples.evaluate(_count, exceeds(examples.scores, cut[..., None]))
 

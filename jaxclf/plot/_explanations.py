@@ -91,7 +91,8 @@ def dependence(model: Any, x: Features, column: str | int, *, ax: Axes | None = 
     """Draw one column's contribution against its value, with a dot for each row.
 
     Dots spread upwards where the column interacts with others. Gaps and infinities are drawn in the
-    margin. Of a category, the 15 commonest levels are drawn, in the order of their means.
+    margin. A category's 15 commonest levels are drawn in the order of their means, and the others
+    share a last line.
 
     Args:
         model: one `Linear`, `Tree` or `Ensemble`.
@@ -131,6 +132,7 @@ def dependence(model: Any, x: Features, column: str | int, *, ax: Axes | None = 
 def _against_numbers(ax: Axes | None, name: str, own: np.ndarray, cell: np.ndarray) -> Axes:
     ax, finite = labelled(ax, name, _SCORE), np.isfinite(cell)
     ax.scatter(cell[finite], own[finite], **_DOTS)
+    ax.locator_params(axis="x", nbins=5)  # Long numbers would overlap.
     if not finite.any():
         ax.set_xticks([])
     margin = _DOTS.copy()
@@ -153,9 +155,12 @@ def _against_levels(ax: Axes | None, name: str, own: np.ndarray, cell: np.ndarra
         key=lambda level: own[cell == level].mean(),
     )
     ax = labelled(ax, _SCORE, name)
-    for line, level in enumerate(shown):
-        ax.scatter(own[cell == level], line + _spread(own[cell == level]), **_DOTS)
-    ax.set_yticks(range(len(shown)), [as_typed(_text(level)) for level in shown])
+    lines = [(_text(level), own[cell == level]) for level in shown]
+    if rest := len(levels) - len(shown):
+        lines.insert(0, (f"{rest} more", own[~np.isin(cell, shown)]))
+    for line, (_, values) in enumerate(lines):
+        ax.scatter(values, line + _spread(values), **_DOTS)
+    ax.set_yticks(range(len(lines)), [as_typed(title) for title, _ in lines])
     ax.axvline(0, color=_GREY, linewidth=0.8, zorder=0)
     return ax
 

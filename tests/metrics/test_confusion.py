@@ -83,5 +83,5 @@ def test_mcc_does_not_overflow():
 
 
 def test_a_nan_threshold_is_refused():
-    with pytest.raises(ValueError, match="`threshold` is NaN"):
+    with pytest.raises(ValueError, match=r"`threshold` must be a number .*no threshold meets"):
         confusion([0, 1], [0, 1], threshold=np.nan)

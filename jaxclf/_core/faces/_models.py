@@ -19,6 +19,8 @@ from jaxclf._core.base import (
 from jaxclf._core.faces._calibration import Calibration
 from jaxclf._core.inputs import check_option
 
+A_THRESHOLD = "a number (a search gives NaN if no threshold meets its goal: ask for less)"
+
 
 class _Unstated(float):
     """The default `probability_threshold`, which a 0.5 that the caller gives can be told from."""
@@ -181,7 +183,7 @@ def decide(
         return without_compiling(to_decisions, model.predict_proba(*inputs, **options), threshold)
     if not is_traced(threshold) and threshold != 0.5:
         raise ValueError("Pass `probability_threshold` or `score_threshold`, but not both.")
-    cut, _ = check_option("score_threshold", score_threshold, lambda t: t == t, "a number")
+    cut, _ = check_option("score_threshold", score_threshold, lambda t: t == t, A_THRESHOLD)
     if isinstance(cut, np.ndarray) and type(score_threshold) is not float:
         cut = -narrow_upwards(-cut)  # As in `confusion`, only a Python float goes to the nearest.
     return without_compiling(to_decisions, model(*inputs, **options), cut)

@@ -220,9 +220,9 @@ class Linear(Faces):
                 far from 0, such as timestamps, need one, or float32 rounds their large shares.
 
         Returns:
-            Shape `(..., columns + 1)`, for the columns of the frame if there was one, or
-            `(k, ..., columns + 1)` for a stack of k models. It adds up to `model(x)`. The baseline
-            is the mean score of `background`, or else the intercept.
+            Shape `(..., columns + 1)`, or `(k, ..., columns + 1)` for a stack of k models. A
+            frame's columns come in the order of the fit, `encoder.names`. It adds up to `model(x)`.
+            The baseline is the mean score of `background`, or else the intercept.
 
         Raises:
             ValueError: if the model refuses `x` or `background`, or `background` has no rows. Under

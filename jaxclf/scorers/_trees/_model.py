@@ -146,8 +146,9 @@ class Tree(ShareModel):
                 value.
 
         Returns:
-            Shape `(..., columns + 1)`, for the columns of the frame if there was one. It adds up to
-            `model(x)`, and the baseline is the mean score in training.
+            Shape `(..., columns + 1)`. A frame's columns come in the order of the fit,
+            `encoder.names`. It adds up to `model(x)`, and the baseline is the mean score in
+            training.
 
         Raises:
             ValueError: if `x` has the wrong columns, or the model's `encoder` refuses the frame.

@@ -132,8 +132,8 @@ class Ensemble(Faces):
                 value.
 
         Returns:
-            Shape `(..., d + 1)`. It adds up to `model(x)`, and the baseline is the mean score in
-            training.
+            Shape `(..., d + 1)`. A frame's columns come in the order of the fit, `encoder.names`.
+            It adds up to `model(x)`, and the baseline is the mean score in training.
 
         Raises:
             ValueError: if `x` has the wrong columns, or the model's `encoder` refuses the frame.
