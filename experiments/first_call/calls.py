@@ -12,6 +12,7 @@ import optax
 from scipy.sparse import csr_matrix
 from scipy.special import expit
 from sklearn import calibration, isotonic, linear_model, model_selection
+from threadpoolctl import ThreadpoolController
 
 import jaxclf
 from jaxclf import decisions, factorisation, losses, metrics, scorers, training, uncertainty
@@ -21,6 +22,7 @@ PENALTIES = np.array([0.1, 1.0, 10.0, 100.0])
 QUERIES, RESAMPLES, ITEMS, RANK, SWEEPS = 1000, 200, 20, 8, 10
 CARAVAN_ROWS = 5822
 ADAM = optax.adam(1e-3)
+BLAS = ThreadpoolController().select(user_api="blas")
 
 
 def table(name: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -94,6 +96,16 @@ def estimated(path: str, queries: int | None = None, **options: Any) -> tuple[st
     return module, call
 
 
+def either_way(module: str, call: Call) -> tuple[tuple[str, Call], ...]:
+    """Also with one BLAS thread. L-BFGS uses both NumPy's and SciPy's, whose threads can fight."""
+
+    def alone(*arguments: np.ndarray) -> Any:
+        with BLAS.limit(limits=1):
+            return call(*arguments)
+
+    return (module, call), (module, alone)
+
+
 def model(ours: Call, twin: str, *others: tuple[str, Call], **options: Any) -> Race:
     """`twin` is the estimator that scikit-learn and jaxclf both have."""
     own = estimated(f"jaxclf.sklearn.{twin.split('.')[1]}", **options)[1]
@@ -164,10 +176,9 @@ def low_rank(*triples: np.ndarray, **options: Any) -> jaxclf.Fit:
 
 def implicit(rows: np.ndarray, columns: np.ndarray, labels: np.ndarray) -> None:
     from implicit.cpu.als import AlternatingLeastSquares
-    from threadpoolctl import threadpool_limits
 
     cells = csr_matrix((np.full(len(rows), 2, np.float32), (rows, columns)), rating_shape(labels))
-    with threadpool_limits(1, "blas"):  # As it asks. Its own threads use every core.
+    with BLAS.limit(limits=1):  # As it asks. Its own threads use every core.
         AlternatingLeastSquares(RANK, 4.0, iterations=SWEEPS).fit(cells, show_progress=False)
 
 
@@ -182,7 +193,10 @@ AUC = peer("scors.roc_auc"), peer("sklearn.metrics.roc_auc_score")
 CURVE, BINS = peer("sklearn.metrics.roc_curve"), peer("sklearn.calibration.calibration_curve")
 RACES = {
     "fit_logistic": model(
-        fitted(scorers.fit_logistic), "linear_model.LogisticRegression", max_iter=1000
+        fitted(scorers.fit_logistic),
+        "linear_model.LogisticRegression",
+        either_way(*estimated("sklearn.linear_model.LogisticRegression", max_iter=1000))[1],
+        max_iter=1000,
     )._replace(penalties={"l2": 1.0}),
     "fit_logistic, L1": Race(
         fitted(scorers.fit_logistic, l2=0.0),
@@ -221,7 +235,7 @@ RACES = {
     ),
     "fit_network": Race(fitted(keyed(scorers.fit_network), max_steps=200)),
     "train": Race(train),
-    "cross_validate": Race(grid, (("sklearn", grid_search),)),
+    "cross_validate": Race(grid, either_way("sklearn", grid_search)),
     "fit_item_response": Race(item_response, (("mirt", mirt),), answered),
     "fit_low_rank": Race(low_rank, (), rated),
     "fit_low_rank, 10 sweeps": Race(
@@ -230,7 +244,7 @@ RACES = {
         rated,
         penalties={"l2": 4.0},
     ),
-    "fit_platt": of_scores(fitted(decisions.fit_platt), ("sklearn", platt)),
+    "fit_platt": of_scores(fitted(decisions.fit_platt), *either_way("sklearn", platt)),
     "fit_isotonic": of_scores(fitted(decisions.fit_isotonic), ("sklearn", pooled)),
     "best_threshold": of_scores(decisions.best_threshold, CURVE, cost=balanced_error),
     "guaranteed_threshold": of_scores(decisions.guaranteed_threshold, fpr=0.1),
@@ -253,7 +267,7 @@ RACES = {
     "calibration_error": of_scores(metrics.calibration_error, BINS),
     "reliability_curve": of_scores(metrics.reliability_curve, BINS),
     "decompose": of_scores(metrics.decompose, ("sklearn", pooled)),
-    "calibration_line": of_scores(uncertainty.calibration_line, ("sklearn", platt)),
+    "calibration_line": of_scores(uncertainty.calibration_line, *either_way("sklearn", platt)),
     "delong": of_scores(uncertainty.delong),
     "delong_test": of_scores(lambda s, y: uncertainty.delong_test(s, s[::-1], y)),
     "delong_covariance": of_scores(lambda s, y: uncertainty.delong_covariance(s[None], y)),
