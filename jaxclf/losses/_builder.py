@@ -40,11 +40,15 @@ def pointwise(formula: Callable[..., jax.Array]) -> PointwiseLoss:
     its weight. With `soft=True`, a label t in [0, 1] counts t as a positive and 1 - t as a
     negative, so the formula still sees only 0 and 1.
 
+    A loss that is written by hand counts as pointwise too if it is marked `keeps_conventions` and
+    takes `reduce=` and `axis=`. If it then mixes rows, a compiled `fit_linear` ends as
+    `Reason.INVALID_INPUT`.
+
     Args:
         formula: `formula(scores, labels)`, elementwise in `jax.numpy`, with labels as the floats 0
             and 1. Any more arguments become the loss's options, each a number or an `(n,)` array.
             Ids and masks stay integers and booleans. It is compiled once, so pass what may change
-            as an option, and not in a global.
+            as an option, and not in a global. A masked row's entry in an option may be NaN.
 
     Returns:
         A `Loss` with the formula's name and docstring, which `fit_linear` and `train` can minimise.

@@ -39,6 +39,9 @@ def noise_corrected(
     of the true label. It is unbounded below, so a flexible model needs a penalty or early stopping.
     A fit whose loss falls below 0 says that it ran away.
 
+    A fit refuses labels whose share of 1s is not between `flip_negative` and `1 - flip_positive`.
+    The rates may be traced, so one `vmap` can try many.
+
     Args:
         loss: a pointwise loss that is never negative: `logistic_loss`, `hinge_loss`, `focal_loss`
             or one from `pointwise`, with any options bound by `functools.partial`.
@@ -73,6 +76,9 @@ def positive_unlabelled(loss: Callable[..., jax.Array], *, prior: Scalar) -> Los
     The negatives' loss is that of the unlabelled rows less the positives' part of it, and is kept
     from falling below 0. The sizes of the two samples do not matter, and the loss is 0 if either is
     empty. A model that is fitted under it gives the probability of being a positive.
+
+    Where the classes barely overlap, the optimum lies on the kink at 0, and under the hinge
+    `fit_linear` may report `Reason.ROUNDING`.
 
     Args:
         loss: a pointwise loss that is never negative: `logistic_loss`, `hinge_loss`, `focal_loss`

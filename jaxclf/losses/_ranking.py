@@ -53,12 +53,23 @@ def auc_loss(
 
     Adding a constant to all scores changes nothing, so a score of 0 marks no boundary.
 
+    In float32 the value is within 1e-4 and the gradient within 1e-3, relative, of a float64 sum
+    over pairs, even for tied, distant or outlying scores. The smooth surrogates have exact first
+    and second derivatives at ties, and the hinge has slope 0 at its kink. An infinite score counts
+    as the largest float, but makes `"square"` NaN.
+
+    On one device, `"logistic"` and `"sigmoid"` take up to 320 rows pair by pair, in n / 2 x n / 2
+    cells. Under `vmap` a CPU holds one such matrix at a time, but second derivatives and
+    accelerators hold them all.
+
     Args:
         scores: `(..., n)`, any real numbers, higher for likelier positives.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.
         surrogate: one of the six names above, or your own elementwise function, such as
             `lambda d: jax.nn.relu(1 - d) ** 3`. That is given `d - margin` for every pair, which
             takes O(n) memory too, but time for each pair. One function object is compiled once.
+            Derivatives may be taken in what it closes over. Tiles of rows that hold no pair are
+            skipped, unless the labels or weights differ along a leading axis or under `vmap`.
         margin: the lead that a positive should have. None means 1 for the first three surrogates,
             and 0 for the others.
         smoothing: a width above 0 rounds the kink of `"hinge"` off by a softplus, and None keeps
@@ -175,7 +186,8 @@ def average_precision_loss(
             `1 - average_precision`.
         axis: the examples' axis. With `(n, labels)` arrays, 0 gives a value for each label. None
             pools all axes.
-        weights: `(..., n)`. Weight 2 equals a repeated row. None gives each row weight 1.
+        weights: `(..., n)`. Weight 2 equals a repeated row, whose copies tie, so the scale of the
+            weights moves the value a little. None gives each row weight 1.
         where: `(..., n)`, True for the rows to keep. None keeps all.
 
     Returns:
@@ -212,7 +224,7 @@ def auc_margin_loss(
     """The AUC margin (AUC-M) objective, with its inner variables at their optimum.
 
     That is `var(positives) + var(negatives) + max(0, margin - gap) ** 2`, where the gap is the
-    positives' mean score less the negatives'.
+    positives' mean score less the negatives'. An infinite score makes it NaN.
 
     Adding a constant to all scores changes nothing, so a score of 0 marks no boundary.
 

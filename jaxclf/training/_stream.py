@@ -69,6 +69,9 @@ def train_stream(
     The trained model's `predict_proba` is calibrated on `validation`, whose share of positives may
     differ from the batches'. Without that, only the log loss gives it probabilities.
 
+    A run holds two copies of the parameters and the optimiser's state, one in case it diverges.
+    What a callback was given is never overwritten.
+
     Args:
         key: a JAX random key, for dropout and `augment`.
         model: a callable pytree of arrays, a `Network` or a Flax NNX module. It is not changed.
@@ -80,7 +83,8 @@ def train_stream(
         loss: any of `jaxclf.losses`, or your own `loss(scores, labels, weights=)`, in which
             weight 0 must equal a deleted row: divide by `weights.sum()`, not by the number of
             rows. One without `weights` compiles for each size of batch.
-        optimizer: an optax optimiser.
+        optimizer: an optax optimiser. If it skips bad steps, as `apply_if_finite` does, `x` may
+            hold NaN.
         steps: the most batches to take. None takes all.
         augment: `augment(key, x)` changes each training batch, inside the compiled step. None
             leaves batches as they are.

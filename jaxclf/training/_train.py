@@ -59,13 +59,25 @@ def train(
     """Take `steps` steps of `optimizer` down `loss(model(x), labels)`.
 
     The trained model's `predict_proba` is calibrated on these rows, by their weights, whatever the
-    loss and the share of positives in a batch.
+    loss and the share of positives in a batch. Of a large table, a weighted sample of 2,048 to
+    32,768 rows is used. Each label has its own line from scores to log-odds, whose slope stays 1
+    after the log loss. Further training starts from the scores, and fits the line again.
+
+    A dataclass of your own that subclasses `Faces` is calibrated if it has a field
+    `calibration=None`. It must then score each row alone, since small tables are padded for it.
+    With a field `encoder=None`, it is trained on arrays and comes back with an `Encoder`, by which
+    its `__call__` can read frames.
+
+    A traced run that stops or diverges skips its remaining steps, within 64 steps of the last run
+    in its `vmap`.
 
     Args:
         key: a JAX random key, for the order of the rows, dropout and `augment`.
         model: gives scores in the shape of `labels`, and is not changed. Of a callable pytree of
             arrays, the floats are trained. Of a `Network` or a Flax NNX module the parameters are,
             while its batch statistics follow and its dropout gets a new key at each step.
+            Layers that you put in inference mode stay in it, also when `Run.model` is trained
+            further. What a module sows is dropped, and is no part of the loss.
         x: `(n, ...)`, or a pytree of such arrays, handed to the model in their own dtypes. After a
             frame, `validation` and a trained `Linear`, `MLP` or `Network` read frames by name.
             A model that holds a `scorers.Embedding` takes a raw frame, with its text and gaps.
@@ -75,7 +87,10 @@ def train(
             wider. Weights and masks that sampling does not settle reach it as `weights=`. With
             many labels, one that has an `axis` gets `axis=0`, and the labels' losses are averaged.
         optimizer: an optax optimiser, such as `adam` or `lbfgs`. Pass the same object again to
-            spare a compilation.
+            spare a compilation. A schedule-free one has its evaluation weights validated and
+            returned. With `apply_if_finite`, `zero_nans`, or `MultiSteps` and its
+            `should_skip_update_fn`, the run goes on past a loss that is not finite, and that step
+            leaves batch statistics alone.
         steps: how many to take in this call.
         batch_size: rows in a step, from shuffled epochs that run into each other. None takes all.
         positive_share: fills this share of each batch with positives, at least one of each class.
@@ -100,24 +115,29 @@ def train(
         per_row: arrays `(n, ...)` that are batched with the rows, and that the loss gets by name,
             as in `{"groups": ids}`. Its "weights" weigh the loss alone, and not the draws or the
             calibration, so minibatches can be differentiated in them. None gives the loss none.
+            Its "groups" may be ids of any kind, which are numbered from 0 unless they are integers
+            that fit in 32 bits. A `validation_loss` or a metric gets the entries that it names.
         weights: `(n,)`, what each row counts for. Batches draw rows in proportion to them. With the
             shape of many labels, they weigh the loss instead. None counts all alike.
         where: `(n,)` or the shape of `labels`, True for what to train on. None keeps all.
 
     Returns:
         A `Run`, whose `losses` have shape `(steps,)`. Its `model` has the type of the one given,
-        and is in inference mode.
+        and is in inference mode. Records in `history` are NaN at the steps between validations.
 
     Raises:
         ValueError: if an option is invalid, a class is missing, no row is left, the shapes do not
             match, `x` is not finite, a label is not binary, or a weight is negative or not finite.
-            Under `jit`, invalid values give NaN instead. Also if a run with a `batch_size` is
-            differentiated in `weights` or `positive_share`, which only decide the draws.
+            Under `jit`, invalid values give NaN instead. Also if an NNX module draws random
+            numbers or changes its state at inference, if flip rates do not fit the labels, or if a
+            run with a `batch_size` is differentiated in `weights` or `positive_share`, which only
+            decide the draws.
         Interrupted: on Ctrl-C, with the work so far as its `result`.
 
     Warns:
         ConvergenceWarning: if an untraced run diverges. The last good model is returned. Also if a
-            loss that corrects for noisy labels runs away below 0.
+            loss that corrects for noisy labels runs away, which means that it is clearly below 0
+            over the last 50 steps, and that any best validation loss is below 0 too.
 
     >>> import jax, optax
     >>> from jaxclf import losses, scorers, training

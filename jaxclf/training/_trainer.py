@@ -35,6 +35,9 @@ def trainer(
 ) -> "Trainer":
     """The pure `init` and `step` that `train` and `train_stream` are built from.
 
+    A scan of `step` over all the rows gives the scores and losses of `train` without a
+    `batch_size`, and one over batches those of `train_stream`.
+
     Args:
         loss: any of `jaxclf.losses`, or your own `loss(scores, labels, weights=None)`.
         optimizer: an optax optimiser.

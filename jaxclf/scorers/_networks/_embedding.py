@@ -62,7 +62,9 @@ class Embedding:
     """Turns each cell of a raw table into a trainable vector. `init_embedding` makes one.
 
     Its only leaves are its parameters, so it can be a part of any network. `training.train` then
-    takes the raw frame, with its text and its gaps.
+    takes the raw frame, with its text and its gaps, and hands the network a matrix in which
+    categories are codes and gaps are NaN. It never sees labels, so every level has a vector,
+    however many there are.
 
     Attributes:
         slopes: `(numbers, bins + 1, width)`: what crossing each bin adds to a number's vector, and
@@ -102,7 +104,8 @@ class Embedding:
                 or what `encoder` makes of one.
 
         Returns:
-            Shape `(..., size)`.
+            Shape `(..., size)`. Reshape it to `(..., columns, width)` for a vector for each column,
+            as attention needs.
 
         Raises:
             ValueError: if `x` has the wrong columns, or `encoder` refuses the frame.

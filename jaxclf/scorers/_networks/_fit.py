@@ -71,6 +71,15 @@ def fit_network(
     train side by side by Adam until their held-out loss stops falling, and the model is the mean of
     their scores. `steps` is the step that it comes from, and `objective` its mean held-out loss.
 
+    A member holds out an eighth of the rows, or about 16,000 of a large table, and none of its
+    features has seen their labels. A moving average of the weights is judged on them, and the fit
+    returns the best after four reviews without a gain. Until the loss has fallen by 2% it waits for
+    512 steps, since an interaction can take that long to show.
+
+    On arrays it can be traced in the key, the data, the mask, `rate` and `dropout`. It has no
+    derivative, but the model has one in `x`. On a mesh the devices divide each batch, and each gets
+    a copy of the held-out rows.
+
     Args:
         key: a JAX random key.
         x: `(n, d)` features, or a frame, whose text and categories may have any number of levels.

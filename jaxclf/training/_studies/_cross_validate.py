@@ -81,13 +81,15 @@ def cross_validate(
         fit: called as `fit(x, labels, weights=, where=, **setting)`, to give a `Fit` or a `Run`.
             It never sees a held-out row: masked copies of training rows stand in their places.
             Bind its other options with `functools.partial`; a bound `offset` is added to the
-            held-out scores. A small study calls it untraced, so wrap one that is written in JAX in
+            held-out scores, and one inside `fit` is refused unless its model adds it. A small
+            or sparse study calls it untraced, so wrap one that is written in JAX in
             `jax.jit`. A large one compiles the same `fit` and `metric` once. If it has the option
             `start=None` and one `x`, each setting starts from the model of the last.
         x: `(n, ...)`, or a tuple of such arguments, as `(rows, columns)` for a factorisation; a
             SciPy sparse matrix, which `fit` gets as CSR; or a frame, for which each fit learns its
             `encoder` again from its own training rows. A frame of numbers becomes an array, unless
-            `fit` has the option `encoder`.
+            `fit` has the option `encoder`, hands it to an `Encoder`, or names its columns in
+            `penalty_factor`. Otherwise `fit` gets a frame with its own index, and NumPy arrays.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}, which `fit` and `metric` get as 0.0 and 1.0.
         folds: `(folds, n)` or `(repeats, folds, n)` masks of held-out rows, for which all others
             are trained on; a `Folds`; or a scikit-learn splitter, or the splits that it gives.
@@ -97,7 +99,8 @@ def cross_validate(
             annotated as `int`, such as `k`, and those that are not numbers are static anyway.
         metric: a function of `(scores, labels, weights=)`, or a dict of them. Rows that are not
             held out have weight 0. If its first argument is named `probabilities`, it gets
-            `predict_proba`.
+            `predict_proba`. A small study leaves out the rows that are not held out, if the model
+            has `Faces` and the metric `keeps_conventions`.
         batch_size: how many settings to fit at once. Memory grows with this, and not with the grid.
         weights: `(n,)`, for the fits and the metrics. None gives each row weight 1.
         where: `(n,)`, True for the rows that take any part. None keeps all.
