@@ -24,6 +24,8 @@ def save(path: str | os.PathLike, tree: Any, *, metadata: Any = None) -> None:
     """Write a model, a result, or any pytree of them to one safetensors file.
 
     The file appears whole or not at all: if writing fails, an older one at `path` is untouched.
+    A kill may leave a hidden `.jaxclf-*.tmp` beside it. Saving holds a copy of the arrays in
+    memory.
 
     Args:
         path: the file to write. By custom it ends in `.safetensors`.
@@ -84,10 +86,15 @@ def _to_json(metadata: Any) -> str:
 def load(path: str | os.PathLike, *, like: Any = None) -> Any:
     """Read what `save` wrote. A file cannot cause any code to be run or imported.
 
+    Every dtype comes back intact, bfloat16 and random keys included. A 64-bit JAX array comes back
+    as a NumPy array while x64 is off. The file's digest detects damage, but is no signature.
+
     Args:
         path: the file.
         like: a pytree of the same structure, whose values are ignored. None is enough unless the
-            file holds types that are not jaxclf's, such as a `Partial` or a training state.
+            file holds types that are not jaxclf's, such as a `Partial` or a training state. An
+            untrained `Network` will do for a trained one, whose calibration and column names come
+            from the file.
 
     Returns:
         The pytree that was saved.

@@ -63,6 +63,8 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
     def fit(self, X: Features | SciPySparse, y: Ids, sample_weight: PerRow | None = None) -> Self:
         """Fit to any two class values. The greater, `classes_[1]`, is the positive one.
 
+        It works in float64 unless the data are float32. Later frames must have the same columns.
+
         Args:
             X: `(n, d)` features, as an array or a frame of numbers. `LogisticRegression` also takes
                 a sparse matrix, and trees NaN. Ensembles also take a frame's categories.

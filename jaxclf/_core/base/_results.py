@@ -31,7 +31,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped `train`, `train_gan` or a factorisation. The work so far is kept.
+    """Ctrl-C stopped training, or the fit of an ensemble, a network or a factorisation.
 
     Attributes:
         result: the `Run` or `Fit` so far. Use it, save it, or go on from it: a run with
@@ -93,7 +93,8 @@ class Reason(enum.IntEnum):
     Attributes:
         CONVERGED: the model is the optimum.
         MAX_STEPS: it ran out of steps.
-        SEPARATION: no finite optimum exists, because the classes can be parted or one is missing.
+        SEPARATION: no finite optimum exists, because the classes can be parted, one is missing, or
+            an item's slope runs away.
         INVALID_INPUT: traced input held what an untraced fit would refuse, such as NaN.
         ROUNDING: rounding errors stopped it, or would spoil the model's scores.
         UNIDENTIFIED: the data say nothing of some parameter, and no penalty settles it.

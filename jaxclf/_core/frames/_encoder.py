@@ -31,12 +31,22 @@ class Encoder:
     Numbers and booleans stay as they are. A column of strings or categories gets an indicator for
     each level that occurs, in the column's own order if it is categorical, and else sorted. Stray
     spaces and Unicode's normal form never make a level, and blank text is missing. A later value
-    that differs only in case from just one level is that level.
+    that differs only in case or typography from just one level is that level, and one that matches
+    two is refused. Levels match by value, so two frames may number their categories differently.
+    The names of columns match despite stray spaces and Unicode form too.
+
+    Text counts as numbers or dates, and is refused, if all its levels are such, apart from marks of
+    a gap like "?" and "N/A". With ten levels or more, it is enough that ten of them, or most of the
+    rows, are. A column counts as ids if it has ten levels or more, and four for every five rows.
+
+    To make a column categorical, use `astype("category")` in pandas, `cast(polars.Categorical)` in
+    Polars, or `dictionary_encode()` in PyArrow. In Polars only an `Enum` has an order of its own.
 
     Args:
         frame: a pandas, Polars or PyArrow frame, whose rows all count alike.
         missing: "refuse"; "median", which gives a missing number its column's median and a missing
-            level the commonest one; or "keep", which leaves NaN, as only a tree can take.
+            level the commonest one; or "keep", which leaves NaN. Only trees, `fit_network` and an
+            `Embedding` take NaN, and they read "refuse" as "keep".
         scale: give each column of the matrix mean 0 and variance 1, dividing by n.
         drop_first: make each first level the reference, which has no indicator.
         min_count: above 1, levels with fewer rows are pooled as `name[other]`. Unseen levels then
@@ -44,7 +54,8 @@ class Encoder:
         categorical: the names of columns to read as levels whatever they hold, such as integer
             codes.
         sparse: give a SciPy sparse matrix, which suits many levels. It cannot go with `scale`.
-            Linear fits choose that form for themselves, and other models make theirs dense.
+            Linear fits may choose it for a large frame of 256 levels or more. Other models, and
+            standard errors, make it dense.
 
     Raises:
         ValueError: if `frame` is not a frame or has no rows, an option is invalid, a value is
@@ -120,7 +131,7 @@ class Encoder:
         Raises:
             ValueError: if `frame` is not a frame, lacks a column, holds an unseen level or a
                 missing value that the options do not allow, or has a column whose indicators would
-                fill over 2^30 cells.
+                fill over 2^30 cells. In a sparse matrix only the rows of unseen levels count.
 
         >>> import jaxclf, pandas
         >>> frame = pandas.DataFrame({"town": ["Ely", "Ayr"]})

@@ -54,8 +54,9 @@ def fit_linear(
     cannot choose an intercept, so that is set to give the training rows a mean score of 0.
 
     Whatever the loss, the model's `predict_proba` is calibrated on these rows, by their weights.
-    Under a smooth loss, the model and the objective can be differentiated in `x`, `l2`, `weights`,
-    soft labels and whatever the loss closes over. Under a loss with a kink that is refused.
+    Under a smooth loss, the model, its probabilities and the objective can be differentiated in
+    `x`, `l2`, `weights`, soft labels and whatever the loss closes over. Under a loss with a kink
+    that raises a `ValueError`, or for a ranking loss under `jit`, gives NaN.
 
     Args:
         x: `(n, d)` features: an array, a frame or a SciPy sparse matrix; or `(n,)` for one column.

@@ -75,7 +75,24 @@ def fit_logistic(
     Here y is -1 or +1, and the intercept is free. Columns need no scaling to converge, but the
     penalties apply to the coefficients in the units given. The model and the objective can be
     differentiated in `x`, `offset`, the penalties and `weights`; standard errors are constants.
-    The derivatives of a fit that did not converge are NaN.
+    A derivative costs one linear solve, by the implicit function theorem. A row of weight 0 has one
+    in its weight, and a coefficient that `l1` set to 0 stays there. The derivatives of a fit that
+    did not converge are NaN.
+
+    Columns may be constant, repeated, mostly zero, or more than the rows. In float32 each must vary
+    on a scale from 1e-30 to 1e30, but a penalised fit ignores fainter ones. Columns that differ by
+    1e-7 of their size count as repeated. Rounding may stop the fit if they differ by less than
+    about 1e-5, which a sparse fit, or one of over 1,024 columns, does not look for. It may also
+    stop it if an unpenalised level is very rare among a million rows or, without an intercept, a
+    column's offset is 1e5 times its spread. Then raise `l2`, or switch x64 on. A sparse fit keeps
+    two copies of the entries.
+
+    The rows that a separated term predicts perfectly are set aside, and the rest give the other
+    terms their estimates and errors. If that term is not 0 in the rest, as after `scale=True`, the
+    intercept has no estimate either. If a reference level is separated, nor have its column's other
+    levels. Under `jit`, only a fit with `standard_errors` finds separated and repeated terms. So
+    without them its summary has no odds ratios, and nor has that of a sparse matrix or of over
+    2,000 columns. An array's AIC needs `standard_errors` too, to count the independent columns.
 
     Args:
         x: `(n, d)` features: an array, a frame or a SciPy sparse matrix; or `(n,)` for one column.
@@ -94,8 +111,10 @@ def fit_logistic(
         offset: `(n,)`, added to the scores in the fit. The model's probabilities then need the
             new rows' own `offset=`. None adds nothing.
         penalty_factor: `(d,)`, or for a frame a dict by column or term. It multiplies each
-            coefficient's two penalties, so 0 frees it. It is 1 where it is not given.
+            coefficient's two penalties, so 0 frees it. It is 1 where it is not given. Unlike
+            glmnet's, the factors are not rescaled.
         groups: `(n,)` ids of G clusters for the sandwich, which is then multiplied by G / (G - 1).
+            A term whose variance they cannot show, such as one cluster's own indicator, gets NaN.
             None takes the rows as independent.
         encoder: for a frame, an `Encoder` with the options to use. None takes its defaults.
         weights: `(n,)`. Weight 2 equals a repeated row. If not all are whole, they are sampling

@@ -52,13 +52,14 @@ class Linear(Faces):
 
     Attributes:
         coef: `(d,)`, or `(k, d)` for a stack of k models from `vmap`.
-        intercept: `()`, or `(k,)` for a stack. A large fitted one is a NumPy float64.
+        intercept: `()`, or `(k,)` for a stack. A fitted one of 256 or more is a NumPy float64.
         encoder: after a fit on a frame, what reads later frames by name; otherwise None.
         calibration: after `fit_linear` or training, the line from scores to log-odds. Its contents
             are private. None means that the scores are log-odds.
         needs_offset: whether it was fitted with an `offset`, without which it has no probabilities.
         needs_float64: whether its scores are the small differences of huge terms, as with
-            timestamps. Scores that float32 would spoil are then NaN under `jit`.
+            timestamps. Scores that float32 could move by 0.02 are then NaN under `jit`, and refused
+            after `jax.device_put`.
 
     >>> import jax.numpy as jnp
     >>> from jaxclf.scorers import Linear
@@ -221,8 +222,8 @@ class Linear(Faces):
 
         Returns:
             Shape `(..., columns + 1)`, or `(k, ..., columns + 1)` for a stack of k models. A
-            frame's columns come in the order of the fit, `encoder.names`. It adds up to `model(x)`.
-            The baseline is the mean score of `background`, or else the intercept.
+            frame's contributions come in the order of the training frame's columns. They add up to
+            `model(x)`. The baseline is the mean score of `background`, or else the intercept.
 
         Raises:
             ValueError: if the model refuses `x` or `background`, or `background` has no rows. Under

@@ -41,6 +41,16 @@ def fit_knn(
     The search is exact, and distance ties go to the earlier row. Columns count in the units given,
     so standardise them first if they should weigh alike. `steps` and `objective` are 0.
 
+    Tight clusters far apart, one dominant column or many ties cost time, more so under `jit`, but
+    never accuracy. Working memory is some tens of megabytes at any size. Sums are in float64, which
+    is slow on some accelerators. Distances, and so distance-weighted votes, can be differentiated
+    in the rows. The probabilities are scikit-learn's wherever those are unique.
+
+    Distances are ranked to 12 digits, whatever the order of the columns. With x64 on and float64
+    data that is about 14, except for cosine distances near a right angle over hundreds of columns.
+    Values may be up to 1e30 in size, and differences below 1e-38 count as 0. An int64 column is
+    refused if it spans more than 2^53 and has values too close for float64.
+
     Args:
         x: `(n, d)` finite features, a frame, or `(n,)` for one column.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
@@ -51,7 +61,8 @@ def fit_knn(
         encoder: for a frame, an `Encoder` with the options to use. None gives every level an
             indicator.
         weights: `(n,)`. The nearest rows vote with their weights until k votes are cast or k rows
-            have voted, so weight 2 equals a repeated row. None gives each row weight 1.
+            have voted, so weight 2 equals a repeated row. To weigh classes among the k nearest
+            instead, scale the weights so that none exceeds 1. None gives each row weight 1.
         where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:

@@ -63,8 +63,14 @@ def fit_tree(
 
     It splits each node that holds both classes where its children's `weight * impurity` is least.
 
-    Ties go to the first column and the lowest threshold. `steps` is the depth reached, and
-    `objective` the sum of `weight * impurity` over the leaves.
+    It does so even without gain. Ties go to the first column and the lowest threshold. A split may
+    part NaN from all other values, and infinities rank as they should. The probabilities are
+    scikit-learn's wherever those are unique, unless a column has more distinct values than `bins`.
+    `steps` is the depth reached, and `objective` the sum of `weight * impurity` over the leaves.
+
+    Each node costs time in proportion to columns x `bins`, and the memory for growing does not
+    depend on the depth. Sums are in float64, which is slow on some accelerators. A fit has no
+    derivative in its `weights`.
 
     Args:
         x: `(n, d)` features, a frame, or `(n,)` for one column. NaN is a missing value, and goes
@@ -76,7 +82,8 @@ def fit_tree(
             "misclassification" is `min(p, 1 - p)`, with ties settled by Gini.
         min_leaf: the least weight of a leaf, which without `weights` is its number of rows.
         bins: a column with no more distinct values than this is split exactly, and any other at
-            this many weighted quantiles. It sets shapes, so it cannot be traced.
+            this many weighted quantiles, of which a very common value uses up two at most. It sets
+            shapes, so it cannot be traced.
         encoder: for a frame, an `Encoder` with the options to use. None gives every level an
             indicator.
         weights: `(n,)`. Weight 2 equals a repeated row. None gives each row weight 1.
@@ -87,8 +94,10 @@ def fit_tree(
 
     Raises:
         ValueError: if an option is invalid, a class is missing, the shapes do not match, a label is
-            not binary, or a weight is negative or not finite. Under `jit`, one class gives a single
-            leaf, and invalid values give NaN and `Reason.INVALID_INPUT`.
+            not binary, a weight is negative or not finite, `bins` times the columns exceeds 2^24,
+            or a split must part values beyond float32's range, such as 1e-60 and 1e-70. Under
+            `jit`, one class gives a single leaf, and invalid values give NaN and
+            `Reason.INVALID_INPUT`.
 
     References:
         Breiman, Friedman, Olshen and Stone (1984), "Classification and Regression Trees".

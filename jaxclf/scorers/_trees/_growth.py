@@ -1,8 +1,8 @@
 """Grow a tree on binned columns, level by level (Breiman, Friedman, Olshen and Stone, 1984).
 
 Each row has a few statistics, and a rule judges a split by their sums on either side. To try
-another rule, copy this file and change `Impurity.cost`. `codes` has shape `(d, n)`, and holds
-integers below `bins`, or `bins` for NaN:
+another rule, copy this file and change `Impurity.cost`, which gets the weight of each class on
+either side. `codes` has shape `(d, n)`, and holds integers below `bins`, or `bins` for NaN:
 
     classes = np.stack([~labels, labels], axis=1).astype(np.int32)
     nodes, depth = grow(codes, classes, Impurity(gini), bins=16, most_leaves=8, max_depth=3)

@@ -40,7 +40,7 @@ class Tree(ShareModel):
     """A decision tree, as `fit_tree` grows it.
 
     Its arrays have shape `(nodes,)` unless another is given, with the root at 0. Nodes that the fit
-    did not need have weight 0.
+    did not need have weight 0, and may lie between the others, so follow `children` to walk it.
 
     A row goes left if `x[feature] <= threshold`. Methods take `x` of shape `(..., d)`. A stack of
     trees from `vmap` puts its own axes first, so a forest's mean is over axis 0.
@@ -82,6 +82,7 @@ class Tree(ShareModel):
         """The log-odds of the leaf that each row of `x` reaches.
 
         A pure leaf of n rows scores `±log(2 n + 1)`, as if it held half a row more of each class.
+        So a leaf of one row does not outrank a large one that is nearly pure.
 
         Args:
             x: `(..., d)` features, or a frame if the model was fitted on one. NaN is a missing
@@ -146,8 +147,8 @@ class Tree(ShareModel):
                 value.
 
         Returns:
-            Shape `(..., columns + 1)`. A frame's columns come in the order of the fit,
-            `encoder.names`. It adds up to `model(x)`, and the baseline is the mean score in
+            Shape `(..., columns + 1)`. A frame's contributions come in the order of the training
+            frame's columns. They add up to `model(x)`, and the baseline is the mean score in
             training.
 
         Raises:

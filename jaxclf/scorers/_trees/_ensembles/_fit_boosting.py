@@ -61,8 +61,18 @@ def fit_boosting(
     """Gradient-boosted trees, for a table of numbers, gaps and categories as it is.
 
     Each tree takes a Newton step on the loss of the trees before it. By default a first fit holds
-    some rows out to find how many trees help, and a second fits all rows. The same key gives the
-    same model. `steps` is the number of trees, and `objective` the summed loss of the rows fitted.
+    out 15% of the rows, and at most 20,000, to find how many trees help, and a second fits all
+    rows. If either part lacks a class, the model gets 50 trees. `steps` is the number of trees, and
+    `objective` the summed loss of the rows fitted.
+
+    A category of over 32 levels is split by its level's count and share of positives. Up to 36
+    pairs of such columns get a share too, and fewer above 450,000 rows. A training row's shares
+    come from four other random folds, and never from held-out labels. The model takes its shares
+    from all training rows, so `objective` is not their loss under it.
+
+    The same key and order of rows give the same model. A masked row keeps its place in that order,
+    and counts among the rows that set the defaults. A fit has no derivative in its weights or
+    settings, and slope 0 in `x`.
 
     Args:
         key: a JAX random key.
@@ -70,7 +80,10 @@ def fit_boosting(
             NaN is a missing value.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         loss: any of `jaxclf.losses`, or your own. Unless it is the log loss, held-out rows also
-            calibrate the probabilities.
+            calibrate the probabilities. It is differentiated in float64, and given some curvature
+            if it has little, as the hinge has. Without `weights=` it must be a mean over single
+            rows, and with them it must ignore rows of weight 0. An array that is bound to it, such
+            as `groups=`, covers the training rows and then any of `validation`.
         trees: how many to grow. None stops early, at 1,000 at most. It cannot be traced.
         depth: the most splits above a leaf, from 1 to 12, or to 8 if it is traced.
         rate: the share of its Newton step that each tree takes. None chooses it from the numbers
@@ -84,11 +97,13 @@ def fit_boosting(
         bins: a column of numbers is split only at this many quantiles. It cannot be traced.
         monotone: 1 where the score must never fall as a column rises, -1 where it must never rise,
             and else 0: a sign for each column, or a dict by a frame's names or an array's column
-            numbers. None leaves all free.
+            numbers. A category takes no sign, and NaN is outside the order. None leaves all free.
         validation: `(x, labels)`, perhaps with `weights` and then `where`. These rows stop the fit,
-            in place of held-out ones, and `trees` is then the most to grow.
+            in place of held-out ones, and `trees` is then the most to grow. Their values help to
+            place the bins, and their labels only stop and calibrate the fit.
         encoder: for a frame, an `Encoder` whose `categorical`, `min_count` and `missing` apply.
-        weights: `(n,)`. Only their ratios matter. None gives each row weight 1.
+        weights: `(n,)`. Only their ratios matter, and one below about `n / 2^28` of the mean is
+            raised to that. None gives each row weight 1.
         where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:

@@ -88,6 +88,7 @@ def fit_forest(
 
     A category of many levels carries a row's label into the other rows' features. So a table of up
     to 10,000 rows that has one is calibrated by as many trees again, which each miss a fifth of it.
+    That doubles the time. On a larger table, `objective` may be a little low.
 
     Args:
         key: a JAX random key.
@@ -99,10 +100,11 @@ def fit_forest(
         min_leaf: the fewest rows of its resample that a leaf may hold. With `weights`, rows of
             about the mean weight.
         columns: how many of the d features each split tries: "sqrt" for `sqrt(d)`, or a share of
-            them. It cannot be traced.
+            them. A node that none of them can split is a leaf. It cannot be traced.
         bins: a column of numbers is split only at this many quantiles. It cannot be traced.
         encoder: for a frame, an `Encoder` whose `categorical`, `min_count` and `missing` apply.
-        weights: `(n,)`. Only their ratios matter. None gives each row weight 1.
+        weights: `(n,)`. Only their ratios matter, and one below about `n / 2^26` of the mean is
+            raised to that. None gives each row weight 1.
         where: `(n,)`, True for the rows to keep. None keeps all.
 
     Returns:
