@@ -66,8 +66,14 @@ class GAN:
         """Generate examples from noise, in the training data's units and within its range.
 
         Training data of whole numbers gives whole numbers. Integers of up to 16 bits keep their
-        dtype, and all else comes back as floats. A GAN that was made `like=` a frame gives a frame
-        of that kind, with its columns and dtypes.
+        dtype, and all else comes back as float32 unless x64 is on, so a timestamp has seven digits.
+        A GAN that was made `like=` a frame gives a frame of that kind, with its columns and dtypes.
+        That keeps all digits, and prices keep their decimals, but the decimal types of Polars and
+        PyArrow come back as floats.
+
+        A value that many rows of a table share comes back exactly. Its column goes by the rank of
+        the generator's output, and so has its distribution however short the run. Samples of images
+        have derivatives in the noise and the decoder, and refuse one in the prior of their codes.
 
         Args:
             key: a JAX random key.
@@ -204,8 +210,15 @@ def init_gan(
     """An untrained GAN: MLPs for tables, and convolutional networks for images.
 
     Give either the `shape` of an array's examples, or a frame that the GAN is to be `like`. The
-    generator of images is an autoencoder, which once trained draws its codes from a mixture of
-    Gaussians.
+    generator of images is an autoencoder. It turns an image into a code of `latent - 1` numbers,
+    and a code into four maps of structure and a palette that colours them. Once trained, it draws
+    its codes from a mixture of up to 64 Gaussians. For up to 8 columns, a table's generator also
+    gets one of 1,024 learned vectors, which let it leave the space between clusters empty.
+
+    The networks see an image's range as [-1, 1], and a table's numbers as the normal quantiles of
+    their ranks, with clusters held apart. A frame's columns are read by name, as an `Encoder` reads
+    them. Its gaps and levels add indicators, which count in `GAN.shape`. A column of over 64 levels
+    is instead treated as a number, its level's rank by frequency.
 
     Args:
         key: a JAX random key.
@@ -223,7 +236,8 @@ def init_gan(
         classes: how many, for a conditional GAN, which is trained and sampled with `labels=`. None
             makes an unconditional one.
         generator: your own callable pytree, `(n, latent) -> (n, *shape)`. With `classes` it takes
-            `(n, latent + classes)`, which ends in the one-hot class. None builds one.
+            `(n, latent + classes)`, which ends in the one-hot class. It plays the game alone, and
+            learns no reconstruction. None builds one.
         discriminator: your own, `(n, *shape) -> (n,)`, or `(n, classes)` with a score for each
             class. It must score each example on its own. None builds one.
 
@@ -233,7 +247,9 @@ def init_gan(
     Raises:
         ValueError: if `key` is invalid, a size is invalid or too large, the built-in networks
             cannot take `shape`, a network of your own gives the wrong shape, or a column of `like`
-            holds ids, free text or dates.
+            holds ids, free text, dates or integers past 2^53. A column of over 64 values that is
+            named like an id counts as ids. So do integers that never repeat where chance would
+            repeat many; if they are measurements, convert them to floats.
 
     >>> import jax
     >>> from jaxclf.gan import init_gan

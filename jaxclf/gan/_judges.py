@@ -99,7 +99,8 @@ def two_sample_test(
     A fresh classifier is trained on half of each sample, and measured on the other halves. The
     p-value is Mann and Whitney's one-sided one for its AUC. By default every built-in classifier
     that suits the examples is tried. The result is then that of the one with the smallest p-value,
-    which is multiplied by their number (Bonferroni's correction).
+    which is multiplied by their number (Bonferroni's correction). The p-value is valid whatever the
+    classifier.
 
     Args:
         key: a JAX random key.

@@ -48,6 +48,10 @@ def train_gan(
     minimises its error in reconstructing `x`, and tunes its noise so that samples lie about as far
     from the nearest training image as training images lie from each other.
 
+    That error is the mean absolute error of the pixels, plus that of the differences between
+    neighbours, and it counts ten times as much as the game. Training again on other images keeps
+    the weights, and fits a new prior for their codes.
+
     Args:
         key: a JAX random key.
         gan: from `init_gan`.

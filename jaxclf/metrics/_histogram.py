@@ -170,6 +170,10 @@ def score_histogram(
     The bins cover every float, so they need no range. They narrow towards 0 as floats do, and
     towards 1 from below, for probabilities.
 
+    On standard normal scores the AUC's bounds are 0.0001 apart. They widen when scores crowd
+    together far from 0: to 0.004, for a mean of -4.5 and a deviation of 0.3. In that case centre
+    the scores, or raise `bits`. The result has a fixed size, so a loop can update it under `jit`.
+
     Args:
         scores: `(..., n)`, any real numbers, higher for likelier positives.
         labels: `(..., n)`: bool, {0, 1} or {-1, +1}.

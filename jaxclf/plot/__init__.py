@@ -1,6 +1,10 @@
 """Labelled, colour-blind safe plots. Each draws on `ax`, or on a new figure, and returns the axes.
 
 Call a curve's function again on the same axes, with a `label`, to compare models.
+
+The colours are Okabe and Ito's. Curves are computed exactly, then thinned to what can be seen, so
+ten million rows draw in a few seconds. Names are shown as typed: a dollar sign starts no formula,
+and a leading underscore hides nothing.
 """
 
 from jaxclf.plot._explanations import contributions, dependence

@@ -86,7 +86,8 @@ def bootstrap(
     Each resample draws the rows with replacement, and the bounds are quantiles of the resamples'
     metrics. No resample shows a kind of mistake that the sample lacks. So by default the metric
     also gets the sample with a few rows added, each with a score from the other class, and the
-    bounds leave room for what those would change.
+    bounds leave room for what those would change. For a recall of 0 or 1, that gives Wilson's
+    bound. The interval is also stretched, as Student's is, if it rests on few rows or groups.
 
     Args:
         key: a JAX random key.
@@ -94,9 +95,10 @@ def bootstrap(
             labels are the floats 0 and 1, and its weights say how often each row was drawn.
             Without `weights=` it gets the drawn rows, and cannot be used with `groups`, `weights`,
             `where` or BCa, or hold an array of its own for the rows. If it answers NumPy arrays in
-            NumPy, as those of `jaxclf.metrics` do, small work compiles nothing. Otherwise the same
-            function object compiles once. With `jaxclf.keeps_conventions` it takes many resamples
-            in one call, and may be called from several threads.
+            NumPy, as those of `jaxclf.metrics` do, and raises on no resample, small work compiles
+            nothing. Otherwise the same function object compiles once. With
+            `jaxclf.keeps_conventions` it takes many resamples in one call, which is up to ten times
+            as fast, and may be called from several threads.
         scores: `(..., n)`. All leading indices get the same resamples.
         labels: `(n,)`: bool, {0, 1} or {-1, +1}.
         resamples: how many, up to ten million. Only their results are kept.

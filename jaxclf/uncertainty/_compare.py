@@ -42,6 +42,7 @@ def compare(
     Runs on splits of one table share rows, so they differ less than runs on new data would. The
     variance of the mean of k differences is therefore taken to be
     `var(a - b) * (1 / k + test_share / (1 - test_share))`, with k - 1 degrees of freedom.
+    More repeats thus never shrink it to nothing. It is an approximation, with no exact coverage.
 
     Args:
         a: `(..., runs)`, one method's result in each run, such as its test AUC. Flatten repeats of

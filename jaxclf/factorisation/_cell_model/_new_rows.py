@@ -63,6 +63,9 @@ def fold_in(
 ) -> Model:
     """A model with the same columns and `count` new rows, fitted under the same penalties.
 
+    It has forward-mode derivatives in the model and its penalties, and refuses reverse mode and a
+    derivative in `weights`.
+
     Args:
         model: a `LowRank` or an `ItemResponse`.
         rows: `(n,)` indices from 0 to `count - 1`. They have nothing to do with the model's rows.
@@ -111,7 +114,8 @@ def standardised_scores(
 
     The responses may be the fit's own, or those of new rows. A row stands at its posterior mode.
     The standard error carries the curvature there over to the share, and takes the columns as
-    known.
+    known. There are forward-mode derivatives in the model and its penalties. Reverse mode and a
+    derivative in `weights` are refused.
 
     Args:
         model: one `LowRank` or `ItemResponse`.

@@ -75,6 +75,9 @@ def fit_item_response(
     standard normal, and are integrated out (Bock and Aitkin 1981). The objective is the negative
     log-likelihood plus `l2/2 * (|a - 1|^2 + |a * b / 3|^2)`.
 
+    The integration adapts to each student, so long tests lose no accuracy. A derivative of the fit
+    in its weights, `l2`, `guessing` or `start` is refused.
+
     Args:
         rows, columns: `(n,)`: each response's student and item, as indices.
         labels: `(n,)`: whether it was correct, as bool, {0, 1} or {-1, +1}.
@@ -91,7 +94,8 @@ def fit_item_response(
         start: an `ItemResponse` to begin from, such as that of an `Interrupted` fit. None starts
             afresh.
         row_weights: `(students,)`, such as the counts of patterns. Weight 2 is a repeated student.
-            Standard errors take any that are not whole for a survey's. None counts each once.
+            Unless all are whole they are a survey's, and standard errors and tests count Kish's
+            effective number of people, `sum(w)**2 / sum(w**2)`. None counts each once.
         weights: `(n,)`. Weight 2 equals a repeated response, not a second student.
             None gives each weight 1.
         where: `(n,)`, True for the responses to keep. None keeps all.

@@ -25,6 +25,7 @@ class ItemResponse(CellModel):
     """P(correct) is `c + (1 - c) * sigmoid(a * (ability - b))`, and a score is its log-odds.
 
     Abilities have a standard normal prior. Known items alone are enough for `fold_in`.
+    Abilities, predictions, `fold_in` and `standardised_scores` all allow for guessing.
 
     Attributes:
         discrimination: `(columns,)`, a, which says how steeply the chance rises with ability.

@@ -79,6 +79,14 @@ def fit_low_rank(
     `Fit.l2` is the penalty used. With factors there can be several local optima, and `key` picks
     the start. `update_rows` and `update_columns` are a sweep's two halves, each solved in full.
 
+    Time and memory grow with the number of responses, however unevenly they are spread. A row
+    without responses gets the prediction for a typical row. A derivative of the fit in its weights,
+    penalties or `start` is refused.
+
+    Weak negatives take a quadratic approximation of the log loss. With them, each row's weights are
+    divided by the cube root of its number of responses, so that the busiest rows do not decide the
+    factors.
+
     Args:
         key: a JAX random key.
         rows, columns: `(n,)` indices. A pair that repeats is two observations.
@@ -86,7 +94,8 @@ def fit_low_rank(
         shape: the numbers of rows and columns.
         rank: the length of each factor. 0 gives the additive model.
         l2: above 0. None chooses it on an eighth of the cells, then fits all of them. At
-            rank 0 there are no factors, and nothing is chosen.
+            rank 0 there are no factors, and nothing is chosen. On a thousand responses the choice
+            varies severalfold with `key`, and with under eight to hold out it is a rule of thumb.
         biases: if False, the row biases, column biases and intercept are all 0.
         bias_l2: above 0. By default 1, or 20 with weak negatives. At rank 0 a given `l2` is the
             default, there being nothing else for it to penalise.

@@ -38,6 +38,13 @@ def update_rows(
     The columns' factors are the features, and the objective is that of `fit_low_rank`. Taking
     turns with `update_columns` leads to an optimum of that fit.
 
+    From the same start and settings, such a loop agrees with the fit at the end, and not sweep by
+    sweep. With a small `l2` they may end in different local optima. For positives only, give the
+    start `negatives=24.0`, `bias_l2=20.0` and `probability_shift=0.0`.
+
+    It works under `jit`, `vmap` and `lax.scan`. It has forward-mode derivatives in the model and
+    its penalties, and refuses reverse mode and a derivative in `weights`.
+
     Args:
         model: a `LowRank`. Its `l2`, `bias_l2`, `negatives` and `biases` set the objective.
         rows, columns: `(n,)` indices into the model. A pair that repeats is two observations.
@@ -86,6 +93,13 @@ def update_columns(
 
     The rows' factors are the features, and the objective is that of `fit_low_rank`. Taking
     turns with `update_rows` leads to an optimum of that fit.
+
+    From the same start and settings, such a loop agrees with the fit at the end, and not sweep by
+    sweep. With a small `l2` they may end in different local optima. For positives only, give the
+    start `negatives=24.0`, `bias_l2=20.0` and `probability_shift=0.0`.
+
+    It works under `jit`, `vmap` and `lax.scan`. It has forward-mode derivatives in the model and
+    its penalties, and refuses reverse mode and a derivative in `weights`.
 
     Args:
         model: a `LowRank`. Its `l2`, `bias_l2`, `negatives` and `biases` set the objective.

@@ -94,7 +94,7 @@ class IdMap:
         return indices
 
     def decode(self, indices: ArrayLike) -> np.ndarray:
-        """Turn indices back into their ids.
+        """Turn indices back into their ids, each in a spelling that the map was given.
 
         Args:
             indices: integers, in any shape. -1 stands for an empty place in a list.
