@@ -192,5 +192,7 @@ def test_very_uneven_weights_against_exact_answers(seed):
 def test_a_batch_of_none_gives_no_results():
     scores, labels = np.zeros((0, 4)), np.arange(4) % 2
     assert metrics.decompose(scores, labels).uncertainty.shape == (0,)
-    assert metrics.calibration_error(scores, labels).shape == (0,)
+    errors = metrics.calibration_error(scores, labels)
+    assert isinstance(errors, np.ndarray)
+    assert errors.shape == (0,)
     assert decisions.estimate_prior(scores, source=0.5).shape == (0,)

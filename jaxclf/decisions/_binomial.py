@@ -24,7 +24,8 @@ def _chance_of_so_few(wrong: Array, rows: Array, mistakes: Array) -> Array:
     xp = namespace(wrong, rows, mistakes)
     a, b = (wrong + 1).astype(float), xp.maximum(rows - wrong, 1).astype(float)
     # A chance that equals the risk, such as a half, must pass whichever way it was rounded.
-    return xp.where(wrong < rows, beta_tail(a, b, mistakes) * (1 - 1e-12), 1)
+    rounding = 1e-12 + 1e-14 * (a + b)
+    return xp.where(wrong < rows, beta_tail(a, b, mistakes) * (1 - rounding), 1)
 
 
 def beta_tail(a: Array, b: Array, start: Array) -> Array:

@@ -34,6 +34,13 @@ def test_it_is_the_order_statistic_of_tong_feng_and_li(rows, rate, level):
     assert allowed + 0.99 < cut < allowed + 1
 
 
+def test_a_chance_that_equals_the_risk_passes():
+    for rows in [*range(1, 2000, 50), 20_001, 100_001]:  # By symmetry, the median's is a half.
+        assert (
+            guaranteed_threshold(np.arange(rows), np.zeros(rows), fpr=0.5, level=0.5) == rows // 2
+        )
+
+
 @pytest.mark.release
 def test_a_compiled_search_of_many_rows_finds_the_same_rank():
     rng = np.random.default_rng(0)

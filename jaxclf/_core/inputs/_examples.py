@@ -80,11 +80,13 @@ class Examples:
 
     def evaluate(self, arithmetic: Callable[..., T], *arguments: Any) -> T:
         """Run `arithmetic(self, *arguments)`: in NumPy if all is on the host, else compiled."""
-        is_empty = 0 in self.scores.shape[:-1]  # `np.vectorize` refuses a batch of none.
-        if is_empty or namespace(self, arguments) is jnp:
+        if namespace(self, arguments) is jnp:
             refuse_beyond_jax(self.weights)
             return _compiled(arithmetic)(self.narrowed(), *arguments)
-        result = arithmetic(self, *arguments)
+        if 0 in self.scores.shape[:-1]:  # `np.vectorize` refuses a batch of none.
+            result = fetch(_compiled(arithmetic)(self.narrowed(), *arguments))
+        else:
+            result = arithmetic(self, *arguments)
         return to_device(result) if self.wants_jax and not beyond_jax(self.weights) else result
 
     def evaluate_mean(

@@ -105,7 +105,8 @@ class MLP(Faces):
         x = read_features(x, len(self.weights[0]))
         if not is_traced(x):
             require_finite(x)
-        dtype, units = self.weights[0].dtype, sum(biases.size for biases in self.biases)
+        dtype = jax.dtypes.canonicalize_dtype(self.weights[0].dtype)
+        units = sum(biases.size for biases in self.biases)
         if is_transformed() or is_sharded((self, x)):
             return _forward(to_device(self), jnp.asarray(x, dtype))
         # NumPy has no fast products of 16-bit floats.

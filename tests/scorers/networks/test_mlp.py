@@ -31,6 +31,13 @@ def test_a_table_of_many_tiles_is_scored_as_a_whole(engine):
     assert model(x[0, 0]).shape == (2,)
 
 
+def test_a_float64_network_scores_while_x64_is_off():
+    model, x = init_mlp(KEY, inputs=3), np.ones((2, 3), np.float32)
+    wide = jax.tree.map(lambda leaf: np.asarray(leaf, float), model)
+    assert_close(wide(jax.device_put(x)), model(x), 1e-5)
+    assert jax.eval_shape(lambda x: wide(x), x).dtype == np.float32
+
+
 def test_weights_have_variance_one_over_fan_in():
     model = init_mlp(KEY, inputs=400, hidden=(100,), outputs=50)
     assert_close([w.var() * len(w) for w in model.weights], [1, 1], 0.05)
