@@ -133,7 +133,7 @@ def _read_groups(groups: Any, live: Any) -> tuple[Array, Array, Array]:
         codes = group_codes(order_keys(groups), None)
         return take(groups, sort_by_key(codes)[1]), codes, np.arange(len(codes), dtype=np.int32)
     is_known = live is not True and not is_traced(live)
-    kept = np.asarray(live).reshape(-1, live.shape[-1]).any(axis=0) if is_known else None
+    kept: Any = np.asarray(live).reshape(-1, live.shape[-1]).any(axis=0) if is_known else None
     ids, codes = distinct_groups(groups, kept)
     return ids, codes, np.cumsum(np.bincount(codes), dtype=np.int32) - 1
 

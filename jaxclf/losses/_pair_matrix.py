@@ -117,5 +117,5 @@ def _at_gaps(kernel: Kernel, gaps: jax.Array) -> tuple[jax.Array, jax.Array]:
         return sigmoid, decayed * larger * larger
     # This is `log1p`, as the series of artanh: XLA's own takes three times as long.
     ratio, terms = decayed / (2 + decayed), 2 * gaps.dtype.itemsize
-    series = jnp.polyval(2 / np.arange(1, 2 * terms, 2, gaps.dtype)[::-1], ratio * ratio)
+    series = jnp.polyval(2 / np.arange(1, 2 * terms, 2, dtype=gaps.dtype)[::-1], ratio * ratio)
     return jnp.where(gaps > 0, gaps, 0) + ratio * series, sigmoid

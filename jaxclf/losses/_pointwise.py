@@ -76,7 +76,7 @@ def hinge_loss(scores: jax.Array, labels: jax.Array, smoothing: Scalar | None = 
     shortfall = 1 - (2 * labels - 1) * scores
     if smoothing is None:
         return jnp.maximum(0, shortfall)
-    return smoothing * softplus(shortfall / smoothing)
+    return jnp.asarray(smoothing * softplus(shortfall / smoothing))
 
 
 @checking("gamma", check_penalty)

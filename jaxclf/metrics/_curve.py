@@ -1,6 +1,7 @@
 """The confusion counts at every threshold."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -91,7 +92,8 @@ class Curve:
     @eager_on_host
     def ks(self) -> Float[Array, "*batch"]:
         """Kolmogorov and Smirnov's statistic between the classes, the largest `|tpr - fpr|`."""
-        return abs(self.confusion.tpr - self.confusion.fpr).max(axis=-1)
+        gaps: Any = self.confusion.tpr - self.confusion.fpr
+        return abs(gaps).max(axis=-1)
 
     @property
     @eager_on_host

@@ -60,7 +60,8 @@ class _Ensemble(Classifier):
         seed = state.randint(2**31) if isinstance(state, np.random.RandomState) else state
         if seed is None:
             seed = np.random.default_rng().integers(2**31)
-        words = np.array([0, check_count("random_state", seed, least=0, most=2**32 - 1)], np.uint32)
+        seed = check_count("random_state", seed, least=0, most=2**32 - 1)
+        words: Any = np.array([0, seed], np.uint32)
         return jax.random.wrap_key_data(words, impl="threefry2x32")  # `key` would compile.
 
 

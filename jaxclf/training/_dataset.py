@@ -196,8 +196,9 @@ def _reduce_to_rows(arrays: dict[str, Array]) -> tuple[dict[str, Array], Array, 
         weights = weights if where is None else namespace(weights, where).where(where, weights, 0)
         cells = rescale(weights.ravel()).reshape(weights.shape)
     if cells is not None:
-        kept = cells.astype(bool).any(axis=0)
+        kept: Any = cells.astype(bool).any(axis=0)
         rows["where"] = kept if where is None else kept & where.any(axis=0)
         cells = cells.T.astype(default_float())
     valid = valid if valid is True else valid.all()
-    return rows | {"labels": positive.any(axis=0)}, positive.T, cells, valid
+    some: Any = positive.any(axis=0)
+    return rows | {"labels": some}, positive.T, cells, valid

@@ -1,7 +1,7 @@
 """What was drawn independently: groups of rows, rows with sampling weights, or counted rows."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxclf._core.backend import bincount, known_or, namespace, ratio, special_functions
 from jaxclf._core.base import Array, Ids
@@ -22,12 +22,12 @@ class Units(NamedTuple):
         """Weights count rows if they are all whole and there are no `groups`."""
         weights, where = examples.weights, examples.where
         if groups is not None:
-            kept = None if where is None else where.any(axis=tuple(range(where.ndim - 1)))
+            kept: Any = None if where is None else where.any(axis=tuple(range(where.ndim - 1)))
             return cls(groups=read_groups(groups, examples.scores.shape[-1], kept))
         if weights is None:
             return cls()
         fractional = weights != namespace(weights).floor(weights)
-        sampled = examples.fill_masked(fractional, False).any(axis=-1)
+        sampled: Any = examples.fill_masked(fractional, False).any(axis=-1)
         return cls(sampled=sampled) if known_or(sampled.any(), True) else cls()
 
     @property

@@ -6,6 +6,7 @@ some 20 ms to compile. It leaves a reduction of several operands whole.
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -48,12 +49,12 @@ def _totals_jvp(primals: tuple, tangents: tuple) -> tuple:
     return _totals(*primals), tuple(sums)
 
 
-def any_of(mask: Array) -> Array:
+def any_of(mask: Array) -> Any:
     """`mask.any(axis=-1)`."""
     return _any_of(mask) if isinstance(mask, jax.Array) and mask.size else mask.any(axis=-1)
 
 
-def all_of(mask: Array) -> Array:
+def all_of(mask: Array) -> Any:
     """`mask.all(axis=-1)`."""
     return ~any_of(~mask) if isinstance(mask, jax.Array) else mask.all(axis=-1)
 

@@ -126,7 +126,7 @@ def _dependencies(
         known = inverse[:column, :column]
         projection = known @ gram[:column, column]
         recipe, rest = projection @ known, gram[column, column] - projection @ projection
-        if rest <= _UNEXPLAINED * max(1, recipe @ recipe):
+        if rest <= _UNEXPLAINED * max(1.0, float(recipe @ recipe)):
             found[column] = np.flatnonzero(np.abs(recipe) > least).tolist()
         else:
             inverse[column, : column + 1] = np.append(-recipe, 1) / np.sqrt(rest)

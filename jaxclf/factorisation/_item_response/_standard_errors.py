@@ -129,6 +129,7 @@ def _information(problem: ItemProblem, point: Point, size: int) -> Array:
         lambda size: fold_tiles(add_tile, start, students, size),
         xp,
     )
-    parts = dict(zip(zip(first_of, second_of, strict=True), known.reshape(-1, count), strict=True))
+    pairs = zip(first_of.tolist(), second_of.tolist(), strict=True)
+    parts = dict(zip(pairs, known.reshape(-1, count), strict=True))
     blocks = [[xp.diag(parts[min(i, j), max(i, j)]) for j in range(size)] for i in range(size)]
     return xp.block(blocks) - missing

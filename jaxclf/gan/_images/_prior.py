@@ -72,7 +72,7 @@ def fit_prior(codes: jax.Array, chosen: jax.Array | None) -> Prior:
         centred = wide - component[1][None]
         return dot(centred.T * component[0][None], centred)
 
-    counts = dot(members, chosen).T
+    counts = jnp.asarray(dot(members, chosen).T)
     prior = Prior(
         shares=counts / counts.sum(axis=1, keepdims=True),
         means=jnp.asarray(means),
@@ -86,7 +86,7 @@ def _clusters(points: jax.Array) -> jax.Array:
     numbers = jnp.arange(_COMPONENTS)
     first = min(_COMPONENTS, len(points) // FEWEST_IMAGES)
 
-    def nearest(centres: jax.Array, alive: jax.Array) -> jax.Array:
+    def nearest(centres: Array, alive: jax.Array) -> jax.Array:
         squares = (centres**2).sum(axis=1, keepdims=True) - 2 * dot(centres, points.T)
         cluster = jnp.where(alive[:, None], squares, jnp.inf).argmin(axis=0)
         return (numbers[:, None] == cluster[None]).astype(points.dtype)

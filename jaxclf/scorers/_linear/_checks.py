@@ -224,7 +224,7 @@ def check_errors(choice: Any, groups: Ids | None, table: Table) -> tuple[str, An
 
 def are_sampled(table: Table) -> Array | None:
     """Whether some weight is not whole, and so counts no rows. None if that is sure to be False."""
-    sampled = fetch((table.weights % 1 > 0).any())
+    sampled: Any = fetch((table.weights % 1 > 0).any())
     return sampled if known_or(sampled, True) else None
 
 

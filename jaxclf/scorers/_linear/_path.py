@@ -109,8 +109,10 @@ class LogisticPath:
         if is_traced(self, index):
             return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], self.models)
 
+        position: Any = fetch(index)
+
         def own(leaf: Any) -> Array:
-            part = np.asarray(leaf)[fetch(index)]
+            part = np.asarray(leaf)[position]
             return to_device(part) if isinstance(leaf, jax.Array) else part
 
         return jax.tree.map(own, self.models)

@@ -37,7 +37,8 @@ def finish(totals: Array, metric: str) -> Array:
 def ranked(totals: Array, metric: str, columns: int, dtype: np.dtype) -> Array:
     """`finish` less the last digits, so that float64's own rounding breaks no tie in `dtype`."""
     if metric == "cosine":  # A zero vector is at a right angle to all, however they round.
-        totals = namespace(totals).where(abs(totals - 2) < 2e-15 * (columns + 50), 2, totals)
+        xp = namespace(totals)
+        totals = xp.where(xp.abs(totals - 2) < 2e-15 * (columns + 50), 2, totals)
     distances = finish(totals, metric)
     return round_mantissa(distances, 40) if dtype == np.float32 else distances
 

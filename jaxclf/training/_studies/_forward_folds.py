@@ -82,7 +82,8 @@ def _in_units(gap: Any, dtype: np.dtype) -> Any:
     if not isinstance(gap, np.timedelta64) or np.datetime_data(gap.dtype)[0] == "generic":
         raise ValueError("With dates, `gap` must be a duration, such as `timedelta(days=7)`.")
     try:
-        return gap / np.timedelta64(1, np.datetime_data(dtype))
+        unit: Any = np.datetime_data(dtype)
+        return gap / np.timedelta64(1, unit)
     except TypeError:
         raise ValueError(
             "Months and years vary in length, so `gap` and `times` must both be in such units, or "
