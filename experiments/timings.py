@@ -91,6 +91,8 @@ def filled(page: str, name: str, lines: Iterable[str]) -> str:
 def _printed(lines: Iterable[str]) -> Iterator[str]:
     for line in lines:
         print(line, flush=True)
+        if re.search(r"\b(inf|nan)x?\b", line):
+            raise SystemExit("A call in that row failed.")
         yield line
 
 

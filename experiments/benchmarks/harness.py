@@ -61,6 +61,7 @@ def figure(number: float) -> str:
 
 def measure(job: Job, *, once: bool = False) -> dict[str, Any]:
     """Median times over interleaved rounds. Call it in a fresh process, for the sake of memory."""
+    compilations = compilations_from_now()
     first, answer = timed(job.run)
     memory = _peak_bytes()
     ours = np.asarray(job.quality(answer), float)
@@ -78,14 +79,20 @@ def measure(job: Job, *, once: bool = False) -> dict[str, Any]:
     for name in [name for name in firsts if firsts[name] > 2 * _PATIENCE]:
         times[name].append(firsts[name])  # Beside so long a call, warming up is nothing.
         del runs[name]
-    for done in range(1, 2 if once else _ROUNDS.stop):
+    warming, own = [first], times["jaxclf"]
+    for _ in range(1, 2 if once else _ROUNDS.stop):
         for name, run in runs.items():
+            compilations.clear()
             times[name].append(timed(run)[0])
+            if compilations and name == "jaxclf":  # Large work that repeats moves to XLA.
+                warming += own
+                own.clear()
         # A slow peer leaves early, so that it takes none from the others.
         runs = {name: run for name, run in runs.items() if sum(times[name]) < _PATIENCE}
-        if not runs or (done in _ROUNDS and sum(sum(times[name]) for name in runs) > _SECONDS):
+        enough = all(len(times[name]) in _ROUNDS for name in runs)
+        if not runs or (enough and sum(sum(times[name]) for name in runs) > _SECONDS):
             break
-    seconds = {name: statistics.median(values) for name, values in times.items()}
+    seconds = {name: statistics.median(values or warming) for name, values in times.items()}
 
     def compare(name: str) -> dict[str, Any] | str:
         if name not in seconds:
@@ -99,11 +106,20 @@ def measure(job: Job, *, once: bool = False) -> dict[str, Any]:
 
     return {
         "seconds": seconds["jaxclf"],
-        "compile_seconds": max(first - seconds["jaxclf"], 0),
+        "compile_seconds": max(sum(warming) - len(warming) * seconds["jaxclf"], 0),
         "peak_bytes": memory,
         "bandwidth_share": job.input_bytes and job.input_bytes / seconds["jaxclf"] / _bandwidth(),
         "peers": {peer.name: compare(peer.name) for peer in job.peers},
     }
+
+
+def compilations_from_now() -> list[str]:
+    """A list that grows whenever XLA compiles."""
+    events: list[str] = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: events.extend([event] * ("backend_compile" in event))
+    )
+    return events
 
 
 def _bandwidth() -> float:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from scipy.linalg import blas
 
-from experiments.benchmarks.harness import figure, timed
+from experiments.benchmarks.harness import compilations_from_now, figure, timed
 from experiments.first_call.calls import RACES, Call, table
 
 INTERFACES = "eager", "jit", "estimator"
@@ -56,10 +56,7 @@ def settle() -> None:
 
 
 def waits(name: str, who: str | int, data: str, rows: int, *, once: bool = False) -> Waits:
-    call, (x, labels), events = contenders(name)[who], table(data, rows), []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, *_, **__: events.extend([event] * ("backend_compile" in event))
-    )
+    call, (x, labels), events = contenders(name)[who], table(data, rows), compilations_from_now()
 
     def run_on(count: int) -> Call:
         return partial(call, *RACES[name].prepare(x[:count], labels[:count]))

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from experiments.benchmarks import harness
 from experiments.benchmarks.harness import Job, Peer, measure
 from experiments.gpu import census, report
 
@@ -52,3 +53,17 @@ def test_a_peer_that_fails_takes_no_other_with_it():
     found = measure(Job(lambda: 1, (*peers, Peer("good", "sys", lambda: 1))), once=True)["peers"]
     assert found["broken"].startswith("FAILED with ZeroDivisionError")
     assert (found["absent"], found["good"]["agrees"]) == ("missing", True)
+
+
+def test_rounds_count_from_a_late_compilation(monkeypatch):
+    seconds, compilations = iter([0.5, 0.5, 0.5, 2.25, *[0.25] * 40]), []
+
+    def timed(run):
+        took = next(seconds)
+        compilations.extend(["compiled"] * (took > 2))
+        return took, run()
+
+    monkeypatch.setattr(harness, "timed", timed)
+    monkeypatch.setattr(harness, "compilations_from_now", lambda: compilations)
+    result = measure(Job(lambda: 1))
+    assert (result["seconds"], result["compile_seconds"]) == (0.25, 2.75)
