@@ -16,7 +16,7 @@ def keep_hardest(batch: Batch, share: jax.Array, smoothing: jax.Array | None) ->
     keys = order_keys(batch.scores)
     _, order = sort_by_key(~keys)
     reached = running_total(take(lax.stop_gradient(mass), order))[1:]
-    last = order[jnp.argmax(reached >= share * reached[-1])]
+    last = order[lax.argmax(reached >= share * reached[-1], 0, jnp.int32)]
     if smoothing is None:
         above, tied = keys > keys[last], keys == keys[last]
         left, wanted = share - mass.sum(where=above), mass.sum(where=tied)

@@ -49,9 +49,8 @@ def tiled_mean(surrogate: Surrogate, batch: Batch, margin: jax.Array) -> jax.Arr
 
     def as_class(counted: jax.Array, spare: float) -> _Class:
         # Other rows borrow a score, so that every cell of a tile is finite with no mask.
-        borrowed = jnp.where(
-            counted.any(), lax.stop_gradient(batch.scores[counted.argmax()]), spare
-        )
+        first = lax.argmax(counted, 0, jnp.int32)
+        borrowed = jnp.where(counted.any(), lax.stop_gradient(batch.scores[first]), spare)
         values = jnp.where(counted, batch.scores, borrowed), jnp.where(counted, shares, 0)
         return jax.tree.map(lambda v: v[order], _Class(values, jnp.where(counted, groups, 0)))
 

@@ -191,6 +191,7 @@ def test_a_fit_may_give_a_run(folds, engine):
     assert_close(study.scores[0, folds[1]], expected, 1e-5)
 
 
+@use_engine("numpy")
 def test_own_functions_get_labels_of_0_and_1_and_a_metric_only_weights(folds):
     def squared(scores, labels, weights):
         return (weights * (scores - labels) ** 2).sum() / weights.sum()

@@ -15,7 +15,7 @@ import jaxclf
 from jaxclf import losses, metrics
 from jaxclf.scorers import Linear, init_mlp
 from jaxclf.training import train, train_stream, trainer
-from tests.support import assert_close, ci
+from tests.support import assert_close, ci, use_engine
 from tests.training.networks import KEY, LABELS, MODELS, OPTIONS, X, batches_of
 
 LINE = Partial(lambda coef, x: x @ coef, jnp.zeros(4))
@@ -167,6 +167,7 @@ class OwnLine(jaxclf.Faces):
 
 
 @pytest.mark.ci
+@use_engine("numpy")
 def test_a_model_of_ones_own_gets_all_that_a_built_in_one_does(caplog):
     frame, zeros = pd.DataFrame(X, columns=list("abcd")), {"coef": jnp.zeros(4), "intercept": 0.0}
     own, expected = (

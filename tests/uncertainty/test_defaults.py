@@ -166,7 +166,7 @@ def test_drawn_rows_never_meet_a_mask_that_was_made_for_the_sample():
     assert mended.low < metrics.roc_auc(SCORES[WHERE], LABELS[WHERE]) < mended.high
 
     discounts = 1 / np.arange(1, 121)
-    by_rank = run(lambda s, y: y[np.argsort(-s)] @ discounts, scores=np.arange(120.0))
-    among_ties = run(lambda s, y: y[np.argsort(-s.round())[:40]].mean())
+    by_rank = run(lambda s, y: y[(-s).argsort()] @ discounts, scores=np.arange(120.0))
+    among_ties = run(lambda s, y: y[(-s.round()).argsort()[:40]].mean())
     assert by_rank.low < by_rank.high
     assert among_ties.low < among_ties.high

@@ -59,7 +59,10 @@ def test_lsat_matches_the_published_two_parameter_fit():
 
 def test_lsat_matches_the_published_one_parameter_fit():
     fit = fit_item_response(*LSAT, shape=(1000, 5), l2=0, common_slope=True, standard_errors=True)
-    assert fit.objective == pytest.approx(2466.938, abs=1e-3)
+    data = tables(*LSAT, (1000, 5))
+    exact, _ = reference.marginal_objective(vector_of(fit.model, True), *data, 0)
+    assert exact == pytest.approx(2466.938, abs=5e-4)
+    assert fit.objective == pytest.approx(exact, abs=1e-3)
     assert fit.model.discrimination == pytest.approx([0.755] * 5, abs=5e-4)
     assert fit.standard_errors.discrimination == pytest.approx([0.069] * 5, abs=5e-4)
 

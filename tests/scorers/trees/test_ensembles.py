@@ -137,6 +137,34 @@ def test_any_loss_learns_and_gives_probabilities(loss):
     assert metrics.brier_score(probabilities, ANSWERS) < 0.85 * ANSWERS.var()
 
 
+SURROGATES = "hinge", "squared_hinge", "square", "exponential", "logistic", "sigmoid", jnp.exp
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        pytest.param(
+            partial(losses.partial_auc_loss, max_fpr=0.5, surrogate=jnp.exp), marks=pytest.mark.ci
+        ),
+        *(
+            pytest.param(loss, marks=pytest.mark.release)
+            for loss in (
+                *(partial(losses.auc_loss, surrogate=each) for each in SURROGATES),
+                partial(losses.auc_loss, groups=np.arange(ROWS) % 7),
+                partial(losses.partial_auc_loss, max_fpr=0.5, smoothing=0.1),
+                losses.auc_margin_loss,
+                losses.average_precision_loss,
+                losses.focal_loss,
+                losses.hinge_loss,
+            )
+        ),
+    ],
+)
+def test_a_loss_that_is_traced_in_float64_can_be_lowered_with_x64_off(loss):
+    program = jax.jit(lambda x: boost(x, loss=loss).objective).lower(X)
+    assert program.out_info.dtype == np.float32
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_monotone_column_never_moves_the_score_the_wrong_way(seed):
     rng = np.random.default_rng(seed)

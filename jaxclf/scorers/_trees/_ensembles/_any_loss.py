@@ -148,7 +148,8 @@ def best_constant(loss: Partial, share: Array, positive: Array, weights: Array) 
     log_odds = xp.log(share) - xp.log1p(-share)
     trials = xp.stack([log_odds, log_odds / 2, 0 * share, share, 2 * share - 1])
     trials = on_grid(trials)
-    means = map_in_turn(
-        lambda s: mean_loss(loss, xp.full(len(weights), s), positive, weights), trials
-    )
+    with jax.enable_x64(True):  # The loop is lowered here, and the loss in it.
+        means = map_in_turn(
+            lambda s: mean_loss(loss, xp.full(len(weights), s), positive, weights), trials
+        )
     return trials[first_least(xp.where(xp.isfinite(means), means, np.inf), 1e-6)[1]]

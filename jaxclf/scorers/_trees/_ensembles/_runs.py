@@ -207,7 +207,8 @@ class Booster:
         below = (mean < 0) & (~judge.state.stops_early | (judge.state.least_loss < 0))
         ran_away = self.traits.noise is not None and below & (reason != Reason.INTERRUPTED)
         reason = first_reason(valid, (ran_away, Reason.RAN_AWAY), otherwise=reason)
-        return make_fit(model, reason, count, nan_unless(mean * table.rows.total, valid))
+        objective = mean.astype(default_float()) * table.rows.total
+        return make_fit(model, reason, count, nan_unless(objective, valid))
 
     def _calibration(self, scores: Array, weights: Array) -> Calibration | None:
         if known_or(self.traits.is_log_loss, False):
