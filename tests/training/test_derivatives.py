@@ -126,4 +126,5 @@ def test_a_gan(shape):
         # Samples of images refuse a derivative in their prior.
         return result.losses.sum() + (result.model.sample(KEY, 3).sum() if len(shape) == 1 else 0)
 
-    assert_right(outcome, x=x, rate=0.003, r1=0.2, r2=0.0, average=0.05)
+    of_samples = {"average": 0.05} if len(shape) == 1 else {}
+    assert_right(outcome, x=x, rate=0.003, r1=0.2, r2=0.0, **of_samples)
