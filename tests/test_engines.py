@@ -371,6 +371,7 @@ def test_each_pass_of_a_neighbour_search_chooses_its_engine(monkeypatch, metric)
         model = scorers.fit_knn(x, x[:, 0] > 0, k=5, metric=metric).model
         expected = model.neighbours(queries)
         monkeypatch.setattr(HostLimit, "NEIGHBOURS", 600 * 2000 * 35)
+        monkeypatch.setattr("jaxclf._core.backend._engines._BESIDE_ACCELERATOR", 1)
         monkeypatch.setattr("jaxclf.scorers._neighbours._search.choose_engine", record)
         found = model.neighbours(queries)
     assert chosen == [jax.numpy, np, np]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxclf._core.backend import indexed, map_in_turn, namespace, searchsorted
+from jaxclf._core.backend import indexed, map_in_turn, namespace, ratio, searchsorted
 from jaxclf._core.base import Array
 from jaxclf.scorers._tables._rows import whole
 
@@ -137,11 +137,7 @@ def count_levels(
             )
 
         rows, positives = sums(mass), sums(xp.where(positive, mass, 0))
-        known, own = (
-            (positives[i] - rows[i] * (positives[i + 1] / xp.maximum(rows[i + 1], 1e-9)))
-            / (rows[i] + _PRIOR_ROWS)
-            for i in (0, 2)
-        )
+        known, own = (_excess(*positives[i : i + 2], *rows[i : i + 2]) for i in (0, 2))
         # A new row's count leaves that row out, and so does a training row's.
         return rows[0], known, rows[0][place] - mass.astype(np.float32) / unit, own
 
@@ -149,6 +145,11 @@ def count_levels(
     many = len(layout.many)
     own = xp.concatenate([own_counts[:many], own_shares]).T
     return Levels(index.keys, counts[:many], shares), own
+
+
+def _excess(positives: Array, all_positives: Array, rows: Array, all_rows: Array) -> Array:
+    overall = ratio(all_positives, all_rows.clip(min=1e-9)).astype(np.float32)
+    return ratio(positives - rows * overall, rows + _PRIOR_ROWS).astype(np.float32)
 
 
 def look_up(levels: Levels, keys: Array) -> Array:
