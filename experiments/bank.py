@@ -63,23 +63,6 @@ def glum_path(x: np.ndarray, y: np.ndarray, held_out: np.ndarray, penalties: np.
     return fit.deviance_path_.mean(axis=0).min() / 2
 
 
-def sklearn_path(
-    x: np.ndarray, y: np.ndarray, held_out: np.ndarray, penalties: np.ndarray
-) -> float:
-    from sklearn.linear_model import LogisticRegressionCV
-
-    fit = LogisticRegressionCV(
-        Cs=1 / (penalties * (~held_out[0]).sum()),
-        l1_ratios=[1],
-        cv=splits(held_out),
-        solver="saga",
-        scoring="neg_log_loss",
-        use_legacy_attributes=False,
-        n_jobs=-1,
-    ).fit(x, y)
-    return -fit.scores_.mean(axis=0).max()
-
-
 def timed(module: str, job: Callable[..., float], *arguments: Any) -> list[str]:
     importlib.import_module(module)
     start, result = time.perf_counter(), job(*arguments)
@@ -105,7 +88,7 @@ def main() -> None:
     x, y = jaxclf.Encoder(frame, scale=True)(frame), bought.to_numpy()
     held_out = np.arange(len(x)) % FOLDS == np.arange(FOLDS)[:, None]
     penalties = np.asarray(scorers.logistic_path(x, y).penalties, float)
-    jobs = {"jaxclf": our_path, "glum": glum_path, "sklearn.linear_model": sklearn_path}
+    jobs = {"jaxclf": our_path, "glum": glum_path}
     race("100 penalties x 10 folds", "Least held-out log loss", jobs, x, y, held_out, penalties)
 
 

@@ -76,8 +76,10 @@ if __name__ == "__main__":
     parser.add_argument(
         "--data", type=Path, metavar="FOLDER", required=True, help="where the tiles lie"
     )
-    train, test = images.split(images.load("tiles", parser.parse_args().data))
+    parser.add_argument("--steps", type=int, default=images.STEPS["tiles"], help="of each run")
+    options = parser.parse_args()
+    train, test = images.split(images.load("tiles", options.data))
     samples = {}
     for part in WITHOUT:
-        samples |= samples_without(part, train, images.STEPS["tiles"])
+        samples |= samples_without(part, train, options.steps)
     images.report(images.Study("tiles, each row without one part", train, test, samples), JUDGES)

@@ -48,6 +48,7 @@ def detection(test: pd.DataFrame, samples: pd.DataFrame) -> float:
     """The cross-validated AUC of a default LightGBM."""
     from lightgbm import LGBMClassifier
 
+    samples = samples.astype(test.dtypes)  # A GAN's categories lack the rare levels.
     both, judge = pd.concat([test, samples]), LGBMClassifier(verbose=-1, n_jobs=1)
     real = np.arange(len(both)) < len(test)
     return cross_val_score(judge, both, real, cv=3, scoring="roc_auc").mean()
