@@ -1,5 +1,7 @@
 """A game in a loop of one's own."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import optax
@@ -60,6 +62,14 @@ def test_a_discriminator_alone_meets_new_samples_and_marks_a_bad_batch():
     assert np.isnan(infos.discriminator_loss[3])
     assert infos.diverged.tolist() == [False, False, False, True]
     assert_close(state.model.generator, GAN.generator, 0)
+
+
+@pytest.mark.ci
+def test_a_discriminator_needs_no_parameters():
+    fixed = jax.tree_util.Partial(lambda batch: batch[:, 0])
+    start = dataclasses.replace(GAN, discriminator=fixed)
+    early, late = (train_gan(KEY, start, X, steps=n, batch_size=24).model for n in (1, 50))
+    assert late.sample(KEY, 200)[:, 0].mean() > early.sample(KEY, 200)[:, 0].mean()
 
 
 def test_bad_input_is_named():

@@ -100,9 +100,8 @@ class _Carry(NamedTuple):
 
 
 def all_finite(*trees: chex.ArrayTree) -> jax.Array:
-    return functools.reduce(
-        jnp.logical_and, [jnp.isfinite(x).all() for x in jax.tree.leaves(trees)]
-    )
+    finite = [jnp.isfinite(x).all() for x in jax.tree.leaves(trees)]
+    return functools.reduce(jnp.logical_and, finite) if finite else jnp.asarray(True)
 
 
 def check_steps(steps: Any) -> int:
