@@ -166,6 +166,18 @@ class OwnLine(jaxclf.Faces):
         return jnp.asarray(x) @ self.coef + self.intercept
 
 
+@jax.tree_util.register_dataclass
+class Mirrored(OwnLine):
+    def __call__(self, x):
+        return -super().__call__(x)
+
+
+def test_two_classes_with_the_same_fields_share_no_program():
+    own, mirrored = (run(kind(jnp.zeros(4), 0.0)).model for kind in (OwnLine, Mirrored))
+    assert type(mirrored) is Mirrored
+    assert_close(mirrored.coef, -own.coef)
+
+
 @pytest.mark.ci
 @use_engine("numpy")
 def test_a_model_of_ones_own_gets_all_that_a_built_in_one_does(caplog):

@@ -78,13 +78,20 @@ class _Flat:
 
     leaves: list
     structure: Any = dataclasses.field(metadata={"static": True})
+    classes: int = dataclasses.field(metadata={"static": True})
+    """The structure's hash. Two dataclasses have equal structures, and only this parts them."""
+
+    @staticmethod
+    def of(tree: Any) -> "_Flat":
+        leaves, structure = jax.tree.flatten(tree)
+        return _Flat(leaves, structure, hash(structure))
 
     @property
     def tree(self) -> Any:
         return jax.tree.unflatten(self.structure, self.leaves)
 
     def holding(self, tree: Any) -> "_Flat":
-        return _Flat(jax.tree.leaves(tree), self.structure)
+        return _Flat(jax.tree.leaves(tree), self.structure, self.classes)
 
 
 class _Carry(NamedTuple):
@@ -127,7 +134,7 @@ def repeat(
     `state.steps` counts the steps so far. If `data` is an iterator each step takes its next item,
     and the run and its records end with it. An error gets the run so far as its `result`.
     """
-    state = _Flat(*jax.tree.flatten(as_loop_state(state)))
+    state = _Flat.of(as_loop_state(state))
     carry = _Carry(state, state, *to_device((state.tree.steps, True, False)))
     data = data if isinstance(data, Iterator) else to_device(data)
     if is_transformed():
