@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from jaxclf._core.backend import default_float, fetch, is_traced, on_mesh, searchsorted
 from jaxclf._core.base import PerRow
 from jaxclf._core.inputs import check_count, check_key, nan_unless
-from jaxclf._core.loop import check_network, most_rows
+from jaxclf._core.loop import check_network, keyed_by_class, most_rows
 from jaxclf.gan import _images, _vectors
 from jaxclf.gan._classes import one_hot, with_class
 from jaxclf.gan._examples import read_classes
@@ -125,11 +126,13 @@ class GAN:
         return _written(self, _walk(self, key, n, *read_classes(labels, self.classes, 2)))
 
 
+@keyed_by_class
 @functools.partial(jax.jit, static_argnums=2)
 def _sample(gan: GAN, key: chex.PRNGKey, n: int, labels: jax.Array | None, valid: Any) -> jax.Array:
     return _restored(gan, _output(gan, key, n, labels), valid)
 
 
+@keyed_by_class
 @functools.partial(jax.jit, static_argnums=2)
 def _walk(gan: GAN, key: chex.PRNGKey, n: int, labels: jax.Array | None, valid: Any) -> jax.Array:
     (ends, luck), decode = draw_noise(gan, key, 2, one_hot(labels, gan.classes)), gan.generator
@@ -188,6 +191,7 @@ def with_matched_quantiles(gan: GAN, class_shares: jax.Array | None) -> GAN:
 _matched = jax.jit(TableUnits.matched)
 
 
+@keyed_by_class
 @jax.jit
 def _probe(gan: GAN, class_shares: jax.Array | None) -> jax.Array:
     n, labels = min(_PROBES, max(_MOST_PROBED // (gan.shape[0] + gan.latent), 2)), None
@@ -312,9 +316,6 @@ def check_networks(gan: GAN) -> None:
     ]:
         check_network(name, network := getattr(gan, name))
         batch = jax.ShapeDtypeStruct(given, default_float())
-        if (found := jax.eval_shape(_apply, network, batch).shape) != wanted:
+        found = jax.eval_shape(functools.partial(operator.call, network), batch).shape
+        if found != wanted:
             raise ValueError(f"`{name}` must map shape {given} to {wanted}, but gave {found}.")
-
-
-def _apply(network: Any, batch: jax.Array) -> jax.Array:
-    return network(batch)

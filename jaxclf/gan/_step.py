@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from jaxclf._core.backend import divided, is_float
 from jaxclf._core.base import Array
 from jaxclf._core.inputs import StaticFunction, nan_unless
-from jaxclf._core.loop import Cursor, Learner, all_finite
+from jaxclf._core.loop import Cursor, Learner, all_finite, keyed_by_class
 from jaxclf.gan._classes import of_class, one_hot
 from jaxclf.gan._games import labelled
 from jaxclf.gan._gan import GAN, draw_noise, lucky, with_matched_quantiles
@@ -152,17 +152,20 @@ class _Drawn(NamedTuple):
     """Each generated example takes a real one's class."""
 
 
+@keyed_by_class
 @jax.jit
 def discriminator_step(rules: Rules, state: State, batch: Batch) -> tuple[State, Info]:
     return _discriminate(rules, state, _draw(state, batch.real, batch.labels, state.turn))
 
 
+@keyed_by_class
 @jax.jit
 def generator_step(rules: Rules, state: State, batch: Batch) -> tuple[State, Info]:
     drawn = _draw(state, batch.real, batch.labels, jnp.maximum(state.turn - 1, 0))
     return _generate(rules, state, drawn, batch.reference)
 
 
+@keyed_by_class
 @jax.jit
 def both_steps(rules: Rules, state: State, batch: Batch) -> tuple[State, Info]:
     """The generator reuses the last turn's noise, so that the compiler shares that forward pass."""

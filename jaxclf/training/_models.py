@@ -18,6 +18,7 @@ from jaxclf._core.loop import (
     Network,
     came_from_nnx,
     check_network,
+    keyed_by_class,
     table_reader,
     trained_part,
     uncalibrated,
@@ -132,6 +133,10 @@ def _refuse_hidden_state(model: Any, optimizer: optax.GradientTransformation) ->
         floats = filter(is_float, jax.tree.leaves(model))
         return sum(leaf.sum().astype(float) for leaf in floats), None
 
+    @keyed_by_class
+    def moved(model: Any) -> Any:
+        return Learner.start(model, optimizer).descend(optimizer, total)[0].network
+
     parts = jax.tree.leaves(model, lambda part: is_nnx(part) or isinstance(part, Network))
     for part in filter(is_nnx, parts):
         from jaxclf._core.loop._nnx import infers
@@ -143,9 +148,8 @@ def _refuse_hidden_state(model: Any, optimizer: optax.GradientTransformation) ->
             )
     if any(isinstance(part, Network) and jax.tree.leaves(part.state) for part in parts):
         raise ValueError("`model` wraps a `Network` with state. Pass a `Network` itself.")
-    if statistics_of(model) and not is_transformed():  # They may be frozen by a mask.
-        moved = Learner.start(model, optimizer).descend(optimizer, total)[0].network
-        if not all(map(np.array_equal, statistics_of(model), statistics_of(moved))):
-            raise ValueError(
-                f"`model` holds batch statistics, which would be trained too. {NETWORK_RECIPE}"
-            )
+    before = [] if is_transformed() else statistics_of(model)  # They may be frozen by a mask.
+    if before and not all(map(np.array_equal, before, statistics_of(moved(model)))):
+        raise ValueError(
+            f"`model` holds batch statistics, which would be trained too. {NETWORK_RECIPE}"
+        )

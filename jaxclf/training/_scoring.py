@@ -25,6 +25,7 @@ from jaxclf._core.loop import (
     cells_per_row,
     count_rows,
     flatten_column,
+    keyed_by_class,
 )
 
 _MOST_ROWS_AT_ONCE = 1024
@@ -71,6 +72,7 @@ def score_rows(
     )
 
 
+@keyed_by_class
 @jax.jit(static_argnums=(2, 3, 4))
 def _score_all(
     network: Any, x: Any, row: tuple[int, ...], most: int, augment: StaticFunction | None
@@ -104,7 +106,7 @@ def check_inference(
         return
     x = jax.tree.map(lambda array: array[:rows], x)
     if not getattr(network.apply, "may_vary", False) or is_transformed():
-        _try.eval_shape(network, x, 0, augment)
+        jax.eval_shape(lambda: _try(network, x, 0, augment))
         return
     (first, state), (second, _) = (_try(network, x, seed, augment) for seed in range(2))
     pairs = zip(*map(jax.tree.leaves, ((first, state[1]), (second, network.state[1]))), strict=True)
@@ -116,6 +118,7 @@ def check_inference(
         )
 
 
+@keyed_by_class
 @jax.jit(static_argnums=3)
 def _try(network: Network, x: Any, seed: int, augment: StaticFunction | None) -> tuple:
     x = x if augment is None else augment.function(jax.random.key(0), x)

@@ -11,7 +11,16 @@ from jaxtyping import Bool, Float
 
 from jaxclf._core.backend import is_float, select
 from jaxclf._core.inputs import StaticFunction, StaticLoss, nan_unless
-from jaxclf._core.loop import Cursor, Learner, Network, Rows, all_finite, hash_bits, trained_part
+from jaxclf._core.loop import (
+    Cursor,
+    Learner,
+    Network,
+    Rows,
+    all_finite,
+    hash_bits,
+    keyed_by_class,
+    trained_part,
+)
 from jaxclf.training._judging import judged
 from jaxclf.training._models import as_model
 from jaxclf.training._scoring import score
@@ -90,6 +99,7 @@ class Method(NamedTuple):
     augment: StaticFunction | None
 
 
+@keyed_by_class
 @jax.jit(static_argnums=0)
 def descend(method: Method, state: State, rows: Rows, valid: Any) -> tuple[State, Info]:
     for_model, for_augment = _keys(state, needed=method.augment is not None)

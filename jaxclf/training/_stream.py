@@ -12,7 +12,7 @@ import optax
 from jaxclf._core.backend import fetch, is_traced, is_transformed, lies_on_cpu, on_mesh, to_device
 from jaxclf._core.base import Loss, Metric, Run, Scalar, Scorer
 from jaxclf._core.inputs import NoRowsLeft, StaticLoss
-from jaxclf._core.loop import Rows, check_steps
+from jaxclf._core.loop import Rows, check_steps, keyed_by_class
 from jaxclf.training._calibrator import Calibrator, sample_of, traits_of
 from jaxclf.training._dataset import Dataset, name_parts, read_dataset
 from jaxclf.training._judging import try_soft_labels
@@ -244,6 +244,7 @@ def _padded_rows(dataset: Dataset, loss: StaticLoss, finite: bool, usual: int) -
     return jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, rows), valid
 
 
+@keyed_by_class
 @jax.jit(static_argnums=(1, 2, 3))
 def _read_compiled(
     parts: tuple, loss: StaticLoss, finite: bool, took_soft: bool

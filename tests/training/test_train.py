@@ -119,9 +119,9 @@ def test_it_compiles_once_whatever_the_length():
     loss = chex.assert_max_traces(losses.logistic_loss, n=1)
     x, labels = np.resize(X, (10_000, 4)), np.resize(LABELS, 10_000)
     first = run(KEY, MLP, x, labels, loss=loss, batch_size=256, steps=90)
-    compiled = _loop._many._cache_size()
+    compiled = _loop._many.__wrapped__._cache_size()
     run(KEY, MLP, x, labels, loss=loss, batch_size=256, steps=1100, state=first.state)
-    assert _loop._many._cache_size() == compiled
+    assert _loop._many.__wrapped__._cache_size() == compiled
 
 
 @pytest.mark.ci
@@ -182,9 +182,9 @@ def test_convolutions_stay_out_of_compiled_loops():
 
     model = Partial(network, jnp.ones((1, 1, 2, 2)))
     training = partial(run, KEY, model, X.reshape(-1, 1, 2, 2), LABELS, steps=20)
-    compiled = _loop._many._cache_size()
+    compiled = _loop._many.__wrapped__._cache_size()
     assert_close(training(), jax.jit(training)(), 1e-5)
-    assert _loop._many._cache_size() == compiled or jax.default_backend() != "cpu"
+    assert _loop._many.__wrapped__._cache_size() == compiled or jax.default_backend() != "cpu"
 
 
 @pytest.mark.parametrize(

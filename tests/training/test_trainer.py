@@ -179,6 +179,23 @@ def test_two_classes_with_the_same_fields_share_no_program():
 
 
 @pytest.mark.ci
+def test_no_class_is_taken_for_another_with_the_same_fields():
+    """JAX's caches confuse a given pair of them only by chance, so it takes many."""
+    own, called = trainer(loss=lambda scores, _: scores.sum(), optimizer=optax.adam(0.1)), []
+
+    def call(model, x):
+        called.append(type(model))
+        return x @ model.coef
+
+    for _ in range(60):
+        kind = type("Twin", (OwnLine,), {"__call__": call})
+        model = jax.tree_util.register_dataclass(kind)(jnp.zeros(4), 0.0)
+        state, _ = jax.eval_shape(lambda m=model: own.step(own.init(KEY, m), X, LABELS))
+        assert called[-1] is kind
+        assert type(state.learner.network) is type(state.learner.optimizer_state[0].mu) is kind
+
+
+@pytest.mark.ci
 @use_engine("numpy")
 def test_a_model_of_ones_own_gets_all_that_a_built_in_one_does(caplog):
     frame, zeros = pd.DataFrame(X, columns=list("abcd")), {"coef": jnp.zeros(4), "intercept": 0.0}

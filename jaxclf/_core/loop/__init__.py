@@ -7,7 +7,7 @@ from jaxclf._core.loop._batches import (
     sampler_of,
     shared_size,
 )
-from jaxclf._core.loop._conventions import flatten_column
+from jaxclf._core.loop._conventions import flatten_column, keyed_by_class
 from jaxclf._core.loop._features import (
     Columns,
     along_rows,
@@ -68,6 +68,7 @@ __all__ = [
     "hash_bits",
     "interruptible",
     "is_small_table",
+    "keyed_by_class",
     "most_rows",
     "progress_bar",
     "read_feature_tree",

@@ -13,6 +13,7 @@ import optax
 
 from jaxclf._core.backend import is_float, to_device
 from jaxclf._core.faces import Calibration
+from jaxclf._core.loop._conventions import keyed_by_class
 from jaxclf._core.loop._network import Network, with_dtypes_of
 from jaxclf._core.loop._optax import evaluation_weights, skips_bad_steps, with_labels_as_data
 
@@ -114,6 +115,7 @@ class Learner(NamedTuple):
         return Learner(whole(optax.apply_updates(floats, updates)), state), value, extra
 
 
+@keyed_by_class
 @jax.jit(static_argnums=0)
 def _initialise(optimizer: optax.GradientTransformation, floats: chex.ArrayTree) -> optax.OptState:
     """One small program, where eager JAX would compile one for each shape."""

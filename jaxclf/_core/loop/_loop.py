@@ -24,6 +24,7 @@ from jaxclf._core.backend import (
 )
 from jaxclf._core.base import Run, warn_unconverged
 from jaxclf._core.inputs import StaticFunction, check_count, nan_unless
+from jaxclf._core.loop._conventions import keyed_by_class
 from jaxclf._core.loop._learner import as_loop_state
 from jaxclf._core.loop._progress import Records, interruptible, run_in_stages
 
@@ -354,12 +355,14 @@ def _once(step: Step, carry: _Carry, data: Any) -> tuple[_Carry, dict[str, jax.A
     return onward, {name: jnp.where(carry.live, x, jnp.nan) for name, x in outcome.record.items()}
 
 
+@keyed_by_class
 @jax.jit(static_argnums=0, donate_argnums=2)
 def _one(step: Step, carry: _Carry, kept: _Flat, data: Any) -> tuple[_Carry, dict[str, jax.Array]]:
     after, record = _once(step, carry._replace(kept=kept), data)
     return _last_good(after._replace(kept=kept)), record
 
 
+@keyed_by_class
 @jax.jit(static_argnums=0, donate_argnums=2)
 def _many(
     step: Step, carry: _Carry, kept: _Flat, data: Any, count: int

@@ -6,6 +6,8 @@ import jax
 import optax
 from optax.contrib import ScheduleFreeState, schedule_free_eval_params
 
+from jaxclf._core.loop._conventions import keyed_by_class
+
 
 def evaluation_weights(state: optax.OptState, floats: Any) -> Any:
     """A schedule-free optimiser takes its gradients at other weights than those to use."""
@@ -14,6 +16,7 @@ def evaluation_weights(state: optax.OptState, floats: Any) -> Any:
     return floats
 
 
+@keyed_by_class
 @jax.jit
 def _schedule_free(b1: jax.Array, z: Any, floats: Any) -> Any:
     def is_masked(part: Any) -> bool:
