@@ -16,8 +16,10 @@ from jaxclf._core.backend import (
     choose_engine,
     default_float,
     fetch,
+    in_host_memory,
     is_float,
     is_traced,
+    is_transformed,
     known_or,
     move,
     namespace,
@@ -59,8 +61,8 @@ _NO_DERIVATIVE = (
     'make a metric infinite. Pass `method="percentile"`, or `jax.lax.stop_gradient(weights)`.'
 )
 _MOST_RESAMPLES, _MOST_RESULTS = 10**7, 2**27
-_ONLY_JIT_TAKES = AttributeError, IndexError, TypeError, ValueError
-"""A metric need only work under `jit`, where arrays have `.at` and invalid values give NaN."""
+_WRONG_ENGINE = AttributeError, IndexError, TypeError, ValueError
+"""A metric may work only in NumPy, or only under `jit`, which has `.at` and raises less."""
 
 
 @paired
@@ -91,12 +93,13 @@ def bootstrap(
 
     Args:
         key: a JAX random key.
-        metric: a jittable `metric(scores, labels, weights=)` that gives a number or a pytree. Its
-            labels are the floats 0 and 1, and its weights say how often each row was drawn.
-            Without `weights=` it gets the drawn rows, and cannot be used with `groups`, `weights`,
-            `where` or BCa, or hold an array of its own for the rows. If it answers NumPy arrays in
-            NumPy, as those of `jaxclf.metrics` do, and raises on no resample, small work compiles
-            nothing. Otherwise the same function object compiles once. With
+        metric: `metric(scores, labels, weights=)`, which gives a number or a pytree. Its labels
+            are the floats 0 and 1, and its weights say how often each row was drawn. Without
+            `weights=` it gets the drawn rows, and cannot be used with `groups`, `weights`, `where`
+            or BCa, or hold an array of its own for the rows. If it answers NumPy arrays in NumPy,
+            as those of `jaxclf.metrics` do, and raises on no resample, small work compiles
+            nothing. Otherwise the same function object compiles once. One that works only in
+            NumPy stays there, so it cannot serve BCa or a traced call. With
             `jaxclf.keeps_conventions` it takes many resamples in one call, which is up to ten times
             as fast, and may be called from several threads.
         scores: `(..., n)`. All leading indices get the same resamples.
@@ -185,10 +188,13 @@ def bootstrap(
 
     def run(stage: Callable[[Any], Any], measurements: int) -> Any:
         with jax.enable_x64(x64):
-            if choose_engine(measurements * cost, HostLimit.RESAMPLES, inputs, level) is np:
-                with contextlib.suppress(*_ONLY_JIT_TAKES):
-                    return stage(np)
-            return stage(jnp)
+            engine = choose_engine(measurements * cost, HostLimit.RESAMPLES, inputs, level)
+            try:
+                return stage(engine)
+            except _WRONG_ENGINE:
+                if cost == np.inf or is_transformed() or not in_host_memory((inputs, level)):
+                    raise
+                return stage(jnp if engine is np else np)
 
     def resample(engine: Any) -> tuple[Sample, Array]:
         sample = prepare(*move(inputs, engine), plan=plan)
@@ -223,7 +229,7 @@ def _estimate(metric: StaticLoss, scores: Array, labels: Array, weights: Any, x6
         return np.broadcast_to(array, array.shape) if isinstance(array, np.ndarray) else array
 
     arrays = scores, labels, weights if metric.takes_weights else None
-    with contextlib.suppress(*_ONLY_JIT_TAKES), np.errstate(all="ignore"):
+    with contextlib.suppress(*_WRONG_ENGINE), np.errstate(all="ignore"):
         return metric.measure(*jax.tree.map(read_only, arrays))
     dtype = default_float()
     with jax.enable_x64(x64):
@@ -249,7 +255,7 @@ def _require_no_own_rows(
         same &= namespace(pair).allclose(*pair, rtol=1e-4, atol=1e-6, equal_nan=True)
     if known_or(same, False):
         return True
-    with contextlib.suppress(*_ONLY_JIT_TAKES):
+    with contextlib.suppress(*_WRONG_ENGINE):
         of_rows(np.arange(rows + 1) % rows)
         return True
     return require(

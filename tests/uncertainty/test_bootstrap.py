@@ -34,6 +34,15 @@ def test_it_agrees_with_delong():
     assert_close(bounds(paired), bounds(delong_test(SCORES, other, LABELS)), 0.004)
 
 
+def test_a_metric_in_plain_numpy_serves_work_of_any_size(engine):
+    def by_rank(scores, labels, weights):
+        order = np.argsort(scores, kind="stable")
+        return np.average(np.asarray(scores)[order], weights=weights[order])
+
+    run = partial(bootstrap, KEY, scores=SCORES, labels=LABELS, resamples=50)
+    assert_close(run(by_rank), run(mean), 1e-5)
+
+
 @pytest.mark.ci
 def test_every_way_to_state_a_metric_gets_the_same_resamples(engine):
     def several(scores, labels, **options):
