@@ -17,8 +17,9 @@ demo: $(VENV)/.experiments
 test: $(VENV)/.dev
 	$(PYTEST) --dist loadfile -m "not ci and not release"
 
+# In one run, the tests of both tiers share their programs.
 test-ci: $(VENV)/.dev
-	$(PYTEST) --dist loadfile -m "ci and not release"
+	$(PYTEST) --dist loadfile -m "not release"
 
 test-sharding: $(VENV)/.dev
 	JAX_NUM_CPU_DEVICES=4 JAX_PLATFORMS=cpu $(PYTEST) tests/devices/test_sharding.py \
